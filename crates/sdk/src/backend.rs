@@ -1,0 +1,105 @@
+//! The trait that every backend implements.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::{Description, EditsRequest, Invalid, Options, ResourceEdits, ScanRequest, Snapshot};
+
+/// Finds one family of hardware.
+///
+/// A backend runs in a worker process of its own and gets one call at a time. A call may block: if
+/// it misses its deadline, or the process crashes, the core starts a new worker.
+///
+/// ```
+/// use devplug_sdk::*;
+/// use std::sync::Arc;
+///
+/// struct Fuse(Setup);
+///
+/// impl Backend for Fuse {
+///     fn describe() -> Description {
+///         Description { triggers: vec![Trigger::Subsystem("misc".into())], ..Default::default() }
+///     }
+///
+///     fn open(setup: Setup, _: Arc<dyn Host>) -> Result<Self, Error> {
+///         Ok(Self(setup))
+///     }
+///
+///     fn scan(&mut self, _: ScanRequest) -> Result<Snapshot, Error> {
+///         let mut snapshot = Snapshot::default();
+///         if self.0.dev_root.join("fuse").exists() {
+///             snapshot.devices.push(Device::new("fuse".parse()?));
+///         }
+///         Ok(snapshot)
+///     }
+///
+///     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error> {
+///         let edits = Edits { nodes: vec![Node::new("/dev/fuse".parse()?)], ..Default::default() };
+///         let devices = request.devices.into_iter().map(|id| (id, Ok(edits.clone()))).collect();
+///         Ok(ResourceEdits { devices, ..Default::default() })
+///     }
+/// }
+/// ```
+pub trait Backend {
+    /// Names the backend's options, attributes, default resources and triggers. Touches no hardware.
+    fn describe() -> Description
+    where
+        Self: Sized;
+
+    /// Starts the backend. After an error the core tries again in a new worker.
+    fn open(setup: Setup, host: Arc<dyn Host>) -> Result<Self, Error>
+    where
+        Self: Sized;
+
+    /// Returns every device. One bad device is no reason to fail: report it as unhealthy or
+    /// withheld. After an error the core tries again in a new worker.
+    fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error>;
+
+    /// Says what containers need for devices of the latest scan. The core asks before it offers
+    /// them, never while a pod waits.
+    fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error>;
+}
+
+/// What a backend starts with.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Setup {
+    /// The backend's own keys of `[backend.NAME]`.
+    pub options: Options,
+    /// Where this process sees the host's `/sys`.
+    pub sysfs_root: PathBuf,
+    /// Where this process sees the host's `/dev`. Paths in edits start with `/dev` all the same.
+    pub dev_root: PathBuf,
+}
+
+/// What a backend can ask of the core, from any thread.
+pub trait Host: Send + Sync {
+    /// Asks for a scan as soon as possible.
+    fn wake(&self);
+
+    /// Puts a warning in the daemon's log.
+    fn warn(&self, message: &str);
+}
+
+/// Why a call has no result.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// Something is not there yet, such as a driver. That is routine.
+    #[error("{0}")]
+    Waiting(String),
+    /// Something went wrong.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Error {
+    /// A failure with the text of `cause`.
+    pub fn failed(cause: impl std::fmt::Display) -> Self {
+        Self::Failed(cause.to_string())
+    }
+}
+
+impl From<Invalid> for Error {
+    fn from(invalid: Invalid) -> Self {
+        Self::failed(invalid)
+    }
+}

@@ -1,0 +1,83 @@
+//! A device, as a scan reports it.
+
+use std::collections::BTreeMap;
+
+use crate::{DeviceId, PciAddress, Value};
+
+/// One piece of hardware that a pod can be given.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Device {
+    /// Unique within the backend, and stable.
+    pub id: DeviceId,
+    /// What the config can match on. Leave out what is unknown.
+    pub attributes: BTreeMap<String, Value>,
+    /// Whether it works now.
+    pub health: Health,
+    /// What it is part of, such as the PF of a VF. The parent need not be in the snapshot.
+    pub parent: Option<DeviceId>,
+    /// Where it sits in the machine.
+    pub locality: Locality,
+    /// Why the backend will not offer it, whatever the config says.
+    pub withheld: Option<String>,
+}
+
+impl Device {
+    /// A healthy device with no attributes.
+    pub fn new(id: DeviceId) -> Self {
+        Self {
+            id,
+            attributes: BTreeMap::new(),
+            health: Health::Healthy,
+            parent: None,
+            locality: Locality::default(),
+            withheld: None,
+        }
+    }
+
+    /// Hardware that is there but cannot be offered.
+    pub fn withheld(id: DeviceId, reason: impl Into<String>) -> Self {
+        Self { withheld: Some(reason.into()), ..Self::new(id) }
+    }
+
+    /// Sets an attribute.
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.attributes.insert(name.to_owned(), value.into());
+    }
+
+    /// Sets an attribute if its value is known.
+    pub fn set_known(&mut self, name: &str, value: Option<impl Into<Value>>) {
+        if let Some(value) = value {
+            self.set(name, value);
+        }
+    }
+}
+
+/// Whether a device works.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Health {
+    /// It can be given to a pod.
+    Healthy,
+    /// It cannot, for a reason that an admin can act on.
+    Unhealthy(String),
+}
+
+impl Health {
+    /// The reason, if unhealthy.
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            Self::Healthy => None,
+            Self::Unhealthy(reason) => Some(reason),
+        }
+    }
+}
+
+/// Where a device sits in the machine.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Locality {
+    /// The nearest NUMA node, where the firmware names one.
+    pub numa_node: Option<u32>,
+    /// The PCI root complex, such as `pci0000:40`.
+    pub pci_root: Option<String>,
+    /// The bridges from the root down, then the device itself.
+    pub pci_path: Vec<PciAddress>,
+}

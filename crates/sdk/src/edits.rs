@@ -1,0 +1,147 @@
+//! What a container needs in order to use a device.
+
+use std::collections::BTreeMap;
+
+use crate::{AbsolutePath, DeviceId, Invalid, Options, Permissions, ResourceName};
+
+/// Asks for the edits of devices that one entry of the config took.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EditsRequest {
+    /// The resource that they are offered as.
+    pub resource: ResourceName,
+    /// The entry's `options`.
+    pub options: Options,
+    /// Devices of the latest scan.
+    pub devices: Vec<DeviceId>,
+}
+
+/// The answer to an [`EditsRequest`].
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ResourceEdits {
+    /// Needed once, whichever of the devices a container gets.
+    pub common: Edits,
+    /// Needed for each device, or why it cannot be handed over. A device that is left out is
+    /// unhealthy too.
+    pub devices: BTreeMap<DeviceId, Result<Edits, String>>,
+}
+
+/// Changes to a container, and to the host on its behalf.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Edits {
+    /// Device nodes.
+    pub nodes: Vec<Node>,
+    /// Bind mounts.
+    pub mounts: Vec<Mount>,
+    /// Environment variables.
+    pub env: Vec<Variable>,
+    /// Devices of CDI specs that something else maintains, as `vendor/class=name`.
+    pub cdi_names: Vec<String>,
+    /// Files that the core writes before it offers the device.
+    pub files: Vec<HostFile>,
+}
+
+impl Edits {
+    /// Appends all of `other`.
+    pub fn extend(&mut self, other: &Self) {
+        self.nodes.extend_from_slice(&other.nodes);
+        self.mounts.extend_from_slice(&other.mounts);
+        self.env.extend_from_slice(&other.env);
+        self.cdi_names.extend_from_slice(&other.cdi_names);
+        self.files.extend_from_slice(&other.files);
+    }
+}
+
+/// A device node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Node {
+    /// Where the host has it now.
+    pub host_path: AbsolutePath,
+    /// Where the container gets it.
+    pub container_path: AbsolutePath,
+    /// What the container may do with it.
+    pub permissions: Permissions,
+    /// A lasting name, unique within the backend, for a node that the kernel may renumber. The
+    /// kubelet replays old replies, so the core hands out a link of this name and keeps it true.
+    pub alias: Option<DeviceId>,
+}
+
+impl Node {
+    /// A node that the container can read and write at the host's path.
+    pub fn new(path: AbsolutePath) -> Self {
+        Self {
+            host_path: path.clone(),
+            container_path: path,
+            permissions: Permissions::default(),
+            alias: None,
+        }
+    }
+}
+
+/// A bind mount.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mount {
+    /// The source.
+    pub host_path: AbsolutePath,
+    /// The target.
+    pub container_path: AbsolutePath,
+    /// Whether the container may only read.
+    pub read_only: bool,
+}
+
+/// An environment variable.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Variable {
+    name: String,
+    value: String,
+    merge: Merge,
+}
+
+impl Variable {
+    /// Refuses what no environment can hold.
+    pub fn new(name: &str, value: impl Into<String>, merge: Merge) -> Result<Self, Invalid> {
+        let value: String = value.into();
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'=') {
+            let rule = "it must be printable ASCII with no space or `=`";
+            return Err(Invalid::new(name, "a variable's name", rule));
+        }
+        if value.contains('\0') {
+            return Err(Invalid::new(&value, "a variable's value", "it contains a NUL"));
+        }
+        Ok(Self { name: name.to_owned(), value, merge })
+    }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The value, or this device's part of it.
+    pub fn value(&self) -> &str {
+        &self.value
+    }
+
+    /// How it combines with earlier values of the same name.
+    pub fn merge(&self) -> Merge {
+        self.merge
+    }
+}
+
+/// How the values that several devices give one variable combine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Merge {
+    /// The last value stands.
+    Set,
+    /// Joined by commas, in the order of the request, each once.
+    Join,
+    /// Each value is a JSON object; the result has the keys of all.
+    JsonUnion,
+}
+
+/// A file on the host that other programs read to learn about a device.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HostFile {
+    /// Where it goes. Missing directories are made.
+    pub path: AbsolutePath,
+    /// What it holds.
+    pub contents: Vec<u8>,
+}

@@ -1,0 +1,46 @@
+//! All that the author of a devplugd backend sees: the device model and the [`Backend`] trait.
+//!
+//! A backend knows hardware and nothing of Kubernetes. It reports every device on each scan, and
+//! says what a container needs in order to use them. The core does the rest.
+
+mod backend;
+mod describe;
+mod device;
+mod edits;
+mod name;
+mod path;
+mod pci;
+mod scan;
+mod size;
+pub mod text;
+mod value;
+mod version;
+pub mod wire;
+
+pub use backend::{Backend, Error, Host, Setup};
+pub use describe::{DefaultResource, Description, Field, Trigger};
+pub use device::{Device, Health, Locality};
+pub use edits::{Edits, EditsRequest, HostFile, Merge, Mount, Node, ResourceEdits, Variable};
+pub use name::{DeviceId, ResourceName};
+pub use path::{AbsolutePath, Permissions};
+pub use pci::PciAddress;
+pub use scan::{Event, Fault, Notes, ScanRequest, Snapshot};
+pub use size::Size;
+pub use value::{Kind, Options, Value};
+pub use version::Version;
+
+/// Text that is not what it should be.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not {what}: {rule}")]
+pub struct Invalid {
+    text: String,
+    what: &'static str,
+    rule: String,
+}
+
+impl Invalid {
+    /// `text` is not `what` (such as "a version") because it breaks `rule`.
+    pub fn new(text: &str, what: &'static str, rule: impl Into<String>) -> Self {
+        Self { text: text::abridge(text, 80), what, rule: rule.into() }
+    }
+}

@@ -1,0 +1,130 @@
+//! The typed values of attributes and options.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::pci::parse_hex;
+use crate::{AbsolutePath, Invalid, PciAddress, Permissions, Size, Version};
+
+/// The type of an attribute or option. It decides how text from the config is read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Any text.
+    String,
+    /// A whole number.
+    Integer,
+    /// `true` or `false`.
+    Boolean,
+    /// A [`Version`].
+    Version,
+    /// A vendor or product ID, such as `15b3`.
+    HexId,
+    /// A [`PciAddress`].
+    PciAddress,
+    /// A [`Size`].
+    Size,
+    /// A string that is a valid [`AbsolutePath`].
+    Path,
+    /// A string that is valid [`Permissions`].
+    Permissions,
+}
+
+impl Kind {
+    /// Reads `text` as a value of this type.
+    pub fn parse(self, text: &str) -> Result<Value, Invalid> {
+        let bare = text.trim();
+        let invalid = |what: &'static str, rule: &str| Invalid::new(text, what, rule);
+        Ok(match self {
+            Self::String => text.into(),
+            Self::Integer => Value::Integer(
+                bare.parse().map_err(|_| invalid("a whole number", "use decimal digits"))?,
+            ),
+            Self::Boolean => Value::Boolean(
+                bare.parse().map_err(|_| invalid("a boolean", "write `true` or `false`"))?,
+            ),
+            Self::Version => Value::Version(bare.parse()?),
+            Self::HexId => {
+                let digits = bare.strip_prefix("0x").or(bare.strip_prefix("0X")).unwrap_or(bare);
+                let id = parse_hex(digits);
+                Value::HexId(id.ok_or_else(|| invalid("a hex ID", "write it like `15b3`"))?)
+            }
+            Self::PciAddress => Value::PciAddress(bare.parse()?),
+            Self::Size => Value::Size(bare.parse()?),
+            Self::Path => text.parse::<AbsolutePath>()?.as_str().into(),
+            Self::Permissions => bare.parse::<Permissions>()?.to_string().into(),
+        })
+    }
+}
+
+/// The value of an attribute or option. Only values of one type are ordered meaningfully.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Value {
+    /// Any text.
+    String(String),
+    /// A whole number.
+    Integer(i64),
+    /// `true` or `false`.
+    Boolean(bool),
+    /// A dotted version.
+    Version(Version),
+    /// A vendor or product ID.
+    HexId(u32),
+    /// The address of a PCI function.
+    PciAddress(PciAddress),
+    /// A number of bytes.
+    Size(Size),
+    /// Several values of one type. An attribute matches if any of them does.
+    List(Vec<Value>),
+}
+
+impl Value {
+    /// The items of a list, or this value alone.
+    pub fn items(&self) -> &[Value] {
+        match self {
+            Self::List(items) => items,
+            single => std::slice::from_ref(single),
+        }
+    }
+
+    /// The text, if this is a string.
+    pub fn as_str(&self) -> Option<&str> {
+        if let Self::String(text) = self { Some(text) } else { None }
+    }
+
+    /// The number, if this is an integer.
+    pub fn as_integer(&self) -> Option<i64> {
+        if let Self::Integer(number) = self { Some(*number) } else { None }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::String(text) => text.fmt(f),
+            Self::Integer(number) => number.fmt(f),
+            Self::Boolean(flag) => flag.fmt(f),
+            Self::Version(version) => version.fmt(f),
+            Self::HexId(id) => write!(f, "{id:04x}"),
+            Self::PciAddress(address) => address.fmt(f),
+            Self::Size(size) => size.fmt(f),
+            Self::List(items) => {
+                items.iter().map(Self::to_string).collect::<Vec<_>>().join(",").fmt(f)
+            }
+        }
+    }
+}
+
+macro_rules! value_from {
+    ($($source:ty => $variant:ident),*) => {$(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+value_from!(&str => String, String => String, i64 => Integer, u32 => Integer, bool => Boolean);
+value_from!(Version => Version, PciAddress => PciAddress, Size => Size);
+
+/// Settings from the config, already checked against the backend's [`Description`](crate::Description).
+pub type Options = BTreeMap<String, Value>;

@@ -1,0 +1,117 @@
+//! Scans on the wire.
+
+use super::pb::device::Health as WireHealth;
+use super::pb::event::{Event as WireEvent, Uevent};
+use super::{DecodeError, decode_all, encode_all, pb, value};
+use crate::{Device, Event, Fault, Health, Locality, ScanRequest, Snapshot};
+
+impl From<ScanRequest> for pb::ScanRequest {
+    fn from(request: ScanRequest) -> Self {
+        let encode = |event: Event| match event {
+            Event::Uevent(properties) => WireEvent::Uevent(Uevent { properties }),
+            Event::Link(name) => WireEvent::Link(name),
+        };
+        let events = request.events.into_iter().map(encode);
+        Self {
+            events: events.map(|event| pb::Event { event: Some(event) }).collect(),
+            full: request.full,
+            faults: encode_all(request.faults),
+            notes: request.notes,
+        }
+    }
+}
+
+impl TryFrom<pb::ScanRequest> for ScanRequest {
+    type Error = DecodeError;
+
+    fn try_from(request: pb::ScanRequest) -> Result<Self, DecodeError> {
+        let decode = |event: WireEvent| match event {
+            WireEvent::Uevent(uevent) => Event::Uevent(uevent.properties),
+            WireEvent::Link(name) => Event::Link(name),
+        };
+        Ok(Self {
+            events: request.events.into_iter().filter_map(|e| e.event).map(decode).collect(),
+            full: request.full,
+            faults: decode_all(request.faults)?,
+            notes: request.notes,
+        })
+    }
+}
+
+impl From<Fault> for pb::Fault {
+    fn from(fault: Fault) -> Self {
+        Self { device: fault.device.to_string(), name: fault.name, reason: fault.reason }
+    }
+}
+
+impl TryFrom<pb::Fault> for Fault {
+    type Error = DecodeError;
+
+    fn try_from(fault: pb::Fault) -> Result<Self, DecodeError> {
+        Ok(Self { device: fault.device.parse()?, name: fault.name, reason: fault.reason })
+    }
+}
+
+impl From<Snapshot> for pb::Snapshot {
+    fn from(Snapshot { devices, raise, clear, notes }: Snapshot) -> Self {
+        Self {
+            devices: encode_all(devices),
+            raise: encode_all(raise),
+            clear: encode_all(clear),
+            notes,
+        }
+    }
+}
+
+impl TryFrom<pb::Snapshot> for Snapshot {
+    type Error = DecodeError;
+
+    fn try_from(snapshot: pb::Snapshot) -> Result<Self, DecodeError> {
+        Ok(Self {
+            devices: decode_all(snapshot.devices)?,
+            raise: decode_all(snapshot.raise)?,
+            clear: decode_all(snapshot.clear)?,
+            notes: snapshot.notes,
+        })
+    }
+}
+
+impl From<Device> for pb::Device {
+    fn from(device: Device) -> Self {
+        let (health, health_reason) = match device.health {
+            Health::Healthy => (WireHealth::Healthy, String::new()),
+            Health::Unhealthy(reason) => (WireHealth::Unhealthy, reason),
+        };
+        Self {
+            id: device.id.to_string(),
+            attributes: value::encode_map(device.attributes),
+            health: health.into(),
+            health_reason,
+            parent: device.parent.map(|id| id.to_string()),
+            withheld: device.withheld,
+            numa_node: device.locality.numa_node,
+            pci_root: device.locality.pci_root,
+            pci_path: device.locality.pci_path.iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
+impl TryFrom<pb::Device> for Device {
+    type Error = DecodeError;
+
+    fn try_from(device: pb::Device) -> Result<Self, DecodeError> {
+        let health = match device.health() {
+            WireHealth::Healthy => Health::Healthy,
+            WireHealth::Unhealthy => Health::Unhealthy(device.health_reason),
+        };
+        let pci_path = device.pci_path.iter().map(|hop| hop.parse()).collect::<Result<_, _>>()?;
+        Ok(Self {
+            id: device.id.parse()?,
+            attributes: value::decode_map(device.attributes)?,
+            health,
+            parent: device.parent.map(|id| id.parse()).transpose()?,
+            locality: Locality { numa_node: device.numa_node, pci_root: device.pci_root, pci_path },
+            withheld: device.withheld,
+        })
+    }
+}

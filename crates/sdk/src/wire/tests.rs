@@ -1,0 +1,116 @@
+use super::*;
+use crate::*;
+
+fn fault() -> Fault {
+    Fault { device: DeviceId::fit("a"), name: "xid-79".into(), reason: "fell off".into() }
+}
+
+fn every_value() -> Options {
+    let texts = [
+        (Kind::String, "text"),
+        (Kind::Integer, "-3"),
+        (Kind::Boolean, "true"),
+        (Kind::Version, "8.0"),
+        (Kind::HexId, "15b3"),
+        (Kind::PciAddress, "3b:02.0"),
+        (Kind::Size, "40Gi"),
+    ];
+    let values = texts.map(|(kind, text)| kind.parse(text).unwrap());
+    [("all".to_owned(), Value::List(values.into()))].into()
+}
+
+#[test]
+fn requests_survive_the_wire() {
+    let requests = [
+        Request::Open(Setup {
+            options: every_value(),
+            sysfs_root: "/s".into(),
+            dev_root: "/d".into(),
+        }),
+        Request::Scan(ScanRequest {
+            events: vec![
+                Event::Link("eth0".into()),
+                Event::Uevent([("A".into(), "b".into())].into()),
+            ],
+            full: true,
+            faults: vec![fault()],
+            notes: [("k".into(), "v".into())].into(),
+        }),
+        Request::Edits(EditsRequest {
+            resource: "a.com/b".parse().unwrap(),
+            options: every_value(),
+            devices: vec![DeviceId::fit("a")],
+        }),
+    ];
+    for request in requests {
+        assert_eq!(Request::decode(&request.clone().encode()).unwrap(), request);
+    }
+}
+
+#[test]
+fn replies_survive_the_wire() {
+    let path = |text: &str| text.parse::<AbsolutePath>().unwrap();
+    let device = Device {
+        id: DeviceId::fit("a"),
+        attributes: every_value(),
+        health: Health::Unhealthy("hot".into()),
+        parent: Some(DeviceId::fit("p")),
+        locality: Locality {
+            numa_node: Some(0),
+            pci_root: Some("pci0000:40".into()),
+            pci_path: vec!["40:00.0".parse().unwrap()],
+        },
+        withheld: Some("busy".into()),
+    };
+    let edits = Edits {
+        nodes: vec![Node {
+            alias: Some(DeviceId::fit("n")),
+            container_path: path("/c"),
+            ..Node::new(path("/h"))
+        }],
+        mounts: vec![Mount { host_path: path("/h"), container_path: path("/c"), read_only: true }],
+        env: [Merge::Set, Merge::Join, Merge::JsonUnion]
+            .map(|m| Variable::new("A", "{}", m).unwrap())
+            .into(),
+        cdi_names: vec!["a.com/b=c".into()],
+        files: vec![HostFile { path: path("/f"), contents: vec![0, 255] }],
+    };
+    let replies = [
+        Reply::Wake,
+        Reply::Opened,
+        Reply::Failure(Error::Waiting("driver".into())),
+        Reply::Failure(Error::Failed("broken".into())),
+        Reply::Snapshot(Snapshot {
+            devices: vec![device, Device::new(DeviceId::fit("b"))],
+            raise: vec![fault()],
+            clear: vec![fault(), fault()],
+            notes: [("k".into(), "v".into())].into(),
+        }),
+        Reply::Edits(ResourceEdits {
+            common: edits.clone(),
+            devices: [(DeviceId::fit("a"), Ok(edits)), (DeviceId::fit("b"), Err("no".into()))]
+                .into(),
+        }),
+    ];
+    for reply in replies {
+        assert_eq!(Reply::decode(&reply.clone().encode()).unwrap(), reply);
+    }
+}
+
+#[test]
+fn an_unknown_health_is_unhealthy_and_a_bad_id_is_refused() {
+    let device = |id: &str| pb::Device { id: id.into(), health: 7, ..Default::default() };
+    assert_ne!(Device::try_from(device("a")).unwrap().health, Health::Healthy);
+    assert!(Device::try_from(device("a,b")).is_err());
+}
+
+#[test]
+fn a_bad_path_costs_only_its_own_device() {
+    let file = pb::HostFile { path: "/run/../etc/passwd".into(), contents: vec![] };
+    let bad = pb::Edits { files: vec![file], ..Default::default() };
+    let devices = [("bad".to_owned(), bad), ("good".to_owned(), pb::Edits::default())].into();
+    let edits =
+        ResourceEdits::try_from(pb::ResourceEdits { devices, ..Default::default() }).unwrap();
+    assert!(edits.devices[&DeviceId::fit("bad")].as_ref().unwrap_err().contains("`..`"));
+    assert!(edits.devices[&DeviceId::fit("good")].is_ok());
+}
