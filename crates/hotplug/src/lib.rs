@@ -1,0 +1,63 @@
+//! Kernel uevents and rtnetlink, reduced to "look again".
+//!
+//! An event only prompts a scan, so losing or repeating one is harmless. It needs no udevd.
+
+mod links;
+mod mailbox;
+mod uevents;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use devplug_sdk::{Event, Trigger};
+use tracing::warn;
+
+pub use mailbox::{Batch, Mailbox};
+
+/// Hands the kernel's events to the mailboxes that want them.
+#[derive(Debug, Clone, Default)]
+pub struct Hotplug {
+    mailboxes: Arc<Mutex<Vec<Weak<Mailbox>>>>,
+}
+
+impl Hotplug {
+    /// Listens from the moment it returns. A source that cannot be opened is logged and left out.
+    /// Must be called within a tokio runtime.
+    pub fn start() -> Self {
+        let hotplug = Self::default();
+        if let Err(error) = uevents::listen(hotplug.clone()) {
+            warn!(%error, "cannot receive uevents; only the timer will notice hotplug");
+        }
+        if let Err(error) = links::listen(hotplug.clone()) {
+            warn!(%error, "cannot receive link changes; only the timer will notice them");
+        }
+        hotplug
+    }
+
+    /// A mailbox for the events that fire any of `triggers`.
+    pub fn subscribe(&self, triggers: Vec<Trigger>) -> Arc<Mailbox> {
+        let mailbox = Arc::new(Mailbox::new(triggers));
+        lock(&self.mailboxes).push(Arc::downgrade(&mailbox));
+        mailbox
+    }
+
+    fn deliver(&self, notice: &Notice) {
+        lock(&self.mailboxes)
+            .retain(|weak| weak.upgrade().inspect(|m| m.deliver(notice)).is_some());
+    }
+}
+
+/// What a source has to say.
+#[derive(Debug)]
+enum Notice {
+    /// The kernel announced this.
+    Event(Event),
+    /// udevd has finished with this event, so its database changed. Backends saw the event already.
+    Processed(Event),
+    /// Events were lost.
+    Overflow,
+}
+
+/// No holder leaves the data half-changed, so a poisoned lock is still good.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

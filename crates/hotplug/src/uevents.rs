@@ -1,0 +1,78 @@
+//! Receives uevents through libudev, on a thread of their own: libudev's objects may not change
+//! threads.
+
+use std::os::fd::AsFd;
+use std::sync::mpsc;
+use std::{io, thread};
+
+use devplug_sdk::Event;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{setsockopt, sockopt};
+use tracing::{debug, warn};
+use udev::{MonitorBuilder, MonitorSocket};
+
+use crate::{Hotplug, Notice};
+
+/// Room for a few thousand events.
+const RECEIVE_BUFFER: usize = 1 << 20;
+
+struct Source {
+    socket: MonitorSocket,
+    notice: fn(Event) -> Notice,
+}
+
+pub(crate) fn listen(hotplug: Hotplug) -> io::Result<()> {
+    let (opened, wait) = mpsc::channel();
+    thread::Builder::new().name("uevents".into()).spawn(move || match open_sources() {
+        Ok(sources) => {
+            let _ = opened.send(Ok(()));
+            let error = receive(&sources, &hotplug);
+            warn!(%error, "uevents have stopped; only the timer will notice hotplug");
+        }
+        Err(error) => drop(opened.send(Err(error))),
+    })?;
+    wait.recv().map_err(io::Error::other)?
+}
+
+fn open_sources() -> io::Result<Vec<Source>> {
+    let mut sources = vec![open(MonitorBuilder::new_kernel()?, Notice::Event)?];
+    // udevd's own announcements say when its database has caught up. With no udevd none come.
+    sources.extend(MonitorBuilder::new().and_then(|builder| open(builder, Notice::Processed)));
+    Ok(sources)
+}
+
+fn open(builder: MonitorBuilder, notice: fn(Event) -> Notice) -> io::Result<Source> {
+    // Passing the system's limit needs CAP_NET_ADMIN.
+    setsockopt(&builder, sockopt::RcvBufForce, &RECEIVE_BUFFER)
+        .or_else(|_| setsockopt(&builder, sockopt::RcvBuf, &RECEIVE_BUFFER))?;
+    Ok(Source { socket: builder.listen()?, notice })
+}
+
+/// Runs until `poll` fails.
+fn receive(sources: &[Source], hotplug: &Hotplug) -> Errno {
+    let mut fds: Vec<PollFd> =
+        sources.iter().map(|s| PollFd::new(s.socket.as_fd(), PollFlags::POLLIN)).collect();
+    loop {
+        match poll(&mut fds, PollTimeout::NONE) {
+            Ok(_) | Err(Errno::EINTR) => sources.iter().for_each(|source| drain(source, hotplug)),
+            Err(error) => return error,
+        }
+    }
+}
+
+fn drain(source: &Source, hotplug: &Hotplug) {
+    loop {
+        Errno::clear();
+        let Some(event) = source.socket.iter().next() else { break };
+        let properties = event.properties().map(|entry| {
+            (entry.name().to_string_lossy().into(), entry.value().to_string_lossy().into())
+        });
+        hotplug.deliver(&(source.notice)(Event::Uevent(properties.collect())));
+    }
+    // The iterator ends alike when drained and on an overflow; only errno tells them apart.
+    if Errno::last() == Errno::ENOBUFS {
+        debug!("uevents were lost");
+        hotplug.deliver(&Notice::Overflow);
+    }
+}

@@ -1,0 +1,154 @@
+//! A sysfs directory, and the ways in which reading one goes wrong.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{fs, io};
+
+use devplug_sdk::text::natural_key;
+use nix::errno::Errno;
+
+/// A read that failed, and where.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {source}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    source: io::Error,
+}
+
+/// The result of a read.
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    fn errno(&self) -> Option<Errno> {
+        self.source.raw_os_error().map(Errno::from_raw)
+    }
+
+    /// The file is not there, or its device was removed during the read.
+    pub fn is_gone(&self) -> bool {
+        matches!(self.errno(), Some(Errno::ENOENT | Errno::ENODEV | Errno::ENOTDIR))
+    }
+
+    /// Drivers answer so for an attribute that has no value at present, and `readlink` for what is
+    /// no link.
+    fn is_unset(&self) -> bool {
+        matches!(self.errno(), Some(Errno::EINVAL | Errno::ENOTSUP | Errno::ENXIO))
+    }
+}
+
+impl From<Error> for devplug_sdk::Error {
+    fn from(error: Error) -> Self {
+        Self::failed(error)
+    }
+}
+
+/// One directory of sysfs.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Dir(PathBuf);
+
+impl Dir {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// The last part of its path, which is the kernel's name for a device.
+    pub fn name(&self) -> &str {
+        self.0.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    pub(crate) fn join(&self, name: &str) -> Self {
+        Self(self.0.join(name))
+    }
+
+    pub(crate) fn resolved(&self) -> Result<Self> {
+        fs::canonicalize(&self.0).map(Self).map_err(|source| Error { path: self.0.clone(), source })
+    }
+
+    /// An attribute that must exist, without its newline. Bytes that are not UTF-8 are replaced.
+    pub fn read(&self, name: &str) -> Result<String> {
+        self.at(name, |path| Ok(String::from_utf8_lossy(&fs::read(path)?).trim().to_owned()))
+    }
+
+    /// An attribute that may be absent, unset or empty.
+    pub fn optional(&self, name: &str) -> Result<Option<String>> {
+        Ok(if_present(self.read(name))?.filter(|text| !text.is_empty()))
+    }
+
+    /// An optional attribute that holds a decimal number.
+    pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        let parse = |text: String| text.parse().map_err(|_| self.malformed(name, &text));
+        self.optional(name)?.map(parse).transpose()
+    }
+
+    /// An attribute that must hold a hex number, with or without `0x`.
+    pub fn hex(&self, name: &str) -> Result<u32> {
+        let text = self.read(name)?;
+        u32::from_str_radix(text.trim_start_matches("0x"), 16)
+            .map_err(|_| self.malformed(name, &text))
+    }
+
+    pub(crate) fn link(&self, name: &str) -> Result<Option<PathBuf>> {
+        if_present(self.at(name, |path| fs::read_link(path)))
+    }
+
+    /// The last part of a link's target, such as the name behind `driver`.
+    pub fn link_name(&self, name: &str) -> Result<Option<String>> {
+        Ok(self.link(name)?.map(|target| Self(target).name().to_owned()))
+    }
+
+    /// The names in a subdirectory, in natural order; none if it is absent.
+    pub(crate) fn entries(&self, name: &str) -> Result<Vec<String>> {
+        let list = |path: &Path| -> io::Result<Vec<String>> {
+            fs::read_dir(path)?.map(|e| Ok(e?.file_name().to_string_lossy().into_owned())).collect()
+        };
+        let mut names = if_present(self.at(name, list))?.unwrap_or_default();
+        names.sort_by_cached_key(|name| natural_key(name));
+        Ok(names)
+    }
+
+    pub(crate) fn malformed(&self, name: &str, text: &str) -> Error {
+        let source = io::Error::new(io::ErrorKind::InvalidData, format!("unexpected {text:?}"));
+        Error { path: self.0.join(name), source }
+    }
+
+    fn at<T>(&self, name: &str, read: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
+        let path = self.0.join(name);
+        read(&path).map_err(|source| Error { path, source })
+    }
+}
+
+fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_gone() || error.is_unset() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn absent_and_empty_attributes_are_no_error_but_garbage_names_its_file() {
+        let temp = tempfile::tempdir().unwrap();
+        let dir = Dir::new(temp.path().into());
+        for (name, text) in [("empty", ""), ("speed", "-1\n"), ("vendor", "0x15b3\n")] {
+            fs::write(temp.path().join(name), text).unwrap();
+        }
+        assert_eq!(dir.number::<i32>("absent").unwrap(), None);
+        assert_eq!(dir.number::<i32>("empty").unwrap(), None);
+        assert_eq!(dir.number::<i32>("speed").unwrap(), Some(-1));
+        assert_eq!(dir.hex("vendor").unwrap(), 0x15b3);
+        assert!(dir.hex("absent").unwrap_err().is_gone());
+        let error = dir.hex("empty").unwrap_err();
+        assert!(!error.is_gone());
+        assert_eq!(
+            error.to_string(),
+            format!("cannot read {}/empty: unexpected \"\"", temp.path().display())
+        );
+    }
+}

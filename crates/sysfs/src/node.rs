@@ -1,0 +1,77 @@
+//! `/sys/dev`: every device that has a node.
+
+use std::fmt;
+
+use crate::{Dir, Result, Sysfs};
+
+/// What a node points to. It prints as udev's database names it: `c188:0`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DeviceNumber {
+    /// A block device, not a character device.
+    pub block: bool,
+    /// The major number.
+    pub major: u64,
+    /// The minor number.
+    pub minor: u64,
+}
+
+impl fmt::Display for DeviceNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}:{}", if self.block { 'b' } else { 'c' }, self.major, self.minor)
+    }
+}
+
+/// A device with a node.
+#[derive(Debug, Clone)]
+pub struct DeviceNode {
+    /// Its number.
+    pub number: DeviceNumber,
+    /// The node's path below `/dev`, such as `dri/card0`.
+    pub devname: String,
+    /// Its subsystem, such as `tty`.
+    pub subsystem: String,
+    /// Its type within the subsystem, such as `partition`.
+    pub devtype: Option<String>,
+    /// Its directory, with no links in the path.
+    pub dir: Dir,
+    /// The directories above it, nearest first, up to but without `/sys/devices`.
+    pub ancestors: Vec<Dir>,
+}
+
+impl Sysfs {
+    /// The number of every device with a node.
+    pub fn device_numbers(&self) -> Result<Vec<DeviceNumber>> {
+        let mut numbers = Vec::new();
+        for block in [false, true] {
+            numbers.extend(self.root.entries(index_of(block))?.iter().filter_map(|name| {
+                let (major, minor) = name.split_once(':')?;
+                Some(DeviceNumber { block, major: major.parse().ok()?, minor: minor.parse().ok()? })
+            }));
+        }
+        Ok(numbers)
+    }
+
+    /// The device with this number.
+    pub fn device_node(&self, number: DeviceNumber) -> Result<DeviceNode> {
+        let link = format!("{}/{}:{}", index_of(number.block), number.major, number.minor);
+        let dir = self.root.join(&link).resolved()?;
+        let uevent = dir.read("uevent")?;
+        let key =
+            |name: &str| uevent.lines().find_map(|line| line.strip_prefix(name)).map(str::to_owned);
+        let top = self.root.join("devices");
+        let above = dir.path().ancestors().skip(1);
+        let above = above.take_while(|path| path.starts_with(top.path()) && *path != top.path());
+        Ok(DeviceNode {
+            number,
+            devname: key("DEVNAME=").ok_or_else(|| dir.malformed("uevent", &uevent))?,
+            subsystem: dir.link_name("subsystem")?.unwrap_or_default(),
+            devtype: key("DEVTYPE="),
+            ancestors: above.map(|path| Dir::new(path.into())).collect(),
+            dir,
+        })
+    }
+}
+
+fn index_of(block: bool) -> &'static str {
+    if block { "dev/block" } else { "dev/char" }
+}

@@ -1,0 +1,42 @@
+//! USB devices.
+
+use crate::{Dir, Result};
+
+/// What a USB device says about itself, and where it is plugged in.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UsbDevice {
+    /// The vendor ID.
+    pub vendor: u32,
+    /// The product ID.
+    pub product: u32,
+    /// The serial number. Cheap devices have none, or all the same one.
+    pub serial: Option<String>,
+    /// The kernel's name for the port, such as `1-2.3`. Its bus number can change with a reboot.
+    pub port: String,
+    /// The port by controller, root hub and hops, such as `0000:00:14.0-usb2-2.3`, which cannot.
+    pub lasting_port: String,
+}
+
+impl UsbDevice {
+    /// Reads the device at `dir`, a path with no links in it. `None` for a USB interface.
+    pub fn read(dir: &Dir) -> Result<Option<Self>> {
+        let Some(hops) = dir.optional("devpath")? else { return Ok(None) };
+        let is_root_hub = |dir: &Dir| {
+            dir.name().strip_prefix("usb").is_some_and(|bus| bus.parse::<u32>().is_ok())
+        };
+        let mut above = dir.path().ancestors().map(|path| Dir::new(path.into()));
+        let (Some(root_hub), Some(controller)) = (above.find(is_root_hub), above.next()) else {
+            return Err(dir.malformed("", "place: no root hub is above it"));
+        };
+        // A controller numbers the ports of its USB 2 and USB 3 root hubs separately. Their product
+        // IDs are 2 and 3.
+        let generation = root_hub.hex("idProduct")?;
+        Ok(Some(Self {
+            vendor: dir.hex("idVendor")?,
+            product: dir.hex("idProduct")?,
+            serial: dir.optional("serial")?,
+            port: dir.name().to_owned(),
+            lasting_port: format!("{}-usb{generation}-{hops}", controller.name()),
+        }))
+    }
+}

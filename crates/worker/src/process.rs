@@ -1,0 +1,100 @@
+//! The daemon's side of one worker process.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use devplug_sdk::wire::{Reply, Request};
+use futures_util::{SinkExt, StreamExt};
+use tokio::net::UnixStream;
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use crate::{MAX_FRAME, Outage};
+
+/// The socket closes a moment before the exit status can be read.
+const EXIT_LAG: Duration = Duration::from_millis(250);
+
+/// A running worker. Dropping it sends SIGKILL.
+#[derive(Debug)]
+pub(crate) struct Process {
+    child: Child,
+    socket: Framed<UnixStream, LengthDelimitedCodec>,
+    /// The backend asked for a scan during a call.
+    woken: bool,
+}
+
+impl Process {
+    /// The worker dies with the *thread* that calls this, so it must be the daemon's main thread.
+    pub(crate) fn spawn(args: &[OsString]) -> io::Result<Self> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        // This path stays good when an upgrade replaces the file.
+        let child = Command::new("/proc/self/exe")
+            .arg0("devplugd")
+            .args(args)
+            .stdin(OwnedFd::from(theirs))
+            // What a vendor's library prints must not spoil a command's output.
+            .stdout(io::stderr())
+            // Ctrl-C is for the daemon, which then ends its workers.
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn()?;
+        let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_codec();
+        Ok(Self { child, socket: Framed::new(UnixStream::from_std(ours)?, codec), woken: false })
+    }
+
+    pub(crate) fn id(&self) -> Option<u32> {
+        self.child.id()
+    }
+
+    pub(crate) async fn call(
+        &mut self,
+        request: Request,
+        limit: Duration,
+    ) -> Result<Reply, Outage> {
+        let exchange = async {
+            // If the worker is gone, the read below says why.
+            let _ = self.socket.send(request.encode().as_slice()).await;
+            loop {
+                match self.receive().await? {
+                    Reply::Wake => self.woken = true,
+                    reply => return Ok(reply),
+                }
+            }
+        };
+        timeout(limit, exchange).await.unwrap_or(Err(Outage::Timeout(limit)))
+    }
+
+    /// Returns when the backend asks for a scan. Cancelling it loses nothing.
+    pub(crate) async fn woken(&mut self) -> Result<(), Outage> {
+        if std::mem::take(&mut self.woken) || self.receive().await? == Reply::Wake {
+            Ok(())
+        } else {
+            Err(Outage::Protocol("a reply to no call".to_owned()))
+        }
+    }
+
+    /// Sends SIGKILL. The future ends when the process has, which may be never.
+    pub(crate) fn kill(mut self) -> impl Future<Output = ()> {
+        let _ = self.child.start_kill();
+        async move { drop(self.child.wait().await) }
+    }
+
+    async fn receive(&mut self) -> Result<Reply, Outage> {
+        match self.socket.next().await {
+            Some(Ok(bytes)) => Reply::decode(&bytes).map_err(|e| Outage::Protocol(e.to_string())),
+            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(Outage::Protocol(format!("it is over {} MiB", MAX_FRAME >> 20)))
+            }
+            Some(Err(_)) | None => {
+                Err(Outage::Ended(match timeout(EXIT_LAG, self.child.wait()).await {
+                    Ok(Ok(status)) => status.to_string(),
+                    _ => "it closed its socket".to_owned(),
+                }))
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Keeps one backend's worker running: starts it, holds it to deadlines and replaces it.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use devplug_sdk::wire::{Reply, Request};
+use devplug_sdk::{EditsRequest, Error, ResourceEdits, ScanRequest, Setup, Snapshot};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::debug;
+
+use crate::Outage;
+use crate::process::Process;
+
+const FIRST_DELAY: Duration = Duration::from_millis(20);
+const LONGEST_DELAY: Duration = Duration::from_secs(3);
+/// A worker that answered this long after its start was not in a crash loop.
+const STABLE_AFTER: Duration = Duration::from_secs(5);
+/// Opening gets this many times the usual deadline: NVML takes seconds for each sleeping GPU.
+const OPEN_ALLOWANCE: u32 = 6;
+/// A process in uninterruptible sleep ignores SIGKILL. More than this many would only pile up.
+const MAX_DYING: usize = 2;
+
+/// How to start a backend.
+#[derive(Debug, Clone)]
+pub struct Launch {
+    /// The backend's name, for the log.
+    pub backend: String,
+    /// The arguments that make this executable call [`serve`](crate::serve).
+    pub args: Vec<OsString>,
+    /// What the backend is opened with.
+    pub setup: Setup,
+    /// The deadline of one call.
+    pub timeout: Duration,
+}
+
+/// Owns a backend's worker. Any outage ends the worker, and the next scan starts another.
+///
+/// Use it on the main thread only: a worker dies with the thread that started it.
+#[derive(Debug)]
+pub struct Supervisor {
+    launch: Launch,
+    worker: Option<Process>,
+    started: Instant,
+    backoff: ExponentialBackoff,
+    dying: JoinSet<()>,
+}
+
+impl Supervisor {
+    /// Starts nothing until the first scan.
+    pub fn new(launch: Launch) -> Self {
+        Self {
+            launch,
+            worker: None,
+            started: Instant::now(),
+            backoff: backoff(),
+            dying: JoinSet::new(),
+        }
+    }
+
+    /// Scans, in a new worker if none is running.
+    pub async fn scan(&mut self, mut request: ScanRequest) -> Result<Snapshot, Outage> {
+        if self.worker.is_none() {
+            self.start().await?;
+            request.full = true;
+        }
+        match self.call(Request::Scan(request), self.launch.timeout).await? {
+            Reply::Snapshot(snapshot) => Ok(snapshot),
+            other => Err(self.reject(other)),
+        }
+    }
+
+    /// Asks the worker of the last scan for edits. The inner error concerns this request alone.
+    pub async fn edits(
+        &mut self,
+        request: EditsRequest,
+    ) -> Result<Result<ResourceEdits, Error>, Outage> {
+        match self.call(Request::Edits(request), self.launch.timeout).await? {
+            Reply::Edits(edits) => Ok(Ok(edits)),
+            Reply::Failure(error) => Ok(Err(error)),
+            other => Err(self.reject(other)),
+        }
+    }
+
+    /// Returns when the backend asks for a scan, or its worker ends. Cancelling it loses nothing.
+    pub async fn woken(&mut self) -> Result<(), Outage> {
+        let result = self.running()?.woken().await;
+        result.inspect_err(|_| self.stop())
+    }
+
+    /// Waits before the next attempt after an outage, longer each time that outages follow closely.
+    pub async fn back_off(&mut self) {
+        sleep(self.backoff.next().unwrap_or(LONGEST_DELAY)).await;
+    }
+
+    /// Ends the worker, which closes all that the backend holds open.
+    pub fn stop(&mut self) {
+        if let Some(worker) = self.worker.take() {
+            self.dying.spawn(worker.kill());
+        }
+    }
+
+    async fn start(&mut self) -> Result<(), Outage> {
+        while self.dying.try_join_next().is_some() {}
+        if self.dying.len() >= MAX_DYING {
+            let freed = timeout(self.launch.timeout, self.dying.join_next()).await;
+            freed.map_err(|_| Outage::Stuck(MAX_DYING))?;
+        }
+        let worker = Process::spawn(&self.launch.args).map_err(Outage::Spawn)?;
+        debug!(backend = self.launch.backend, pid = worker.id(), "worker started");
+        self.worker = Some(worker);
+        self.started = Instant::now();
+        let limit = self.launch.timeout * OPEN_ALLOWANCE;
+        match self.call(Request::Open(self.launch.setup.clone()), limit).await? {
+            Reply::Opened => Ok(()),
+            other => Err(self.reject(other)),
+        }
+    }
+
+    async fn call(&mut self, request: Request, limit: Duration) -> Result<Reply, Outage> {
+        let result = self.running()?.call(request, limit).await;
+        if matches!(result, Ok(Reply::Snapshot(_))) && self.started.elapsed() >= STABLE_AFTER {
+            self.backoff = backoff();
+        }
+        result.inspect_err(|_| self.stop())
+    }
+
+    fn running(&mut self) -> Result<&mut Process, Outage> {
+        self.worker.as_mut().ok_or_else(|| Outage::Ended("it was stopped".to_owned()))
+    }
+
+    fn reject(&mut self, reply: Reply) -> Outage {
+        self.stop();
+        match reply {
+            Reply::Failure(error) => error.into(),
+            _ => Outage::Protocol("the reply to another call".to_owned()),
+        }
+    }
+}
+
+fn backoff() -> ExponentialBackoff {
+    let builder =
+        ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(LONGEST_DELAY);
+    builder.with_jitter().without_max_times().build()
+}
