@@ -43,4 +43,9 @@ impl Invalid {
     pub fn new(text: &str, what: &'static str, rule: impl Into<String>) -> Self {
         Self { text: text::abridge(text, 80), what, rule: rule.into() }
     }
+
+    /// The rule that the text breaks.
+    pub fn rule(&self) -> &str {
+        &self.rule
+    }
 }

@@ -59,6 +59,12 @@ impl FromStr for DeviceId {
     }
 }
 
+impl std::borrow::Borrow<str> for DeviceId {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
 impl From<PciAddress> for DeviceId {
     fn from(address: PciAddress) -> Self {
         Self(address.to_string().into())

@@ -1,0 +1,70 @@
+//! One `[[resource]]` of the config.
+
+use devplug_sdk::{DefaultResource, Device, Edits, Invalid, Options, ResourceName};
+
+use crate::{Condition, NameTemplate, Pattern, Selector};
+
+/// Takes devices of one backend for a resource.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    /// The resource's name.
+    pub name: NameTemplate,
+    /// What it takes. `None` takes all that is left.
+    pub matches: Option<Selector>,
+    /// What it leaves to later entries all the same.
+    pub exclude: Option<Selector>,
+    /// How many containers can share each device.
+    pub replicas: u32,
+    /// The backend's own settings.
+    pub options: Options,
+    /// Nodes, mounts and variables that the config adds.
+    pub fixed: Edits,
+    /// A variable that lists the granted devices.
+    pub devices_env: Option<String>,
+    /// Whether nodes and mounts reach the container through CDI.
+    pub cdi: bool,
+}
+
+impl Entry {
+    /// The most replicas of one device. Their numbers must fit in the kubelet's 63 characters.
+    pub const MAX_REPLICAS: u32 = 10_000;
+
+    /// An entry that takes everything.
+    pub fn new(name: NameTemplate) -> Self {
+        Self {
+            name,
+            matches: None,
+            exclude: None,
+            replicas: 1,
+            options: Options::new(),
+            fixed: Edits::default(),
+            devices_env: None,
+            cdi: false,
+        }
+    }
+
+    /// The resource that this entry would put `device` in.
+    pub fn takes(&self, device: &Device) -> Option<ResourceName> {
+        let wanted = self.matches.as_ref().is_none_or(|selector| selector.matches(device))
+            && !self.exclude.as_ref().is_some_and(|selector| selector.matches(device));
+        wanted.then(|| self.name.expand(device))?
+    }
+
+    /// Whether no device can get past it.
+    pub fn takes_all(&self) -> bool {
+        self.matches.is_none() && self.exclude.is_none() && self.name.attributes().is_empty()
+    }
+}
+
+impl TryFrom<&DefaultResource> for Entry {
+    type Error = Invalid;
+
+    fn try_from(default: &DefaultResource) -> Result<Self, Invalid> {
+        let conditions = default.matches.iter().map(|(attribute, value)| Condition {
+            attribute: attribute.clone(),
+            patterns: vec![Pattern::equal(value.clone())],
+        });
+        let matches = (!default.matches.is_empty()).then(|| Selector(vec![conditions.collect()]));
+        Ok(Self { matches, ..Self::new(default.name.parse()?) })
+    }
+}

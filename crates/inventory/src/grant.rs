@@ -1,0 +1,143 @@
+//! Merges the edits of the devices that one container gets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use devplug_sdk::{AbsolutePath, DeviceId, Edits, Health, Merge, Mount, Node, Variable};
+
+use crate::{Resource, SlotId};
+
+/// Why a container cannot have what the kubelet asked for.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// The resource has no such slot.
+    #[error("{:?} is not one of its devices", .0.as_str())]
+    Unknown(SlotId),
+    /// The slot failed after the kubelet chose it.
+    #[error("{0} is unhealthy: {1}")]
+    Unhealthy(SlotId, String),
+    /// The kubelet would silently keep only one of the two.
+    #[error("{first} and {second} would both be {path} in the container")]
+    Clash {
+        /// In the container.
+        path: AbsolutePath,
+        /// On the host.
+        first: AbsolutePath,
+        /// On the host.
+        second: AbsolutePath,
+    },
+    /// A variable that merges as JSON holds something else.
+    #[error("the value of {0} is not a JSON object")]
+    NotJson(String),
+}
+
+/// What one container gets from one resource.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Grant {
+    /// By their path in the container.
+    pub nodes: BTreeMap<AbsolutePath, Node>,
+    /// By their path in the container.
+    pub mounts: BTreeMap<AbsolutePath, Mount>,
+    /// Variables never go through CDI, which cannot merge them.
+    pub env: BTreeMap<String, String>,
+    /// Devices whose nodes and mounts are in the resource's CDI spec, and not above.
+    pub cdi_devices: Vec<DeviceId>,
+    /// Devices of other CDI specs.
+    pub cdi_names: BTreeSet<String>,
+}
+
+impl Resource {
+    /// What a container needs for these slots. Replicas of one device count once.
+    pub fn grant(&self, ids: &[SlotId]) -> Result<Grant, Refusal> {
+        let mut grant = Grant::default();
+        // Clashes count whichever way a node travels.
+        let mut everything = Grant::default();
+        let mut env: Vec<&Variable> = Vec::new();
+        let mut seen: BTreeSet<&DeviceId> = BTreeSet::new();
+        for id in ids {
+            let unknown = || Refusal::Unknown(id.clone());
+            let slot = self.slots.get(id).ok_or_else(unknown)?;
+            if let Health::Unhealthy(reason) = &slot.health {
+                return Err(Refusal::Unhealthy(id.clone(), reason.clone()));
+            }
+            let offer = slot.offer.as_deref().ok_or_else(unknown)?;
+            let edits = offer.edits.as_ref().ok_or_else(unknown)?;
+            if !seen.insert(&offer.device.id) {
+                continue;
+            }
+            everything.add_paths(edits)?;
+            if offer.cdi {
+                grant.cdi_devices.push(offer.device.id.clone());
+            } else {
+                grant.add_paths(edits)?;
+            }
+            grant.cdi_names.extend(edits.cdi_names.iter().cloned());
+            env.extend(&edits.env);
+        }
+        Ok(Grant { env: merge_env(env)?, ..grant })
+    }
+}
+
+impl Grant {
+    /// Whether one device's edits agree among themselves.
+    pub(crate) fn check(edits: &Edits) -> Result<(), Refusal> {
+        Self::default().add_paths(edits)?;
+        merge_env(&edits.env).map(drop)
+    }
+
+    fn add_paths(&mut self, edits: &Edits) -> Result<(), Refusal> {
+        let agree = |path: &AbsolutePath, first: &AbsolutePath, second: &AbsolutePath| {
+            let clash = || Refusal::Clash {
+                path: path.clone(),
+                first: first.clone(),
+                second: second.clone(),
+            };
+            (first == second).then_some(()).ok_or_else(clash)
+        };
+        for node in &edits.nodes {
+            let kept =
+                self.nodes.entry(node.container_path.clone()).or_insert_with(|| node.clone());
+            agree(&node.container_path, &kept.host_path, &node.host_path)?;
+            kept.permissions = kept.permissions.union(node.permissions);
+        }
+        for mount in &edits.mounts {
+            let kept =
+                self.mounts.entry(mount.container_path.clone()).or_insert_with(|| mount.clone());
+            agree(&mount.container_path, &kept.host_path, &mount.host_path)?;
+            kept.read_only &= mount.read_only;
+        }
+        Ok(())
+    }
+}
+
+fn merge_env<'a>(
+    env: impl IntoIterator<Item = &'a Variable>,
+) -> Result<BTreeMap<String, String>, Refusal> {
+    let mut by_name: BTreeMap<&str, (Merge, Vec<&str>)> = BTreeMap::new();
+    for variable in env {
+        let (merge, values) = by_name.entry(variable.name()).or_insert((Merge::Set, Vec::new()));
+        if variable.merge() == Merge::Set || variable.merge() != *merge {
+            values.clear();
+        }
+        *merge = variable.merge();
+        values.push(variable.value());
+    }
+    let merged = by_name.into_iter().map(|(name, (merge, mut values))| {
+        let mut seen: BTreeSet<&str> = BTreeSet::new();
+        values.retain(|value| seen.insert(value));
+        let value = match merge {
+            Merge::Set | Merge::Join => values.join(","),
+            Merge::JsonUnion => union(&values).map_err(|_| Refusal::NotJson(name.to_owned()))?,
+        };
+        Ok((name.to_owned(), value))
+    });
+    merged.collect()
+}
+
+/// Compact, with sorted keys.
+fn union(objects: &[&str]) -> serde_json::Result<String> {
+    let mut all: BTreeMap<String, serde_json::Value> = BTreeMap::new();
+    for object in objects {
+        all.append(&mut serde_json::from_str(object)?);
+    }
+    serde_json::to_string(&all)
+}

@@ -1,0 +1,31 @@
+//! Turns a backend's snapshots into resources. It does no I/O and reads no clock.
+//!
+//! For each scan, a [`Plan`] gives every device to an [`Entry`] of the config and names the edits
+//! to ask for; with them it becomes [`Offers`]. A [`Ledger`] adds what time and the pods' [`Holds`]
+//! require, and yields each [`Resource`] as the kubelet should see it.
+
+mod entry;
+mod faults;
+mod grant;
+mod holds;
+mod ledger;
+mod pattern;
+mod placement;
+mod plan;
+mod resource;
+mod selector;
+mod template;
+
+pub use entry::Entry;
+pub use faults::Faults;
+pub use grant::{Grant, Refusal};
+pub use holds::{Evidence, Held, Holds};
+pub use ledger::{Ledger, Listing, MAX_LIST_BYTES};
+pub use pattern::Pattern;
+pub use plan::{MAX_RESOURCES, Offer, Offers, Plan, Unoffered};
+pub use resource::{Resource, Slot, SlotId};
+pub use selector::{Condition, Selector};
+pub use template::NameTemplate;
+
+#[cfg(test)]
+mod tests;

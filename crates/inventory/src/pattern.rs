@@ -1,0 +1,149 @@
+//! One value of a `match`, read by the type of its attribute.
+
+use std::ops::{Bound, RangeBounds};
+
+use devplug_sdk::{Invalid, Kind, Value};
+
+/// A test of one value.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pattern(Test);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Test {
+    Equal(Value),
+    Glob(glob::Pattern),
+    Ranges(Vec<Range>),
+}
+
+type Range = (Bound<Value>, Bound<Value>);
+
+impl Pattern {
+    /// Reads `text` as people write a test of an attribute of type `kind`.
+    pub fn parse(kind: Kind, text: &str) -> Result<Self, Invalid> {
+        let wild = text.contains(['*', '?', '[']);
+        Ok(Self(match kind {
+            Kind::String | Kind::Path if wild => glob(text)?,
+            Kind::PciAddress if wild => {
+                // As in lspci, an address with one colon is in domain 0, unless it starts with one.
+                let text = text.trim().to_ascii_lowercase();
+                let short = text.matches(':').count() == 1 && text.find(':') == Some(2);
+                glob(&if short { format!("0000:{text}") } else { text })?
+            }
+            Kind::Integer | Kind::Size | Kind::Version => Test::Ranges(
+                text.split(',').map(|part| range(kind, part)).collect::<Result<_, _>>()?,
+            ),
+            _ => Test::Equal(kind.parse(text)?),
+        }))
+    }
+
+    /// Passes `value` alone.
+    pub fn equal(value: Value) -> Self {
+        Self(Test::Equal(value))
+    }
+
+    /// Whether `value`, or any item of it, passes.
+    pub fn matches(&self, value: &Value) -> bool {
+        value.items().iter().any(|item| match (&self.0, item) {
+            (Test::Equal(wanted), _) => wanted == item,
+            // Text copied from a device matches itself, brackets and all.
+            (Test::Glob(glob), Value::String(text)) => glob.as_str() == text || glob.matches(text),
+            (Test::Glob(glob), _) => glob.matches(&item.to_string()),
+            (Test::Ranges(ranges), _) => ranges.iter().any(|range| holds(range, item)),
+        })
+    }
+}
+
+fn glob(text: &str) -> Result<Test, Invalid> {
+    // `*` crosses slashes here, so `**` means the same.
+    let mut chars: Vec<char> = text.chars().collect();
+    chars.dedup_by(|a, b| *a == '*' && *b == '*');
+    glob::Pattern::new(&String::from_iter(chars)).map(Test::Glob).map_err(|_| {
+        Invalid::new(text, "a glob", "a `[` is not closed; for the character, write `[[]`")
+    })
+}
+
+fn range(kind: Kind, text: &str) -> Result<Range, Invalid> {
+    let text = text.trim();
+    let bound = |text: &str| kind.parse(text).map(Bound::Included);
+    if let Some(low) = text.strip_prefix(">=") {
+        Ok((bound(low)?, Bound::Unbounded))
+    } else if let Some(high) = text.strip_prefix("<=") {
+        Ok((Bound::Unbounded, bound(high)?))
+    } else if text.starts_with(['<', '>', '=', '!']) {
+        Err(Invalid::new(text, "a comparison", "use `>=` or `<=`"))
+    } else if let Some((low, high)) = text.split_once('-').filter(|(low, _)| !low.is_empty()) {
+        if kind.parse(low)? > kind.parse(high)? {
+            return Err(Invalid::new(text, "a range", "the lower end comes first"));
+        }
+        Ok((bound(low)?, bound(high)?))
+    } else {
+        Ok((bound(text)?, bound(text)?))
+    }
+}
+
+fn holds(range: &Range, value: &Value) -> bool {
+    // Values of different types are ordered too, but meaninglessly.
+    let comparable = |bound: &Bound<Value>| match bound {
+        Bound::Included(end) => std::mem::discriminant(end) == std::mem::discriminant(value),
+        _ => true,
+    };
+    comparable(&range.0) && comparable(&range.1) && range.contains(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_match_by_type_as_people_write_them() {
+        let cases: &[(Kind, &str, &[&str], &[&str])] = &[
+            (Kind::String, "ens1f0", &["ens1f0"], &["ens1f01", "ENS1F0"]),
+            (Kind::String, "/dev/ttyUSB*", &["/dev/ttyUSB0"], &["/dev/ttyS0"]),
+            (Kind::String, "/dev/**", &["/dev/dri/card0"], &["/run/a"]),
+            (Kind::String, "video[0-2]", &["video2"], &["video3"]),
+            (Kind::String, "GPU [rev a]", &["GPU [rev a]"], &["GPU"]),
+            (Kind::Integer, "0-3,6", &["0", "3", "6"], &["4", "7", "-1"]),
+            (Kind::Integer, " 0 - 1, >= 9 ", &["1", "10"], &["2"]),
+            (Kind::Integer, "-1", &["-1"], &["1"]),
+            (Kind::Size, ">=40Gi", &["40960Mi", "80Gi"], &["40G"]),
+            (Kind::Size, "16Gi-24Gi", &["23028Mi"], &["25Gi"]),
+            (Kind::Version, ">=8.6", &["8.6.0", "8.10", "10.0"], &["8.0"]),
+            (Kind::Version, "<=8", &["8.0", "7.5"], &["8.6"]),
+            (Kind::HexId, "0x15B3", &["15b3"], &["15b4"]),
+            (Kind::HexId, "403", &["0403"], &["4030"]),
+            (Kind::PciAddress, "3B:02.0", &["0000:3b:02.0"], &["0001:3b:02.0"]),
+            (Kind::PciAddress, "3B:*", &["0000:3b:02.0"], &["0000:3c:02.0"]),
+            (Kind::PciAddress, "0001:*", &["0001:3b:02.0"], &["0000:3b:02.0"]),
+            (Kind::Boolean, "true", &["true"], &["false"]),
+        ];
+        for (kind, text, passing, failing) in cases {
+            let pattern = Pattern::parse(*kind, text).unwrap();
+            let passes = |value: &&str| pattern.matches(&kind.parse(value).unwrap());
+            assert!(passing.iter().all(passes), "{text} should pass {passing:?}");
+            assert!(!failing.iter().any(passes), "{text} should fail {failing:?}");
+        }
+    }
+
+    #[test]
+    fn what_could_never_match_is_refused() {
+        let cases = [
+            (Kind::Integer, "3-1"),
+            (Kind::Integer, ">3"),
+            (Kind::Integer, "1,,2"),
+            (Kind::Integer, ""),
+            (Kind::HexId, "intel"),
+            (Kind::String, "tty[0"),
+            (Kind::Size, "lots"),
+        ];
+        for (kind, text) in cases {
+            assert!(Pattern::parse(kind, text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn any_item_of_a_list_will_do_but_another_type_never() {
+        let pattern = Pattern::parse(Kind::Integer, ">=2").unwrap();
+        assert!(pattern.matches(&Value::List(vec![Value::Integer(1), Value::Integer(2)])));
+        assert!(!pattern.matches(&Value::Boolean(true)));
+    }
+}

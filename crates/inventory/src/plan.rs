@@ -1,0 +1,192 @@
+//! Gives each device of a snapshot to an entry.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use devplug_sdk::{
+    Device, DeviceId, Edits, EditsRequest, Error, Health, Merge, ResourceEdits, ResourceName,
+    Variable,
+};
+
+use crate::{Entry, Grant, Held, Holds};
+
+/// The most resources of one backend. Each costs a socket and a stream.
+pub const MAX_RESOURCES: usize = 256;
+
+/// A device in a resource.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Offer {
+    /// The device. It is unhealthy if it has no edits.
+    pub device: Device,
+    /// The resource that it is in.
+    pub resource: ResourceName,
+    /// How many containers can share it.
+    pub replicas: u32,
+    /// Whether its nodes and mounts go through CDI.
+    pub cdi: bool,
+    /// The config wants it elsewhere, and it stays only until a pod lets go.
+    pub draining: bool,
+    /// Its place in the snapshot. Among equals, earlier devices are preferred.
+    pub rank: usize,
+    /// All that a container needs for it.
+    pub edits: Option<Edits>,
+}
+
+/// A device in no resource.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Unoffered {
+    /// The device.
+    pub device: Device,
+    /// Why the config could not have it. `None` if the config does not want it.
+    pub reason: Option<String>,
+}
+
+/// The outcome of one scan.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Offers {
+    /// The devices that an entry took.
+    pub offered: Vec<Arc<Offer>>,
+    /// The rest.
+    pub unoffered: Vec<Unoffered>,
+    moves: Moves,
+}
+
+/// Where the config wants each device, and which of them a pod keeps elsewhere.
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Moves {
+    wanted: BTreeMap<DeviceId, Option<ResourceName>>,
+    /// To the entry and the resource that it stays in.
+    pinned: BTreeMap<DeviceId, (usize, ResourceName)>,
+}
+
+/// A scan that waits for its edits.
+#[derive(Debug)]
+pub struct Plan<'a> {
+    entries: &'a [Entry],
+    /// Devices and their ranks, by entry and resource.
+    batches: BTreeMap<(usize, ResourceName), Vec<(usize, Device)>>,
+    unoffered: Vec<Unoffered>,
+    moves: Moves,
+}
+
+impl<'a> Plan<'a> {
+    /// Gives each device to the first entry that takes it, unless a pod holds it under another.
+    pub fn new(entries: &'a [Entry], mut devices: Vec<Device>, holds: &Holds) -> Self {
+        withhold_duplicates(&mut devices);
+        let first_taker = |device: &Device| {
+            entries.iter().enumerate().find_map(|(n, entry)| Some((n, entry.takes(device)?)))
+        };
+        let takers: Vec<Option<(usize, ResourceName)>> = devices.iter().map(first_taker).collect();
+        let offerable = devices.iter().zip(&takers).filter(|(device, _)| device.withheld.is_none());
+        let wanted =
+            offerable.map(|(d, taker)| (d.id.clone(), taker.clone().map(|t| t.1))).collect();
+        let moves = Moves { pinned: pins(entries, &wanted, holds), wanted };
+
+        let mut plan = Self { entries, batches: BTreeMap::new(), unoffered: Vec::new(), moves };
+        let mut names: BTreeSet<ResourceName> =
+            entries.iter().filter_map(|e| e.name.plain()).collect();
+        for (rank, (device, taker)) in devices.into_iter().zip(takers).enumerate() {
+            let reason = match plan.moves.pinned.get(&device.id).cloned().or(taker) {
+                _ if device.withheld.is_some() => device.withheld.clone(),
+                Some(key) if names.len() < MAX_RESOURCES || names.contains(&key.1) => {
+                    names.insert(key.1.clone());
+                    plan.batches.entry(key).or_default().push((rank, device));
+                    continue;
+                }
+                Some(_) => Some(format!("a backend may have {MAX_RESOURCES} resources at most")),
+                None => None,
+            };
+            plan.unoffered.push(Unoffered { device, reason });
+        }
+        plan
+    }
+
+    /// What to ask the backend.
+    pub fn requests(&self) -> Vec<EditsRequest> {
+        let requests = self.batches.iter().map(|((entry, resource), devices)| EditsRequest {
+            resource: resource.clone(),
+            options: self.entries[*entry].options.clone(),
+            devices: devices.iter().map(|(_, device)| device.id.clone()).collect(),
+        });
+        requests.collect()
+    }
+
+    /// Takes the answers, in the order of [`requests`](Self::requests).
+    pub fn complete(self, answers: Vec<Result<ResourceEdits, Error>>) -> Offers {
+        let mut offered = Vec::new();
+        for (((entry, resource), devices), answer) in self.batches.into_iter().zip(answers) {
+            let entry = &self.entries[entry];
+            for (rank, mut device) in devices {
+                let edits = all_edits(entry, &answer, &device.id);
+                if let (Err(reason), Health::Healthy) = (&edits, &device.health) {
+                    device.health =
+                        Health::Unhealthy(format!("it cannot be handed over: {reason}"));
+                }
+                offered.push(Arc::new(Offer {
+                    resource: resource.clone(),
+                    replicas: entry.replicas,
+                    cdi: entry.cdi,
+                    draining: self.moves.pinned.contains_key(&device.id),
+                    rank,
+                    edits: edits.ok(),
+                    device,
+                }));
+            }
+        }
+        Offers { offered, unoffered: self.unoffered, moves: self.moves }
+    }
+}
+
+impl Offers {
+    /// Whether a grant or a release since the scan calls for a new plan.
+    pub fn is_stale(&self, entries: &[Entry], holds: &Holds) -> bool {
+        pins(entries, &self.moves.wanted, holds) != self.moves.pinned
+    }
+}
+
+/// The entry that serves `resource`. Holds on other plugins' resources bind nobody: their IDs may
+/// equal ours by chance.
+pub(crate) fn entry_of(entries: &[Entry], resource: &ResourceName) -> Option<usize> {
+    entries.iter().position(|entry| entry.name.covers(resource))
+}
+
+fn pins(
+    entries: &[Entry],
+    wanted: &BTreeMap<DeviceId, Option<ResourceName>>,
+    holds: &Holds,
+) -> BTreeMap<DeviceId, (usize, ResourceName)> {
+    let pin = |(device, held): (&str, Vec<&Held>)| {
+        let (id, wanted) = wanted.get_key_value(device)?;
+        let mut elsewhere =
+            held.iter().map(|held| &held.0).filter(|name| Some(*name) != wanted.as_ref());
+        elsewhere.find_map(|name| Some((id.clone(), (entry_of(entries, name)?, name.clone()))))
+    };
+    holds.binding().into_iter().filter_map(pin).collect()
+}
+
+fn withhold_duplicates(devices: &mut [Device]) {
+    let mut counts: BTreeMap<DeviceId, usize> = BTreeMap::new();
+    devices.iter().for_each(|device| *counts.entry(device.id.clone()).or_default() += 1);
+    for device in devices.iter_mut().filter(|device| counts[&device.id] > 1) {
+        device.withheld = Some("the backend gave another device the same ID".to_owned());
+    }
+}
+
+/// The config's edits come last, so that its variables win.
+fn all_edits(
+    entry: &Entry,
+    answer: &Result<ResourceEdits, Error>,
+    id: &DeviceId,
+) -> Result<Edits, String> {
+    let answer = answer.as_ref().map_err(Error::to_string)?;
+    let own = answer.devices.get(id).ok_or("the backend has no edits for it")?;
+    let mut edits = answer.common.clone();
+    edits.extend(own.as_ref().map_err(String::clone)?);
+    edits.extend(&entry.fixed);
+    if let Some(name) = &entry.devices_env {
+        edits.env.push(Variable::new(name, id.as_str(), Merge::Join).map_err(|e| e.to_string())?);
+    }
+    // What Allocate would refuse must show now, and not when a pod is admitted.
+    Grant::check(&edits).map_err(|refusal| refusal.to_string())?;
+    Ok(edits)
+}

@@ -1,0 +1,88 @@
+//! A resource as the kubelet sees it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use devplug_sdk::{DeviceId, Health, ResourceName};
+
+use crate::Offer;
+
+/// What the kubelet counts and grants: a whole device (`<id>`) or a share of one (`<id>::<n>`).
+/// It holds any text, because the kubelet may remember IDs from another plugin.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SlotId(Arc<str>);
+
+impl SlotId {
+    /// The slots of a device with this many replicas.
+    pub fn all(device: &DeviceId, replicas: u32) -> impl Iterator<Item = Self> {
+        (0..replicas).map(move |n| match replicas {
+            1 => Self::from(device.as_str()),
+            _ => Self(format!("{device}::{n}").into()),
+        })
+    }
+
+    /// The ID of its device.
+    pub fn device(&self) -> &str {
+        self.0.rsplit_once("::").map_or(&self.0, |(device, _)| device)
+    }
+
+    /// Whether it is a share.
+    pub fn is_replica(&self) -> bool {
+        self.0.contains("::")
+    }
+
+    /// The text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for SlotId {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for SlotId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// One line of a resource's list.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Slot {
+    /// Whether the kubelet may grant it.
+    pub health: Health,
+    /// Its NUMA node.
+    pub numa_node: Option<u32>,
+    /// The device behind it. `None` once that has left, while the slot must stay listed.
+    pub offer: Option<Arc<Offer>>,
+}
+
+/// All that is listed under one name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Resource {
+    /// What pods ask for.
+    pub name: ResourceName,
+    /// The list.
+    pub slots: BTreeMap<SlotId, Slot>,
+}
+
+impl Resource {
+    /// The devices behind its slots, each once.
+    pub fn offers(&self) -> impl Iterator<Item = &Offer> {
+        let offers = self.slots.values().filter_map(|slot| slot.offer.as_deref());
+        offers.map(|offer| (&offer.device.id, offer)).collect::<BTreeMap<_, _>>().into_values()
+    }
+
+    /// Makes healthy slots unhealthy, for devices that `reason` has a reason for.
+    pub fn disable(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
+        for slot in self.slots.values_mut().filter(|slot| slot.health == Health::Healthy) {
+            if let Some(reason) = slot.offer.as_deref().and_then(&reason) {
+                slot.health = Health::Unhealthy(reason);
+            }
+        }
+    }
+}

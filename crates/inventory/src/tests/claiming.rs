@@ -1,0 +1,107 @@
+use super::*;
+
+#[test]
+fn a_device_goes_to_the_first_entry_that_takes_it() {
+    let picky = Entry { exclude: selector("igb2"), ..entry("x", "igb*", 1) };
+    let mut machine = Machine::new(&[picky, entry("y", "i*", 1), entry("empty", "none", 1)]);
+    let devices = [
+        device("a", "igb1"),
+        device("b", "igb2"),
+        device("c", "mlx"),
+        Device::new(DeviceId::fit("d")),
+    ];
+    assert_eq!(show(&machine.scan(&devices)), "empty:; x: a; y: b");
+    let unoffered =
+        machine.offers.unoffered.iter().map(|u| (u.device.id.as_str(), u.reason.is_some()));
+    assert_eq!(unoffered.collect::<Vec<_>>(), [("c", false), ("d", false)]);
+}
+
+#[test]
+fn all_keys_of_a_table_must_hold_and_any_table_will_do() {
+    let is = |attribute: &str, values: &[&str]| Condition {
+        attribute: attribute.into(),
+        patterns: values.iter().map(|value| Pattern::equal((*value).into())).collect(),
+    };
+    let selector = Selector(vec![
+        vec![is("driver", &["x", "y"]), is("port", &["1"])],
+        vec![is("driver", &["z"])],
+    ]);
+    let selects = |driver: &str, port: Option<&str>| {
+        let mut device = device("a", driver);
+        device.set_known("port", port);
+        selector.matches(&device)
+    };
+    assert!(selects("y", Some("1")) && selects("z", None));
+    assert!(!selects("y", Some("2")) && !selects("y", None) && !selects("w", Some("1")));
+}
+
+#[test]
+fn entries_share_a_name_each_with_its_own_replicas() {
+    let mut machine = Machine::new(&[entry("x", "big", 3), entry("x", "*", 1)]);
+    assert_eq!(
+        show(&machine.scan(&[device("a", "big"), device("b", "small")])),
+        "x: a::0 a::1 a::2 b"
+    );
+}
+
+#[test]
+fn a_name_with_an_attribute_exists_while_it_has_a_device() {
+    let mut machine = Machine::new(&[entry("vf-{driver}", "*", 1)]);
+    assert_eq!(show(&machine.scan(&[])), "");
+    assert_eq!(show(&machine.scan(&[device("a", "x"), device("b", "y")])), "vf-x: a; vf-y: b");
+    assert_eq!(show(&machine.scan(&[device("a", "x")])), "vf-x: a; vf-y: b!");
+    machine.now += LINGER;
+    assert_eq!(show(&machine.resolve()), "vf-x: a");
+}
+
+#[test]
+fn withheld_devices_and_duplicates_hurt_only_themselves() {
+    let busy = Device { withheld: Some("busy".into()), ..device("b", "x") };
+    let mut machine = Machine::new(&[entry("x", "*", 1)]);
+    assert_eq!(
+        show(&machine.scan(&[device("a", "x"), busy, device("c", "x"), device("c", "y")])),
+        "x: a"
+    );
+    let reasons: Vec<_> =
+        machine.offers.unoffered.iter().map(|u| u.reason.as_deref().unwrap()).collect();
+    assert_eq!(reasons[..2], ["busy", "the backend gave another device the same ID"]);
+}
+
+#[test]
+fn a_device_whose_edits_would_fail_a_pod_is_unhealthy() {
+    let mut machine = Machine::new(&[entry("x", "*", 1)]);
+    machine.edits = |id| match id.as_str() {
+        "refused" => Err("no".into()),
+        "json" => Ok(Edits {
+            env: vec![Variable::new("A", "[]", Merge::JsonUnion).unwrap()],
+            ..Default::default()
+        }),
+        _ => Ok(Edits::default()),
+    };
+    let devices = ["good", "json", "refused"].map(|id| device(id, "x"));
+    assert_eq!(show(&machine.scan(&devices)), "x: good json! refused!");
+}
+
+#[test]
+fn resources_past_the_limit_are_not_made() {
+    let devices: Vec<Device> =
+        (0..=MAX_RESOURCES).map(|n| device(&n.to_string(), &n.to_string())).collect();
+    let mut machine = Machine::new(&[entry("{driver}", "*", 1)]);
+    assert_eq!(machine.scan(&devices).resources.len(), MAX_RESOURCES);
+    assert!(machine.offers.unoffered[0].reason.as_ref().unwrap().contains("256 resources"));
+}
+
+#[test]
+fn devices_past_the_list_limit_are_left_out_whole_and_newcomers_first() {
+    let devices: Vec<Device> = (0..1000).map(|n| device(&format!("{n:057}"), "x")).collect();
+    let mut machine = Machine::new(&[entry("x", "*", Entry::MAX_REPLICAS)]);
+    machine.scan(&devices[996..]);
+    let listing = machine.scan(&devices);
+    let listed: Vec<&DeviceId> =
+        listing.resources[0].offers().map(|offer| &offer.device.id).collect();
+    assert_eq!(listed, devices[996..].iter().map(|device| &device.id).collect::<Vec<_>>());
+    assert_eq!(listing.resources[0].slots.len(), 40_000);
+    assert_eq!(listing.resources[0].slots.keys().map(|id| id.as_str().len()).max(), Some(63));
+    assert_eq!(listing.left_out.len(), 996);
+    assert!(listing.left_out[0].reason.as_ref().unwrap().contains("4 MiB"));
+}

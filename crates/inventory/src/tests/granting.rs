@@ -1,0 +1,79 @@
+use super::*;
+
+fn path(text: &str) -> AbsolutePath {
+    text.parse().unwrap()
+}
+
+fn typical(id: &DeviceId) -> Result<Edits, String> {
+    Ok(Edits {
+        nodes: vec![Node::new(path("/dev/ctl")), Node::new(path(&format!("/dev/{id}")))],
+        env: vec![
+            Variable::new("IDS", id.as_str(), Merge::Join).unwrap(),
+            Variable::new("INFO", format!(r#"{{ "{id}": {{"k": 1}} }}"#), Merge::JsonUnion)
+                .unwrap(),
+            Variable::new("MODE", "backend", Merge::Set).unwrap(),
+        ],
+        cdi_names: vec!["other.com/class=all".into()],
+        ..Default::default()
+    })
+}
+
+fn resource(entry: Entry, edits: fn(&DeviceId) -> Result<Edits, String>) -> Resource {
+    let mut machine = Machine::new(&[entry]);
+    machine.edits = edits;
+    let sick = Device { health: Health::Unhealthy("hot".into()), ..device("sick", "x") };
+    machine.scan(&[device("a", "x"), device("b", "x"), device("c", "x"), sick]).resources.remove(0)
+}
+
+#[test]
+fn edits_merge_in_the_order_of_the_request_and_the_config_wins() {
+    let mut entry = Entry { devices_env: Some("GRANTED".into()), ..entry("x", "*", 2) };
+    entry.fixed.env.push(Variable::new("MODE", "config", Merge::Set).unwrap());
+    let grant = resource(entry, typical).grant(&slots(&["b::1", "a::0", "b::0"])).unwrap();
+    assert_eq!(
+        grant.nodes.keys().map(AbsolutePath::as_str).collect::<Vec<_>>(),
+        ["/dev/a", "/dev/b", "/dev/ctl"]
+    );
+    let env: Vec<String> =
+        grant.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    assert_eq!(env, ["GRANTED=b,a", "IDS=b,a", r#"INFO={"a":{"k":1},"b":{"k":1}}"#, "MODE=config"]);
+    assert_eq!(Vec::from_iter(grant.cdi_names), ["other.com/class=all"]);
+    assert_eq!(grant.cdi_devices, []);
+}
+
+#[test]
+fn with_cdi_only_the_variables_stay_in_the_reply() {
+    let grant =
+        resource(Entry { cdi: true, ..entry("x", "*", 1) }, typical).grant(&slots(&["b"])).unwrap();
+    assert_eq!((grant.nodes.len(), grant.env["IDS"].as_str()), (0, "b"));
+    assert_eq!(grant.cdi_devices, [DeviceId::fit("b")]);
+}
+
+#[test]
+fn refusals_name_their_cause() {
+    let one_path = |id: &DeviceId| {
+        let node =
+            Node { container_path: path("/dev/modem"), ..Node::new(path(&format!("/dev/{id}"))) };
+        Ok(Edits { nodes: vec![node], ..Default::default() })
+    };
+    for cdi in [false, true] {
+        let resource = resource(Entry { cdi, ..entry("x", "*", 1) }, one_path);
+        let refusal = |ids: &[&str]| resource.grant(&slots(ids)).unwrap_err().to_string();
+        assert_eq!(refusal(&["z"]), "\"z\" is not one of its devices");
+        assert_eq!(refusal(&["a", "sick"]), "sick is unhealthy: hot");
+        assert_eq!(
+            refusal(&["a", "b"]),
+            "/dev/a and /dev/b would both be /dev/modem in the container"
+        );
+    }
+}
+
+#[test]
+fn replicas_spread_over_the_least_used_devices() {
+    let resource = resource(entry("x", "*", 2), typical);
+    let free = slots(&["c::1", "c::0", "b::0", "b::1", "a::1", "sick::0", "sick::1", "unknown"]);
+    assert_eq!(resource.prefer(&free, &[], 1), slots(&["b::0"]));
+    assert_eq!(resource.prefer(&free, &[], 3), slots(&["b::0", "c::0", "a::1"]));
+    assert_eq!(resource.prefer(&free, &slots(&["b::1"]), 2), slots(&["b::1", "c::0"]));
+    assert_eq!(resource.prefer(&free, &[], usize::MAX).len(), 5);
+}

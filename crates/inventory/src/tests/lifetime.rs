@@ -1,0 +1,145 @@
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+#[test]
+fn a_vanished_device_turns_unhealthy_keeps_its_numa_node_and_leaves_later() {
+    let mut a = device("a", "x");
+    a.locality.numa_node = Some(1);
+    let mut machine = Machine::new(&[entry("x", "*", 1)]);
+    machine.scan(&[a]);
+    let listing = machine.scan(&[]);
+    let gone =
+        Slot { health: Health::Unhealthy("it is gone".into()), numa_node: Some(1), offer: None };
+    assert_eq!(listing.resources[0].slots[&"a".into()], gone);
+    assert_eq!(listing.expires, Some(machine.now + LINGER));
+    machine.now += LINGER;
+    assert_eq!(show(&machine.resolve()), "x:");
+}
+
+#[test]
+fn a_held_slot_stays_until_it_is_released() {
+    let mut machine = Machine::new(&[entry("x", "*", 2)]);
+    machine.scan(&[device("a", "x")]);
+    machine.pods_hold(&[held("x", "a::1")]);
+    assert_eq!(show(&machine.scan(&[])), "x: a::0! a::1!");
+    machine.now += LINGER * 100;
+    assert_eq!(show(&machine.resolve()), "x: a::1!");
+    machine.pods_hold(&[]);
+    assert_eq!(show(&machine.resolve()), "x:");
+}
+
+#[test]
+fn the_first_list_has_held_ids_that_no_scan_saw_but_no_foreign_resource_is_claimed() {
+    let mut machine = Machine::new(&[entry("x", "x", 1), entry("{driver}", "*", 1)]);
+    machine.pods_hold(&[held("x", "an ID of the last plugin"), held("foreign", "z")]);
+    assert_eq!(show(&machine.scan(&[device("a", "x")])), "x: a an ID of the last plugin!");
+}
+
+#[test]
+fn a_held_device_drains_before_it_moves() {
+    let mut machine = Machine::new(&[entry("x", "x", 1), entry("y", "y", 1)]);
+    machine.pods_hold(&[held("x", "a")]);
+    let moved = [device("a", "y")];
+    assert_eq!(show(&machine.scan(&moved)), "x: a; y:");
+    assert!(!machine.offers.is_stale(&machine.entries, &machine.holds));
+    machine.pods_hold(&[]);
+    assert!(machine.offers.is_stale(&machine.entries, &machine.holds));
+    assert_eq!(show(&machine.scan(&moved)), "x: a!; y: a");
+}
+
+#[test]
+fn a_grant_that_races_with_a_move_blocks_the_move() {
+    let mut machine = Machine::new(&[entry("x", "x", 1), entry("y", "y", 1)]);
+    machine.scan(&[device("a", "y")]);
+    machine.holds.grant(held("x", "a"), machine.now);
+    assert_eq!(show(&machine.resolve()), "x: a!; y: a!");
+    assert!(machine.offers.is_stale(&machine.entries, &machine.holds));
+}
+
+#[test]
+fn a_change_of_replicas_never_shares_what_is_held_exclusively() {
+    let list = |replicas: u32, slot: &str| {
+        let mut machine = Machine::new(&[entry("x", "*", replicas)]);
+        machine.pods_hold(&[held("x", slot)]);
+        show(&machine.scan(&[device("a", "x")]))
+    };
+    assert_eq!(list(2, "a"), "x: a");
+    assert_eq!(list(1, "a::1"), "x: a::1");
+    assert_eq!(list(2, "a::5"), "x: a::0 a::1 a::5");
+}
+
+#[test]
+fn with_no_way_to_see_a_release_a_device_moves_and_its_old_id_stays() {
+    let mut machine = Machine::new(&[entry("x", "x", 1), entry("y", "y", 1)]);
+    machine.holds.grant(held("x", "a"), machine.now);
+    machine.holds.observe(&Evidence { blind: true, ..Default::default() }, machine.now);
+    machine.scan(&[device("a", "y")]);
+    machine.now += LINGER * 100;
+    assert_eq!(show(&machine.resolve()), "x: a!; y: a");
+}
+
+#[derive(Debug, Clone)]
+enum Step {
+    /// For each of three devices: gone, or one of the drivers.
+    Scan([u8; 3]),
+    Grant(prop::sample::Index),
+    Release(prop::sample::Index),
+    Wait(u64),
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        [0..5u8, 0..5u8, 0..5u8].prop_map(Step::Scan),
+        any::<prop::sample::Index>().prop_map(Step::Grant),
+        any::<prop::sample::Index>().prop_map(Step::Release),
+        (0..40u64).prop_map(Step::Wait),
+    ]
+}
+
+fn listed(listing: &Listing, only_healthy: bool) -> BTreeSet<Held> {
+    let slots = listing.resources.iter().flat_map(|r| r.slots.iter().map(|slot| (&r.name, slot)));
+    let slots = slots.filter(|(_, (_, slot))| !only_healthy || slot.health == Health::Healthy);
+    slots.map(|(name, (id, _))| (name.clone(), id.clone())).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn no_history_drops_a_held_or_healthy_slot_or_grants_a_device_twice(steps in prop::collection::vec(step(), 0..60)) {
+        let mut machine = Machine::new(&[entry("x", "1", 1), entry("x", "2", 2), entry("t-{driver}", "3", 1)]);
+        let mut last = machine.scan(&[]);
+        let mut pods: Vec<Held> = Vec::new();
+        for step in steps {
+            match step {
+                Step::Scan(drivers) => {
+                    let present = ["a", "b", "c"].into_iter().zip(drivers).filter(|(_, driver)| *driver > 0);
+                    machine.scan(&present.map(|(id, driver)| device(id, &driver.to_string())).collect::<Vec<_>>());
+                }
+                Step::Grant(index) => {
+                    let free: Vec<Held> = listed(&last, true).into_iter().filter(|slot| !pods.contains(slot)).collect();
+                    if !free.is_empty() {
+                        let (resource, slot) = index.get(&free).clone();
+                        for other in pods.iter().filter(|other| other.1.device() == slot.device()) {
+                            prop_assert!(other.0 == resource && other.1.is_replica() && slot.is_replica());
+                        }
+                        pods.push((resource, slot));
+                    }
+                }
+                Step::Release(index) if !pods.is_empty() => drop(pods.remove(index.index(pods.len()))),
+                Step::Release(_) => {}
+                Step::Wait(seconds) => machine.now += Duration::from_secs(seconds),
+            }
+            machine.pods_hold(&pods);
+            let listing = machine.resolve();
+            let all = listed(&listing, false);
+            prop_assert!(pods.iter().all(|held| all.contains(held)));
+            prop_assert!(listed(&last, true).is_subset(&all));
+            last = listing;
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Tests of the whole path from a snapshot to a list.
+
+mod claiming;
+mod granting;
+mod lifetime;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use devplug_sdk::*;
+
+use crate::*;
+
+const LINGER: Duration = Duration::from_secs(30);
+
+fn device(id: &str, driver: &str) -> Device {
+    let mut device = Device::new(id.parse().unwrap());
+    device.set("driver", driver);
+    device
+}
+
+fn selector(driver: &str) -> Option<Selector> {
+    let patterns = vec![Pattern::parse(Kind::String, driver).unwrap()];
+    Some(Selector(vec![vec![Condition { attribute: "driver".into(), patterns }]]))
+}
+
+fn entry(name: &str, driver: &str, replicas: u32) -> Entry {
+    let name = format!("a.com/{name}").parse().unwrap();
+    Entry { matches: selector(driver), replicas, ..Entry::new(name) }
+}
+
+fn held(resource: &str, slot: &str) -> Held {
+    (format!("a.com/{resource}").parse().unwrap(), slot.into())
+}
+
+fn slots(ids: &[&str]) -> Vec<SlotId> {
+    ids.iter().map(|id| SlotId::from(*id)).collect()
+}
+
+/// A backend's pipeline with a clock that tests move.
+struct Machine {
+    entries: Arc<[Entry]>,
+    ledger: Ledger,
+    holds: Holds,
+    now: Instant,
+    edits: fn(&DeviceId) -> Result<Edits, String>,
+    offers: Offers,
+}
+
+impl Machine {
+    fn new(entries: &[Entry]) -> Self {
+        let entries: Arc<[Entry]> = entries.into();
+        Self {
+            offers: Plan::new(&entries, vec![], &Holds::default()).complete(vec![]),
+            ledger: Ledger::new(entries.clone(), LINGER),
+            entries,
+            holds: Holds::default(),
+            now: Instant::now(),
+            edits: |_| Ok(Edits::default()),
+        }
+    }
+
+    fn scan(&mut self, devices: &[Device]) -> Listing {
+        let plan = Plan::new(&self.entries, devices.to_vec(), &self.holds);
+        let answers = plan.requests().into_iter().map(|request| {
+            let devices = request.devices.iter().map(|id| (id.clone(), (self.edits)(id))).collect();
+            Ok(ResourceEdits { devices, ..Default::default() })
+        });
+        self.offers = plan.complete(answers.collect());
+        self.resolve()
+    }
+
+    fn resolve(&mut self) -> Listing {
+        self.ledger.resolve(&self.offers, &self.holds, self.now)
+    }
+
+    /// PodResources shows exactly these.
+    fn pods_hold(&mut self, running: &[Held]) {
+        let running = Some(running.iter().cloned().collect());
+        self.holds.observe(&Evidence { running, ..Default::default() }, self.now);
+    }
+}
+
+/// Such as `x: a b!; y:`, where `!` marks an unhealthy slot.
+fn show(listing: &Listing) -> String {
+    let resources = listing.resources.iter().map(|resource| {
+        let slots = resource.slots.iter().map(|(id, slot)| {
+            format!(" {id}{}", if slot.health == Health::Healthy { "" } else { "!" })
+        });
+        format!("{}:{}", &resource.name.as_str()["a.com/".len()..], slots.collect::<String>())
+    });
+    resources.collect::<Vec<_>>().join("; ")
+}
