@@ -1,0 +1,134 @@
+//! The names of all that one daemon puts on the host. The kubelet replays replies that hold some of
+//! them, so those may never change.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use devplug_sdk::{DeviceId, Invalid, ResourceName, text};
+
+/// Tells daemons on one node apart.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Instance(String);
+
+impl FromStr for Instance {
+    type Err = Invalid;
+
+    fn from_str(name: &str) -> Result<Self, Invalid> {
+        if text::fit(name, "-", 63) == name.to_ascii_lowercase() {
+            Ok(Self(name.to_owned()))
+        } else {
+            let rule = "use up to 63 lower-case letters, digits and inner hyphens";
+            Err(Invalid::new(name, "an instance name", rule))
+        }
+    }
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// Where the kubelet and the container runtime look.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    /// Scopes all the names.
+    pub instance: Instance,
+    /// Holds `kubelet.sock`. An absolute path that is the same on the host.
+    pub plugin_dir: PathBuf,
+    /// Holds `pod-resources`.
+    pub kubelet_root: PathBuf,
+    /// Where the runtime reads CDI specs.
+    pub cdi_dir: PathBuf,
+}
+
+impl Layout {
+    pub(crate) fn kubelet_socket(&self) -> PathBuf {
+        self.plugin_dir.join("kubelet.sock")
+    }
+
+    /// Short whatever the resource's name, since a socket's path may have only 107 bytes.
+    pub(crate) fn socket_prefix(&self, resource: &ResourceName) -> String {
+        format!("devplugd-{}-", text::digest(&format!("{} {resource}", self.instance)))
+    }
+
+    /// In a subdirectory, which survives the kubelet's clean-up.
+    pub(crate) fn alias_dir(&self, backend: &str) -> PathBuf {
+        self.plugin_dir.join(format!("devplugd/{}/{backend}", self.instance))
+    }
+
+    pub(crate) fn alias(&self, backend: &str, alias: &DeviceId) -> PathBuf {
+        self.alias_dir(backend).join(file_name(alias))
+    }
+
+    /// Under a vendor of our own, since `nvidia.com/gpu` is the kind of NVIDIA's specs. The class
+    /// starts with a letter and has no dot, as CDI 0.5.0 demands.
+    pub(crate) fn cdi_kind(&self, resource: &ResourceName) -> String {
+        let name = resource.as_str().rsplit('/').next().unwrap_or_default();
+        let mut class = text::replace_unfit(name, "-_");
+        class.truncate(48);
+        let lead = if class.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "r" };
+        format!("devplugd.{}/{lead}{class}-{}", self.instance, text::digest(resource.as_str()))
+    }
+
+    pub(crate) fn cdi_spec(&self, resource: &ResourceName) -> PathBuf {
+        self.cdi_dir.join(self.cdi_kind(resource).replace('/', "_") + ".json")
+    }
+
+    pub(crate) fn cdi_name(&self, resource: &ResourceName, device: &DeviceId) -> String {
+        format!("{}={}", self.cdi_kind(resource), file_name(device))
+    }
+}
+
+/// An ID as both a file system and CDI accept it.
+pub(crate) fn file_name(id: &DeviceId) -> String {
+    text::fit(id.as_str(), "-_.:", 2 * DeviceId::MAX_LEN)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn layout(instance: &str) -> Layout {
+        let dir = PathBuf::from("/p");
+        Layout {
+            instance: instance.parse().unwrap(),
+            plugin_dir: dir.clone(),
+            kubelet_root: dir.clone(),
+            cdi_dir: dir,
+        }
+    }
+
+    #[test]
+    fn names_that_the_kubelet_replays_are_fixed() {
+        let (layout, id) = (layout("default"), "0000:3b:02.0".parse().unwrap());
+        let name = layout.cdi_name(&"nvidia.com/gpu".parse().unwrap(), &id);
+        assert_eq!(name, "devplugd.default/gpu-b81425dbf3=0000:3b:02.0");
+        assert_eq!(
+            layout.alias("udev", &id),
+            PathBuf::from("/p/devplugd/default/udev/0000:3b:02.0")
+        );
+    }
+
+    #[test]
+    fn similar_resources_and_instances_never_clash() {
+        let names =
+            ["a.com/x.y", "a.com/x-y", "b.com/x-y", "a.com/X-y"].map(|name| name.parse().unwrap());
+        let mut all = std::collections::BTreeSet::new();
+        for (layout, name) in
+            ["a", "b"].iter().flat_map(|i| names.iter().map(|name| (layout(i), name)))
+        {
+            assert!(all.insert(layout.cdi_kind(name)) && all.insert(layout.socket_prefix(name)));
+        }
+    }
+
+    #[test]
+    fn no_id_or_instance_leaves_its_directory() {
+        let alias = layout("a").alias("udev", &"../../x".parse().unwrap());
+        assert_eq!(alias.parent().unwrap(), layout("a").alias_dir("udev"));
+        for name in ["", "..", "a/b", "Upper", "-a"] {
+            assert!(name.parse::<Instance>().is_err(), "{name}");
+        }
+    }
+}

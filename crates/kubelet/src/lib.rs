@@ -1,0 +1,42 @@
+//! The device-plugin front end: all that talks to the kubelet or prepares the host for it.
+
+mod checkpoint;
+mod endpoint;
+mod front;
+mod holders;
+mod host;
+mod layout;
+mod link;
+mod plugin_dir;
+mod service;
+
+use std::path::Path;
+
+pub use front::{Front, Kubelet};
+pub use host::write_atomically;
+pub use layout::{Instance, Layout};
+use tonic::transport::Channel;
+
+/// The generated wire types. They are public for the stand-in kubelet.
+#[allow(missing_docs, clippy::unwrap_used)]
+pub mod proto {
+    pub mod plugin {
+        tonic::include_proto!("v1beta1");
+    }
+    pub mod pods {
+        tonic::include_proto!("v1");
+    }
+}
+
+/// Connects to a gRPC server on a Unix socket. The error is the root cause.
+pub async fn dial(socket: &Path) -> Result<Channel, String> {
+    let connect = async {
+        tonic::transport::Endpoint::from_shared(format!("unix://{}", socket.display()))?
+            .connect()
+            .await
+    };
+    connect.await.map_err(|error| {
+        let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+        chain.last().map(ToString::to_string).unwrap_or_default()
+    })
+}

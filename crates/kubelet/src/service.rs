@@ -1,0 +1,209 @@
+//! The five calls of the device-plugin service. They read memory and nothing else, because the
+//! kubelet admits pods one at a time and with no timeout.
+
+use std::sync::Arc;
+
+use devplug_inventory::{Grant, Holds, Refusal, Resource, Slot, SlotId};
+use devplug_sdk::{Health, ResourceName};
+use futures_util::stream::{BoxStream, StreamExt};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_stream::wrappers::WatchStream;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status};
+use tracing::{debug, info, warn};
+
+use crate::Layout;
+use crate::proto::plugin::{self as pb, device_plugin_server::DevicePlugin};
+
+/// The kubelet asks once for each registration, so they cannot depend on the devices.
+pub(crate) const OPTIONS: pb::Options =
+    pb::Options { pre_start: false, preferred_allocation: true };
+
+/// What outlasts a resource's registrations.
+#[derive(Debug)]
+pub(crate) struct Served {
+    pub(crate) name: ResourceName,
+    pub(crate) backend: Arc<str>,
+    pub(crate) layout: Arc<Layout>,
+    pub(crate) resource: watch::Receiver<Arc<Resource>>,
+    pub(crate) holds: watch::Sender<Holds>,
+}
+
+/// How many ListAndWatch streams one registration has had.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Streams {
+    pub(crate) opened: usize,
+    pub(crate) closed: usize,
+}
+
+/// The service of one registration.
+#[derive(Debug)]
+pub(crate) struct Service {
+    pub(crate) served: Arc<Served>,
+    pub(crate) streams: watch::Sender<Streams>,
+    /// Ends the streams.
+    pub(crate) closing: CancellationToken,
+}
+
+/// Counts a stream as closed when it is dropped, whichever side ended it.
+struct OpenStream {
+    streams: watch::Sender<Streams>,
+    sent: Option<Arc<Resource>>,
+}
+
+impl OpenStream {
+    /// Each list makes the kubelet rewrite its checkpoint, so it gets only those that differ.
+    fn next_list(&mut self, resource: Arc<Resource>) -> Option<pb::List> {
+        let changed = self.sent.as_ref().is_none_or(|sent| !lines(sent).eq(lines(&resource)));
+        let list = changed.then(|| list(&resource));
+        self.sent = Some(resource);
+        list
+    }
+}
+
+impl Drop for OpenStream {
+    fn drop(&mut self) {
+        self.streams.send_modify(|streams| streams.closed += 1);
+    }
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl DevicePlugin for Service {
+    type ListAndWatchStream = BoxStream<'static, Result<pb::List, Status>>;
+
+    async fn get_device_plugin_options(&self, _: Request<pb::Empty>) -> Reply<pb::Options> {
+        Ok(Response::new(OPTIONS))
+    }
+
+    async fn list_and_watch(&self, _: Request<pb::Empty>) -> Reply<Self::ListAndWatchStream> {
+        self.streams.send_modify(|streams| streams.opened += 1);
+        let mut stream = OpenStream { streams: self.streams.clone(), sent: None };
+        let lists = WatchStream::new(self.served.resource.clone())
+            .filter_map(move |resource| std::future::ready(stream.next_list(resource).map(Ok)))
+            .take_until(self.closing.clone().cancelled_owned());
+        Ok(Response::new(lists.boxed()))
+    }
+
+    async fn get_preferred_allocation(
+        &self,
+        request: Request<pb::Choices>,
+    ) -> Reply<pb::Preferences> {
+        let resource = self.served.resource.borrow();
+        let containers = request.get_ref().containers.iter().map(|choice| {
+            let size = usize::try_from(choice.size).unwrap_or(0);
+            let chosen =
+                resource.prefer(&slots(&choice.available), &slots(&choice.must_include), size);
+            pb::Ids { ids: chosen.iter().map(SlotId::to_string).collect() }
+        });
+        Ok(Response::new(pb::Preferences { containers: containers.collect() }))
+    }
+
+    async fn allocate(&self, request: Request<pb::Allocations>) -> Reply<pb::Grants> {
+        let Served { name, resource, holds, .. } = &*self.served;
+        let wanted: Vec<Vec<SlotId>> =
+            request.get_ref().containers.iter().map(|c| slots(&c.ids)).collect();
+        let grants: Result<Vec<Grant>, Refusal> =
+            wanted.iter().map(|ids| resource.borrow().grant(ids)).collect();
+        let grants = grants.map_err(|refusal| {
+            warn!(resource = %name, reason = refusal.to_string(), "allocation refused");
+            let message = format!("{name}: {refusal}");
+            match refusal {
+                Refusal::Unknown(_) => Status::not_found(message),
+                _ => Status::failed_precondition(message),
+            }
+        })?;
+        let now = Instant::now().into_std();
+        for ids in &wanted {
+            holds.send_modify(|holds| {
+                ids.iter().for_each(|id| holds.grant((name.clone(), id.clone()), now))
+            });
+            info!(resource = %name, devices = ids.iter().map(SlotId::as_str).collect::<Vec<_>>().join(","), "allocated");
+        }
+        let containers = grants.into_iter().map(|grant| self.served.encode(grant)).collect();
+        Ok(Response::new(pb::Grants { containers }))
+    }
+
+    /// No backend has anything to do at a container's start, as [`OPTIONS`] tells the kubelet.
+    async fn pre_start_container(&self, _: Request<pb::Ids>) -> Reply<pb::Empty> {
+        debug!(resource = %self.served.name, "container starting");
+        Ok(Response::new(pb::Empty {}))
+    }
+}
+
+impl Served {
+    fn encode(&self, grant: Grant) -> pb::Grant {
+        let nodes = grant.nodes.into_values().map(|node| pb::Node {
+            container_path: node.container_path.to_string(),
+            host_path: match &node.alias {
+                Some(alias) => self.layout.alias(&self.backend, alias).display().to_string(),
+                None => node.host_path.to_string(),
+            },
+            permissions: node.permissions.to_string(),
+        });
+        let mounts = grant.mounts.into_values().map(|mount| pb::Mount {
+            container_path: mount.container_path.to_string(),
+            host_path: mount.host_path.to_string(),
+            read_only: mount.read_only,
+        });
+        let own = grant.cdi_devices.iter().map(|id| self.layout.cdi_name(&self.name, id));
+        pb::Grant {
+            env: grant.env,
+            mounts: mounts.collect(),
+            nodes: nodes.collect(),
+            cdi_devices: own.chain(grant.cdi_names).map(|name| pb::CdiDevice { name }).collect(),
+            ..pb::Grant::default()
+        }
+    }
+}
+
+fn slots(ids: &[String]) -> Vec<SlotId> {
+    ids.iter().map(|id| id.as_str().into()).collect()
+}
+
+/// All of a resource that the kubelet is told.
+fn lines(resource: &Resource) -> impl Iterator<Item = (&SlotId, bool, Option<u32>)> {
+    let line = |(id, slot): (_, &Slot)| (id, slot.health == Health::Healthy, slot.numa_node);
+    resource.slots.iter().map(line)
+}
+
+fn list(resource: &Resource) -> pb::List {
+    let devices = lines(resource).map(|(id, healthy, numa_node)| pb::Device {
+        id: id.to_string(),
+        health: if healthy { "Healthy" } else { "Unhealthy" }.to_owned(),
+        topology: numa_node.map(|id| pb::Topology { nodes: vec![pb::NumaNode { id: id.into() }] }),
+    });
+    pb::List { devices: devices.collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use devplug_inventory::{Entry, Ledger, MAX_LIST_BYTES, Plan};
+    use devplug_sdk::{Device, DeviceId, Error};
+    use prost::Message;
+
+    use super::*;
+
+    #[test]
+    fn the_fullest_list_fits_the_kubelets_limit_at_its_largest() {
+        let entries: Arc<[Entry]> =
+            [Entry { replicas: 100, ..Entry::new("a.com/b".parse().unwrap()) }].into();
+        let devices = (0..600).map(|n| {
+            let mut device = Device::new(DeviceId::fit(&format!("{n:057}")));
+            device.locality.numa_node = Some(u32::MAX);
+            device
+        });
+        let holds = Holds::default();
+        let offers = Plan::new(&entries, devices.collect(), &holds)
+            .complete(vec![Err(Error::failed("unhealthy"))]);
+        let listing = Ledger::new(entries, Default::default()).resolve(
+            &offers,
+            &holds,
+            Instant::now().into_std(),
+        );
+        let bytes = list(&listing.resources[0]).encoded_len();
+        assert!((MAX_LIST_BYTES / 100 * 99..=MAX_LIST_BYTES).contains(&bytes), "{bytes}");
+    }
+}
