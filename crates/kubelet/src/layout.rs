@@ -44,6 +44,9 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// The longest plugin directory that leaves room for our sockets in a path of 107 bytes.
+    pub const MAX_PLUGIN_DIR_LEN: usize = 107 - "/devplugd-0123456789-01234567.sock".len();
+
     pub(crate) fn kubelet_socket(&self) -> PathBuf {
         self.plugin_dir.join("kubelet.sock")
     }

@@ -15,7 +15,7 @@ use crate::process::Process;
 
 const FIRST_DELAY: Duration = Duration::from_millis(20);
 const LONGEST_DELAY: Duration = Duration::from_secs(3);
-/// A worker that answered this long after its start was not in a crash loop.
+/// A worker that lived this long after its first scan was not in a crash loop.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 /// Opening gets this many times the usual deadline: NVML takes seconds for each sleeping GPU.
 const OPEN_ALLOWANCE: u32 = 6;
@@ -42,7 +42,8 @@ pub struct Launch {
 pub struct Supervisor {
     launch: Launch,
     worker: Option<Process>,
-    started: Instant,
+    /// When the running worker first scanned.
+    serving_since: Option<Instant>,
     backoff: ExponentialBackoff,
     dying: JoinSet<()>,
 }
@@ -53,7 +54,7 @@ impl Supervisor {
         Self {
             launch,
             worker: None,
-            started: Instant::now(),
+            serving_since: None,
             backoff: backoff(),
             dying: JoinSet::new(),
         }
@@ -66,7 +67,10 @@ impl Supervisor {
             request.full = true;
         }
         match self.call(Request::Scan(request), self.launch.timeout).await? {
-            Reply::Snapshot(snapshot) => Ok(snapshot),
+            Reply::Snapshot(snapshot) => {
+                self.serving_since.get_or_insert_with(Instant::now);
+                Ok(snapshot)
+            }
             other => Err(self.reject(other)),
         }
     }
@@ -99,6 +103,9 @@ impl Supervisor {
         if let Some(worker) = self.worker.take() {
             self.dying.spawn(worker.kill());
         }
+        if self.serving_since.take().is_some_and(|since| since.elapsed() >= STABLE_AFTER) {
+            self.backoff = backoff();
+        }
     }
 
     async fn start(&mut self) -> Result<(), Outage> {
@@ -110,7 +117,6 @@ impl Supervisor {
         let worker = Process::spawn(&self.launch.args).map_err(Outage::Spawn)?;
         debug!(backend = self.launch.backend, pid = worker.id(), "worker started");
         self.worker = Some(worker);
-        self.started = Instant::now();
         let limit = self.launch.timeout * OPEN_ALLOWANCE;
         match self.call(Request::Open(self.launch.setup.clone()), limit).await? {
             Reply::Opened => Ok(()),
@@ -120,9 +126,6 @@ impl Supervisor {
 
     async fn call(&mut self, request: Request, limit: Duration) -> Result<Reply, Outage> {
         let result = self.running()?.call(request, limit).await;
-        if matches!(result, Ok(Reply::Snapshot(_))) && self.started.elapsed() >= STABLE_AFTER {
-            self.backoff = backoff();
-        }
         result.inspect_err(|_| self.stop())
     }
 

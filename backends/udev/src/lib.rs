@@ -1,0 +1,140 @@
+//! The backend for any device with a node: serial ports, cameras, USB devices, `/dev/kvm` and so on.
+
+mod attributes;
+mod database;
+mod edits;
+mod hardware;
+mod identity;
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use devplug_sdk::text::natural_key;
+use devplug_sdk::{
+    Backend, Description, Device, DeviceId, Edits, EditsRequest, Error, Field, Health, Host, Kind,
+    ResourceEdits, ScanRequest, Setup, Snapshot, Trigger, Value,
+};
+use devplug_sysfs::{DeviceNode, Sysfs};
+use nix::sys::stat::makedev;
+
+use edits::Member;
+use hardware::Found;
+
+/// Finds device nodes in sysfs. It needs no udevd.
+#[derive(Debug)]
+pub struct Udev {
+    sysfs: Sysfs,
+    dev_root: PathBuf,
+    database: PathBuf,
+    /// The subsystems whose nodes form one device for each piece of hardware.
+    group: Vec<Value>,
+    /// The nodes of each device of the latest scan.
+    members: BTreeMap<DeviceId, Vec<Member>>,
+}
+
+impl Backend for Udev {
+    fn describe() -> Description {
+        Description {
+            options: vec![
+                Field::list(
+                    "group",
+                    Kind::String,
+                    "The subsystems whose nodes form one device for each piece of hardware.",
+                ),
+                Field::new(
+                    "database",
+                    Kind::Path,
+                    "Where this process sees the host's udev database.",
+                ),
+            ],
+            resource_options: edits::options(),
+            attributes: attributes::fields(),
+            match_required: Some(
+                "it would hand out every device of the node, its disks too".to_owned(),
+            ),
+            triggers: vec![Trigger::Nodes],
+            ..Description::default()
+        }
+    }
+
+    fn open(setup: Setup, _: Arc<dyn Host>) -> Result<Self, Error> {
+        let database = setup.options.get("database").and_then(Value::as_str);
+        Ok(Self {
+            sysfs: Sysfs::open(setup.sysfs_root)?,
+            dev_root: setup.dev_root,
+            database: database.unwrap_or("/run/udev/data").into(),
+            group: setup.options.get("group").map(|list| list.items().into()).unwrap_or_default(),
+            members: BTreeMap::new(),
+        })
+    }
+
+    fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
+        let (mut found, mut unreadable): (Vec<Found>, Vec<Device>) = Default::default();
+        for number in self.sysfs.device_numbers()? {
+            match self.sysfs.device_node(number).and_then(|node| Found::read(&self.sysfs, node)) {
+                Ok(node) => found.push(node),
+                Err(error) if error.is_gone() => {}
+                Err(error) => unreadable
+                    .push(Device::withheld(DeviceId::fit(&number.to_string()), error.to_string())),
+            }
+        }
+        found.sort_by_cached_key(|found| natural_key(&found.node.dir.path().to_string_lossy()));
+        let (names, notes) = identity::assign(&found, &request.notes);
+
+        let mut devices: BTreeMap<DeviceId, Device> = BTreeMap::new();
+        self.members.clear();
+        for (found, names) in found.iter().zip(names) {
+            let grouped = self.group.contains(&found.node.subsystem.as_str().into());
+            let id =
+                names.hardware.clone().filter(|_| grouped).unwrap_or_else(|| names.node.clone());
+            if !grouped && devices.contains_key(&id) {
+                // The core withholds both.
+                unreadable.push(Device::new(id));
+                continue;
+            }
+            let device = devices.entry(id.clone()).or_insert_with(|| Device::new(id.clone()));
+            attributes::add(device, found, &database::read(&self.database, found.node.number));
+            if let Some(reason) = self.missing(&found.node) {
+                device.health = Health::Unhealthy(reason);
+            }
+            let alias = names.hardware.is_some().then_some(names.node);
+            self.members
+                .entry(id)
+                .or_default()
+                .push(Member { devname: found.node.devname.clone(), alias });
+        }
+        let mut devices: Vec<Device> = devices.into_values().chain(unreadable).collect();
+        devices.sort_by_cached_key(|device| natural_key(device.id.as_str()));
+        Ok(Snapshot { devices, notes, ..Snapshot::default() })
+    }
+
+    fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error> {
+        let devices = request.devices.iter().filter_map(|id| {
+            let edits = edits::of_device(self.members.get(id)?, &request.options);
+            Some((id.clone(), edits.map_err(|error| error.to_string())))
+        });
+        Ok(ResourceEdits { common: Edits::default(), devices: devices.collect() })
+    }
+}
+
+impl Udev {
+    /// Why the runtime would not find this device at its path.
+    fn missing(&self, node: &DeviceNode) -> Option<String> {
+        let path = self.dev_root.join(&node.devname);
+        let is_another = |file: &std::fs::Metadata| {
+            (file.file_type().is_char_device() || file.file_type().is_block_device())
+                && file.rdev() != makedev(node.number.major, node.number.minor)
+        };
+        match path.metadata() {
+            Ok(file) => {
+                is_another(&file).then(|| format!("{} is another device's node", path.display()))
+            }
+            Err(error) => Some(format!(
+                "cannot find {}: {error}; is the host's /dev mounted?",
+                path.display()
+            )),
+        }
+    }
+}
