@@ -1,0 +1,30 @@
+//! The backends that are linked in. No other code names one.
+
+use devplug_sdk::{Backend, Description};
+use devplug_worker::Opener;
+
+pub struct Builtin {
+    pub name: &'static str,
+    pub describe: fn() -> Description,
+    pub open: Opener,
+}
+
+impl Builtin {
+    #[allow(dead_code, reason = "a build may have no backend's feature")]
+    const fn of<B: Backend + 'static>(name: &'static str) -> Self {
+        Self { name, describe: B::describe, open: devplug_worker::open::<B> }
+    }
+}
+
+pub const ALL: &[Builtin] = &[
+    #[cfg(feature = "nvidia")]
+    Builtin::of::<devplug_nvidia::Nvidia>("nvidia"),
+    #[cfg(feature = "sriov")]
+    Builtin::of::<devplug_sriov::Sriov>("sriov"),
+    #[cfg(feature = "udev")]
+    Builtin::of::<devplug_udev::Udev>("udev"),
+];
+
+pub fn find(name: &str) -> Option<&'static Builtin> {
+    ALL.iter().find(|builtin| builtin.name == name)
+}

@@ -1,0 +1,67 @@
+//! The commands, and what they share.
+
+mod check;
+mod devices;
+mod output;
+mod run;
+
+use tracing::error;
+
+use crate::cli::{Common, LogFormat};
+use crate::config::{self, Config, Diagnostic, Severity};
+use crate::{Exit, backends};
+pub use check::check;
+pub use devices::devices;
+pub use run::run;
+
+pub fn worker(name: &str) -> Exit {
+    let Some(builtin) = backends::find(name) else {
+        error!(backend = name, "no such backend");
+        return Exit::BadUsage;
+    };
+    match devplug_worker::serve(name, builtin.open) {
+        Ok(()) => Exit::Fine,
+        Err(error) => {
+            error!(backend = name, %error, "the worker cannot talk to its daemon");
+            Exit::Failed
+        }
+    }
+}
+
+/// Loads the config and runs `command` on this thread, the only one that may start workers.
+fn with_config(common: &Common, command: impl AsyncFnOnce(Config) -> Exit) -> Exit {
+    let Some(config) = load_config(common) else { return Exit::BadUsage };
+    match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let exit = runtime.block_on(command(config));
+            // This drops every task, which removes the sockets and kills the workers. A write that
+            // hangs on a dead disk must not keep us alive.
+            runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+            exit
+        }
+        Err(error) => {
+            error!(%error, "cannot start");
+            Exit::Failed
+        }
+    }
+}
+
+/// Reports the config's errors or warnings on standard error.
+fn load_config(common: &Common) -> Option<Config> {
+    let result = config::load(&common.config);
+    for diagnostic in diagnostics(&result) {
+        let Diagnostic { severity, file, line, column, message, help, rendered } = diagnostic;
+        match (common.log_format, severity) {
+            (LogFormat::Text, _) => output::complain(rendered),
+            (LogFormat::Json, Severity::Error) => error!(file, line, column, help, "{message}"),
+            (LogFormat::Json, Severity::Warning) => {
+                tracing::warn!(file, line, column, help, "{message}")
+            }
+        }
+    }
+    result.ok()
+}
+
+fn diagnostics(result: &Result<Config, Vec<Diagnostic>>) -> &[Diagnostic] {
+    result.as_ref().map_or_else(|errors| errors, |config| &config.warnings)
+}

@@ -1,0 +1,157 @@
+//! Reads the config file. It walks the TOML by hand, because what is valid depends on each
+//! backend's description, and every problem must point at its line.
+
+mod backend;
+mod edits;
+mod item;
+mod problem;
+mod resource;
+mod selector;
+mod source;
+
+use std::path::Path;
+
+use devplug_inventory::{Entry, MAX_RESOURCES};
+use toml::de::DeTable;
+
+pub use backend::BackendConfig;
+use item::{Item, Table};
+use problem::Problem;
+pub use problem::{Diagnostic, Severity};
+
+const VERSION: i64 = 1;
+/// More errors than this are mostly echoes of the first.
+const MAX_ERRORS: usize = 10;
+
+/// A valid config.
+#[derive(Debug)]
+pub struct Config {
+    pub backends: Vec<BackendConfig>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// Reads and validates a file. It touches no hardware.
+pub fn load(path: &Path) -> Result<Config, Vec<Diagnostic>> {
+    let text = source::read(path)?;
+    parse(&text, path)
+}
+
+fn parse(text: &str, path: &Path) -> Result<Config, Vec<Diagnostic>> {
+    let mut reader = Reader::default();
+    let result = DeTable::parse(text)
+        .map_err(|error| source::syntax_problem(&error, text))
+        .and_then(|root| reader.read(&Table::new(root.get_ref(), 0..0, text)));
+    reader.errors.extend(result.err());
+    let locate = |problems: Vec<Problem>, severity: Severity| -> Vec<Diagnostic> {
+        problems.into_iter().take(MAX_ERRORS).map(|p| p.locate(severity, path, text)).collect()
+    };
+    if reader.errors.is_empty() {
+        Ok(Config {
+            backends: reader.backends,
+            warnings: locate(reader.warnings, Severity::Warning),
+        })
+    } else {
+        Err(locate(reader.errors, Severity::Error))
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    backends: Vec<BackendConfig>,
+    errors: Vec<Problem>,
+    warnings: Vec<Problem>,
+}
+
+impl Reader {
+    fn read(&mut self, root: &Table) -> Result<(), Problem> {
+        // First, since a later version's keys would be unknown.
+        if let Some(version) = root.get("version")
+            && version.integer()? != VERSION
+        {
+            return Err(version.problem(format!("this release reads only `version = {VERSION}`")));
+        }
+        root.allow(&["version", "backend", "resource"])?;
+        let tables =
+            root.get("backend").map(Item::table).transpose()?.filter(|tables| !tables.is_empty());
+        let tables = tables.ok_or_else(|| {
+            Problem::new(None, "no backend is turned on")
+                .help("add a table such as `[backend.nvidia]`")
+        })?;
+        for (name, table) in tables.iter() {
+            match backend::read(&name, table) {
+                Ok(backend) => self.backends.push(backend),
+                Err(problem) => self.errors.push(problem),
+            }
+        }
+        if !self.errors.is_empty() {
+            return Ok(());
+        }
+
+        let entries = root.get("resource").map(Item::items).unwrap_or_default();
+        if let Some(extra) = entries.get(MAX_RESOURCES) {
+            return Err(extra.problem(format!(
+                "a config may have {MAX_RESOURCES} `[[resource]]` entries at most"
+            )));
+        }
+        for item in entries {
+            if let Err(problem) = self.add_entry(item) {
+                self.errors.push(problem);
+            }
+        }
+        if self.errors.is_empty() {
+            for (index, (_, table)) in tables.iter().enumerate() {
+                self.add_defaults(index, table)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_entry(&mut self, item: Item) -> Result<(), Problem> {
+        let table = item.table()?;
+        let (index, entry) = resource::read(&table, &self.backends)?;
+        let name = table.require("name")?;
+        if let Some(earlier) = self.backends[index].entries.iter().find(|entry| entry.takes_all()) {
+            let message =
+                format!("this entry will get no device: `{}` takes all before it", earlier.name);
+            self.warnings.push(name.problem(message).help("put entries with no `match` last"));
+        }
+        self.push(index, entry, name)
+    }
+
+    fn add_defaults(&mut self, index: usize, table: Item) -> Result<(), Problem> {
+        let backend = &self.backends[index];
+        if !backend.entries.is_empty() {
+            return Ok(());
+        }
+        if backend.description.default_resources.is_empty() {
+            let message =
+                format!("backend `{}` has no resource, so it offers nothing", backend.name);
+            let help = "add a `[[resource]]`; `devplugd devices` shows what it can match";
+            self.warnings.push(table.problem(message).help(help));
+        }
+        for default in backend.description.default_resources.clone() {
+            let entry = Entry::try_from(&default).map_err(|error| table.problem(error))?;
+            self.push(index, entry, table)?;
+        }
+        Ok(())
+    }
+
+    /// The kubelet keeps one list for each name, so a name belongs to one backend.
+    fn push(&mut self, index: usize, entry: Entry, place: Item) -> Result<(), Problem> {
+        for (_, other) in self.backends.iter().enumerate().filter(|(n, _)| *n != index) {
+            if let Some(rival) = other.entries.iter().find(|rival| rival.name.overlaps(&entry.name))
+            {
+                let message = format!(
+                    "`{}` clashes with `{}` of backend `{}`",
+                    entry.name, rival.name, other.name
+                );
+                return Err(place.problem(message).help("two backends cannot serve one name"));
+            }
+        }
+        self.backends[index].entries.push(entry);
+        Ok(())
+    }
+}
+
+#[cfg(all(test, feature = "nvidia", feature = "sriov", feature = "udev"))]
+mod tests;

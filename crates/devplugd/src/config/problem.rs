@@ -1,0 +1,97 @@
+//! What is wrong with a config, and where.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::path::Path;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use devplug_sdk::text::abridge;
+use serde::Serialize;
+
+/// A problem at a range of bytes.
+#[derive(Debug)]
+pub(super) struct Problem {
+    span: Option<Range<usize>>,
+    message: String,
+    help: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// A problem as a person or a program is told of it.
+#[derive(Debug, Serialize)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    pub file: String,
+    /// From 1.
+    pub line: Option<usize>,
+    /// In characters, from 1.
+    pub column: Option<usize>,
+    pub message: String,
+    pub help: Option<String>,
+    /// All of the above, with the line quoted.
+    #[serde(skip)]
+    pub rendered: String,
+}
+
+impl Problem {
+    pub(super) fn new(span: Option<Range<usize>>, message: impl Display) -> Self {
+        Self { span, message: message.to_string(), help: None }
+    }
+
+    /// `name` is not one of the `known` names for a `what`.
+    pub(super) fn unknown(span: Range<usize>, what: &str, name: &str, known: &[&str]) -> Self {
+        let name = abridge(name, 60);
+        let likeness = |other: &&str| {
+            let (a, b) = (name.to_lowercase(), other.to_lowercase());
+            strsim::normalized_damerau_levenshtein(&a, &b).max(strsim::jaro_winkler(&a, &b) - 0.25)
+        };
+        let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        let help = match nearest {
+            Some(nearest) if likeness(nearest) >= 0.55 => format!("did you mean `{nearest}`?"),
+            Some(_) => format!("use one of `{}`", known.join("`, `")),
+            None => format!("no {what} can stand here"),
+        };
+        Self::new(Some(span), format!("unknown {what} `{}`", name.escape_debug())).help(help)
+    }
+
+    pub(super) fn help(self, help: impl Display) -> Self {
+        Self { help: Some(help.to_string()), ..self }
+    }
+
+    pub(super) fn locate(self, severity: Severity, path: &Path, text: &str) -> Diagnostic {
+        let file = path.display().to_string();
+        let span = self.span.map(|span| {
+            let start = text.floor_char_boundary(span.start);
+            // One line is enough, and a table can be the whole file.
+            let line_end =
+                text[start..].find(['\r', '\n']).map_or(text.len(), |length| start + length);
+            start..text.ceil_char_boundary(span.end.clamp(start, line_end))
+        });
+        let before = span.as_ref().map(|span| &text[..span.start]);
+        let level = if severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+        let mut group = Group::with_title(level.primary_title(&self.message));
+        group = match span.clone() {
+            Some(span) => group.element(
+                Snippet::source(text).path(&file).annotation(AnnotationKind::Primary.span(span)),
+            ),
+            None => group.element(Origin::path(&file)),
+        };
+        group = group.elements(self.help.as_ref().map(|help| Level::HELP.message(help)));
+        Diagnostic {
+            rendered: Renderer::plain().render(&[group]),
+            severity,
+            line: before.map(|before| before.matches('\n').count() + 1),
+            column: before
+                .map(|before| before.chars().rev().take_while(|c| *c != '\n').count() + 1),
+            file,
+            message: self.message,
+            help: self.help,
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! `[[resource]]`.
+
+use devplug_inventory::Entry;
+use devplug_sdk::{Description, Field, Merge, Variable};
+
+use super::item::{Item, Table};
+use super::problem::Problem;
+use super::{BackendConfig, edits, selector};
+
+pub(super) const KEYS: [&str; 11] = [
+    "name",
+    "backend",
+    "match",
+    "exclude",
+    "replicas",
+    "options",
+    "nodes",
+    "mounts",
+    "env",
+    "devices_env",
+    "cdi",
+];
+
+/// Returns the entry and the index of its backend.
+pub(super) fn read(table: &Table, backends: &[BackendConfig]) -> Result<(usize, Entry), Problem> {
+    let index = table.get("backend").map(|item| find_backend(item, backends)).transpose()?;
+    check_keys(table, index.map(|index| &backends[index].description))?;
+    let name = table.require("name")?;
+    let index = index.ok_or_else(|| table.problem("`backend` is missing here"))?;
+    let BackendConfig { name: backend, description, .. } = &backends[index];
+
+    let mut entry = Entry::new(name.parse()?);
+    for attribute in entry.name.attributes() {
+        selector::field(&description.attributes, attribute, name.span())?;
+    }
+    let read_selector = |key: &str| {
+        table.get(key).map(|item| selector::read(item, &description.attributes)).transpose()
+    };
+    entry.matches = read_selector("match")?;
+    entry.exclude = read_selector("exclude")?;
+    if let (None, Some(danger)) = (&entry.matches, &description.match_required) {
+        let problem = table.problem(format!("a resource of backend `{backend}` needs a `match`"));
+        return Err(problem.help(format!("without one {danger}")));
+    }
+    if let Some(item) = table.get("replicas") {
+        let replicas =
+            item.integer()?.try_into().ok().filter(|n| (1..=Entry::MAX_REPLICAS).contains(n));
+        entry.replicas = replicas.ok_or_else(|| {
+            item.problem(format!("`replicas` must be from 1 to {}", Entry::MAX_REPLICAS))
+        })?;
+    }
+    if let Some(item) = table.get("options") {
+        entry.options = item.table()?.options(&description.resource_options, &[])?;
+    }
+    if let Some(item) = table.get("devices_env") {
+        let variable =
+            Variable::new(item.string()?, "", Merge::Join).map_err(|error| item.problem(error))?;
+        entry.devices_env = Some(variable.name().to_owned());
+    }
+    entry.cdi = table.get("cdi").map_or(Ok(false), Item::boolean)?;
+    entry.fixed = edits::read(table)?;
+    Ok((index, entry))
+}
+
+fn find_backend(item: Item, backends: &[BackendConfig]) -> Result<usize, Problem> {
+    let name = item.string()?;
+    backends.iter().position(|backend| backend.name == name).ok_or_else(|| {
+        match crate::backends::find(name) {
+            Some(_) => item
+                .problem(format!("backend `{name}` is not turned on"))
+                .help(format!("add `[backend.{name}]`")),
+            None => {
+                let known: Vec<&str> =
+                    crate::backends::ALL.iter().map(|builtin| builtin.name).collect();
+                Problem::unknown(item.span(), "backend", name, &known)
+            }
+        }
+    })
+}
+
+/// A key that is valid elsewhere was misplaced, not mistyped.
+fn check_keys(table: &Table, description: Option<&Description>) -> Result<(), Problem> {
+    let Some(key) = table.stranger(&KEYS) else { return Ok(()) };
+    let name = *key.get_ref();
+    let problem = Problem::unknown(key.span(), "key", name, &KEYS);
+    let has = |fields: &[Field]| fields.iter().any(|field| field.covers(name));
+    Err(match description {
+        Some(d) if has(&d.attributes) => {
+            problem.help(format!("write `match = {{ {name} = ... }}`"))
+        }
+        Some(d) if has(&d.resource_options) => {
+            problem.help(format!("write `options = {{ {name} = ... }}`"))
+        }
+        Some(d) if has(&d.options) || super::backend::CORE_KEYS.contains(&name) => {
+            problem.help("it belongs in the backend's own table")
+        }
+        _ => problem,
+    })
+}

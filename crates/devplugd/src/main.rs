@@ -1,0 +1,35 @@
+//! The `devplugd` command.
+
+mod backends;
+mod cli;
+mod commands;
+mod config;
+mod logging;
+mod pipeline;
+mod state;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use cli::{Cli, Command};
+
+/// How a command went, as its exit status.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Fine = 0,
+    Failed = 1,
+    BadUsage = 2,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logging::start(&cli.common);
+    let exit = match &cli.command {
+        Command::Run => commands::run(&cli.common),
+        Command::Check(output) => commands::check(&cli.common, output),
+        Command::Devices(output) => commands::devices(&cli.common, output),
+        Command::Worker { backend } => commands::worker(backend),
+    };
+    ExitCode::from(exit as u8)
+}

@@ -1,0 +1,103 @@
+//! Logs each change of a backend's resources once, with its cause.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use devplug_inventory::{Resource, Unoffered};
+use devplug_sdk::{DeviceId, Health, ResourceName};
+use tracing::{info, warn};
+
+pub(super) struct Journal {
+    backend: String,
+    resources: BTreeMap<ResourceName, Summary>,
+    withheld: BTreeSet<(DeviceId, String)>,
+}
+
+#[derive(Default, PartialEq, Eq)]
+struct Summary {
+    /// Healthy slots and all slots.
+    counts: Option<(usize, usize)>,
+    /// Reasons by device.
+    unhealthy: BTreeMap<String, String>,
+    draining: BTreeSet<String>,
+}
+
+impl Journal {
+    pub(super) fn new(backend: &str) -> Self {
+        Self { backend: backend.to_owned(), resources: BTreeMap::new(), withheld: BTreeSet::new() }
+    }
+
+    pub(super) fn record<'a>(
+        &mut self,
+        resources: &[Arc<Resource>],
+        unoffered: impl Iterator<Item = &'a Unoffered>,
+    ) {
+        let mut before = std::mem::take(&mut self.resources);
+        for resource in resources {
+            let summary = Summary::of(resource);
+            summary.log_changes(resource, &before.remove(&resource.name).unwrap_or_default());
+            self.resources.insert(resource.name.clone(), summary);
+        }
+        for resource in before.keys() {
+            info!(%resource, "the resource has no devices left and is withdrawn");
+        }
+
+        let withheld: BTreeSet<(DeviceId, String)> =
+            unoffered.filter_map(|u| Some((u.device.id.clone(), u.reason.clone()?))).collect();
+        for (device, reason) in withheld.difference(&self.withheld) {
+            info!(
+                backend = self.backend,
+                device = device.as_str(),
+                reason,
+                "device is not offered"
+            );
+        }
+        self.withheld = withheld;
+    }
+}
+
+impl Summary {
+    fn of(resource: &Resource) -> Self {
+        let mut summary = Self::default();
+        let mut healthy = 0;
+        for (id, slot) in &resource.slots {
+            match &slot.health {
+                Health::Healthy => healthy += 1,
+                Health::Unhealthy(reason) => {
+                    summary.unhealthy.extend([(id.device().to_owned(), reason.clone())])
+                }
+            }
+            if slot.offer.as_ref().is_some_and(|offer| offer.draining) {
+                summary.draining.insert(id.device().to_owned());
+            }
+        }
+        Self { counts: Some((healthy, resource.slots.len())), ..summary }
+    }
+
+    fn log_changes(&self, now: &Resource, before: &Self) {
+        if self == before {
+            return;
+        }
+        let resource = &now.name;
+        for (device, reason) in &self.unhealthy {
+            if before.unhealthy.get(device) != Some(reason) {
+                warn!(%resource, device, reason, "device is unhealthy");
+            }
+        }
+        let listed: BTreeSet<&str> = now.slots.keys().map(|id| id.device()).collect();
+        for device in before.unhealthy.keys().filter(|device| !self.unhealthy.contains_key(*device))
+        {
+            if listed.contains(device.as_str()) {
+                info!(%resource, device, "device is healthy again");
+            } else {
+                info!(%resource, device, "device has left the list");
+            }
+        }
+        for device in self.draining.difference(&before.draining) {
+            info!(%resource, device, "device no longer belongs here, and stays until its pod lets go");
+        }
+        if let Some((healthy, total)) = self.counts.filter(|_| self.counts != before.counts) {
+            info!(%resource, healthy, total, "offering devices");
+        }
+    }
+}

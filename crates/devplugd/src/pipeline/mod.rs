@@ -1,0 +1,25 @@
+//! Carries one backend's devices from its worker to the kubelet.
+//!
+//! The scanner waits on the backend and the publisher never does, so time and releases take effect
+//! while a backend hangs. Backends share nothing but the holds.
+
+mod journal;
+mod publisher;
+mod scanner;
+
+use std::sync::Arc;
+
+use devplug_inventory::Offers;
+use tokio::time::Instant;
+
+pub use publisher::publish;
+pub use scanner::Scanner;
+
+/// What the scanner tells the publisher.
+#[derive(Debug, Clone, Default)]
+pub struct Report {
+    /// From the last good scan.
+    offers: Option<Arc<Offers>>,
+    /// Since when and why the backend has not scanned.
+    down: Option<(Instant, String)>,
+}

@@ -1,0 +1,152 @@
+//! Scans one backend whenever something may have changed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use devplug_hotplug::{Batch, Mailbox};
+use devplug_inventory::{Faults, Holds, Offers, Plan};
+use devplug_sdk::{AbsolutePath, Error, ScanRequest, Setup};
+use devplug_worker::{Launch, Outage, Supervisor};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{debug, info, warn};
+
+use super::Report;
+use crate::cli::Common;
+use crate::config::BackendConfig;
+use crate::state::{Access, State};
+
+const WAIT_FOR_POLL: Duration = Duration::from_millis(250);
+
+pub struct Scanner {
+    config: BackendConfig,
+    supervisor: Supervisor,
+    faults: Faults,
+    state: State,
+    holds: watch::Receiver<Holds>,
+}
+
+impl Scanner {
+    pub fn new(
+        config: &BackendConfig,
+        common: &Common,
+        access: Access,
+        holds: watch::Receiver<Holds>,
+    ) -> Self {
+        let launch = Launch {
+            backend: config.name.clone(),
+            args: common.worker_args(&config.name),
+            setup: Setup {
+                options: config.options.clone(),
+                sysfs_root: common.sysfs_root.clone(),
+                dev_root: common.dev_root.clone(),
+            },
+            timeout: config.timeout,
+        };
+        let state = State::open(
+            common.state_dir.join(format!("{}/{}.json", common.instance, config.name)),
+            access,
+        );
+        Self {
+            config: config.clone(),
+            supervisor: Supervisor::new(launch),
+            faults: Faults::default(),
+            state,
+            holds,
+        }
+    }
+
+    /// Scans, and asks for the edits of all that an entry takes.
+    pub async fn scan(&mut self, Batch { events, overflowed }: Batch) -> Result<Offers, Outage> {
+        if let Some(path) = self.awaited_path().await {
+            self.supervisor.stop();
+            return Err(Error::Waiting(format!("{path} does not exist")).into());
+        }
+        let notes = self.state.notes().clone();
+        let request = ScanRequest { events, full: overflowed, faults: self.faults.open(), notes };
+        let mut snapshot = self.supervisor.scan(request).await?;
+        self.faults.apply(&mut snapshot);
+        self.state.set_notes(snapshot.notes).await;
+
+        let plan =
+            Plan::new(&self.config.entries, snapshot.devices, &self.holds.borrow_and_update());
+        let mut answers = Vec::new();
+        for request in plan.requests() {
+            answers.push(self.supervisor.edits(request).await?);
+        }
+        Ok(plan.complete(answers))
+    }
+
+    /// Never returns.
+    pub async fn run(mut self, mailbox: Arc<Mailbox>, reports: watch::Sender<Report>) {
+        loop {
+            let outage = self.follow(&mailbox, &reports).await;
+            self.report(&outage, &reports);
+            if self.awaited_path().await.is_some() {
+                sleep(WAIT_FOR_POLL).await;
+            } else {
+                self.supervisor.back_off().await;
+            }
+        }
+    }
+
+    /// Scans on each prompt, until the backend is down.
+    async fn follow(&mut self, mailbox: &Mailbox, reports: &watch::Sender<Report>) -> Outage {
+        // A full scan comes on time however many events come between.
+        let mut full_scan = Instant::now();
+        loop {
+            let (mut batch, started) = (mailbox.take(), Instant::now());
+            batch.overflowed |= started >= full_scan;
+            let full = batch.overflowed;
+            let offers = match self.scan(batch).await {
+                Ok(offers) => Arc::new(offers),
+                Err(outage) => return outage,
+            };
+            debug!(backend = self.config.name, full, took = ?started.elapsed(), "scanned");
+            if full {
+                full_scan = Instant::now() + self.config.scan_interval;
+            }
+            let last =
+                reports.send_replace(Report { offers: Some(Arc::clone(&offers)), down: None });
+            if last.offers.is_none() || last.down.is_some() {
+                let devices = offers.offered.len() + offers.unoffered.len();
+                info!(backend = self.config.name, devices, "the backend is up");
+            }
+            tokio::select! {
+                () = mailbox.ready() => {}
+                () = sleep_until(full_scan) => {}
+                Ok(_) = self.holds.wait_for(|holds| offers.is_stale(&self.config.entries, holds)) => {}
+                woken = self.supervisor.woken() => {
+                    if let Err(outage) = woken {
+                        return outage;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn awaited_path(&self) -> Option<AbsolutePath> {
+        for path in &self.config.wait_for {
+            if !tokio::fs::try_exists(path).await.unwrap_or(false) {
+                return Some(path.clone());
+            }
+        }
+        None
+    }
+
+    fn report(&self, outage: &Outage, reports: &watch::Sender<Report>) {
+        let (backend, reason) = (&self.config.name, outage.to_string());
+        reports.send_if_modified(|report| {
+            if report.down.as_ref().is_some_and(|(_, last)| *last == reason) {
+                return false;
+            } else if outage.is_waiting() {
+                info!(backend, reason, "the backend is waiting");
+            } else {
+                warn!(backend, reason, "the backend is down; restarting it");
+            }
+            let since = report.down.as_ref().map_or_else(Instant::now, |(since, _)| *since);
+            report.down = Some((since, reason));
+            true
+        });
+    }
+}

@@ -1,0 +1,156 @@
+//! One backend's saved state: `<state-dir>/<instance>/<backend>.json`.
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use devplug_sdk::Notes;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Saved {
+    version: u32,
+    notes: Notes,
+}
+
+/// Read before the rest, whose shape a later release may change.
+#[derive(Deserialize)]
+struct Header {
+    version: u32,
+}
+
+/// Whether a command may change the state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Keeps the notes in memory, and on disk as far as it can.
+#[derive(Debug)]
+pub struct State {
+    path: PathBuf,
+    access: Access,
+    notes: Notes,
+    /// The last write failed, and the next scan tries again.
+    behind: bool,
+}
+
+impl State {
+    /// Never fails: the daemon serves without its state sooner than not at all.
+    pub fn open(path: PathBuf, access: Access) -> Self {
+        let mut state = Self { path, access, notes: Notes::new(), behind: false };
+        match fs::read(&state.path) {
+            Ok(bytes) => state.load(&bytes),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) => {}
+            Err(error) => {
+                warn!(path = ?state.path, %error, "cannot read the state; going on without it");
+                state.access = Access::Read;
+            }
+        }
+        state
+    }
+
+    pub fn notes(&self) -> &Notes {
+        &self.notes
+    }
+
+    pub async fn set_notes(&mut self, notes: Notes) {
+        let changed = notes != self.notes;
+        self.notes = notes;
+        if self.access == Access::Read || !(changed || self.behind) {
+            return;
+        }
+        let (path, saved) =
+            (self.path.clone(), Saved { version: VERSION, notes: self.notes.clone() });
+        let write =
+            move || devplug_kubelet::write_atomically(&path, &serde_json::to_vec_pretty(&saved)?);
+        let result =
+            tokio::task::spawn_blocking(write).await.unwrap_or_else(|error| Err(error.into()));
+        if let (Err(error), false) = (&result, self.behind) {
+            warn!(path = ?self.path, %error, "cannot write the state; going on without it");
+        }
+        self.behind = result.is_err();
+    }
+
+    fn load(&mut self, bytes: &[u8]) {
+        if let Ok(Header { version }) = serde_json::from_slice(bytes)
+            && version > VERSION
+        {
+            warn!(path = ?self.path, version, "the state is from a newer release; leaving it alone");
+            self.access = Access::Read;
+            return;
+        }
+        match serde_json::from_slice::<Saved>(bytes) {
+            Ok(saved) => self.notes = saved.notes,
+            Err(error) => self.set_aside(&error.to_string()),
+        }
+    }
+
+    fn set_aside(&mut self, cause: &str) {
+        let names = (1..).map(|n: u32| self.path.with_extension(format!("json.damaged-{n}")));
+        let aside =
+            names.into_iter().find(|path| !path.exists()).filter(|_| self.access == Access::Write);
+        match aside.filter(|aside| fs::rename(&self.path, aside).is_ok()) {
+            Some(aside) => {
+                warn!(path = ?self.path, cause, ?aside, "the state is damaged; set it aside")
+            }
+            None => {
+                warn!(path = ?self.path, cause, "the state is damaged; going on without it");
+                self.access = Access::Read;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn notes(value: &str) -> Notes {
+        [("key".to_owned(), value.to_owned())].into()
+    }
+
+    /// Opens a file with these contents and changes the notes. Returns the notes that it had and
+    /// the directory's files afterwards.
+    async fn rewrite(contents: &str, access: Access) -> (Notes, Vec<String>) {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("a.json"), contents).unwrap();
+        let mut state = State::open(dir.path().join("a.json"), access);
+        let had = state.notes().clone();
+        state.set_notes(notes("new")).await;
+        assert_eq!(state.notes(), &notes("new"));
+        let files =
+            ["a.json", "a.json.damaged-1"].map(|name| fs::read_to_string(dir.path().join(name)));
+        (had, files.into_iter().flatten().map(|text| text.split_whitespace().collect()).collect())
+    }
+
+    const OLD: &str = r#"{"version":1,"notes":{"key":"old"}}"#;
+    const NEW: &str = r#"{"version":1,"notes":{"key":"new"}}"#;
+
+    #[tokio::test]
+    async fn version_1_opens_and_is_written() {
+        assert_eq!(rewrite(OLD, Access::Write).await, (notes("old"), vec![NEW.into()]));
+        assert_eq!(rewrite(OLD, Access::Read).await, (notes("old"), vec![OLD.into()]));
+    }
+
+    #[tokio::test]
+    async fn a_damaged_file_is_set_aside() {
+        assert_eq!(
+            rewrite("{\"ver", Access::Write).await,
+            (Notes::new(), vec![NEW.into(), "{\"ver".into()])
+        );
+        assert_eq!(rewrite("{\"ver", Access::Read).await.1, ["{\"ver"]);
+    }
+
+    #[tokio::test]
+    async fn a_newer_file_is_never_overwritten() {
+        assert_eq!(rewrite(r#"{"version":2}"#, Access::Write).await.1, [r#"{"version":2}"#]);
+    }
+}
