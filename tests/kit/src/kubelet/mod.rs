@@ -1,0 +1,195 @@
+//! A stand-in for the kubelet's device manager, with the real one's habits and faults.
+//!
+//! Like kubelet 1.25 to 1.36 it deletes all sockets at its start, dials back before it answers
+//! Register, never redials, keys registrations by name alone, takes lists of 4 MiB at most, frees
+//! devices lazily and replays old replies. Where the real one would panic, it fails the test.
+
+mod pod_resources;
+mod pods;
+mod registration;
+mod state;
+
+use std::convert::Infallible;
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use devplug_kubelet::proto::plugin::device_plugin_client::DevicePluginClient;
+use devplug_kubelet::proto::plugin::registration_server::RegistrationServer;
+use devplug_kubelet::proto::pods::pod_resources_lister_server::PodResourcesListerServer;
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::UnixListener;
+use tokio::runtime::Runtime;
+use tonic::codegen::{Service, http};
+use tonic::transport::Channel;
+
+pub use pods::Admitted;
+use state::State;
+pub use state::{Faults, Seen};
+
+/// A connection to a plugin.
+pub type Plugin = DevicePluginClient<Channel>;
+
+/// The stand-in. Its methods block.
+#[derive(Debug)]
+pub struct Kubelet {
+    root: PathBuf,
+    shared: Shared,
+    /// Dropping it cuts every connection at once, as the end of a process does.
+    runtime: Option<Runtime>,
+}
+
+#[derive(Debug, Clone)]
+struct Shared(Arc<Mutex<State>>);
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Kubelet {
+    /// A stopped kubelet whose plugin directory is `root/device-plugins`.
+    pub fn new(root: &Path) -> Self {
+        let state = State { plugin_dir: root.join("device-plugins"), ..State::default() };
+        Self { root: root.to_owned(), shared: Shared(Arc::new(Mutex::new(state))), runtime: None }
+    }
+
+    /// Cleans the plugin directory and listens. It remembers only its pods' allocations.
+    pub fn start(&mut self) {
+        assert!(self.runtime.is_none(), "the kubelet runs already");
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let mut state = self.shared.lock();
+        fs::create_dir_all(&state.plugin_dir).unwrap();
+        for entry in fs::read_dir(&state.plugin_dir).unwrap().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_socket()) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        state.resources.clear();
+        if !state.faults.no_pod_resources {
+            let lister =
+                PodResourcesListerServer::new(pod_resources::Lister::new(self.shared.clone()));
+            serve(&runtime, &self.root.join("pod-resources/kubelet.sock"), lister);
+        }
+        let registrar = RegistrationServer::new(registration::Registrar(self.shared.clone()));
+        serve(&runtime, &state.plugin_dir.join("kubelet.sock"), registrar);
+        self.runtime = Some(runtime);
+    }
+
+    /// Stops at once, and leaves its sockets behind.
+    pub fn stop(&mut self) {
+        self.runtime = None;
+        self.shared.lock().resources.clear();
+    }
+
+    /// Stops and starts.
+    pub fn restart(&mut self) {
+        self.stop();
+        self.start();
+    }
+
+    /// Changes how it misbehaves.
+    pub fn faults(&self, change: impl FnOnce(&mut Faults)) {
+        change(&mut self.shared.lock().faults);
+    }
+
+    /// Ends a resource's stream and connection while both sides live.
+    pub fn drop_stream(&self, resource: &str) {
+        self.shared.lock().resources[resource].clients.last().unwrap().hang_up.cancel();
+    }
+
+    /// Opens another stream to the resource's plugin, as has been proposed for the real one.
+    pub fn redial(&self, resource: &str) {
+        let endpoint = self.seen(resource).endpoint;
+        self.block_on(registration::connect(self.shared.clone(), resource.to_owned(), endpoint))
+            .unwrap();
+    }
+
+    /// What it knows of a resource since its start.
+    pub fn seen(&self, resource: &str) -> Seen {
+        self.shared.lock().resources.get(resource).map(|r| r.seen.clone()).unwrap_or_default()
+    }
+
+    /// The names that have registered since its start.
+    pub fn resources(&self) -> Vec<String> {
+        self.shared.lock().resources.keys().cloned().collect()
+    }
+
+    /// Waits until the resource has a stream whose list is `expected`: IDs in order with spaces
+    /// between, and `!` after an unhealthy one.
+    #[track_caller]
+    pub fn expect(&self, resource: &str, expected: &str) {
+        crate::eventually_eq(Some(expected.to_owned()), || {
+            let seen = self.seen(resource);
+            (seen.streams > 0 && seen.listed).then(|| seen.summary())
+        });
+    }
+
+    /// Makes any call to the resource's plugin.
+    pub fn call<T>(
+        &self,
+        resource: &str,
+        call: impl AsyncFnOnce(&mut Plugin) -> tonic::Result<tonic::Response<T>>,
+    ) -> tonic::Result<T> {
+        let plugin = self.shared.lock().resources.get(resource).and_then(|r| r.plugin.clone());
+        let mut plugin =
+            plugin.ok_or_else(|| tonic::Status::unavailable("endpoint has been stopped"))?;
+        // The real one would wait for ever.
+        let limited = async { tokio::time::timeout(crate::PATIENCE, call(&mut plugin)).await };
+        self.block_on(limited)
+            .expect("the plugin blocks admission")
+            .map(tonic::Response::into_inner)
+    }
+
+    /// The times that the real kubelet would have panicked. Any that are not taken fail the test.
+    pub fn take_panics(&self) -> Vec<String> {
+        std::mem::take(&mut self.shared.lock().panics)
+    }
+
+    fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.runtime.as_ref().expect("the kubelet is stopped").block_on(future)
+    }
+}
+
+impl Drop for Kubelet {
+    fn drop(&mut self) {
+        let panics = self.take_panics();
+        assert!(
+            panics.is_empty() || std::thread::panicking(),
+            "the real kubelet would have panicked: {panics:?}"
+        );
+    }
+}
+
+fn serve<S>(runtime: &Runtime, socket: &Path, service: S)
+where
+    S: Service<
+            http::Request<hyper::body::Incoming>,
+            Response = http::Response<tonic::body::Body>,
+            Error = Infallible,
+        >,
+    S: Clone + Send + 'static,
+    S::Future: Send,
+{
+    let _context = runtime.enter();
+    fs::create_dir_all(socket.parent().unwrap()).unwrap();
+    let _ = fs::remove_file(socket);
+    let listener = UnixListener::bind(socket).unwrap();
+    runtime.spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let service = TowerToHyperService::new(service.clone());
+            tokio::spawn(
+                http2::Builder::new(TokioExecutor::new())
+                    .serve_connection(TokioIo::new(stream), service),
+            );
+        }
+    });
+}

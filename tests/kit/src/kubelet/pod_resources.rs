@@ -1,0 +1,66 @@
+//! The PodResources service.
+
+use std::sync::Mutex;
+use std::time::Instant;
+
+use devplug_kubelet::proto::pods::pod_resources_lister_server::PodResourcesLister;
+use devplug_kubelet::proto::pods::{Allocatable, Container, Devices, Empty, Pod, Pods};
+use tonic::{Request, Response, Status};
+
+use super::Shared;
+
+const PER_SECOND: f64 = 100.0;
+const BURST: f64 = 10.0;
+
+pub(super) struct Lister {
+    shared: Shared,
+    /// The rate limit's tokens, and when they were counted.
+    bucket: Mutex<(f64, Instant)>,
+}
+
+impl Lister {
+    pub(super) fn new(shared: Shared) -> Self {
+        Self { shared, bucket: Mutex::new((BURST, Instant::now())) }
+    }
+
+    fn limit(&self) -> tonic::Result<()> {
+        let mut bucket = self.bucket.lock().unwrap();
+        let tokens = (bucket.0 + bucket.1.elapsed().as_secs_f64() * PER_SECOND).min(BURST);
+        if tokens < 1.0 {
+            return Err(Status::resource_exhausted("too many requests"));
+        }
+        *bucket = (tokens - 1.0, Instant::now());
+        Ok(())
+    }
+}
+
+#[tonic::async_trait]
+impl PodResourcesLister for Lister {
+    async fn list(&self, _: Request<Empty>) -> tonic::Result<Response<Pods>> {
+        self.limit()?;
+        let state = self.shared.lock();
+        let shown = state.allocations.iter().filter(|a| a.grant.is_some() && !a.init_container);
+        let pods = shown.filter(|_| !state.faults.pods_unknown).map(|allocation| {
+            let devices = vec![Devices {
+                resource: allocation.resource.clone(),
+                ids: allocation.ids.clone(),
+            }];
+            let containers = vec![Container { name: "main".to_owned(), devices }];
+            Pod { name: allocation.pod.clone(), namespace: "default".to_owned(), containers }
+        });
+        Ok(Response::new(Pods { pods: pods.collect() }))
+    }
+
+    async fn get_allocatable_resources(
+        &self,
+        _: Request<Empty>,
+    ) -> tonic::Result<Response<Allocatable>> {
+        self.limit()?;
+        let state = self.shared.lock();
+        let devices = state
+            .resources
+            .iter()
+            .map(|(name, r)| Devices { resource: name.clone(), ids: r.seen.healthy() });
+        Ok(Response::new(Allocatable { devices: devices.collect() }))
+    }
+}

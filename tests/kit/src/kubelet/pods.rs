@@ -1,0 +1,88 @@
+//! Admitting and ending pods.
+
+use super::Kubelet;
+use super::state::Allocation;
+use crate::proto::{Allocations, Choice, Choices, Grant, Ids};
+
+/// What a pod got of one resource.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Admitted {
+    /// The devices.
+    pub ids: Vec<String>,
+    /// The plugin's reply, which the kubelet replays whenever the container restarts.
+    pub grant: Grant,
+}
+
+impl Kubelet {
+    /// Admits a pod that asks for `count` devices: it asks for a preference, then allocates.
+    pub fn admit(&self, pod: &str, resource: &str, count: usize) -> tonic::Result<Admitted> {
+        let mut available = self.seen(resource).healthy();
+        let state = self.shared.lock();
+        available.retain(|id| {
+            !state.allocations.iter().any(|a| a.resource == resource && a.ids.contains(id))
+        });
+        drop(state);
+        if available.len() < count {
+            return Err(tonic::Status::resource_exhausted(format!(
+                "{count} wanted, {} free",
+                available.len()
+            )));
+        }
+        // The real lists have no order.
+        available.reverse();
+        let choice = Choice {
+            available: available.clone(),
+            must_include: vec![],
+            size: count.try_into().unwrap(),
+        };
+        let choices = Choices { containers: vec![choice] };
+        let preferred =
+            self.call(resource, async |plugin| plugin.get_preferred_allocation(choices).await)?;
+
+        // The answer is a hint: unknown IDs are dropped, and a shortfall is filled.
+        let hints: Vec<String> =
+            preferred.containers.into_iter().take(1).flat_map(|c| c.ids).collect();
+        available.sort_by_key(|id| hints.iter().position(|hint| hint == id).unwrap_or(usize::MAX));
+        available.truncate(count);
+        self.allocate(pod, resource, &available.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+
+    /// Allocates exactly these IDs to a pod, whatever the list says.
+    pub fn allocate(&self, pod: &str, resource: &str, ids: &[&str]) -> tonic::Result<Admitted> {
+        let ids: Vec<String> = ids.iter().map(ToString::to_string).collect();
+        self.shared.lock().allocations.push(Allocation {
+            pod: pod.to_owned(),
+            resource: resource.to_owned(),
+            ids: ids.clone(),
+            init_container: false,
+            grant: None,
+        });
+        let request = Allocations { containers: vec![Ids { ids: ids.clone() }] };
+        let reply = self.call(resource, async |plugin| plugin.allocate(request).await);
+        let mut state = self.shared.lock();
+        let allocation = state.allocations.pop().unwrap();
+        let grant = reply?
+            .containers
+            .into_iter()
+            .next()
+            .ok_or_else(|| tonic::Status::unknown("an empty reply"))?;
+        state.allocations.push(Allocation { grant: Some(grant.clone()), ..allocation });
+        state.write_checkpoint();
+        Ok(Admitted { ids, grant })
+    }
+
+    /// Has a pod's devices belong to an init container, which PodResources leaves out.
+    pub fn as_init_container(&self, pod: &str) {
+        self.shared
+            .lock()
+            .allocations
+            .iter_mut()
+            .filter(|a| a.pod == pod)
+            .for_each(|a| a.init_container = true);
+    }
+
+    /// Ends a pod. The plugin is not told.
+    pub fn end(&self, pod: &str) {
+        self.shared.lock().allocations.retain(|allocation| allocation.pod != pod);
+    }
+}

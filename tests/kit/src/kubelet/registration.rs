@@ -1,0 +1,121 @@
+//! Register, the dial-back and the stream.
+
+use devplug_kubelet::proto::plugin::registration_server::Registration;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status};
+
+use super::state::Client;
+use super::{Plugin, Shared};
+use crate::proto::{Empty, Introduction};
+
+pub(super) struct Registrar(pub(super) Shared);
+
+#[tonic::async_trait]
+impl Registration for Registrar {
+    async fn register(&self, request: Request<Introduction>) -> tonic::Result<Response<Empty>> {
+        let Introduction { version, endpoint, resource, .. } = request.into_inner();
+        let spend = |count: &mut u32| count.checked_sub(1).map(|left| *count = left).is_some();
+        if spend(&mut self.0.lock().faults.ignore) {
+            return std::future::pending().await;
+        } else if spend(&mut self.0.lock().faults.refuse) {
+            return Err(Status::unknown("refused on purpose"));
+        } else if version != "v1beta1" {
+            return Err(Status::unknown(format!("unsupported version {version}")));
+        } else if !resource.contains('/')
+            || resource.contains("kubernetes.io/")
+            || resource.starts_with("requests.")
+        {
+            return Err(Status::unknown(format!("invalid resource name {resource}")));
+        }
+        let lose_reply = spend(&mut self.0.lock().faults.lose_reply);
+        // On a task, because the dial-back outlives a caller that gives up.
+        tokio::spawn(connect(self.0.clone(), resource, endpoint))
+            .await
+            .map_err(|_| Status::cancelled("stopping"))??;
+        if lose_reply {
+            Err(Status::unavailable("reply lost on purpose"))
+        } else {
+            Ok(Response::new(Empty {}))
+        }
+    }
+}
+
+pub(super) async fn connect(shared: Shared, name: String, endpoint: String) -> tonic::Result<()> {
+    let (socket, by_socket) = {
+        let mut state = shared.lock();
+        let by_socket = state.faults.keyed_by_socket;
+        if by_socket
+            && state.resource(&name).clients.iter().any(|client| client.endpoint == endpoint)
+        {
+            return Err(Status::unknown("device plugin already connected"));
+        }
+        (state.plugin_dir.join(&endpoint), by_socket)
+    };
+    let dial = async {
+        let mut plugin =
+            Plugin::new(devplug_kubelet::dial(&socket).await.map_err(Status::unknown)?);
+        plugin.get_device_plugin_options(Empty {}).await.map(|_| plugin)
+    };
+    let dialled = dial.await;
+
+    let mut state = shared.lock();
+    let resource = state.resource(&name);
+    if !by_socket {
+        // Even a failed attempt displaces the live client, whose stream stays open.
+        resource.clients.clear();
+    }
+    let (plugin, hang_up) = (dialled?, CancellationToken::new());
+    resource.plugin = Some(plugin.clone());
+    resource.seen.registrations += 1;
+    resource.seen.streams += 1;
+    resource.seen.listed = false;
+    resource.seen.endpoint.clone_from(&endpoint);
+    resource.clients.push(Client {
+        endpoint: endpoint.clone(),
+        plugin: plugin.clone(),
+        hang_up: hang_up.clone(),
+    });
+    let shared = shared.clone();
+    tokio::spawn(async move {
+        hang_up.run_until_cancelled(receive(&shared, &name, plugin)).await;
+        tear_down(&shared, &name, &endpoint).await;
+    });
+    Ok(())
+}
+
+/// tonic's default limit for a message is the kubelet's: 4 MiB.
+async fn receive(shared: &Shared, name: &str, mut plugin: Plugin) -> tonic::Result<()> {
+    let mut lists = plugin.list_and_watch(Empty {}).await?.into_inner();
+    while let Some(list) = lists.message().await? {
+        shared.lock().take_list(name, list.devices);
+    }
+    Ok(())
+}
+
+async fn tear_down(shared: &Shared, name: &str, endpoint: &str) {
+    let delay = {
+        let mut state = shared.lock();
+        let (by_socket, delay) = (state.faults.keyed_by_socket, state.faults.teardown);
+        let resource = state.resource(name);
+        resource.seen.streams -= 1;
+        // Keyed by name alone, it hangs up on the newest client, whichever stream ended.
+        let Some(index) =
+            resource.clients.iter().position(|c| !by_socket || c.endpoint == endpoint)
+        else {
+            return;
+        };
+        resource.clients.remove(index).hang_up.cancel();
+        resource.plugin = resource.clients.last().map(|client| client.plugin.clone());
+        if resource.plugin.is_some() {
+            return;
+        }
+        delay
+    };
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
+    }
+    let mut state = shared.lock();
+    let resource = state.resource(name);
+    resource.plugin = None;
+    resource.seen.devices.values_mut().for_each(|device| device.health = "Unhealthy".to_owned());
+}

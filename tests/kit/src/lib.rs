@@ -1,0 +1,61 @@
+//! Rigs for testing the real `devplugd` binary: a stand-in kubelet, a fake NVML and a sysfs tree
+//! builder. A rig that cannot do its job panics, which fails the test.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod daemon;
+pub mod kubelet;
+mod nvml;
+mod rig;
+mod sysfs;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fmt, fs, thread};
+
+pub use daemon::{Daemon, Process};
+pub use devplug_kubelet::proto::plugin as proto;
+pub use kubelet::Kubelet;
+pub use nix::sys::signal::Signal;
+pub use nvml::FakeNvml;
+pub use rig::{Outcome, Rig};
+pub use sysfs::{SysfsTree, Usb};
+
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` is `Ok`. Its last error goes into the failure's message.
+#[track_caller]
+pub fn eventually<T, E: fmt::Debug>(what: &str, mut probe: impl FnMut() -> Result<T, E>) -> T {
+    let start = Instant::now();
+    loop {
+        match probe() {
+            Ok(value) => return value,
+            Err(last) if start.elapsed() > PATIENCE => {
+                panic!("gave up waiting for {what}; last saw {last:?}")
+            }
+            Err(_) => thread::sleep(
+                (start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(200)),
+            ),
+        }
+    }
+}
+
+/// Polls until `probe` gives `expected`.
+#[track_caller]
+pub fn eventually_eq<T: PartialEq<U> + fmt::Debug, U: fmt::Debug>(
+    expected: U,
+    mut probe: impl FnMut() -> T,
+) {
+    eventually(&format!("{expected:?}"), || {
+        let seen = probe();
+        if seen == expected { Ok(()) } else { Err(seen) }
+    });
+}
+
+/// Writes a file and its directories, so that a running daemon never reads half of it.
+pub fn put(path: &Path, contents: impl AsRef<[u8]>) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let file = tempfile::NamedTempFile::new_in(path.parent().unwrap()).unwrap();
+    fs::write(&file, contents).unwrap();
+    file.persist(path).unwrap();
+}

@@ -1,0 +1,114 @@
+//! A scratch node for one test.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Daemon, FakeNvml, Kubelet, SysfsTree, put};
+
+/// A temporary directory with all that the daemon reads and writes.
+#[derive(Debug)]
+pub struct Rig {
+    binary: PathBuf,
+    dir: TempDir,
+    /// The flags that point into the directory, and where.
+    flags: Vec<(&'static str, &'static str)>,
+    /// The made-up hardware.
+    pub tree: SysfsTree,
+}
+
+/// What a command did.
+#[derive(Debug)]
+pub struct Outcome {
+    /// Its exit status.
+    pub status: i32,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}
+
+impl Rig {
+    /// A node with no hardware yet, for the `devplugd` at `binary`.
+    pub fn new(binary: impl Into<PathBuf>) -> Self {
+        // Not $TMPDIR, which may be too long for a socket's path.
+        let dir = tempfile::Builder::new().prefix("devplugd-").tempdir_in("/tmp").unwrap();
+        let flags = vec![
+            ("config", "config.toml"),
+            ("state-dir", "state"),
+            ("plugin-dir", "kubelet/device-plugins"),
+            ("kubelet-root", "kubelet"),
+            ("cdi-dir", "cdi"),
+            ("sysfs-root", "sys"),
+            ("dev-root", "dev"),
+        ];
+        Self { binary: binary.into(), tree: SysfsTree::new(dir.path()), dir, flags }
+    }
+
+    /// Leaves these flags at their defaults, so that the daemon meets the real thing.
+    #[must_use]
+    pub fn with_real(mut self, flags: &[&str]) -> Self {
+        self.flags.retain(|(flag, _)| !flags.contains(flag));
+        self
+    }
+
+    /// A path within the directory.
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.dir.path().join(relative)
+    }
+
+    /// Writes the config, with the directory's path for each `$RIG`.
+    pub fn config(&self, text: &str) -> &Self {
+        put(&self.path("config.toml"), text.replace("$RIG", self.dir.path().to_str().unwrap()));
+        self
+    }
+
+    /// A fake NVML for `driver_root = "$RIG/driver"`.
+    pub fn nvml(&self, cards: u32) -> FakeNvml {
+        FakeNvml::new(&self.path("driver"), cards)
+    }
+
+    /// Starts a stand-in kubelet.
+    pub fn kubelet(&self) -> Kubelet {
+        let mut kubelet = Kubelet::new(&self.path("kubelet"));
+        kubelet.start();
+        kubelet
+    }
+
+    /// `devplugd` with the rig's paths as variables, which flags in `args` override.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.binary);
+        for (flag, path) in &self.flags {
+            command.env(
+                format!("DEVPLUGD_{}", flag.to_uppercase().replace('-', "_")),
+                self.path(path),
+            );
+        }
+        command.args(args);
+        command
+    }
+
+    /// Runs a command to its end.
+    pub fn run(&self, args: &[&str]) -> Outcome {
+        let output = self.command(args).output().unwrap();
+        let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
+        Outcome {
+            status: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    /// The output of `devplugd devices --json`, which must succeed.
+    pub fn devices(&self) -> serde_json::Value {
+        let outcome = self.run(&["devices", "--json"]);
+        assert_eq!(outcome.status, 0, "{outcome:?}");
+        serde_json::from_str(&outcome.stdout).unwrap()
+    }
+
+    /// Starts the daemon with a debug log in JSON.
+    pub fn daemon(&self) -> Daemon {
+        Daemon::start(self.command(&["run", "--log-format=json", "--log-level=debug"]))
+    }
+}

@@ -1,0 +1,194 @@
+//! Builds made-up `/sys` and `/dev` trees, laid out as Linux 6.12 does.
+//!
+//! A device is listed last and unlisted first, so the tree can change under a running daemon. Nodes
+//! are plain files, since making real ones needs root.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use crate::put;
+
+/// The address of the one USB controller.
+const XHCI: &str = "0000:00:14.0";
+
+/// A made-up machine.
+#[derive(Debug)]
+pub struct SysfsTree {
+    sys: PathBuf,
+    dev: PathBuf,
+}
+
+/// An FTDI serial adapter.
+#[derive(Debug, Clone, Copy)]
+pub struct Usb<'a> {
+    /// The bus number, which the kernel picks at each boot.
+    pub bus: u32,
+    /// The port of the root hub.
+    pub port: u32,
+    /// Its serial number.
+    pub serial: Option<&'a str>,
+    /// The `N` of its `/dev/ttyUSBN`.
+    pub tty: u32,
+}
+
+impl SysfsTree {
+    /// An empty machine in `root/sys` and `root/dev`.
+    pub fn new(root: &Path) -> Self {
+        let tree = Self { sys: root.join("sys"), dev: root.join("dev") };
+        [&tree.sys, &tree.dev].iter().for_each(|dir| fs::create_dir_all(dir).unwrap());
+        tree
+    }
+
+    /// Adds a PCI function under a root of its bus's number. Returns its directory.
+    pub fn pci(
+        &self,
+        address: &str,
+        (vendor, device): (u32, u32),
+        class: u32,
+        numa_node: i32,
+    ) -> PathBuf {
+        let place = format!("devices/pci{}/{address}", &address[..7]);
+        let dir = self.device(&self.sys.join(&place), "bus/pci", None);
+        put(&dir.join("vendor"), format!("{vendor:#06x}\n"));
+        put(&dir.join("device"), format!("{device:#06x}\n"));
+        put(&dir.join("class"), format!("{class:#08x}\n"));
+        put(&dir.join("numa_node"), format!("{numa_node}\n"));
+        link(&self.pci_dir(address), Path::new("../../..").join(place));
+        dir
+    }
+
+    /// The directory of a PCI function.
+    pub fn pci_dir(&self, address: &str) -> PathBuf {
+        self.sys.join("bus/pci/devices").join(address)
+    }
+
+    /// Adds an Intel X710 PF whose link is up.
+    pub fn pf(&self, address: &str, name: &str, numa_node: i32) {
+        put(
+            &self
+                .pci(address, (0x8086, 0x1572), 0x02_0000, numa_node)
+                .join(format!("net/{name}/carrier")),
+            "1\n",
+        );
+        self.bind(address, Some("i40e"));
+    }
+
+    /// Adds a VF, whose IOMMU group is 100 plus its index. Returns its address.
+    pub fn vf(&self, pf: &str, index: u32, driver: Option<&str>) -> String {
+        let address = format!("{}:{:02x}.{}", &pf[..7], 2 + index / 8, index % 8);
+        let numa_node = fs::read_to_string(self.pci_dir(pf).join("numa_node")).unwrap();
+        let dir =
+            self.pci(&address, (0x8086, 0x154c), 0x02_0000, numa_node.trim().parse().unwrap());
+        let group = self.sys.join(format!("kernel/iommu_groups/{}", 100 + index));
+        fs::create_dir_all(&group).unwrap();
+        link(&dir.join("iommu_group"), group);
+        link(&dir.join("physfn"), format!("../{pf}"));
+        self.bind(&address, driver);
+        link(&self.pci_dir(pf).join(format!("virtfn{index}")), format!("../{address}"));
+        address
+    }
+
+    /// Removes a VF.
+    pub fn remove_vf(&self, pf: &str, index: u32) {
+        let virtfn = self.pci_dir(pf).join(format!("virtfn{index}"));
+        let dir = fs::canonicalize(&virtfn).unwrap();
+        fs::remove_file(virtfn).unwrap();
+        fs::remove_file(self.pci_dir(dir.file_name().unwrap().to_str().unwrap())).unwrap();
+        fs::remove_dir_all(dir).unwrap();
+    }
+
+    /// Binds a PCI function to a driver, or to none.
+    pub fn bind(&self, address: &str, driver: Option<&str>) {
+        let path = self.pci_dir(address).join("driver");
+        match driver {
+            Some(driver) => link(&path, self.sys.join("bus/pci/drivers").join(driver)),
+            None => drop(fs::remove_file(path)),
+        }
+    }
+
+    /// Plugs or pulls a PF's cable.
+    pub fn carrier(&self, pf: &str, name: &str, up: bool) {
+        put(&self.pci_dir(pf).join(format!("net/{name}/carrier")), format!("{}\n", u8::from(up)));
+    }
+
+    /// Adds a node below `parent`, or a virtual one. Subsystem `block` makes a block device.
+    /// Returns its directory.
+    pub fn node(
+        &self,
+        parent: Option<&Path>,
+        subsystem: &str,
+        devname: &str,
+        number: &str,
+    ) -> PathBuf {
+        let parent = parent.map_or_else(|| self.sys.join("devices/virtual"), Path::to_owned);
+        let dir = parent.join(subsystem).join(devname.rsplit('/').next().unwrap());
+        self.device(&dir, &format!("class/{subsystem}"), None);
+        self.list(&dir, if subsystem == "block" { "block" } else { "char" }, devname, number);
+        dir
+    }
+
+    /// Plugs in an adapter. Returns its directory.
+    pub fn plug(&self, Usb { bus, port, serial, tty }: Usb) -> PathBuf {
+        let hub = self.pci(XHCI, (0x8086, 0xa36d), 0x0c_0330, 0).join(format!("usb{bus}"));
+        put(&hub.join("idProduct"), "0002\n");
+        let dir = self.device(&hub.join(format!("{bus}-{port}")), "bus/usb", Some("usb"));
+        for (name, value) in
+            [("idVendor", Some("0403")), ("idProduct", Some("6001")), ("serial", serial)]
+        {
+            value.inspect(|value| put(&dir.join(name), format!("{value}\n")));
+        }
+        put(&dir.join("devpath"), format!("{port}\n"));
+        self.list(
+            &dir,
+            "char",
+            &format!("bus/usb/{bus:03}/{:03}", tty + 2),
+            &format!("189:{}", tty + 1),
+        );
+        let interface =
+            self.device(&dir.join(format!("{bus}-{port}:1.0")), "bus/usb", Some("ftdi_sio"));
+        put(&interface.join("bInterfaceNumber"), "00\n");
+        let name = format!("ttyUSB{tty}");
+        let serial_port = self.device(&interface.join(&name), "bus/usb-serial", Some("ftdi_sio"));
+        self.node(Some(&serial_port), "tty", &name, &format!("188:{tty}"));
+        dir
+    }
+
+    /// Removes the device at `dir`, and the nodes at and below it.
+    pub fn unplug(&self, dir: &Path) {
+        let indexes = ["dev/char", "dev/block"].map(|index| fs::read_dir(self.sys.join(index)));
+        for entry in indexes.into_iter().flatten().flatten().flatten() {
+            if fs::read_link(entry.path()).unwrap().starts_with(dir) {
+                let uevent = fs::read_to_string(entry.path().join("uevent")).unwrap();
+                fs::remove_file(entry.path()).unwrap();
+                fs::remove_file(self.dev.join(uevent.split("DEVNAME=").last().unwrap().trim()))
+                    .unwrap();
+            }
+        }
+        // In one step: the kernel never shows a device with half its attributes.
+        let away = tempfile::tempdir_in(&self.sys).unwrap();
+        fs::rename(dir, away.path().join("gone")).unwrap();
+    }
+
+    fn device(&self, dir: &Path, subsystem: &str, driver: Option<&str>) -> PathBuf {
+        link(&dir.join("subsystem"), self.sys.join(subsystem));
+        driver.inspect(|driver| {
+            link(&dir.join("driver"), self.sys.join(subsystem).join("drivers").join(driver))
+        });
+        dir.to_owned()
+    }
+
+    fn list(&self, dir: &Path, index: &str, devname: &str, number: &str) {
+        let (major, minor) = number.split_once(':').unwrap();
+        put(&dir.join("uevent"), format!("MAJOR={major}\nMINOR={minor}\nDEVNAME={devname}\n"));
+        put(&self.dev.join(devname), "");
+        link(&self.sys.join("dev").join(index).join(number), dir);
+    }
+}
+
+fn link(path: &Path, target: impl AsRef<Path>) {
+    let parent = path.parent().unwrap();
+    fs::create_dir_all(parent).unwrap();
+    let new = tempfile::Builder::new().make_in(parent, |temporary| symlink(&target, temporary));
+    new.unwrap().persist(path).unwrap();
+}
