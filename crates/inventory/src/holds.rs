@@ -38,6 +38,8 @@ enum Hold {
     Seen,
     /// It has not. The moment is the grant, or when we first knew.
     Unseen(Instant),
+    /// It has not for long, and only the checkpoint names it. That may be stale.
+    Recorded,
 }
 
 /// The slots that pods may hold, in any resource of the node.
@@ -53,10 +55,10 @@ impl Holds {
         self.holds.insert(held, Hold::Unseen(now));
     }
 
-    /// Takes in records that were read at or after `asked`. Returns whether the held slots changed.
+    /// Takes in records that were read at or after `asked`. Returns whether that changed anything.
     pub fn observe(&mut self, evidence: &Evidence, asked: Instant) -> bool {
-        let before: Vec<Held> = self.holds.keys().cloned().collect();
-        let was_blind = std::mem::replace(&mut self.blind, evidence.blind);
+        let before = self.clone();
+        self.blind = evidence.blind;
         if evidence.restarted {
             self.holds.values_mut().for_each(|hold| *hold = Hold::Unseen(hold.since(asked)));
             for held in evidence.recorded.iter().flatten() {
@@ -73,13 +75,19 @@ impl Holds {
             }
             self.holds.retain(|held, hold| match (*hold, &evidence.recorded) {
                 (Hold::Seen, _) => running.contains(held),
-                (Hold::Unseen(since), Some(recorded)) => {
-                    asked < since + LAG || recorded.contains(held)
-                }
+                (Hold::Unseen(since), Some(_)) if asked < since + LAG => true,
                 (Hold::Unseen(since), None) => asked < since + LAG_WITHOUT_CHECKPOINT,
+                (_, Some(recorded)) => {
+                    *hold = Hold::Recorded;
+                    recorded.contains(held)
+                }
+                (Hold::Recorded, None) => {
+                    *hold = Hold::Unseen(asked);
+                    true
+                }
             });
         }
-        was_blind != self.blind || !self.holds.keys().eq(&before)
+        *self != before
     }
 
     /// Whether a pod may hold this slot, so that it must stay listed.
@@ -90,6 +98,11 @@ impl Holds {
     /// Every held slot.
     pub fn iter(&self) -> impl Iterator<Item = &Held> {
         self.holds.keys()
+    }
+
+    /// The holds that only a fresh checkpoint can confirm or end.
+    pub(crate) fn doubtful(&self) -> impl Iterator<Item = &Held> {
+        self.holds.iter().filter(|(_, hold)| **hold == Hold::Recorded).map(|(held, _)| held)
     }
 
     /// The holds that keep a device from being offered elsewhere, by device ID. With no way to see

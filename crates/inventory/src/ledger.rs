@@ -23,6 +23,7 @@ pub struct Ledger {
     entries: Arc<[Entry]>,
     linger: Duration,
     listed: BTreeMap<ResourceName, Listed>,
+    next_repeat: Option<Instant>,
 }
 
 type Listed = BTreeMap<SlotId, Memory>;
@@ -44,11 +45,22 @@ pub struct Listing {
     pub expires: Option<Instant>,
 }
 
+impl Listing {
+    fn expire_by(&mut self, due: Instant) {
+        self.expires = Some(self.expires.map_or(due, |other| other.min(due)));
+    }
+}
+
 impl Ledger {
     /// A slot whose device left stays listed for at least `linger`.
     pub fn new(entries: Arc<[Entry]>, linger: Duration) -> Self {
         let plain = entries.iter().filter_map(|entry| entry.name.plain());
-        Self { listed: plain.map(|name| (name, Listed::new())).collect(), entries, linger }
+        Self {
+            listed: plain.map(|name| (name, Listed::new())).collect(),
+            entries,
+            linger,
+            next_repeat: None,
+        }
     }
 
     /// What to list now.
@@ -80,7 +92,7 @@ impl Ledger {
                 }
                 let due = *memory.left.get_or_insert(now) + self.linger;
                 if now < due {
-                    listing.expires = Some(listing.expires.map_or(due, |other| other.min(due)));
+                    listing.expire_by(due);
                 } else if !holds.contains(name, id) {
                     return false;
                 }
@@ -90,7 +102,14 @@ impl Ledger {
                 slots.insert(id.clone(), Slot { health, numa_node: memory.numa_node, offer: None });
                 true
             });
-            listing.resources.push(Resource { name: name.clone(), slots });
+            let in_doubt =
+                holds.doubtful().any(|(r, id)| r == name && stays_for_a_hold(id, &slots));
+            let repeat = in_doubt.then(|| {
+                let next = self.next_repeat.filter(|next| now < *next).unwrap_or(now + self.linger);
+                listing.expire_by(next);
+                *self.next_repeat.insert(next)
+            });
+            listing.resources.push(Resource { name: name.clone(), slots, repeat });
         }
 
         let is_plain = |name: &ResourceName| {
@@ -148,6 +167,12 @@ fn present_slots(
         }
     }
     slots
+}
+
+/// Whether the slot would leave the list if it were released.
+fn stays_for_a_hold(id: &SlotId, slots: &BTreeMap<SlotId, Slot>) -> bool {
+    let offer = slots.get(id).and_then(|slot| slot.offer.as_ref());
+    offer.is_none_or(|o| o.draining || !SlotId::all(&o.device.id, o.replicas).any(|own| own == *id))
 }
 
 /// Why a device that is still there is not behind a slot that it had.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use devplug_sdk::{DeviceId, Health, ResourceName};
 
@@ -68,6 +69,9 @@ pub struct Resource {
     pub name: ResourceName,
     /// The list.
     pub slots: BTreeMap<SlotId, Slot>,
+    /// Each new value asks for the list to be sent even if it is the same. That is the only way to
+    /// make the kubelet rewrite a checkpoint that may be keeping a device here in vain.
+    pub repeat: Option<Instant>,
 }
 
 impl Resource {

@@ -55,7 +55,10 @@ struct OpenStream {
 impl OpenStream {
     /// Each list makes the kubelet rewrite its checkpoint, so it gets only those that differ.
     fn next_list(&mut self, resource: Arc<Resource>) -> Option<pb::List> {
-        let changed = self.sent.as_ref().is_none_or(|sent| !lines(sent).eq(lines(&resource)));
+        let changed = self
+            .sent
+            .as_ref()
+            .is_none_or(|sent| resource.repeat > sent.repeat || !lines(sent).eq(lines(&resource)));
         let list = changed.then(|| list(&resource));
         self.sent = Some(resource);
         list

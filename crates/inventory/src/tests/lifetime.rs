@@ -82,6 +82,25 @@ fn with_no_way_to_see_a_release_a_device_moves_and_its_old_id_stays() {
     assert_eq!(show(&machine.resolve()), "x: a!; y: a");
 }
 
+#[test]
+fn a_list_is_repeated_only_while_the_checkpoint_alone_keeps_a_slot_from_leaving() {
+    let mut machine = Machine::new(&[entry("x", "x", 1)]);
+    let recorded = Some([held("x", "a")].into());
+    let evidence = Evidence { running: Some([].into()), recorded, ..Default::default() };
+    machine.holds.grant(held("x", "a"), machine.now);
+    machine.now += LINGER;
+    machine.holds.observe(&evidence, machine.now);
+    assert_eq!(machine.scan(&[device("a", "x")]).resources[0].repeat, None);
+
+    let first = machine.scan(&[device("a", "y")]);
+    assert_eq!(first.expires, Some(machine.now + LINGER));
+    assert_eq!(machine.resolve().resources, first.resources);
+    machine.now += LINGER;
+    assert!(machine.resolve().resources[0].repeat > first.resources[0].repeat);
+    machine.pods_hold(&[held("x", "a")]);
+    assert_eq!(machine.resolve().resources[0].repeat, None);
+}
+
 #[derive(Debug, Clone)]
 enum Step {
     /// For each of three devices: gone, or one of the drivers.
