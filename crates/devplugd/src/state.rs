@@ -50,7 +50,7 @@ impl State {
                     io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
                 ) => {}
             Err(error) => {
-                warn!(path = ?state.path, %error, "cannot read the state; going on without it");
+                warn!(path = state.path.to_str(), %error, "cannot read the state; going on without it");
                 state.access = Access::Read;
             }
         }
@@ -74,7 +74,7 @@ impl State {
         let result =
             tokio::task::spawn_blocking(write).await.unwrap_or_else(|error| Err(error.into()));
         if let (Err(error), false) = (&result, self.behind) {
-            warn!(path = ?self.path, %error, "cannot write the state; going on without it");
+            warn!(path = self.path.to_str(), %error, "cannot write the state; going on without it");
         }
         self.behind = result.is_err();
     }
@@ -83,7 +83,10 @@ impl State {
         if let Ok(Header { version }) = serde_json::from_slice(bytes)
             && version > VERSION
         {
-            warn!(path = ?self.path, version, "the state is from a newer release; leaving it alone");
+            warn!(
+                path = self.path.to_str(),
+                version, "the state is from a newer release; leaving it alone"
+            );
             self.access = Access::Read;
             return;
         }
@@ -99,10 +102,18 @@ impl State {
             names.into_iter().find(|path| !path.exists()).filter(|_| self.access == Access::Write);
         match aside.filter(|aside| fs::rename(&self.path, aside).is_ok()) {
             Some(aside) => {
-                warn!(path = ?self.path, cause, ?aside, "the state is damaged; set it aside")
+                warn!(
+                    path = self.path.to_str(),
+                    cause,
+                    aside = aside.to_str(),
+                    "the state is damaged; set it aside"
+                )
             }
             None => {
-                warn!(path = ?self.path, cause, "the state is damaged; going on without it");
+                warn!(
+                    path = self.path.to_str(),
+                    cause, "the state is damaged; going on without it"
+                );
                 self.access = Access::Read;
             }
         }

@@ -68,11 +68,15 @@ impl Holders {
         self.failures = if error.is_some() && !blind { self.failures.saturating_add(1) } else { 0 };
         if blind && !self.was_blind {
             warn!(
-                dir = ?self.dir,
+                dir = self.dir.to_str(),
                 "PodResources is missing: every granted ID stays listed, and a held device that moves can be granted twice"
             );
         } else if self.failures == WARN_AFTER {
-            warn!(dir = ?self.dir, cause = error, "PodResources does not answer: every granted device counts as held");
+            warn!(
+                dir = self.dir.to_str(),
+                cause = error,
+                "PodResources does not answer: every granted device counts as held"
+            );
         }
         self.was_blind = blind;
     }

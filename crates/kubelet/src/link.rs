@@ -154,7 +154,7 @@ impl Link {
         let (resource, cause) = (&self.served.name, failure.to_string());
         if matches!(failure, Failure::Dial(_) | Failure::Restarted) {
             let socket = self.served.layout.kubelet_socket();
-            info!(%resource, ?socket, cause, "waiting for the kubelet");
+            info!(%resource, socket = socket.to_str(), cause, "waiting for the kubelet");
         } else {
             warn!(%resource, cause, "cannot register; trying again");
         }

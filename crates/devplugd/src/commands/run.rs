@@ -40,7 +40,7 @@ async fn until_signal(work: impl Future<Output = io::Error>) -> io::Result<&'sta
 
 /// Returns only if a pipeline ends, which is a bug. Being restarted beats serving a frozen list.
 async fn serve(common: &Common, config: Config) -> io::Error {
-    info!(version = env!("CARGO_PKG_VERSION"), instance = %common.instance, config = ?common.config, "starting");
+    info!(version = env!("CARGO_PKG_VERSION"), instance = %common.instance, config = common.config.to_str(), "starting");
     // Before the first scan, so that no change falls between the two.
     let hotplug = Hotplug::start();
     let kubelet = Kubelet::start(common.layout()).await;

@@ -153,5 +153,6 @@ impl Reader {
     }
 }
 
-#[cfg(all(test, feature = "nvidia", feature = "sriov", feature = "udev"))]
+#[cfg(test)]
+#[cfg(all(feature = "nvidia", feature = "sriov", feature = "udev"))]
 mod tests;

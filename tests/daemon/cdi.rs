@@ -1,0 +1,130 @@
+use std::fs;
+
+use devplug_testkit::{Daemon, Signal, Usb, eventually_eq, put};
+use serde_json::json;
+
+use crate::*;
+
+const BOTH: &str = "0000:3b:02.0 0000:3b:02.1";
+
+/// The edits that a runtime would find under a name, once the CDI project's own reader has accepted
+/// every spec.
+fn resolve(rig: &Rig, name: &str) -> Option<Value> {
+    let (kind, device) = name.split_once('=').unwrap();
+    let mut found = Vec::new();
+    for file in file_names(&rig.path("cdi")).iter().filter(|file| file.ends_with(".json")) {
+        let path = rig.path("cdi").join(file);
+        container_device_interface::spec::read_spec(&path, 0).unwrap();
+        let spec: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+        let devices = spec["devices"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|d| spec["kind"] == kind && d["name"] == device);
+        found.extend(devices.map(|device| device["containerEdits"].clone()));
+    }
+    assert!(found.len() <= 1, "{name} is ambiguous");
+    found.pop()
+}
+
+#[test]
+fn nodes_and_mounts_go_through_a_spec_that_outlives_the_daemon() {
+    let rig = rig_with_vfs(
+        "cdi = true\nreplicas = 2\nmounts = [{ host_path = \"/opt/a\", read_only = true }]",
+    );
+    rig.tree.bind("0000:3b:02.0", Some("vfio-pci"));
+    let (kubelet, mut daemon) = (rig.kubelet(), rig.daemon());
+    eventually_eq(4, || kubelet.seen(VFS).healthy().len());
+    let grant =
+        kubelet.allocate("pod", VFS, &["0000:3b:02.0::0", "0000:3b:02.0::1"]).unwrap().grant;
+    assert_eq!((grant.nodes.len(), grant.mounts.len(), grant.cdi_devices.len()), (0, 0, 1));
+    assert_eq!(grant.env["PCIDEVICE_EXAMPLE_COM_VF"], "0000:3b:02.0");
+    daemon.stop(Signal::SIGTERM);
+    let node = |path: &str| json!({ "path": path, "hostPath": path, "permissions": "rw" });
+    let mount = json!({ "hostPath": "/opt/a", "containerPath": "/opt/a", "options": ["rbind", "rprivate", "ro"] });
+    let edits = json!({ "deviceNodes": [node("/dev/vfio/vfio"), node("/dev/vfio/100")], "mounts": [mount] });
+    assert_eq!(resolve(&rig, &grant.cdi_devices[0].name), Some(edits));
+    assert_eq!(file_names(&rig.path("cdi")).len(), 1);
+}
+
+#[test]
+fn devices_with_no_nodes_work_and_neither_resources_nor_instances_clash() {
+    let rig = rig_with_vfs("");
+    let config = |names: [&str; 2]| {
+        let entries = names
+            .iter()
+            .enumerate()
+            .map(|(n, name)| entry(name, "sriov", &format!("cdi = true\nmatch.vf_index = {n}")));
+        rig.config(&format!("[backend.sriov]\n{}", entries.collect::<String>()));
+    };
+    let kubelet = rig.kubelet();
+    let mut daemons = Vec::new();
+    for (instance, names) in
+        [("default", ["3com.io/1.a", "3com.io/1-a"]), ("other", ["b.io/1.a", "c.io/1.a"])]
+    {
+        config(names);
+        daemons.push(Daemon::start(rig.command(&["run", "--instance", instance])));
+        for (name, vf) in names.iter().zip(BOTH.split(' ')) {
+            kubelet.expect(name, vf);
+            let grant = kubelet.admit(name, name, 1).unwrap().grant;
+            assert_eq!(
+                resolve(&rig, &grant.cdi_devices[0].name),
+                Some(json!({ "env": ["DEVPLUGD_CDI=1"] }))
+            );
+        }
+    }
+    assert_eq!(file_names(&rig.path("cdi")).len(), 4);
+}
+
+#[test]
+fn no_device_is_healthy_before_its_spec_exists_and_a_deleted_spec_returns() {
+    let rig = rig_with_vfs("cdi = true");
+    put(&rig.path("cdi"), "a file, so no spec can be made below it");
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(VFS, "0000:3b:02.0! 0000:3b:02.1!");
+    daemon.expect_log("device is unhealthy", "reason", "cannot write");
+    assert_eq!(kubelet.seen(VFS).lists, 1);
+    fs::remove_file(rig.path("cdi")).unwrap();
+    kubelet.expect(VFS, BOTH);
+    let name = kubelet.admit("pod", VFS, 1).unwrap().grant.cdi_devices.remove(0).name;
+    assert!(resolve(&rig, &name).is_some());
+    fs::remove_file(rig.path("cdi").join(&file_names(&rig.path("cdi"))[0])).unwrap();
+    eventually_eq(true, || resolve(&rig, &name).is_some());
+}
+
+#[test]
+fn a_replayed_name_follows_its_device_and_never_leads_to_another() {
+    let rig = rig();
+    let config = |cdi: bool| {
+        let rest = format!(
+            "cdi = {cdi}\nmatch.subsystem = \"tty\"\noptions.container_path = \"/dev/modem\""
+        );
+        rig.config(&format!("[backend.udev]\n{QUICK}\n{}", entry("a.com/tty", "udev", &rest)));
+    };
+    config(true);
+    let usb = Usb { bus: 1, port: 1, serial: Some("A"), tty: 0 };
+    let plugged = rig.tree.plug(usb);
+    let (kubelet, mut daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect("a.com/tty", "usb-0403-6001-A-if0-ttyUSB");
+    let name = kubelet.admit("pod", "a.com/tty", 1).unwrap().grant.cdi_devices.remove(0).name;
+    rig.tree.unplug(&plugged);
+    kubelet.expect("a.com/tty", "usb-0403-6001-A-if0-ttyUSB!");
+    assert_eq!(resolve(&rig, &name), None);
+
+    let leads_to = |host_path: &str| {
+        kubelet.expect("a.com/tty", "usb-0403-6001-A-if0-ttyUSB");
+        let node = json!({ "path": "/dev/modem", "hostPath": host_path, "permissions": "rw" });
+        assert_eq!(resolve(&rig, &name), Some(json!({ "deviceNodes": [node] })));
+    };
+    let plugged = rig.tree.plug(Usb { tty: 3, ..usb });
+    leads_to("/dev/ttyUSB3");
+
+    // The pod still names the spec, whatever the config says now.
+    daemon.stop(Signal::SIGTERM);
+    eventually_eq(0, || kubelet.seen("a.com/tty").streams);
+    config(false);
+    rig.tree.unplug(&plugged);
+    rig.tree.plug(Usb { tty: 4, ..usb });
+    let _daemon = rig.daemon();
+    leads_to("/dev/ttyUSB4");
+}

@@ -1,0 +1,68 @@
+//! The real `devplugd` binary against the stand-in kubelet, the fake NVML and made-up sysfs trees.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod cdi;
+mod commands;
+mod docs;
+mod holds;
+mod nvidia;
+mod registration;
+mod service;
+mod sriov;
+mod udev;
+mod workers;
+
+use devplug_testkit::Rig;
+use devplug_testkit::proto::Grant;
+use serde_json::Value;
+
+/// A made-up tree sends no events, so the timer must do.
+const QUICK: &str = "scan_interval = \"20ms\"\nforget_after = \"1s\"";
+const PF: &str = "0000:3b:00.0";
+const VFS: &str = "example.com/vf";
+
+fn rig() -> Rig {
+    Rig::new(env!("CARGO_BIN_EXE_devplugd"))
+}
+
+/// A PF with two VFs, `0000:3b:02.0` and `.1`, and the entry [`VFS`], which ends with `rest`.
+fn rig_with_vfs(rest: &str) -> Rig {
+    let rig = rig();
+    rig.tree.pf(PF, "ens1f0", 1);
+    (0..2).for_each(|index| drop(rig.tree.vf(PF, index, Some("iavf"))));
+    rig.config(&format!("[backend.sriov]\n{QUICK}\n{}", entry(VFS, "sriov", rest)));
+    rig
+}
+
+fn entry(name: &str, backend: &str, rest: &str) -> String {
+    format!("[[resource]]\nname = \"{name}\"\nbackend = \"{backend}\"\n{rest}\n")
+}
+
+/// Each node as `host:container:permissions`.
+fn nodes(grant: &Grant) -> Vec<String> {
+    grant
+        .nodes
+        .iter()
+        .map(|n| format!("{}:{}:{}", n.host_path, n.container_path, n.permissions))
+        .collect()
+}
+
+/// The IDs of a resource in the output of `devices --json`.
+fn ids(survey: &Value, resource: &str) -> Vec<String> {
+    let resource =
+        survey["resources"].as_array().unwrap().iter().find(|r| r["name"] == resource).unwrap();
+    resource["devices"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|d| d["id"].as_str().unwrap().to_owned())
+        .collect()
+}
+
+fn file_names(dir: &std::path::Path) -> Vec<String> {
+    let entries = std::fs::read_dir(dir).into_iter().flatten();
+    let mut names: Vec<String> =
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}

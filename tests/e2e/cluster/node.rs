@@ -1,0 +1,103 @@
+//! Drives the lab's node from inside it.
+
+use std::fs;
+use std::process::Command;
+
+use devplug_testkit::{Rig, eventually_eq, put};
+use serde_json::{Value, json};
+
+const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/lab/cluster");
+
+/// Dropping it deletes the test's pods.
+pub struct Node {
+    pub rig: Rig,
+}
+
+pub fn container(name: &str, limits: Value, script: &str) -> Value {
+    json!({
+        "name": name, "image": "localhost/busybox:test", "imagePullPolicy": "Never",
+        "command": ["sh", "-c", script], "resources": { "limits": limits },
+    })
+}
+
+impl Node {
+    /// The kubelet's and the runtime's paths are the real ones, and so are those of `real`.
+    pub fn new(real: &[&str]) -> Self {
+        let init = fs::read_to_string("/proc/1/cmdline").unwrap();
+        assert!(
+            init.ends_with("cluster\0_init\0"),
+            "this changes /dev and the kubelet: run it with `make e2e`"
+        );
+        let rig = Rig::new(env!("CARGO_BIN_EXE_devplugd")).with_real(&[
+            "plugin-dir",
+            "kubelet-root",
+            "cdi-dir",
+        ]);
+        Self { rig: rig.with_real(real) }
+    }
+
+    pub fn lab(&self, args: &[&str]) -> String {
+        let output = Command::new(LAB).args(args).output().unwrap();
+        assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    /// Makes a character device in the node's private `/dev`.
+    pub fn mknod(&self, path: &str, number: &str) {
+        let (major, minor) = number.split_once(':').unwrap();
+        let _ = fs::remove_file(path);
+        self.lab(&["exec", "mknod", "-m666", path, "c", major, minor]);
+    }
+
+    /// The Node object's capacity and allocatable count.
+    pub fn counts(&self, resource: &str) -> (u32, u32) {
+        let nodes: Value =
+            serde_json::from_str(&self.lab(&["kubectl", "get", "nodes", "-ojson"])).unwrap();
+        let count = |kind: &str| {
+            nodes["items"][0]["status"][kind][resource].as_str().unwrap_or("0").parse().unwrap()
+        };
+        (count("capacity"), count("allocatable"))
+    }
+
+    #[track_caller]
+    pub fn expect(&self, resource: &str, capacity: u32, allocatable: u32) {
+        eventually_eq((capacity, allocatable), || self.counts(resource));
+    }
+
+    pub fn create(&self, name: &str, mut spec: Value) {
+        spec["terminationGracePeriodSeconds"] = json!(1);
+        let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name }, "spec": spec });
+        put(&self.rig.path("pod.json"), pod.to_string());
+        self.lab(&["kubectl", "create", "-f", self.rig.path("pod.json").to_str().unwrap()]);
+    }
+
+    pub fn pod(&self, name: &str, jsonpath: &str) -> String {
+        self.lab(&["kubectl", "get", "pod", name, &format!("-ojsonpath={jsonpath}")])
+    }
+
+    /// Runs a pod to its end and returns what it printed.
+    #[track_caller]
+    pub fn output(&self, name: &str, limits: Value, script: &str) -> String {
+        self.create(
+            name,
+            json!({ "restartPolicy": "Never", "containers": [container("main", limits, script)] }),
+        );
+        eventually_eq("Succeeded", || self.pod(name, "{.status.phase}{.status.message}"));
+        self.lab(&["kubectl", "logs", name])
+    }
+
+    pub fn delete_pods(&self) {
+        let _ = Command::new(LAB)
+            .args(["kubectl", "delete", "pods", "--all", "--timeout=60s"])
+            .output();
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let _ = Command::new(LAB).args(["kubectl", "describe", "pods"]).status();
+        }
+        self.delete_pods();
+    }
+}
