@@ -111,7 +111,7 @@ fn a_new_daemon_recovers_when_the_old_ones_exit_takes_its_stream() {
     let (kubelet, mut old) = (rig.kubelet(), rig.daemon());
     kubelet.expect(VFS, BOTH);
     let new = rig.daemon();
-    eventually_eq(2, || kubelet.seen(VFS).streams);
+    eventually_eq(2, || kubelet.seen(VFS).lists);
     old.stop(Signal::SIGTERM);
     new.expect_log("lost the kubelet", "cause", "the stream ended");
     eventually_eq(3, || kubelet.seen(VFS).registrations);

@@ -237,3 +237,80 @@ fn it_serves_without_a_state_directory() {
     daemon.await_scans("udev");
     assert_eq!(daemon.records("cannot write the state").len(), 1);
 }
+
+#[test]
+fn a_usb_device_whose_serial_number_blocks_costs_only_itself_and_comes_later() {
+    let rig = rig();
+    let ttys = entry(SERIAL, "udev", "match.subsystem = \"tty\"");
+    rig.config(&format!("[backend.udev]\nscan_interval = \"1h\"\n{ttys}"));
+    let serial = rig.tree.plug(adapter(1, None, 0)).join("serial");
+    nix::unistd::mkfifo(&serial, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    rig.tree.plug(adapter(2, Some("B"), 1));
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(SERIAL, B);
+    daemon.expect_log("device is not offered", "reason", "the kernel is busy with USB device 1-1");
+    fs::write(serial, "A\n").unwrap();
+    kubelet.expect(SERIAL, &format!("{A} {B}"));
+}
+
+#[test]
+fn a_disk_with_two_paths_is_one_device_and_so_is_its_generic_node() {
+    let rig = rig();
+    rig.config(&format!(
+        "[backend.udev]\n{}",
+        entry("a.com/disk", "udev", "match.wwid = \"naa.1\"")
+    ));
+    let hba = rig.tree.pci("0000:00:17.0", (0x1077, 0x2261), 0x0c_0400, 0);
+    let nodes =
+        [("block", "sdb", "8:16"), ("block", "sdc", "8:32"), ("scsi_generic", "sg4", "21:4")];
+    let dirs =
+        nodes.map(|(subsystem, name, number)| rig.tree.node(Some(&hba), subsystem, name, number));
+    dirs.iter().for_each(|dir| put(&dir.join("device/wwid"), "naa.1\n"));
+    let survey = rig.devices();
+    assert_eq!(ids(&survey, "a.com/disk"), ["naa.1-disk", "naa.1-sg"]);
+    assert_eq!(survey["unoffered"][0]["reason"], "it is another path to /dev/sdb");
+    rig.tree.unplug(&dirs[0]);
+    assert_eq!(ids(&rig.devices(), "a.com/disk"), ["naa.1-disk", "naa.1-sg"]);
+}
+
+#[test]
+fn an_exclude_that_needs_udevs_database_offers_nothing_without_it() {
+    let rig = rig();
+    let rest = "match.subsystem = \"block\"\nexclude = { devnode = \"/dev/loop*\", property.ID_FS_TYPE = \"*\" }";
+    rig.config(&format!(
+        "[backend.udev]\ndatabase = \"$RIG/db\"\n{}",
+        entry("a.com/blank", "udev", rest)
+    ));
+    for (name, number) in [("loop0", "7:0"), ("loop1", "7:1"), ("loop2", "7:2"), ("zram0", "253:0")]
+    {
+        rig.tree.node(None, "block", name, number);
+    }
+    put(&rig.path("db/b7:0"), "V:1\n");
+    put(&rig.path("db/b7:1"), "E:ID_FS_TYPE=ext4\n");
+    let survey = rig.devices();
+    assert_eq!(ids(&survey, "a.com/blank"), ["loop0", "zram0"]);
+    assert_eq!(
+        survey["unoffered"][1]["reason"],
+        "a.com/blank excludes by `property.ID_FS_TYPE`, which cannot be read"
+    );
+}
+
+#[test]
+fn links_go_when_the_backend_has_been_down_too_long_to_vouch_for_them() {
+    let rig = rig();
+    let ttys = entry(SERIAL, "udev", "match.subsystem = \"tty\"");
+    rig.config(&format!(
+        "[backend.udev]\n{QUICK}\nwait_for = \"$RIG/ready\"\ngrace = \"0s\"\n{ttys}"
+    ));
+    put(&rig.path("ready"), "");
+    rig.tree.plug(adapter(1, Some("A"), 0));
+    let (kubelet, _daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(SERIAL, A);
+    let link = kubelet.admit("pod", SERIAL, 1).unwrap().grant.nodes.remove(0).host_path;
+    fs::remove_file(rig.path("ready")).unwrap();
+    kubelet.expect(SERIAL, &format!("{A}!"));
+    assert!(fs::read_link(&link).is_err());
+    put(&rig.path("ready"), "");
+    kubelet.expect(SERIAL, A);
+    assert!(fs::read_link(&link).is_ok());
+}

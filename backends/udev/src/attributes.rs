@@ -23,7 +23,7 @@ pub(crate) fn fields() -> Vec<Field> {
         Field::new("interface", Kind::Integer, "The USB interface's number."),
         Field::new("pci_address", Kind::PciAddress, "The address of a PCI device."),
         Field::new("numa_node", Kind::Integer, "The NUMA node of a PCI device."),
-        Field::new("wwid", Kind::String, "A disk's world-wide ID."),
+        Field::new("wwid", Kind::String, "The world-wide ID of a disk or SCSI device."),
         Field::list("symlink", Kind::String, "The links that udev made to the node."),
         Field::list("tag", Kind::String, "udev's tags."),
         Field::new("property.*", Kind::String, "A property that udev's rules set."),
@@ -31,20 +31,24 @@ pub(crate) fn fields() -> Vec<Field> {
 }
 
 /// Adds one node's attributes. Where the nodes of a group differ, the device has all their values.
-pub(crate) fn add(device: &mut Device, found: &Found, record: &Record) {
+pub(crate) fn add(device: &mut Device, found: &Found, record: Option<Record>) {
+    if record.is_none() {
+        device.unknown = ["symlink", "tag", "property.*"].map(str::to_owned).into();
+    }
+    let record = record.unwrap_or_default();
     let mut node = Device::new(device.id.clone());
     node.set("subsystem", found.node.subsystem.as_str());
     node.set_known("devtype", found.node.devtype.as_deref());
     node.set("devnode", format!("/dev/{}", found.node.devname));
     node.set_known("driver", found.driver.as_deref());
     node.set_known("interface", found.interface);
-    node.set_known("wwid", found.disk.as_ref().and_then(|disk| disk.wwid.as_deref()));
+    node.set_known("wwid", found.wwid.as_deref());
     match &found.hardware {
-        Some(Hardware::Usb(usb)) => {
+        Some(Hardware::Usb { usb, serial, .. }) => {
             node.set("bus", "usb");
             node.set("vendor", Value::HexId(usb.vendor));
             node.set("product", Value::HexId(usb.product));
-            node.set_known("serial", usb.serial.as_deref());
+            node.set_known("serial", serial.as_deref());
             node.set("port", usb.port.as_str());
         }
         Some(Hardware::Pci { address, vendor, product, locality }) => {

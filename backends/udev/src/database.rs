@@ -12,9 +12,9 @@ pub(crate) struct Record {
     pub(crate) properties: Vec<(String, String)>,
 }
 
-/// Empty if the database is not visible, or udevd has not reached the device yet.
-pub(crate) fn read(database: &Path, number: DeviceNumber) -> Record {
-    let bytes = std::fs::read(database.join(number.to_string())).unwrap_or_default();
+/// `None` if the database is not visible, or udevd has not reached the device yet.
+pub(crate) fn read(database: &Path, number: DeviceNumber) -> Option<Record> {
+    let bytes = std::fs::read(database.join(number.to_string())).ok()?;
     let mut record = Record::default();
     for line in String::from_utf8_lossy(&bytes).lines() {
         match line.split_once(':') {
@@ -26,5 +26,5 @@ pub(crate) fn read(database: &Path, number: DeviceNumber) -> Record {
             _ => {}
         }
     }
-    record
+    Some(record)
 }

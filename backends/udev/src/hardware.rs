@@ -13,12 +13,18 @@ pub(crate) struct Found {
     pub(crate) interface: Option<u32>,
     /// `None` for what the kernel makes up, such as `/dev/fuse`.
     pub(crate) hardware: Option<Hardware>,
-    pub(crate) disk: Option<Disk>,
+    /// Of a disk, or of another SCSI device.
+    pub(crate) wwid: Option<String>,
+    pub(crate) partition: Option<u32>,
 }
 
 #[derive(Debug)]
 pub(crate) enum Hardware {
-    Usb(UsbDevice),
+    Usb {
+        usb: UsbDevice,
+        dir: Dir,
+        serial: Option<String>,
+    },
     Pci {
         address: PciAddress,
         vendor: u32,
@@ -32,16 +38,8 @@ pub(crate) enum Hardware {
     },
 }
 
-/// The disk that a block device is, or is a partition of.
-#[derive(Debug)]
-pub(crate) struct Disk {
-    /// The kernel's name, such as `sda`.
-    pub(crate) name: String,
-    pub(crate) wwid: Option<String>,
-    pub(crate) partition: Option<u32>,
-}
-
 impl Found {
+    /// Leaves out a USB device's serial number, which may block.
     pub(crate) fn read(sysfs: &Sysfs, node: DeviceNode) -> Result<Self> {
         let (mut driver, mut interface, mut hardware) = (None, None, None);
         for dir in std::iter::once(&node.dir).chain(&node.ancestors) {
@@ -57,15 +55,21 @@ impl Found {
                 interface = Some(dir.hex("bInterfaceNumber")?);
             }
         }
-        let disk = node.number.block.then(|| Disk::read(&node)).transpose()?;
-        Ok(Self { node, driver, interface, hardware, disk })
+        let is_storage =
+            node.number.block || node.subsystem.starts_with("scsi") || node.subsystem == "bsg";
+        let partition = if node.number.block { node.dir.number("partition")? } else { None };
+        let whole = partition.and(node.ancestors.first()).unwrap_or(&node.dir);
+        let wwid = if is_storage { wwid(whole)? } else { None };
+        Ok(Self { node, driver, interface, hardware, wwid, partition })
     }
 }
 
 impl Hardware {
     fn read(sysfs: &Sysfs, dir: &Dir, bus: &str) -> Result<Option<Self>> {
         Ok(match (bus, dir.name().parse::<PciAddress>()) {
-            ("usb", _) => UsbDevice::read(dir)?.map(Self::Usb),
+            ("usb", _) => {
+                UsbDevice::read(dir)?.map(|usb| Self::Usb { usb, dir: dir.clone(), serial: None })
+            }
             ("pci", Ok(address)) => {
                 let pci = sysfs.pci_device(address);
                 Some(Self::Pci {
@@ -83,13 +87,7 @@ impl Hardware {
     }
 }
 
-impl Disk {
-    fn read(node: &DeviceNode) -> Result<Self> {
-        let partition = node.dir.number("partition")?;
-        let dir = partition.and(node.ancestors.first()).unwrap_or(&node.dir);
-        // The kernel answers these from memory. A virtio disk's `serial` would ask the device.
-        let wwid =
-            dir.optional("wwid")?.or(dir.optional("device/wwid")?).or(dir.optional("dm/uuid")?);
-        Ok(Self { name: dir.name().to_owned(), wwid, partition })
-    }
+/// The kernel answers these from memory. A virtio disk's `serial` would ask the device.
+fn wwid(dir: &Dir) -> Result<Option<String>> {
+    Ok(dir.optional("wwid")?.or(dir.optional("device/wwid")?).or(dir.optional("dm/uuid")?))
 }

@@ -5,11 +5,10 @@
 //! its *place*. The notes keep one device's ID from changing when another comes or goes.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
 
 use devplug_sdk::{DeviceId, Notes};
 
-use crate::hardware::{Disk, Found, Hardware};
+use crate::hardware::{Found, Hardware};
 
 /// A label that one device has: its place at the last scan.
 const SINGLE: &str = "single ";
@@ -67,18 +66,16 @@ pub(crate) fn assign(found: &[Found], old: &Notes) -> (Vec<Names>, Notes) {
 }
 
 fn whereabouts(found: &Found) -> Option<Whereabouts> {
-    let (label, place) = match (&found.hardware, &found.disk) {
+    let (label, place) = match (&found.hardware, &found.wwid) {
         // Before the WWID: cheap enclosures give every disk the same one.
-        (Some(Hardware::Usb(usb)), _) => {
+        (Some(Hardware::Usb { usb, serial, .. }), _) => {
             let model = format!("usb-{:04x}-{:04x}", usb.vendor, usb.product);
             (
-                usb.serial.as_ref().map(|serial| format!("{model}-{serial}")),
+                serial.as_ref().map(|serial| format!("{model}-{serial}")),
                 format!("{model}-{}", usb.lasting_port),
             )
         }
-        (_, Some(Disk { wwid: Some(wwid), name, .. })) => {
-            (Some(wwid.clone()), format!("{wwid}-{name}"))
-        }
+        (_, Some(wwid)) => (None, wwid.clone()),
         (Some(Hardware::Pci { address, .. }), _) => (None, format!("pci-{address}")),
         (Some(Hardware::Fixed { bus, name }), _) => (None, format!("{bus}-{name}")),
         (None, _) => return None,
@@ -109,19 +106,36 @@ fn note_labels(all: &[Option<Whereabouts>], old: &Notes, notes: &mut Notes) {
 fn role(found: &Found) -> String {
     let name = found.node.devname.rsplit('/').next().unwrap_or_default();
     let letters: String = name.chars().filter(char::is_ascii_alphabetic).collect();
-    let kind = match &found.disk {
-        Some(Disk { partition: Some(number), .. }) => format!("part{number}"),
-        Some(_) => "disk".to_owned(),
+    let kind = match found.partition {
+        Some(number) => format!("part{number}"),
+        None if found.node.number.block => "disk".to_owned(),
         None if letters.is_empty() => found.node.subsystem.clone(),
         None => letters,
     };
     found.interface.map_or_else(|| kind.clone(), |number| format!("if{number}-{kind}"))
 }
 
-/// The inode tells a node from a later one of the same name, after a replug or a reboot.
 fn ordinal_key(found: &Found) -> String {
-    let inode = found.node.dir.path().metadata().map_or(0, |dir| dir.ino());
-    format!("{ORDINAL}{} {inode}", found.node.devname)
+    format!("{ORDINAL}{} {}", found.node.devname, found.node.dir.inode())
+}
+
+/// Splits off the further paths to a disk, each with the reason: two pods must not get one disk.
+pub(crate) fn one_path_each(found: Vec<Found>) -> (Vec<Found>, Vec<(Found, String)>) {
+    let mut first: BTreeMap<(String, String), String> = BTreeMap::new();
+    let (mut kept, mut spare) = (Vec::new(), Vec::new());
+    for found in found {
+        let wwid =
+            found.wwid.clone().filter(|_| !matches!(found.hardware, Some(Hardware::Usb { .. })));
+        let devname = &found.node.devname;
+        match wwid.map(|wwid| first.entry((wwid, role(&found))).or_insert_with(|| devname.clone()))
+        {
+            Some(other) if other != devname => {
+                spare.push((found, format!("it is another path to /dev/{other}")))
+            }
+            _ => kept.push(found),
+        }
+    }
+    (kept, spare)
 }
 
 /// A node keeps its number while it exists. New ones take the free numbers in order.

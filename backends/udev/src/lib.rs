@@ -5,6 +5,7 @@ mod database;
 mod edits;
 mod hardware;
 mod identity;
+mod serials;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -20,11 +21,12 @@ use devplug_sysfs::{DeviceNode, Sysfs};
 use nix::sys::stat::makedev;
 
 use edits::Member;
-use hardware::Found;
+use hardware::{Found, Hardware};
+use serials::Serials;
 
 /// Finds device nodes in sysfs. It needs no udevd.
-#[derive(Debug)]
 pub struct Udev {
+    serials: Serials,
     sysfs: Sysfs,
     dev_root: PathBuf,
     database: PathBuf,
@@ -59,10 +61,11 @@ impl Backend for Udev {
         }
     }
 
-    fn open(setup: Setup, _: Arc<dyn Host>) -> Result<Self, Error> {
+    fn open(setup: Setup, host: Arc<dyn Host>) -> Result<Self, Error> {
         let database = setup.options.get("database").and_then(Value::as_str);
         Ok(Self {
             sysfs: Sysfs::open(setup.sysfs_root)?,
+            serials: Serials::new(host),
             dev_root: setup.dev_root,
             database: database.unwrap_or("/run/udev/data").into(),
             group: setup.options.get("group").map(|list| list.items().into()).unwrap_or_default(),
@@ -71,16 +74,7 @@ impl Backend for Udev {
     }
 
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
-        let (mut found, mut unreadable): (Vec<Found>, Vec<Device>) = Default::default();
-        for number in self.sysfs.device_numbers()? {
-            match self.sysfs.device_node(number).and_then(|node| Found::read(&self.sysfs, node)) {
-                Ok(node) => found.push(node),
-                Err(error) if error.is_gone() => {}
-                Err(error) => unreadable
-                    .push(Device::withheld(DeviceId::fit(&number.to_string()), error.to_string())),
-            }
-        }
-        found.sort_by_cached_key(|found| natural_key(&found.node.dir.path().to_string_lossy()));
+        let (found, mut withheld) = self.find()?;
         let (names, notes) = identity::assign(&found, &request.notes);
 
         let mut devices: BTreeMap<DeviceId, Device> = BTreeMap::new();
@@ -91,11 +85,11 @@ impl Backend for Udev {
                 names.hardware.clone().filter(|_| grouped).unwrap_or_else(|| names.node.clone());
             if !grouped && devices.contains_key(&id) {
                 // The core withholds both.
-                unreadable.push(Device::new(id));
+                withheld.push(Device::new(id));
                 continue;
             }
             let device = devices.entry(id.clone()).or_insert_with(|| Device::new(id.clone()));
-            attributes::add(device, found, &database::read(&self.database, found.node.number));
+            attributes::add(device, found, database::read(&self.database, found.node.number));
             if let Some(reason) = self.missing(&found.node) {
                 device.health = Health::Unhealthy(reason);
             }
@@ -105,7 +99,7 @@ impl Backend for Udev {
                 .or_default()
                 .push(Member { devname: found.node.devname.clone(), alias });
         }
-        let mut devices: Vec<Device> = devices.into_values().chain(unreadable).collect();
+        let mut devices: Vec<Device> = devices.into_values().chain(withheld).collect();
         devices.sort_by_cached_key(|device| natural_key(device.id.as_str()));
         Ok(Snapshot { devices, notes, ..Snapshot::default() })
     }
@@ -120,6 +114,36 @@ impl Backend for Udev {
 }
 
 impl Udev {
+    /// The nodes that can be named, in the natural order of their paths, and the rest.
+    fn find(&mut self) -> Result<(Vec<Found>, Vec<Device>), Error> {
+        let (mut all, mut withheld): (Vec<Found>, Vec<Device>) = Default::default();
+        let mut withhold = |name: &str, reason: String| {
+            withheld.push(Device::withheld(DeviceId::fit(&name.replace('/', "-")), reason));
+        };
+        self.serials.prune();
+        for number in self.sysfs.device_numbers()? {
+            match self.sysfs.device_node(number).and_then(|node| Found::read(&self.sysfs, node)) {
+                Ok(mut found) => match self.add_serial(&mut found) {
+                    Ok(()) => all.push(found),
+                    Err(reason) => withhold(&found.node.devname, reason),
+                },
+                Err(error) if error.is_gone() => {}
+                Err(error) => withhold(&number.to_string(), error.to_string()),
+            }
+        }
+        all.sort_by_cached_key(|found| natural_key(&found.node.dir.path().to_string_lossy()));
+        let (all, spare) = identity::one_path_each(all);
+        spare.into_iter().for_each(|(found, reason)| withhold(&found.node.devname, reason));
+        Ok((all, withheld))
+    }
+
+    fn add_serial(&mut self, found: &mut Found) -> Result<(), String> {
+        if let Some(Hardware::Usb { dir, serial, .. }) = &mut found.hardware {
+            *serial = self.serials.get(dir)?;
+        }
+        Ok(())
+    }
+
     /// Why the runtime would not find this device at its path.
     fn missing(&self, node: &DeviceNode) -> Option<String> {
         let path = self.dev_root.join(&node.devname);

@@ -1,9 +1,10 @@
 //! One backend's saved state: `<state-dir>/<instance>/<backend>.json`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::{fs, io};
 
-use devplug_sdk::Notes;
+use devplug_sdk::{Notes, ResourceName};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -13,6 +14,8 @@ const VERSION: u32 = 1;
 struct Saved {
     version: u32,
     notes: Notes,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    served: Vec<String>,
 }
 
 /// Read before the rest, whose shape a later release may change.
@@ -34,6 +37,7 @@ pub struct State {
     path: PathBuf,
     access: Access,
     notes: Notes,
+    served: BTreeSet<ResourceName>,
     /// The last write failed, and the next scan tries again.
     behind: bool,
 }
@@ -41,7 +45,8 @@ pub struct State {
 impl State {
     /// Never fails: the daemon serves without its state sooner than not at all.
     pub fn open(path: PathBuf, access: Access) -> Self {
-        let mut state = Self { path, access, notes: Notes::new(), behind: false };
+        let mut state =
+            Self { path, access, notes: Notes::new(), served: BTreeSet::new(), behind: false };
         match fs::read(&state.path) {
             Ok(bytes) => state.load(&bytes),
             Err(error)
@@ -61,14 +66,24 @@ impl State {
         &self.notes
     }
 
-    pub async fn set_notes(&mut self, notes: Notes) {
-        let changed = notes != self.notes;
-        self.notes = notes;
+    pub fn served(&self) -> &BTreeSet<ResourceName> {
+        &self.served
+    }
+
+    pub async fn set(&mut self, notes: Notes, served: &BTreeSet<ResourceName>) {
+        let changed = notes != self.notes || *served != self.served;
+        (self.notes, self.served) = (notes, served.clone());
         if self.access == Access::Read || !(changed || self.behind) {
             return;
         }
-        let (path, saved) =
-            (self.path.clone(), Saved { version: VERSION, notes: self.notes.clone() });
+        let (path, saved) = (
+            self.path.clone(),
+            Saved {
+                version: VERSION,
+                notes: self.notes.clone(),
+                served: served.iter().map(ToString::to_string).collect(),
+            },
+        );
         let write =
             move || devplug_kubelet::write_atomically(&path, &serde_json::to_vec_pretty(&saved)?);
         let result =
@@ -91,7 +106,10 @@ impl State {
             return;
         }
         match serde_json::from_slice::<Saved>(bytes) {
-            Ok(saved) => self.notes = saved.notes,
+            Ok(Saved { notes, served, .. }) => {
+                self.notes = notes;
+                self.served = served.iter().filter_map(|name| name.parse().ok()).collect();
+            }
             Err(error) => self.set_aside(&error.to_string()),
         }
     }
@@ -135,7 +153,7 @@ mod tests {
         fs::write(dir.path().join("a.json"), contents).unwrap();
         let mut state = State::open(dir.path().join("a.json"), access);
         let had = state.notes().clone();
-        state.set_notes(notes("new")).await;
+        state.set(notes("new"), &BTreeSet::new()).await;
         assert_eq!(state.notes(), &notes("new"));
         let files =
             ["a.json", "a.json.damaged-1"].map(|name| fs::read_to_string(dir.path().join(name)));

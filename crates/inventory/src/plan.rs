@@ -48,6 +48,8 @@ pub struct Offers {
     pub offered: Vec<Arc<Offer>>,
     /// The rest.
     pub unoffered: Vec<Unoffered>,
+    /// The names to pass to the next plan, also after a restart.
+    pub served: BTreeSet<ResourceName>,
     moves: Moves,
 }
 
@@ -57,6 +59,7 @@ struct Moves {
     wanted: BTreeMap<DeviceId, Option<ResourceName>>,
     /// To the entry and the resource that it stays in.
     pinned: BTreeMap<DeviceId, (usize, ResourceName)>,
+    served: BTreeSet<ResourceName>,
 }
 
 /// A scan that waits for its edits.
@@ -66,30 +69,41 @@ pub struct Plan<'a> {
     /// Devices and their ranks, by entry and resource.
     batches: BTreeMap<(usize, ResourceName), Vec<(usize, Device)>>,
     unoffered: Vec<Unoffered>,
+    served: BTreeSet<ResourceName>,
     moves: Moves,
 }
 
 impl<'a> Plan<'a> {
     /// Gives each device to the first entry that takes it, unless a pod holds it under another.
-    pub fn new(entries: &'a [Entry], mut devices: Vec<Device>, holds: &Holds) -> Self {
+    ///
+    /// `served` is from the last [`Offers`]. It tells our names from another plugin's that a
+    /// template happens to cover.
+    pub fn new(
+        entries: &'a [Entry],
+        mut devices: Vec<Device>,
+        holds: &Holds,
+        served: &BTreeSet<ResourceName>,
+    ) -> Self {
         withhold_duplicates(&mut devices);
-        let first_taker = |device: &Device| {
-            entries.iter().enumerate().find_map(|(n, entry)| Some((n, entry.takes(device)?)))
-        };
-        let takers: Vec<Option<(usize, ResourceName)>> = devices.iter().map(first_taker).collect();
+        let takers: Vec<Option<(usize, ResourceName)>> =
+            devices.iter_mut().map(|d| first_taker(entries, d)).collect();
         let offerable = devices.iter().zip(&takers).filter(|(device, _)| device.withheld.is_none());
         let wanted =
             offerable.map(|(d, taker)| (d.id.clone(), taker.clone().map(|t| t.1))).collect();
-        let moves = Moves { pinned: pins(entries, &wanted, holds), wanted };
+        let mut moves = Moves { wanted, pinned: BTreeMap::new(), served: served.clone() };
+        moves.pinned = moves.pins(entries, holds);
 
-        let mut plan = Self { entries, batches: BTreeMap::new(), unoffered: Vec::new(), moves };
         let mut names: BTreeSet<ResourceName> =
             entries.iter().filter_map(|e| e.name.plain()).collect();
+        names
+            .extend(holds.iter().map(|held| &held.0).filter(|name| served.contains(name)).cloned());
+        let mut plan =
+            Self { entries, batches: BTreeMap::new(), unoffered: Vec::new(), served: names, moves };
         for (rank, (device, taker)) in devices.into_iter().zip(takers).enumerate() {
             let reason = match plan.moves.pinned.get(&device.id).cloned().or(taker) {
                 _ if device.withheld.is_some() => device.withheld.clone(),
-                Some(key) if names.len() < MAX_RESOURCES || names.contains(&key.1) => {
-                    names.insert(key.1.clone());
+                Some(key) if plan.served.len() < MAX_RESOURCES || plan.served.contains(&key.1) => {
+                    plan.served.insert(key.1.clone());
                     plan.batches.entry(key).or_default().push((rank, device));
                     continue;
                 }
@@ -133,14 +147,14 @@ impl<'a> Plan<'a> {
                 }));
             }
         }
-        Offers { offered, unoffered: self.unoffered, moves: self.moves }
+        Offers { offered, unoffered: self.unoffered, served: self.served, moves: self.moves }
     }
 }
 
 impl Offers {
     /// Whether a grant or a release since the scan calls for a new plan.
     pub fn is_stale(&self, entries: &[Entry], holds: &Holds) -> bool {
-        pins(entries, &self.moves.wanted, holds) != self.moves.pinned
+        self.moves.pins(entries, holds) != self.moves.pinned
     }
 }
 
@@ -150,18 +164,34 @@ pub(crate) fn entry_of(entries: &[Entry], resource: &ResourceName) -> Option<usi
     entries.iter().position(|entry| entry.name.covers(resource))
 }
 
-fn pins(
-    entries: &[Entry],
-    wanted: &BTreeMap<DeviceId, Option<ResourceName>>,
-    holds: &Holds,
-) -> BTreeMap<DeviceId, (usize, ResourceName)> {
-    let pin = |(device, held): (&str, Vec<&Held>)| {
-        let (id, wanted) = wanted.get_key_value(device)?;
-        let mut elsewhere =
-            held.iter().map(|held| &held.0).filter(|name| Some(*name) != wanted.as_ref());
-        elsewhere.find_map(|name| Some((id.clone(), (entry_of(entries, name)?, name.clone()))))
-    };
-    holds.binding().into_iter().filter_map(pin).collect()
+impl Moves {
+    fn pins(&self, entries: &[Entry], holds: &Holds) -> BTreeMap<DeviceId, (usize, ResourceName)> {
+        let ours = |name: &ResourceName| {
+            let is_plain = entries.iter().any(|entry| entry.name.plain().as_ref() == Some(name));
+            entry_of(entries, name).filter(|_| is_plain || self.served.contains(name))
+        };
+        let pin = |(device, held): (&str, Vec<&Held>)| {
+            let (id, wanted) = self.wanted.get_key_value(device)?;
+            let mut elsewhere =
+                held.iter().map(|held| &held.0).filter(|name| Some(*name) != wanted.as_ref());
+            elsewhere.find_map(|name| Some((id.clone(), (ours(name)?, name.clone()))))
+        };
+        holds.binding().into_iter().filter_map(pin).collect()
+    }
+}
+
+/// An `exclude` that cannot be decided withholds the device: it may be there to protect the node.
+fn first_taker(entries: &[Entry], device: &mut Device) -> Option<(usize, ResourceName)> {
+    let (index, name) =
+        entries.iter().enumerate().find_map(|(n, entry)| Some((n, entry.takes(device)?)))?;
+    if let Some(attribute) =
+        entries[index].exclude.as_ref().and_then(|exclude| exclude.hinges_on(device))
+    {
+        device
+            .withheld
+            .get_or_insert(format!("{name} excludes by `{attribute}`, which cannot be read"));
+    }
+    Some((index, name))
 }
 
 fn withhold_duplicates(devices: &mut [Device]) {

@@ -81,6 +81,17 @@ impl Resource {
         offers.map(|offer| (&offer.device.id, offer)).collect::<BTreeMap<_, _>>().into_values()
     }
 
+    /// Makes all slots unhealthy, because the snapshot is too old to trust. A node that can be
+    /// renumbered may be another device's by now, so such devices lose their links and specs too.
+    pub fn suspend(&mut self, reason: &str) {
+        self.disable(|_| Some(reason.to_owned()));
+        for slot in self.slots.values_mut() {
+            slot.offer.take_if(|offer| {
+                offer.edits.iter().flat_map(|e| &e.nodes).any(|node| node.alias.is_some())
+            });
+        }
+    }
+
     /// Makes healthy slots unhealthy, for devices that `reason` has a reason for.
     pub fn disable(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
         for slot in self.slots.values_mut().filter(|slot| slot.health == Health::Healthy) {

@@ -20,10 +20,21 @@ pub struct Condition {
 impl Selector {
     /// Whether it selects `device`.
     pub fn matches(&self, device: &Device) -> bool {
-        let holds = |condition: &Condition| {
-            let value = device.attributes.get(&condition.attribute);
-            value.is_some_and(|value| condition.patterns.iter().any(|p| p.matches(value)))
-        };
-        self.0.iter().any(|conditions| conditions.iter().all(holds))
+        self.0.iter().any(|conditions| conditions.iter().all(|condition| condition.holds(device)))
+    }
+
+    /// An attribute that could not be read, and by which it might select `device`.
+    pub fn hinges_on(&self, device: &Device) -> Option<&str> {
+        let unknown = |condition: &&Condition| device.is_unknown(&condition.attribute);
+        let mut open =
+            self.0.iter().filter(|all| all.iter().all(|c| c.holds(device) || unknown(&c)));
+        open.find_map(|all| Some(all.iter().find(unknown)?.attribute.as_str()))
+    }
+}
+
+impl Condition {
+    fn holds(&self, device: &Device) -> bool {
+        let value = device.attributes.get(&self.attribute);
+        value.is_some_and(|value| self.patterns.iter().any(|pattern| pattern.matches(value)))
     }
 }

@@ -199,7 +199,7 @@ mod tests {
             device
         });
         let holds = Holds::default();
-        let offers = Plan::new(&entries, devices.collect(), &holds)
+        let offers = Plan::new(&entries, devices.collect(), &holds, &[].into())
             .complete(vec![Err(Error::failed("unhealthy"))]);
         let listing = Ledger::new(entries, Default::default()).resolve(
             &offers,

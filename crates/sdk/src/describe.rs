@@ -45,10 +45,14 @@ impl Field {
 
     /// Whether `name` is this field, or one of its family.
     pub fn covers(&self, name: &str) -> bool {
-        match self.name.strip_suffix('*') {
-            Some(prefix) => name.len() > prefix.len() && name.starts_with(prefix),
-            None => self.name == name,
-        }
+        covers(&self.name, name)
+    }
+}
+
+pub(crate) fn covers(family: &str, name: &str) -> bool {
+    match family.strip_suffix('*') {
+        Some(prefix) => name.len() > prefix.len() && name.starts_with(prefix),
+        None => family == name,
     }
 }
 

@@ -9,8 +9,11 @@ use crate::{DeviceId, PciAddress, Value};
 pub struct Device {
     /// Unique within the backend, and stable.
     pub id: DeviceId,
-    /// What the config can match on. Leave out what is unknown.
+    /// What the config can match on.
     pub attributes: BTreeMap<String, Value>,
+    /// Attributes that it may have and that could not be read. A name may end in `*`. An `exclude`
+    /// that hinges on one keeps the device back.
+    pub unknown: Vec<String>,
     /// Whether it works now.
     pub health: Health,
     /// What it is part of, such as the PF of a VF. The parent need not be in the snapshot.
@@ -27,6 +30,7 @@ impl Device {
         Self {
             id,
             attributes: BTreeMap::new(),
+            unknown: Vec::new(),
             health: Health::Healthy,
             parent: None,
             locality: Locality::default(),
@@ -37,6 +41,11 @@ impl Device {
     /// Hardware that is there but cannot be offered.
     pub fn withheld(id: DeviceId, reason: impl Into<String>) -> Self {
         Self { withheld: Some(reason.into()), ..Self::new(id) }
+    }
+
+    /// Whether the attribute could not be read.
+    pub fn is_unknown(&self, attribute: &str) -> bool {
+        self.unknown.iter().any(|family| crate::describe::covers(family, attribute))
     }
 
     /// Sets an attribute.

@@ -46,7 +46,8 @@ impl From<Error> for devplug_sdk::Error {
 pub struct Dir(PathBuf);
 
 impl Dir {
-    pub(crate) fn new(path: PathBuf) -> Self {
+    /// The directory at `path`.
+    pub fn new(path: PathBuf) -> Self {
         Self(path)
     }
 
@@ -58,6 +59,11 @@ impl Dir {
     /// The last part of its path, which is the kernel's name for a device.
     pub fn name(&self) -> &str {
         self.0.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    /// Tells it from a later directory of the same name, after a replug or a reboot. 0 if it is gone.
+    pub fn inode(&self) -> u64 {
+        self.0.metadata().map_or(0, |dir| std::os::unix::fs::MetadataExt::ino(&dir))
     }
 
     pub(crate) fn join(&self, name: &str) -> Self {

@@ -1,4 +1,4 @@
-//! Typed readers of sysfs under a given root. Nothing here writes, or reads a file known to block.
+//! Typed readers of sysfs under a given root. Nothing here writes, and a read that can block says so.
 
 mod dir;
 mod iommu;

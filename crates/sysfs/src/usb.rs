@@ -9,8 +9,7 @@ pub struct UsbDevice {
     pub vendor: u32,
     /// The product ID.
     pub product: u32,
-    /// The serial number. Cheap devices have none, or all the same one.
-    pub serial: Option<String>,
+
     /// The kernel's name for the port, such as `1-2.3`. Its bus number can change with a reboot.
     pub port: String,
     /// The port by controller, root hub and hops, such as `0000:00:14.0-usb2-2.3`, which cannot.
@@ -18,6 +17,12 @@ pub struct UsbDevice {
 }
 
 impl UsbDevice {
+    /// The serial number of the device at `dir`. Cheap devices have none, or all the same one. This
+    /// blocks while the kernel holds the device's lock.
+    pub fn serial(dir: &Dir) -> Result<Option<String>> {
+        dir.optional("serial")
+    }
+
     /// Reads the device at `dir`, a path with no links in it. `None` for a USB interface.
     pub fn read(dir: &Dir) -> Result<Option<Self>> {
         let Some(hops) = dir.optional("devpath")? else { return Ok(None) };
@@ -28,13 +33,17 @@ impl UsbDevice {
         let (Some(root_hub), Some(controller)) = (above.find(is_root_hub), above.next()) else {
             return Err(dir.malformed("", "place: no root hub is above it"));
         };
+        // A name such as `xhci-hcd.0.auto` follows the order of probing; its parent's is an address.
+        let parent = above.next().filter(|parent| parent.name() != "platform");
+        let controller =
+            parent.filter(|_| controller.name().ends_with(".auto")).unwrap_or(controller);
         // A controller numbers the ports of its USB 2 and USB 3 root hubs separately. Their product
         // IDs are 2 and 3.
         let generation = root_hub.hex("idProduct")?;
         Ok(Some(Self {
             vendor: dir.hex("idVendor")?,
             product: dir.hex("idProduct")?,
-            serial: dir.optional("serial")?,
+
             port: dir.name().to_owned(),
             lasting_port: format!("{}-usb{generation}-{hops}", controller.name()),
         }))

@@ -26,14 +26,7 @@ pub async fn publish(
         if let Some(offers) = offers {
             let now = Instant::now();
             let listing = ledger.resolve(&offers, &holds.borrow_and_update(), now.into_std());
-            let mut resources = front.prepare(listing.resources.clone()).await;
-            // A device that was granted while the files were written must not move now.
-            if holds.has_changed().unwrap_or(false)
-                && ledger.resolve(&offers, &holds.borrow_and_update(), now.into_std()).resources
-                    != listing.resources
-            {
-                continue;
-            }
+            let mut resources = listing.resources.clone();
             next = listing.expires.map(Instant::from_std);
             if let Some((since, reason)) = down {
                 let end = since + config.grace;
@@ -41,10 +34,16 @@ pub async fn publish(
                     next = Some(next.map_or(end, |other| other.min(end)));
                 } else {
                     let reason = format!("its backend is down: {reason}");
-                    resources
-                        .iter_mut()
-                        .for_each(|resource| resource.disable(|_| Some(reason.clone())));
+                    resources.iter_mut().for_each(|resource| resource.suspend(&reason));
                 }
+            }
+            let resources = front.prepare(resources).await;
+            // A device that was granted while the files were written must not move now.
+            if holds.has_changed().unwrap_or(false)
+                && ledger.resolve(&offers, &holds.borrow_and_update(), now.into_std()).resources
+                    != listing.resources
+            {
+                continue;
             }
             let resources: Vec<Arc<Resource>> = resources.into_iter().map(Arc::new).collect();
             front.offer(&resources);

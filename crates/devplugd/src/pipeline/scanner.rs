@@ -66,15 +66,20 @@ impl Scanner {
         let request = ScanRequest { events, full: overflowed, faults: self.faults.open(), notes };
         let mut snapshot = self.supervisor.scan(request).await?;
         self.faults.apply(&mut snapshot);
-        self.state.set_notes(snapshot.notes).await;
 
-        let plan =
-            Plan::new(&self.config.entries, snapshot.devices, &self.holds.borrow_and_update());
+        let plan = Plan::new(
+            &self.config.entries,
+            snapshot.devices,
+            &self.holds.borrow_and_update(),
+            self.state.served(),
+        );
         let mut answers = Vec::new();
         for request in plan.requests() {
             answers.push(self.supervisor.edits(request).await?);
         }
-        Ok(plan.complete(answers))
+        let offers = plan.complete(answers);
+        self.state.set(snapshot.notes, &offers.served).await;
+        Ok(offers)
     }
 
     /// Never returns.

@@ -40,6 +40,19 @@ fn the_first_list_has_held_ids_that_no_scan_saw_but_no_foreign_resource_is_claim
 }
 
 #[test]
+fn a_template_drains_only_the_names_that_it_served() {
+    let mut machine = Machine::new(&[entry("{driver}", "*", 1)]);
+    machine.scan(&[device("a", "x")]);
+    machine.pods_hold(&[held("x", "a"), held("foreign", "b")]);
+    let listing = machine.scan(&[device("a", "y"), device("b", "y"), device("c", "y")]);
+    assert_eq!(show(&listing), "x: a; y: c");
+    assert_eq!(
+        listing.left_out[0].reason.as_deref(),
+        Some("a pod still holds it as b of a.com/foreign")
+    );
+}
+
+#[test]
 fn a_held_device_drains_before_it_moves() {
     let mut machine = Machine::new(&[entry("x", "x", 1), entry("y", "y", 1)]);
     machine.pods_hold(&[held("x", "a")]);

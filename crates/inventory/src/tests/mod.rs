@@ -51,7 +51,7 @@ impl Machine {
     fn new(entries: &[Entry]) -> Self {
         let entries: Arc<[Entry]> = entries.into();
         Self {
-            offers: Plan::new(&entries, vec![], &Holds::default()).complete(vec![]),
+            offers: Plan::new(&entries, vec![], &Holds::default(), &[].into()).complete(vec![]),
             ledger: Ledger::new(entries.clone(), LINGER),
             entries,
             holds: Holds::default(),
@@ -61,7 +61,7 @@ impl Machine {
     }
 
     fn scan(&mut self, devices: &[Device]) -> Listing {
-        let plan = Plan::new(&self.entries, devices.to_vec(), &self.holds);
+        let plan = Plan::new(&self.entries, devices.to_vec(), &self.holds, &self.offers.served);
         let answers = plan.requests().into_iter().map(|request| {
             let devices = request.devices.iter().map(|id| (id.clone(), (self.edits)(id))).collect();
             Ok(ResourceEdits { devices, ..Default::default() })

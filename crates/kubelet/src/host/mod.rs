@@ -128,7 +128,8 @@ mod tests {
             let answer = ResourceEdits { devices: edits.collect(), ..Default::default() };
             let (devices, holds) =
                 (answer.devices.keys().cloned().map(Device::new), Holds::default());
-            let offers = Plan::new(&entries, devices.collect(), &holds).complete(vec![Ok(answer)]);
+            let offers = Plan::new(&entries, devices.collect(), &holds, &[].into())
+                .complete(vec![Ok(answer)]);
             let listing = Ledger::new(entries.clone(), Default::default()).resolve(
                 &offers,
                 &holds,

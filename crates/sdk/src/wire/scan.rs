@@ -85,6 +85,7 @@ impl From<Device> for pb::Device {
         Self {
             id: device.id.to_string(),
             attributes: value::encode_map(device.attributes),
+            unknown: device.unknown,
             health: health.into(),
             health_reason,
             parent: device.parent.map(|id| id.to_string()),
@@ -108,6 +109,7 @@ impl TryFrom<pb::Device> for Device {
         Ok(Self {
             id: device.id.parse()?,
             attributes: value::decode_map(device.attributes)?,
+            unknown: device.unknown,
             health,
             parent: device.parent.map(|id| id.parse()).transpose()?,
             locality: Locality { numa_node: device.numa_node, pci_root: device.pci_root, pci_path },

@@ -53,6 +53,7 @@ fn replies_survive_the_wire() {
     let device = Device {
         id: DeviceId::fit("a"),
         attributes: every_value(),
+        unknown: vec!["tag".into()],
         health: Health::Unhealthy("hot".into()),
         parent: Some(DeviceId::fit("p")),
         locality: Locality {
