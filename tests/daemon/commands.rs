@@ -141,3 +141,13 @@ fn the_text_log_has_one_line_for_each_record_whatever_the_kubelet_sends() {
     );
     assert!(!log.contains('\u{1b}') && log.lines().all(|line| line.starts_with("20")), "{log}");
 }
+
+#[test]
+fn a_directory_that_is_no_sysfs_is_a_failure_and_an_empty_variable_is_none() {
+    let rig = rig_with_vfs("");
+    let outcome = rig.run(&["devices", "--sysfs-root", rig.path("").to_str().unwrap()]);
+    assert!(outcome.status == 1 && outcome.stdout.contains("it is no sysfs"), "{outcome:?}");
+    assert!(
+        rig.command(&["check"]).env("DEVPLUGD_LOG_LEVEL", "").output().unwrap().status.success()
+    );
+}

@@ -23,22 +23,26 @@ pub(crate) fn virtual_functions(sysfs: &Sysfs) -> Result<Vec<Vf>> {
             Ok(Some(pair)) => pair,
             Ok(None) => continue,
             Err(error) => {
-                found.extend(unreadable(pci.address(), &error));
+                found.extend(unreadable(&pci, &error));
                 continue;
             }
         };
         for (index, address) in vfs {
-            let vf = read_vf(&sysfs.pci_device(address), index, &pf);
-            found.extend(vf.map_or_else(|error| unreadable(address, &error), Some));
+            let pci = sysfs.pci_device(address);
+            found.extend(
+                read_vf(&pci, index, &pf).map_or_else(|error| unreadable(&pci, &error), Some),
+            );
         }
     }
     Ok(found)
 }
 
 /// A function that was removed during the scan is simply not there.
-fn unreadable(address: PciAddress, error: &devplug_sysfs::Error) -> Option<Vf> {
-    (!error.is_gone())
-        .then(|| Vf { device: Device::withheld(address.into(), error.to_string()), vfio: None })
+fn unreadable(pci: &PciDevice, error: &devplug_sysfs::Error) -> Option<Vf> {
+    pci.exists().then(|| Vf {
+        device: Device::withheld(pci.address().into(), error.to_string()),
+        vfio: None,
+    })
 }
 
 type Vfs = Vec<(u32, PciAddress)>;

@@ -13,7 +13,7 @@ pub(crate) fn fields() -> Vec<Field> {
             "Such as `tty`, `video4linux`, `usb`, `drm` or `misc`.",
         ),
         Field::new("devtype", Kind::String, "Such as `usb_device` or `partition`."),
-        Field::new("devnode", Kind::String, "The node's path on the host."),
+        Field::new("devnode", Kind::Path, "The node's path on the host."),
         Field::new("driver", Kind::String, "The nearest driver above the node."),
         Field::new("bus", Kind::String, "`usb`, `pci`, `platform`, `amba` or `pnp`."),
         Field::new("vendor", Kind::HexId, "The USB or PCI vendor ID."),
@@ -24,7 +24,7 @@ pub(crate) fn fields() -> Vec<Field> {
         Field::new("pci_address", Kind::PciAddress, "The address of a PCI device."),
         Field::new("numa_node", Kind::Integer, "The NUMA node of a PCI device."),
         Field::new("wwid", Kind::String, "The world-wide ID of a disk or SCSI device."),
-        Field::list("symlink", Kind::String, "The links that udev made to the node."),
+        Field::list("symlink", Kind::Path, "The links that udev made to the node."),
         Field::list("tag", Kind::String, "udev's tags."),
         Field::new("property.*", Kind::String, "A property that udev's rules set."),
     ]

@@ -32,10 +32,34 @@ pub(crate) fn of_device(members: &[Member], options: &Options) -> Result<Edits, 
             node.permissions = permissions.parse()?;
         }
         if let Some(path) = option("container_path") {
-            let name = devname.rsplit('/').next().filter(|_| path.ends_with('/'));
-            node.container_path = format!("{path}{}", name.unwrap_or_default()).parse()?;
+            // `/dev` can only mean the directory: as a node's path, the runtime would drop it silently.
+            let is_directory =
+                path.ends_with('/') || node.host_path.as_str().starts_with(&format!("{path}/"));
+            let name = devname.rsplit('/').next().unwrap_or_default();
+            let inside = format!("{}/{name}", path.trim_end_matches('/'));
+            node.container_path = if is_directory { &inside } else { path }.parse()?;
         }
         edits.nodes.push(node);
     }
     Ok(edits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_path_is_a_directory_with_a_slash_or_where_the_host_has_one() {
+        let members = [Member { devname: "dri/card0".into(), alias: None }];
+        for (path, expected) in [
+            ("/dev/gpu", "/dev/gpu"),
+            ("/dev/gpu/", "/dev/gpu/card0"),
+            ("/dev", "/dev/card0"),
+            ("/dev/dri", "/dev/dri/card0"),
+        ] {
+            let edits =
+                of_device(&members, &[("container_path".to_owned(), path.into())].into()).unwrap();
+            assert_eq!(edits.nodes[0].container_path.as_str(), expected);
+        }
+    }
 }

@@ -127,7 +127,7 @@ impl Udev {
                     Ok(()) => all.push(found),
                     Err(reason) => withhold(&found.node.devname, reason),
                 },
-                Err(error) if error.is_gone() => {}
+                Err(_) if !self.sysfs.has_node(number) => {}
                 Err(error) => withhold(&number.to_string(), error.to_string()),
             }
         }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use devplug_kubelet::{Instance, Layout};
 
 /// A Kubernetes device plugin for GPUs, SR-IOV NICs and any device node
@@ -137,6 +137,17 @@ pub enum LogLevel {
     Warn,
     Info,
     Debug,
+}
+
+impl Cli {
+    /// Parses the command line, or exits. An empty variable, as templates leave one, counts as unset.
+    pub fn read() -> Self {
+        let is_empty =
+            |name: &std::ffi::OsStr| std::env::var_os(name).is_some_and(|value| value.is_empty());
+        let command = Self::command()
+            .mut_args(|arg| if arg.get_env().is_some_and(is_empty) { arg.env(None) } else { arg });
+        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+    }
 }
 
 impl Common {

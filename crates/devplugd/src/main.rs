@@ -10,8 +10,6 @@ mod state;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use cli::{Cli, Command};
 
 /// How a command went, as its exit status.
@@ -23,7 +21,7 @@ enum Exit {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::read();
     logging::start(&cli.common);
     let exit = match &cli.command {
         Command::Run => commands::run(&cli.common),

@@ -50,9 +50,11 @@ impl Entry {
         wanted.then(|| self.name.expand(device))?
     }
 
-    /// Whether no device can get past it.
-    pub fn takes_all(&self) -> bool {
-        self.matches.is_none() && self.exclude.is_none() && self.name.attributes().is_empty()
+    /// Whether it plainly takes all that `later` would.
+    pub fn shadows(&self, later: &Self) -> bool {
+        (self.matches.is_none() || self.matches == later.matches)
+            && self.exclude.is_none()
+            && self.name.attributes().is_empty()
     }
 }
 

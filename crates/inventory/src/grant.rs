@@ -79,7 +79,7 @@ impl Resource {
 
 impl Grant {
     /// Whether one device's edits agree among themselves.
-    pub(crate) fn check(edits: &Edits) -> Result<(), Refusal> {
+    pub fn check(edits: &Edits) -> Result<(), Refusal> {
         Self::default().add_paths(edits)?;
         merge_env(&edits.env).map(drop)
     }

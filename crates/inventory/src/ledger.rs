@@ -102,8 +102,9 @@ impl Ledger {
                 slots.insert(id.clone(), Slot { health, numa_node: memory.numa_node, offer: None });
                 true
             });
-            let in_doubt =
-                holds.doubtful().any(|(r, id)| r == name && stays_for_a_hold(id, &slots));
+            let in_doubt = holds
+                .doubtful()
+                .any(|(r, id)| r == name && slots.get(id).is_some_and(|slot| slot.is_leaving(id)));
             let repeat = in_doubt.then(|| {
                 let next = self.next_repeat.filter(|next| now < *next).unwrap_or(now + self.linger);
                 listing.expire_by(next);
@@ -167,12 +168,6 @@ fn present_slots(
         }
     }
     slots
-}
-
-/// Whether the slot would leave the list if it were released.
-fn stays_for_a_hold(id: &SlotId, slots: &BTreeMap<SlotId, Slot>) -> bool {
-    let offer = slots.get(id).and_then(|slot| slot.offer.as_ref());
-    offer.is_none_or(|o| o.draining || !SlotId::all(&o.device.id, o.replicas).any(|own| own == *id))
 }
 
 /// Why a device that is still there is not behind a slot that it had.

@@ -2,7 +2,7 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use devplug_sdk::{Invalid, Kind, Value};
+use devplug_sdk::{Invalid, Kind, Size, Value};
 
 /// A test of one value.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,7 +21,21 @@ impl Pattern {
     /// Reads `text` as people write a test of an attribute of type `kind`.
     pub fn parse(kind: Kind, text: &str) -> Result<Self, Invalid> {
         let wild = text.contains(['*', '?', '[']);
+        if text
+            .split_once('{')
+            .and_then(|(_, rest)| rest.split_once('}'))
+            .is_some_and(|(inner, _)| inner.contains(','))
+        {
+            return Err(Invalid::new(
+                text,
+                "a glob",
+                "for several values write a list, not braces",
+            ));
+        }
         Ok(Self(match kind {
+            Kind::Path if !text.starts_with(['/', '*']) => {
+                return Err(Invalid::new(text, "an absolute path", "it must start with `/`"));
+            }
             Kind::String | Kind::Path if wild => glob(text)?,
             Kind::PciAddress if wild => {
                 // As in lspci, an address with one colon is in domain 0, unless it starts with one.
@@ -64,7 +78,11 @@ fn glob(text: &str) -> Result<Test, Invalid> {
 
 fn range(kind: Kind, text: &str) -> Result<Range, Invalid> {
     let text = text.trim();
-    let bound = |text: &str| kind.parse(text).map(Bound::Included);
+    let bound = |text: &str| match kind.parse(text)? {
+        // Nobody means 40 bytes by `>=40`.
+        Value::Size(Size(1..1024)) => Err(Invalid::new(text, "a size", "add a unit, as in `40Gi`")),
+        value => Ok(Bound::Included(value)),
+    };
     if let Some(low) = text.strip_prefix(">=") {
         Ok((bound(low)?, Bound::Unbounded))
     } else if let Some(high) = text.strip_prefix("<=") {
@@ -134,6 +152,10 @@ mod tests {
             (Kind::HexId, "intel"),
             (Kind::String, "tty[0"),
             (Kind::Size, "lots"),
+            (Kind::Size, ">=40"),
+            (Kind::Size, "16-24Gi"),
+            (Kind::Path, "serial/by-id/*"),
+            (Kind::Path, "/dev/{fuse,kvm}"),
         ];
         for (kind, text) in cases {
             assert!(Pattern::parse(kind, text).is_err(), "{text}");

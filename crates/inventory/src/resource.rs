@@ -62,6 +62,19 @@ pub struct Slot {
     pub offer: Option<Arc<Offer>>,
 }
 
+impl Slot {
+    /// Whether the config and the hardware no longer call for this slot, whose ID is `id`.
+    pub fn is_leaving(&self, id: &SlotId) -> bool {
+        self.offer.as_ref().is_none_or(|offer| {
+            let number = id.0.rsplit_once("::").map(|(_, number)| number.parse::<u32>());
+            let is_own = number.map_or(offer.replicas == 1, |n| {
+                offer.replicas > 1 && n.is_ok_and(|n| n < offer.replicas)
+            });
+            offer.draining || !is_own
+        })
+    }
+}
+
 /// All that is listed under one name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Resource {

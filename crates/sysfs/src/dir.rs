@@ -24,7 +24,7 @@ impl Error {
     }
 
     /// The file is not there, or its device was removed during the read.
-    pub fn is_gone(&self) -> bool {
+    fn is_gone(&self) -> bool {
         matches!(self.errno(), Some(Errno::ENOENT | Errno::ENODEV | Errno::ENOTDIR))
     }
 
@@ -117,7 +117,11 @@ impl Dir {
     }
 
     pub(crate) fn malformed(&self, name: &str, text: &str) -> Error {
-        let source = io::Error::new(io::ErrorKind::InvalidData, format!("unexpected {text:?}"));
+        self.invalid(name, &format!("unexpected {text:?}"))
+    }
+
+    pub(crate) fn invalid(&self, name: &str, reason: &str) -> Error {
+        let source = io::Error::new(io::ErrorKind::InvalidData, reason);
         Error { path: self.0.join(name), source }
     }
 

@@ -23,8 +23,12 @@ pub struct Sysfs {
 }
 
 impl Sysfs {
-    /// Fails if `root` does not exist.
+    /// Fails if `root` is no sysfs, which would otherwise look like a machine with no hardware.
     pub fn open(root: impl Into<PathBuf>) -> Result<Self> {
-        Ok(Self { root: Dir::new(root.into()).resolved()? })
+        let root = Dir::new(root.into()).resolved()?;
+        if !["bus", "class", "devices"].iter().any(|name| root.join(name).path().is_dir()) {
+            return Err(root.invalid("", "it is no sysfs: it has no `bus`, `class` or `devices`"));
+        }
+        Ok(Self { root })
     }
 }

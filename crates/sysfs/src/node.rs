@@ -51,10 +51,18 @@ impl Sysfs {
         Ok(numbers)
     }
 
+    /// Whether the device with this number is still there.
+    pub fn has_node(&self, number: DeviceNumber) -> bool {
+        self.node_link(number).path().exists()
+    }
+
+    fn node_link(&self, number: DeviceNumber) -> Dir {
+        self.root.join(&format!("{}/{}:{}", index_of(number.block), number.major, number.minor))
+    }
+
     /// The device with this number.
     pub fn device_node(&self, number: DeviceNumber) -> Result<DeviceNode> {
-        let link = format!("{}/{}:{}", index_of(number.block), number.major, number.minor);
-        let dir = self.root.join(&link).resolved()?;
+        let dir = self.node_link(number).resolved()?;
         let uevent = dir.read("uevent")?;
         let key =
             |name: &str| uevent.lines().find_map(|line| line.strip_prefix(name)).map(str::to_owned);

@@ -31,7 +31,7 @@ impl UsbDevice {
         };
         let mut above = dir.path().ancestors().map(|path| Dir::new(path.into()));
         let (Some(root_hub), Some(controller)) = (above.find(is_root_hub), above.next()) else {
-            return Err(dir.malformed("", "place: no root hub is above it"));
+            return Err(dir.invalid("", "no root hub is above it"));
         };
         // A name such as `xhci-hcd.0.auto` follows the order of probing; its parent's is an address.
         let parent = above.next().filter(|parent| parent.name() != "platform");

@@ -36,7 +36,9 @@ impl SysfsTree {
     /// An empty machine in `root/sys` and `root/dev`.
     pub fn new(root: &Path) -> Self {
         let tree = Self { sys: root.join("sys"), dev: root.join("dev") };
-        [&tree.sys, &tree.dev].iter().for_each(|dir| fs::create_dir_all(dir).unwrap());
+        [&tree.sys.join("devices"), &tree.dev]
+            .iter()
+            .for_each(|dir| fs::create_dir_all(dir).unwrap());
         tree
     }
 

@@ -1,5 +1,6 @@
 //! An entry's fixed `nodes`, `mounts` and `env`.
 
+use devplug_inventory::Grant;
 use devplug_sdk::{AbsolutePath, Edits, Kind, Merge, Mount, Node, Variable};
 
 use super::item::{Item, Table};
@@ -11,6 +12,9 @@ pub(super) fn read(entry: &Table) -> Result<Edits, Problem> {
     for item in items("nodes") {
         let (host_path, container_path, permissions) = paths(item, "permissions")?;
         let permissions = permissions.map(Item::parse).transpose()?.unwrap_or_default();
+        if host_path.as_str().contains(['*', '?']) {
+            return Err(item.problem("`nodes` takes no globs").help("name each node"));
+        }
         edits.nodes.push(Node { host_path, container_path, permissions, alias: None });
     }
     for item in items("mounts") {
@@ -23,6 +27,7 @@ pub(super) fn read(entry: &Table) -> Result<Edits, Problem> {
         let variable = Variable::new(name.get_ref(), item.text(Kind::String)?, Merge::Set);
         edits.env.push(variable.map_err(|error| Problem::new(Some(name.span()), error))?);
     }
+    Grant::check(&edits).map_err(|refusal| entry.problem(refusal))?;
     Ok(edits)
 }
 

@@ -74,8 +74,12 @@ impl Reader {
         let tables =
             root.get("backend").map(Item::table).transpose()?.filter(|tables| !tables.is_empty());
         let tables = tables.ok_or_else(|| {
+            let first = root
+                .get("resource")
+                .and_then(|all| all.items().first()?.table().ok()?.get("backend"));
+            let name = first.and_then(|name| name.string().ok()).unwrap_or("NAME");
             Problem::new(None, "no backend is turned on")
-                .help("add a table such as `[backend.nvidia]`")
+                .help(format!("add the table `[backend.{name}]`"))
         })?;
         for (name, table) in tables.iter() {
             match backend::read(&name, table) {
@@ -110,10 +114,12 @@ impl Reader {
         let table = item.table()?;
         let (index, entry) = resource::read(&table, &self.backends)?;
         let name = table.require("name")?;
-        if let Some(earlier) = self.backends[index].entries.iter().find(|entry| entry.takes_all()) {
+        if let Some(earlier) =
+            self.backends[index].entries.iter().find(|earlier| earlier.shadows(&entry))
+        {
             let message =
-                format!("this entry will get no device: `{}` takes all before it", earlier.name);
-            self.warnings.push(name.problem(message).help("put entries with no `match` last"));
+                format!("this entry will get no device: `{}` takes them first", earlier.name);
+            self.warnings.push(name.problem(message).help("put the narrower entry first"));
         }
         self.push(index, entry, name)
     }

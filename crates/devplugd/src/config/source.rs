@@ -62,6 +62,8 @@ pub(super) fn syntax_problem(error: &toml::de::Error, text: &str) -> Problem {
         problem.help("this line has curly quotes; use \" instead")
     } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
         problem.help("this line has a no-break or invisible space; type it again")
+    } else if error.message().contains("leading zero") {
+        problem.help("put it in quotes")
     } else {
         problem
     }

@@ -98,6 +98,10 @@ fn errors_give_the_line_the_cause_and_the_cure() {
     let many = format!("{ALL}{}", "[[resource]]\n".repeat(257));
     let whole_files = [
         ("", "0: no backend is turned on"),
+        (
+            "[[resource]]\nbackend = \"sriov\"",
+            "0: no backend is turned on; add the table `[backend.sriov]`",
+        ),
         ("[backends.udev]", "1: unknown key `backends`; did you mean `backend`?"),
         ("[backend.nvdia]", "1: unknown backend `nvdia`; did you mean `nvidia`?"),
         ("[backend.acme]", "1: unknown backend `acme`; use one of `nvidia`, `sriov`, `udev`"),
@@ -171,6 +175,14 @@ fn errors_give_the_line_the_cause_and_the_cure() {
             "7: \"3-1\" is not a range: the lower end comes first",
         ),
         ("sriov", "match = { driver = “a” }", "this line has curly quotes"),
+        ("sriov", "nodes = \"/dev/net/*\"", "7: `nodes` takes no globs"),
+        ("sriov", "match.vendor = 0403", "put it in quotes"),
+        (
+            "sriov",
+            "mounts = [\"/x\", { host_path = \"/y\", container_path = \"/x\" }]",
+            "4: /x and /y would both be /x",
+        ),
+        ("udev", "match.devnode = \"fuse\"", "7: \"fuse\" is not an absolute path"),
         ("sriov", "replicas = 0", "7: `replicas` must be from 1 to 10000"),
         ("sriov", "replicas = 10_001", "7: `replicas` must be from 1 to 10000"),
         ("sriov", "replicas = 99999999999999999999", "7: this number is too large"),
@@ -203,6 +215,6 @@ fn what_can_never_offer_a_device_is_a_warning() {
         valid(&with_entry("sriov", "[[resource]]\nname = \"a.com/c\"\nbackend = \"sriov\""));
     let warnings: Vec<_> =
         config.warnings.iter().map(|w| (w.line.unwrap(), w.message.as_str())).collect();
-    let shadowed = (8, "this entry will get no device: `a.com/b` takes all before it");
+    let shadowed = (8, "this entry will get no device: `a.com/b` takes them first");
     assert_eq!(warnings, [shadowed, (3, "backend `udev` has no resource, so it offers nothing")]);
 }

@@ -67,8 +67,8 @@ impl Summary {
                     summary.unhealthy.extend([(id.device().to_owned(), reason.clone())])
                 }
             }
-            if slot.offer.as_ref().is_some_and(|offer| offer.draining) {
-                summary.draining.insert(id.device().to_owned());
+            if slot.offer.is_some() && slot.is_leaving(id) {
+                summary.draining.insert(id.to_string());
             }
         }
         Self { counts: Some((healthy, resource.slots.len())), ..summary }
