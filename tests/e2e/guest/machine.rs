@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 /// The real `/sys` and `/dev`, and the stand-in kubelet.
 pub fn rig() -> Rig {
     monitor();
-    Rig::new(env!("CARGO_BIN_EXE_devplugd")).with_real(&["sysfs-root", "dev-root"])
+    // The checkout may be under a directory, such as /tmp, of which the guest has its own.
+ Rig::new(concat!("/host", env!("CARGO_BIN_EXE_devplugd"))).with_real(&["sysfs-root", "dev-root"])
 }
 
 /// Only the guest has this port, so finding it makes it safe to change devices.
