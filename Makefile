@@ -17,7 +17,7 @@ e2e: packages
 lint: packages
 	tests/lab/packages lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test cluster --test guest -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test cluster --test guest --test soak -- -D warnings
 	cargo clippy --locked -p devplugd --no-default-features -- -D warnings
 	shellcheck .ci/run tests/lab/*
 

@@ -5,8 +5,6 @@ use serde_json::json;
 
 use crate::*;
 
-const BOTH: &str = "0000:3b:02.0 0000:3b:02.1";
-
 /// The edits that a runtime would find under a name, once the CDI project's own reader has accepted
 /// every spec.
 fn resolve(rig: &Rig, name: &str) -> Option<Value> {

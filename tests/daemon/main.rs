@@ -2,11 +2,14 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod cdi;
+mod chaos;
 mod commands;
 mod docs;
+mod handover;
 mod holds;
 mod nvidia;
 mod registration;
+mod reload;
 mod service;
 mod sriov;
 mod udev;
@@ -19,6 +22,7 @@ use serde_json::Value;
 /// A made-up tree sends no events, so the timer must do.
 const QUICK: &str = "scan_interval = \"20ms\"\nforget_after = \"1s\"";
 const PF: &str = "0000:3b:00.0";
+const BOTH: &str = "0000:3b:02.0 0000:3b:02.1";
 const VFS: &str = "example.com/vf";
 
 fn rig() -> Rig {
@@ -30,8 +34,19 @@ fn rig_with_vfs(rest: &str) -> Rig {
     let rig = rig();
     rig.tree.pf(PF, "ens1f0", 1);
     (0..2).for_each(|index| drop(rig.tree.vf(PF, index, Some("iavf"))));
-    rig.config(&format!("[backend.sriov]\n{QUICK}\n{}", entry(VFS, "sriov", rest)));
+    rig.config(&sriov(&entry(VFS, "sriov", rest)));
     rig
+}
+
+fn sriov(entries: &str) -> String {
+    format!("[backend.sriov]\n{QUICK}\n{entries}")
+}
+
+fn sockets(rig: &Rig) -> usize {
+    file_names(&rig.path("kubelet/device-plugins"))
+        .iter()
+        .filter(|name| name.starts_with("devplugd-"))
+        .count()
 }
 
 fn entry(name: &str, backend: &str, rest: &str) -> String {

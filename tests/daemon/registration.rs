@@ -4,15 +4,6 @@ use devplug_testkit::{Signal, eventually_eq};
 
 use crate::*;
 
-const BOTH: &str = "0000:3b:02.0 0000:3b:02.1";
-
-fn sockets(rig: &Rig) -> usize {
-    file_names(&rig.path("kubelet/device-plugins"))
-        .iter()
-        .filter(|name| name.starts_with("devplugd-"))
-        .count()
-}
-
 #[test]
 fn it_waits_for_a_late_kubelet_and_follows_each_restart() {
     let rig = rig_with_vfs("");
@@ -94,7 +85,7 @@ fn the_socket_of_a_killed_daemon_is_removed_by_the_next() {
     eventually_eq((0, 1), || (kubelet.seen(VFS).streams, sockets(&rig)));
     let _next = rig.daemon();
     kubelet.expect(VFS, BOTH);
-    assert_eq!(sockets(&rig), 1);
+    eventually_eq(1, || sockets(&rig));
 }
 
 #[test]
@@ -106,19 +97,6 @@ fn the_longest_valid_name_works() {
 }
 
 #[test]
-fn a_new_daemon_recovers_when_the_old_ones_exit_takes_its_stream() {
-    let rig = rig_with_vfs("");
-    let (kubelet, mut old) = (rig.kubelet(), rig.daemon());
-    kubelet.expect(VFS, BOTH);
-    let new = rig.daemon();
-    eventually_eq(2, || kubelet.seen(VFS).lists);
-    old.stop(Signal::SIGTERM);
-    new.expect_log("lost the kubelet", "cause", "the stream ended");
-    eventually_eq(3, || kubelet.seen(VFS).registrations);
-    kubelet.expect(VFS, BOTH);
-}
-
-#[test]
 fn a_stream_that_the_kubelet_opens_itself_gets_the_full_list() {
     let rig = rig_with_vfs("");
     let (kubelet, _daemon) = (rig.kubelet(), rig.daemon());
@@ -126,4 +104,176 @@ fn a_stream_that_the_kubelet_opens_itself_gets_the_full_list() {
     kubelet.redial(VFS);
     kubelet.expect(VFS, BOTH);
     assert_eq!(kubelet.seen(VFS).lists, 2);
+}
+
+#[test]
+fn a_stream_that_the_kubelet_reopens_counts_as_registered() {
+    let rig = rig_with_vfs("");
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(VFS, BOTH);
+    kubelet.reopen_stream(VFS);
+    eventually_eq(2, || kubelet.seen(VFS).lists);
+    rig.tree.carrier(PF, "ens1f0", false);
+    kubelet.expect(VFS, "0000:3b:02.0! 0000:3b:02.1!");
+    daemon.await_scans("sriov");
+    assert_eq!((kubelet.seen(VFS).registrations, kubelet.seen(VFS).streams), (1, 1));
+}
+
+#[test]
+fn a_stream_counts_when_its_reply_never_comes_or_an_error_came_first() {
+    for (withhold_reply, dial_late) in [(1, 0), (0, 1)] {
+        let rig = rig_with_vfs("");
+        let kubelet = rig.kubelet();
+        kubelet.faults(|faults| {
+            (faults.withhold_reply, faults.dial_late) = (withhold_reply, dial_late)
+        });
+        let daemon = rig.daemon();
+        kubelet.expect(VFS, BOTH);
+        daemon.await_scans("sriov");
+        assert_eq!(
+            (kubelet.seen(VFS).registrations, daemon.records("cannot register").len()),
+            (1, 0)
+        );
+    }
+}
+
+#[test]
+fn one_register_that_is_never_answered_holds_up_no_other_and_is_tried_again() {
+    let rig = rig_with_vfs(&format!("match.vf_index = 0\n{}", entry("example.com/b", "sriov", "")));
+    let kubelet = rig.kubelet();
+    kubelet.faults(|faults| faults.ignore = 1);
+    let daemon = rig.daemon();
+    kubelet.expect(VFS, "0000:3b:02.0");
+    kubelet.expect("example.com/b", "0000:3b:02.1");
+    let order = daemon
+        .records("regist")
+        .iter()
+        .map(|record| record["level"] == "WARN")
+        .take(2)
+        .collect::<Vec<_>>();
+    assert_eq!(order, [false, true], "one registers before the other times out");
+}
+
+#[test]
+fn it_registers_only_after_a_slow_teardown_has_ended() {
+    let rig = rig_with_vfs("");
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.faults(|faults| faults.teardown = std::time::Duration::from_millis(80));
+    for round in 1..=3 {
+        eventually_eq(round, || kubelet.seen(VFS).registrations);
+        kubelet.expect(VFS, BOTH);
+        // Long enough for a teardown that we had overtaken to hit.
+        (0..2).for_each(|_| daemon.await_scans("sriov"));
+        assert!(kubelet.reaches(VFS));
+        kubelet.drop_stream(VFS);
+    }
+}
+
+#[test]
+fn a_replaced_plugin_directory_is_served_again() {
+    let rig = rig_with_vfs("");
+    let (mut kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(VFS, BOTH);
+    fs::rename(rig.path("kubelet/device-plugins"), rig.path("old")).unwrap();
+    fs::create_dir(rig.path("kubelet/device-plugins")).unwrap();
+    eventually_eq(true, || rig.path("kubelet/device-plugins/devplugd/default/handover.d").exists());
+    assert!(
+        daemon.records("lost the kubelet").is_empty(),
+        "there is no kubelet to register with yet"
+    );
+    kubelet.restart();
+    kubelet.expect(VFS, BOTH);
+    daemon.expect_log("lost the kubelet", "cause", "the plugin directory was replaced");
+}
+
+#[test]
+fn other_files_in_the_plugin_directory_disturb_nothing() {
+    let rig = rig_with_vfs("");
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(VFS, BOTH);
+    let dir = rig.path("kubelet/device-plugins");
+    let other = std::os::unix::net::UnixListener::bind(dir.join("other.sock")).unwrap();
+    drop((other, fs::remove_file(dir.join("other.sock"))));
+    fs::set_permissions(
+        dir.join("kubelet.sock"),
+        std::os::unix::fs::PermissionsExt::from_mode(0o600),
+    )
+    .unwrap();
+    daemon.await_scans("sriov");
+    assert_eq!((kubelet.seen(VFS).registrations, daemon.records("lost the kubelet").len()), (1, 0));
+}
+
+#[test]
+fn each_cause_is_counted_by_itself() {
+    let rig = rig_with_vfs("");
+    let (mut kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    for round in 1..=3 {
+        daemon.expect_count("registered with the kubelet", round);
+        kubelet.expect(VFS, BOTH);
+        if round < 3 { kubelet.drop_stream(VFS) } else { kubelet.stop() }
+    }
+    daemon.expect_count("lost the kubelet", 3);
+    let losses = daemon.records("lost the kubelet");
+    let losses: Vec<String> = losses
+        .iter()
+        .map(|r| format!("{} {} {}", r["level"], r["cause"], r["count"]).replace('"', ""))
+        .collect();
+    assert_eq!(
+        losses,
+        [
+            "INFO the stream ended 1",
+            "INFO the stream ended 2",
+            "INFO the kubelet stopped or restarted 1"
+        ]
+    );
+}
+
+#[test]
+fn a_kubelet_that_silently_forgot_the_resource_is_told_again() {
+    let rig = rig_with_vfs("");
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(VFS, BOTH);
+    kubelet.forget(VFS);
+    daemon.expect_log("lost the kubelet", "cause", "does not believe our list");
+    kubelet.expect(VFS, BOTH);
+    kubelet.admit("pod", VFS, 2).unwrap();
+}
+
+#[test]
+fn a_rival_is_named_and_not_fought_and_the_name_comes_back_when_it_leaves() {
+    let rig = rig_with_vfs("match.vf_index = 0");
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(VFS, "0000:3b:02.0");
+    let config = rig.other_config("rival.toml", &sriov(&entry(VFS, "sriov", "match.vf_index = 1")));
+    let mut rival = rig.daemon_with(&["--instance=rival", &config]);
+    rival.expect_log("holds this name; registering over it", "resource", VFS);
+    daemon.expect_log("another plugin claims this name", "resource", VFS);
+    assert_eq!(kubelet.seen(VFS).registrations, 2);
+    rival.stop(Signal::SIGTERM);
+    daemon.expect_log("lost the kubelet", "cause", "another plugin took the name");
+    kubelet.expect(VFS, "0000:3b:02.0");
+    kubelet.admit("pod", VFS, 1).unwrap();
+}
+
+#[test]
+fn reconnects_leak_nothing() {
+    let rig = rig_with_vfs("");
+    let (mut kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    let mut reconnect = |times: usize| {
+        for round in 0..times {
+            eventually_eq(true, || kubelet.admit("pod", VFS, 1).is_ok());
+            kubelet.end("pod");
+            if round % 2 == 0 { kubelet.drop_stream(VFS) } else { kubelet.restart() }
+        }
+        kubelet.expect(VFS, BOTH);
+        daemon.await_scans("sriov");
+    };
+    reconnect(2);
+    let (descriptors, tasks) = daemon.footprint();
+    reconnect(60);
+    // PodResources' connection may have been down at the first count.
+    eventually_eq(true, || {
+        daemon.footprint().0 <= descriptors + 1 && daemon.footprint().1 <= tasks + 3
+    });
+    assert_eq!(sockets(&rig), 1);
 }

@@ -235,7 +235,7 @@ fn it_serves_without_a_state_directory() {
     let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
     kubelet.expect(SERIAL, A);
     daemon.await_scans("udev");
-    assert_eq!(daemon.records("cannot write the state").len(), 1);
+    assert_eq!(daemon.records("cannot write the state").len(), 2, "once for each file");
 }
 
 #[test]

@@ -92,3 +92,45 @@ fn a_backend_runs_only_while_its_awaited_paths_exist() {
     put(&rig.path("ready"), "");
     kubelet.expect(VFS, "0000:3b:02.0 0000:3b:02.1");
 }
+
+#[test]
+fn a_backend_that_keeps_crashing_turns_unhealthy_alone_and_recovers() {
+    let rig = rig_with_vfs("");
+    let nvml = rig.nvml(1);
+    nvml.install();
+    let nvidia =
+        format!("[backend.nvidia]\ndriver_root = \"$RIG/driver\"\n{QUICK}\ngrace = \"200ms\"");
+    rig.config(&format!("{nvidia}\n{}", sriov(&entry(VFS, "sriov", ""))));
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(GPUS, &crate::nvidia::list(&[true]));
+    nvml.set("signal", Signal::SIGSEGV as i32);
+    kubelet.expect(GPUS, &crate::nvidia::list(&[false]));
+    daemon.expect_log("device is unhealthy", "reason", "SIGSEGV");
+    nvml.unset("signal");
+    kubelet.expect(GPUS, &crate::nvidia::list(&[true]));
+    kubelet.expect(VFS, BOTH);
+    assert_eq!((kubelet.seen(VFS).lists, kubelet.seen(GPUS).registrations), (1, 1));
+}
+
+/// A process that is being traced stays a zombie that its parent cannot reap, much as one in
+/// uninterruptible sleep stays alive.
+#[test]
+fn workers_that_cannot_be_reaped_are_capped() {
+    let rig = three_backends("timeout = \"500ms\"\ngrace = \"0s\"");
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    let stuck = [1, 2].map(|starts| {
+        eventually_eq(true, || {
+            daemon.records("the backend is up").iter().filter(|r| r["backend"] == "sriov").count()
+                >= starts
+        });
+        let worker = daemon.worker("sriov");
+        nix::sys::ptrace::seize(worker.pid(), nix::sys::ptrace::Options::empty()).unwrap();
+        worker.signal(Signal::SIGKILL);
+        eventually_eq(false, || worker.is_alive());
+        worker
+    });
+    daemon.expect_log("device is unhealthy", "reason", "2 earlier workers are stuck");
+    nix::sys::wait::waitpid(stuck[0].pid(), None).unwrap();
+    kubelet.expect(VFS, BOTH);
+    nix::sys::wait::waitpid(stuck[1].pid(), None).unwrap();
+}

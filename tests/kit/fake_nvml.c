@@ -13,12 +13,14 @@
  *   latency_us   each call takes this long
  *   hang         calls block while it exists
  *   error        calls return this code
+ *   signal       calls raise this signal
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -124,6 +126,8 @@ static int enter(const char *function, int card) {
     long latency = setting("latency_us", function, card);
     if (latency > 0) usleep(latency);
     while (setting("hang", function, card) >= 0) usleep(2000);
+    long signal_number = setting("signal", function, card);
+    if (signal_number > 0) raise(signal_number);
     long error = setting("error", function, card);
     return error > 0 ? (int)error : OK;
 }

@@ -18,7 +18,11 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Serve the kubelet
-    Run,
+    Run {
+        /// Keeps a pod's rank in handovers across its restarts [default: found from the mounts]
+        #[arg(long, env = "DEVPLUGD_POD_UID", value_name = "UID")]
+        pod_uid: Option<String>,
+    },
     /// Validate the config; touches no hardware
     Check(Output),
     /// Scan once and show what would be offered; needs no kubelet
@@ -144,8 +148,10 @@ impl Cli {
     pub fn read() -> Self {
         let is_empty =
             |name: &std::ffi::OsStr| std::env::var_os(name).is_some_and(|value| value.is_empty());
-        let command = Self::command()
-            .mut_args(|arg| if arg.get_env().is_some_and(is_empty) { arg.env(None) } else { arg });
+        let unset =
+            |arg: clap::Arg| if arg.get_env().is_some_and(is_empty) { arg.env(None) } else { arg };
+        let command =
+            Self::command().mut_args(unset).mut_subcommands(|command| command.mut_args(unset));
         Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
     }
 }
@@ -158,6 +164,11 @@ impl Common {
             kubelet_root: self.kubelet_root.clone(),
             cdi_dir: self.cdi_dir.clone(),
         }
+    }
+
+    /// A file of this instance's saved state.
+    pub fn state_file(&self, name: &str) -> PathBuf {
+        self.state_dir.join(format!("{}/{name}.json", self.instance))
     }
 
     /// The arguments of `backend`'s worker, which logs as we do.

@@ -6,6 +6,7 @@ mod commands;
 mod config;
 mod logging;
 mod pipeline;
+mod reload;
 mod state;
 
 use std::process::ExitCode;
@@ -24,7 +25,7 @@ fn main() -> ExitCode {
     let cli = Cli::read();
     logging::start(&cli.common);
     let exit = match &cli.command {
-        Command::Run => commands::run(&cli.common),
+        Command::Run { pod_uid } => commands::run(&cli.common, pod_uid.as_deref()),
         Command::Check(output) => commands::check(&cli.common, output),
         Command::Devices(output) => commands::devices(&cli.common, output),
         Command::Worker { backend } => commands::worker(backend),

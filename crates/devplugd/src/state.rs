@@ -1,21 +1,19 @@
-//! One backend's saved state: `<state-dir>/<instance>/<backend>.json`.
+//! A file of saved state: versioned, written atomically, and never in the way of serving.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::{fs, io};
 
-use devplug_sdk::{Notes, ResourceName};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 const VERSION: u32 = 1;
 
-#[derive(Debug, Serialize, Deserialize)]
-struct Saved {
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
     version: u32,
-    notes: Notes,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    served: Vec<String>,
+    #[serde(flatten)]
+    value: T,
 }
 
 /// Read before the rest, whose shape a later release may change.
@@ -31,22 +29,20 @@ pub enum Access {
     Write,
 }
 
-/// Keeps the notes in memory, and on disk as far as it can.
+/// Keeps a value in memory, and on disk as far as it can.
 #[derive(Debug)]
-pub struct State {
+pub struct State<T> {
     path: PathBuf,
     access: Access,
-    notes: Notes,
-    served: BTreeSet<ResourceName>,
-    /// The last write failed, and the next scan tries again.
+    value: T,
+    /// The last write failed, and the next call tries again.
     behind: bool,
 }
 
-impl State {
+impl<T: Default + PartialEq + Serialize + DeserializeOwned> State<T> {
     /// Never fails: the daemon serves without its state sooner than not at all.
     pub fn open(path: PathBuf, access: Access) -> Self {
-        let mut state =
-            Self { path, access, notes: Notes::new(), served: BTreeSet::new(), behind: false };
+        let mut state = Self { path, access, value: T::default(), behind: false };
         match fs::read(&state.path) {
             Ok(bytes) => state.load(&bytes),
             Err(error)
@@ -62,30 +58,19 @@ impl State {
         state
     }
 
-    pub fn notes(&self) -> &Notes {
-        &self.notes
+    pub fn get(&self) -> &T {
+        &self.value
     }
 
-    pub fn served(&self) -> &BTreeSet<ResourceName> {
-        &self.served
-    }
-
-    pub async fn set(&mut self, notes: Notes, served: &BTreeSet<ResourceName>) {
-        let changed = notes != self.notes || *served != self.served;
-        (self.notes, self.served) = (notes, served.clone());
+    pub async fn set(&mut self, value: T) {
+        let changed = value != self.value;
+        self.value = value;
         if self.access == Access::Read || !(changed || self.behind) {
             return;
         }
-        let (path, saved) = (
-            self.path.clone(),
-            Saved {
-                version: VERSION,
-                notes: self.notes.clone(),
-                served: served.iter().map(ToString::to_string).collect(),
-            },
-        );
-        let write =
-            move || devplug_kubelet::write_atomically(&path, &serde_json::to_vec_pretty(&saved)?);
+        let path = self.path.clone();
+        let bytes = serde_json::to_vec_pretty(&Versioned { version: VERSION, value: &self.value });
+        let write = move || devplug_kubelet::write_atomically(&path, &bytes?);
         let result =
             tokio::task::spawn_blocking(write).await.unwrap_or_else(|error| Err(error.into()));
         if let (Err(error), false) = (&result, self.behind) {
@@ -105,11 +90,8 @@ impl State {
             self.access = Access::Read;
             return;
         }
-        match serde_json::from_slice::<Saved>(bytes) {
-            Ok(Saved { notes, served, .. }) => {
-                self.notes = notes;
-                self.served = served.iter().filter_map(|name| name.parse().ok()).collect();
-            }
+        match serde_json::from_slice::<Versioned<T>>(bytes) {
+            Ok(saved) => self.value = saved.value,
             Err(error) => self.set_aside(&error.to_string()),
         }
     }
@@ -140,7 +122,10 @@ impl State {
 
 #[cfg(test)]
 mod tests {
+    use devplug_sdk::Notes;
+
     use super::*;
+    use crate::pipeline::Memory;
 
     fn notes(value: &str) -> Notes {
         [("key".to_owned(), value.to_owned())].into()
@@ -151,10 +136,10 @@ mod tests {
     async fn rewrite(contents: &str, access: Access) -> (Notes, Vec<String>) {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("a.json"), contents).unwrap();
-        let mut state = State::open(dir.path().join("a.json"), access);
-        let had = state.notes().clone();
-        state.set(notes("new"), &BTreeSet::new()).await;
-        assert_eq!(state.notes(), &notes("new"));
+        let mut state = State::<Memory>::open(dir.path().join("a.json"), access);
+        let had = state.get().notes.clone();
+        state.set(Memory { notes: notes("new"), served: vec![] }).await;
+        assert_eq!(state.get().notes, notes("new"));
         let files =
             ["a.json", "a.json.damaged-1"].map(|name| fs::read_to_string(dir.path().join(name)));
         (had, files.into_iter().flatten().map(|text| text.split_whitespace().collect()).collect())

@@ -4,6 +4,17 @@ use devplug_sdk::{DefaultResource, Device, Edits, Invalid, Options, ResourceName
 
 use crate::{Condition, NameTemplate, Pattern, Selector};
 
+/// Whether an entry is in the config still.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// It is.
+    Live,
+    /// It was. It takes nothing, and serves its held devices until their pods let go.
+    Retired,
+    /// It was, and another backend serves its name now. Its held devices are only kept back.
+    Ceded,
+}
+
 /// Takes devices of one backend for a resource.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
@@ -23,6 +34,8 @@ pub struct Entry {
     pub devices_env: Option<String>,
     /// Whether nodes and mounts reach the container through CDI.
     pub cdi: bool,
+    /// Live entries come before the others.
+    pub standing: Standing,
 }
 
 impl Entry {
@@ -40,12 +53,14 @@ impl Entry {
             fixed: Edits::default(),
             devices_env: None,
             cdi: false,
+            standing: Standing::Live,
         }
     }
 
     /// The resource that this entry would put `device` in.
     pub fn takes(&self, device: &Device) -> Option<ResourceName> {
-        let wanted = self.matches.as_ref().is_none_or(|selector| selector.matches(device))
+        let wanted = self.standing == Standing::Live
+            && self.matches.as_ref().is_none_or(|selector| selector.matches(device))
             && !self.exclude.as_ref().is_some_and(|selector| selector.matches(device));
         wanted.then(|| self.name.expand(device))?
     }

@@ -100,6 +100,11 @@ impl Holds {
         self.holds.keys()
     }
 
+    /// The resources in which a slot is held.
+    pub fn resources(&self) -> impl Iterator<Item = &ResourceName> {
+        self.iter().map(|held| &held.0).collect::<BTreeSet<_>>().into_iter()
+    }
+
     /// The holds that only a fresh checkpoint can confirm or end.
     pub(crate) fn doubtful(&self) -> impl Iterator<Item = &Held> {
         self.holds.iter().filter(|(_, hold)| **hold == Hold::Recorded).map(|(held, _)| held)

@@ -3,14 +3,16 @@
 //! The kubelet panics when an ID that it has granted, or is granting, leaves the list. So a slot
 //! turns unhealthy first, and leaves only after a while and when no pod may hold it.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use devplug_sdk::{Health, ResourceName};
 
-use crate::plan::entry_of;
-use crate::{Entry, Held, Holds, Offer, Offers, Resource, Slot, SlotId, Unoffered};
+use crate::claims::{Claims, Parents};
+use crate::plan::{entry_of, is_plain};
+use crate::{Entry, Holds, Offer, Offers, Resource, Slot, SlotId, Standing, Unoffered};
 
 /// The kubelet ends a stream that sends it a larger message.
 pub const MAX_LIST_BYTES: usize = 4 << 20;
@@ -23,6 +25,7 @@ pub struct Ledger {
     entries: Arc<[Entry]>,
     linger: Duration,
     listed: BTreeMap<ResourceName, Listed>,
+    parents: Parents,
     next_repeat: Option<Instant>,
 }
 
@@ -45,118 +48,131 @@ pub struct Listing {
     pub expires: Option<Instant>,
 }
 
-impl Listing {
-    fn expire_by(&mut self, due: Instant) {
-        self.expires = Some(self.expires.map_or(due, |other| other.min(due)));
-    }
-}
-
 impl Ledger {
     /// A slot whose device left stays listed for at least `linger`.
     pub fn new(entries: Arc<[Entry]>, linger: Duration) -> Self {
-        let plain = entries.iter().filter_map(|entry| entry.name.plain());
         Self {
-            listed: plain.map(|name| (name, Listed::new())).collect(),
             entries,
             linger,
+            listed: BTreeMap::new(),
+            parents: Parents::new(),
             next_repeat: None,
         }
     }
 
+    /// Takes a new config. Names that left it drain at once; new ones wait for the next offers.
+    pub fn configure(&mut self, entries: Arc<[Entry]>, linger: Duration) {
+        (self.entries, self.linger) = (entries, linger);
+    }
+
     /// What to list now.
     pub fn resolve(&mut self, offers: &Offers, holds: &Holds, now: Instant) -> Listing {
+        self.update_names(offers, holds);
+        let claims = Claims::new(&self.entries, offers, holds, &mut self.parents);
         let mut by_resource: BTreeMap<&ResourceName, Vec<&Arc<Offer>>> = BTreeMap::new();
-        for offer in &offers.offered {
-            by_resource.entry(&offer.resource).or_default().push(offer);
-            self.listed.entry(offer.resource.clone()).or_default();
+        offers
+            .offered
+            .iter()
+            .for_each(|offer| by_resource.entry(&offer.resource).or_default().push(offer));
+
+        let mut listing = Listing::default();
+        for (name, listed) in &mut self.listed {
+            let retired = standing(&self.entries, name) != Standing::Live;
+            let offered = by_resource.remove(name).unwrap_or_default();
+            let slots = present_slots(&offered, retired, listed, &claims, &mut listing.left_out);
+            listing.resources.push(Resource { name: name.clone(), slots, repeat: None, retired });
         }
-        // This is how a device that vanished while we were down gets into the first list.
+
+        let reasons = LazyCell::new(|| explain(offers, &listing.left_out));
+        let mut due: Vec<Instant> = Vec::new();
+        for (Resource { name, slots, repeat, .. }, listed) in
+            listing.resources.iter_mut().zip(self.listed.values_mut())
+        {
+            listed.retain(|id, memory| {
+                if slots.contains_key(id) {
+                    return true;
+                }
+                let end = *memory.left.get_or_insert(now) + self.linger;
+                if now < end {
+                    due.push(end);
+                } else if !holds.contains(name, id) {
+                    return false;
+                }
+                let health = Health::Unhealthy(
+                    reasons.get(id.device()).map_or("it is gone", String::as_str).to_owned(),
+                );
+                slots.insert(id.clone(), Slot { health, numa_node: memory.numa_node, offer: None });
+                true
+            });
+            if holds
+                .doubtful()
+                .any(|(r, id)| r == name && slots.get(id).is_some_and(|slot| slot.is_leaving(id)))
+            {
+                *repeat = self.next_repeat.filter(|next| now < *next).or(Some(now + self.linger));
+                self.next_repeat = *repeat;
+                due.extend(*repeat);
+            }
+        }
+        listing.expires = due.into_iter().min();
+
+        self.listed.retain(|name, listed| !listed.is_empty() || is_plain(&self.entries, name));
+        listing.resources.retain(|resource| self.listed.contains_key(&resource.name));
+        listing
+    }
+
+    /// Settles which names are listed, and that each lists its held slots. That is how a device
+    /// that vanished while we were down gets into the first list.
+    fn update_names(&mut self, offers: &Offers, holds: &Holds) {
+        for name in &offers.served {
+            self.listed.entry(name.clone()).or_default();
+        }
+        let held: BTreeSet<&ResourceName> = holds.resources().collect();
+        self.listed.retain(|name, _| match standing(&self.entries, name) {
+            Standing::Live => true,
+            Standing::Retired => held.contains(name),
+            Standing::Ceded => false,
+        });
         for (resource, slot) in holds.iter() {
             if let Some(listed) = self.listed.get_mut(resource) {
                 listed.entry(slot.clone()).or_default();
             }
         }
-        let mut binding = holds.binding();
-        binding
-            .values_mut()
-            .for_each(|held| held.retain(|h| entry_of(&self.entries, &h.0).is_some()));
-
-        let mut listing = Listing::default();
-        let mut whereabouts: Option<BTreeMap<&str, String>> = None;
-        for (name, listed) in &mut self.listed {
-            let offered = by_resource.remove(name).unwrap_or_default();
-            let mut slots = present_slots(&offered, listed, &binding, &mut listing.left_out);
-            listed.retain(|id, memory| {
-                if slots.contains_key(id) {
-                    return true;
-                }
-                let due = *memory.left.get_or_insert(now) + self.linger;
-                if now < due {
-                    listing.expire_by(due);
-                } else if !holds.contains(name, id) {
-                    return false;
-                }
-                let reason = whereabouts.get_or_insert_with(|| explain(offers)).get(id.device());
-                let health =
-                    Health::Unhealthy(reason.map_or("it is gone", String::as_str).to_owned());
-                slots.insert(id.clone(), Slot { health, numa_node: memory.numa_node, offer: None });
-                true
-            });
-            let in_doubt = holds
-                .doubtful()
-                .any(|(r, id)| r == name && slots.get(id).is_some_and(|slot| slot.is_leaving(id)));
-            let repeat = in_doubt.then(|| {
-                let next = self.next_repeat.filter(|next| now < *next).unwrap_or(now + self.linger);
-                listing.expire_by(next);
-                *self.next_repeat.insert(next)
-            });
-            listing.resources.push(Resource { name: name.clone(), slots, repeat });
-        }
-
-        let is_plain = |name: &ResourceName| {
-            self.entries.iter().any(|e| e.name.plain().as_ref() == Some(name))
-        };
-        self.listed.retain(|name, listed| !listed.is_empty() || is_plain(name));
-        listing.resources.retain(|resource| self.listed.contains_key(&resource.name));
-        listing
     }
+}
+
+fn standing(entries: &[Entry], name: &ResourceName) -> Standing {
+    entry_of(entries, name).map_or(Standing::Ceded, |index| entries[index].standing)
 }
 
 /// The slots of the devices that are there, as far as they fit. Adds them to `listed`.
 fn present_slots(
     offers: &[&Arc<Offer>],
+    retired: bool,
     listed: &mut Listed,
-    binding: &BTreeMap<&str, Vec<&Held>>,
+    claims: &Claims,
     left_out: &mut Vec<Unoffered>,
 ) -> BTreeMap<SlotId, Slot> {
     let cost = |id: &SlotId| id.as_str().len() + SLOT_OVERHEAD;
     let mut room = MAX_LIST_BYTES.saturating_sub(listed.keys().map(cost).sum());
     let mut slots = BTreeMap::new();
     for offer in offers {
-        let held = binding.get(offer.device.id.as_str()).map_or(&[][..], Vec::as_slice);
-        let clash = held.iter().find(|(resource, slot)| {
-            *resource != offer.resource || slot.is_replica() != (offer.replicas > 1)
-        });
+        let draining = offer.draining || retired;
         let all = || SlotId::all(&offer.device.id, offer.replicas);
-        let obstacle = match clash {
-            Some((resource, slot)) => Some(format!("a pod still holds it as {slot} of {resource}")),
-            None if offer.draining => None,
-            None => {
-                let mut new = all().filter(|id| !listed.contains_key(id));
-                let left = new.try_fold(room, |room, id| room.checked_sub(cost(&id)));
-                // Once one device does not fit, the later ones fail at their first slot.
-                room = left.unwrap_or(0);
-                left.is_none().then(|| {
-                    format!("the list of {} would pass the kubelet's 4 MiB", offer.resource)
-                })
-            }
-        };
-        let mut ids: Vec<SlotId> =
-            held.iter().filter(|h| h.0 == offer.resource).map(|h| h.1.clone()).collect();
+        let mut obstacle = claims.obstacle(offer);
+        if obstacle.is_none() && !draining {
+            let mut new = all().filter(|id| !listed.contains_key(id));
+            let left = new.try_fold(room, |room, id| room.checked_sub(cost(&id)));
+            // Once one device does not fit, the later ones fail at their first slot.
+            room = left.unwrap_or(0);
+            obstacle = left
+                .is_none()
+                .then(|| format!("the list of {} would pass the kubelet's 4 MiB", offer.resource));
+        }
+        let mut ids: Vec<SlotId> = claims.held_slots(offer).cloned().collect();
         match obstacle {
-            None if !offer.draining => ids.extend(all()),
+            None if !draining => ids.extend(all()),
             Some(_) if ids.is_empty() => {
-                left_out.push(Unoffered { device: offer.device.clone(), reason: obstacle });
+                left_out.push(Unoffered { device: offer.device.clone(), reason: obstacle })
             }
             _ => {}
         }
@@ -171,7 +187,7 @@ fn present_slots(
 }
 
 /// Why a device that is still there is not behind a slot that it had.
-fn explain(offers: &Offers) -> BTreeMap<&str, String> {
+fn explain<'a>(offers: &'a Offers, left_out: &'a [Unoffered]) -> BTreeMap<&'a str, String> {
     let moved = offers.offered.iter().map(|offer| {
         let reason = match offer.draining {
             true => "it is draining".to_owned(),
@@ -181,7 +197,7 @@ fn explain(offers: &Offers) -> BTreeMap<&str, String> {
         };
         (offer.device.id.as_str(), reason)
     });
-    let dropped = offers.unoffered.iter().map(|Unoffered { device, reason }| {
+    let dropped = offers.unoffered.iter().chain(left_out).map(|Unoffered { device, reason }| {
         (device.id.as_str(), reason.clone().unwrap_or_else(|| "it no longer matches".to_owned()))
     });
     moved.chain(dropped).collect()

@@ -4,6 +4,7 @@
 //! to ask for; with them it becomes [`Offers`]. A [`Ledger`] adds what time and the pods' [`Holds`]
 //! require, and yields each [`Resource`] as the kubelet should see it.
 
+mod claims;
 mod entry;
 mod faults;
 mod grant;
@@ -16,7 +17,7 @@ mod resource;
 mod selector;
 mod template;
 
-pub use entry::Entry;
+pub use entry::{Entry, Standing};
 pub use faults::Faults;
 pub use grant::{Grant, Refusal};
 pub use holds::{Evidence, Held, Holds};

@@ -8,7 +8,7 @@ use devplug_sdk::{
     Variable,
 };
 
-use crate::{Entry, Grant, Held, Holds};
+use crate::{Entry, Grant, Held, Holds, Standing};
 
 /// The most resources of one backend. Each costs a socket and a stream.
 pub const MAX_RESOURCES: usize = 256;
@@ -93,10 +93,14 @@ impl<'a> Plan<'a> {
         let mut moves = Moves { wanted, pinned: BTreeMap::new(), served: served.clone() };
         moves.pinned = moves.pins(entries, holds);
 
-        let mut names: BTreeSet<ResourceName> =
-            entries.iter().filter_map(|e| e.name.plain()).collect();
-        names
-            .extend(holds.iter().map(|held| &held.0).filter(|name| served.contains(name)).cloned());
+        let mut names: BTreeSet<ResourceName> = entries
+            .iter()
+            .filter(|e| e.standing == Standing::Live)
+            .filter_map(|e| e.name.plain())
+            .collect();
+        names.extend(
+            holds.resources().filter(|name| moves.server(entries, name).is_some()).cloned(),
+        );
         let mut plan =
             Self { entries, batches: BTreeMap::new(), unoffered: Vec::new(), served: names, moves };
         for (rank, (device, taker)) in devices.into_iter().zip(takers).enumerate() {
@@ -164,17 +168,25 @@ pub(crate) fn entry_of(entries: &[Entry], resource: &ResourceName) -> Option<usi
     entries.iter().position(|entry| entry.name.covers(resource))
 }
 
+/// Whether the config spells out `name`, so that it is ours beyond doubt.
+pub(crate) fn is_plain(entries: &[Entry], name: &ResourceName) -> bool {
+    entries.iter().any(|entry| entry.name.plain().as_ref() == Some(name))
+}
+
 impl Moves {
+    /// The entry that serves the devices held under `name`.
+    fn server(&self, entries: &[Entry], name: &ResourceName) -> Option<usize> {
+        let index = entry_of(entries, name).filter(|n| entries[*n].standing != Standing::Ceded);
+        index.filter(|_| is_plain(entries, name) || self.served.contains(name))
+    }
+
     fn pins(&self, entries: &[Entry], holds: &Holds) -> BTreeMap<DeviceId, (usize, ResourceName)> {
-        let ours = |name: &ResourceName| {
-            let is_plain = entries.iter().any(|entry| entry.name.plain().as_ref() == Some(name));
-            entry_of(entries, name).filter(|_| is_plain || self.served.contains(name))
-        };
         let pin = |(device, held): (&str, Vec<&Held>)| {
             let (id, wanted) = self.wanted.get_key_value(device)?;
             let mut elsewhere =
                 held.iter().map(|held| &held.0).filter(|name| Some(*name) != wanted.as_ref());
-            elsewhere.find_map(|name| Some((id.clone(), (ours(name)?, name.clone()))))
+            elsewhere
+                .find_map(|name| Some((id.clone(), (self.server(entries, name)?, name.clone()))))
         };
         holds.binding().into_iter().filter_map(pin).collect()
     }

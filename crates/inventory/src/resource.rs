@@ -85,6 +85,8 @@ pub struct Resource {
     /// Each new value asks for the list to be sent even if it is the same. That is the only way to
     /// make the kubelet rewrite a checkpoint that may be keeping a device here in vain.
     pub repeat: Option<Instant>,
+    /// It has left the config, and is listed only for the pods that hold its devices.
+    pub retired: bool,
 }
 
 impl Resource {

@@ -11,51 +11,105 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::debug;
 
+use crate::Layout;
 use crate::proto::plugin::device_plugin_server::DevicePluginServer;
-use crate::service::{Served, Service, Streams};
+use crate::service::{Served, Service};
 
-/// How long the kubelet gets to hang up after its stream has ended.
-const HANG_UP: Duration = Duration::from_millis(500);
 /// A choice names every free ID, and may name some twice.
 const MAX_REQUEST: usize = 2 * devplug_inventory::MAX_LIST_BYTES;
+
+/// What the kubelet has done on one socket.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Activity {
+    pub(crate) connections: Count,
+    pub(crate) streams: Count,
+    pub(crate) last_list: Instant,
+    pub(crate) allocated: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Count {
+    pub(crate) ever: usize,
+    pub(crate) now: usize,
+}
+
+impl Count {
+    pub(crate) fn open(&mut self) {
+        (self.ever, self.now) = (self.ever + 1, self.now + 1);
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.now = self.now.saturating_sub(1);
+    }
+}
 
 /// Serves a resource. Dropping it removes the socket and cuts the connections.
 #[derive(Debug)]
 pub(crate) struct Endpoint {
     path: PathBuf,
-    pub(crate) streams: watch::Receiver<Streams>,
+    activity: watch::Sender<Activity>,
     closing: CancellationToken,
-    server: AbortOnDropHandle<()>,
+    _server: AbortOnDropHandle<()>,
 }
 
 impl Endpoint {
     /// Each attempt has a new name: newer kubelets refuse a path that they believe connected.
     pub(crate) fn bind(served: &Arc<Served>) -> io::Result<Self> {
-        let name =
-            format!("{}{:08x}.sock", served.layout.socket_prefix(&served.name), fastrand::u32(..));
-        let path = served.layout.plugin_dir.join(name);
+        let layout = &served.shared.layout;
+        let path = layout.plugin_dir.join(format!(
+            "{}{:08x}.sock",
+            layout.socket_prefix(),
+            fastrand::u32(..)
+        ));
         let listener = UnixListener::bind(&path)?;
-        let (counter, streams) = watch::channel(Streams::default());
+        let none = Count::default();
+        let activity = watch::Sender::new(Activity {
+            connections: none,
+            streams: none,
+            last_list: Instant::now(),
+            allocated: false,
+        });
         let closing = CancellationToken::new();
-        let service =
-            Service { served: Arc::clone(served), streams: counter, closing: closing.clone() };
-        let server = AbortOnDropHandle::new(tokio::spawn(serve(listener, service)));
-        Ok(Self { path, streams, closing, server })
+        let service = Service {
+            served: Arc::clone(served),
+            activity: activity.clone(),
+            closing: closing.clone(),
+        };
+        Ok(Self {
+            path,
+            activity,
+            closing,
+            _server: AbortOnDropHandle::new(tokio::spawn(serve(listener, service))),
+        })
     }
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Ends the streams and waits for the kubelet to hang up.
-    pub(crate) async fn close(mut self) {
+    pub(crate) fn activity(&self) -> Activity {
+        *self.activity.borrow()
+    }
+
+    /// Returns when `holds`.
+    pub(crate) async fn until(&self, holds: impl FnMut(&Activity) -> bool) {
+        // It cannot fail while we have the sender.
+        let _ = self.activity.subscribe().wait_for(holds).await;
+    }
+
+    /// Ends the streams, now and later, upon which the kubelet hangs up.
+    pub(crate) fn end_streams(&self) {
         self.closing.cancel();
-        let _ = timeout(HANG_UP, &mut self.server).await;
+    }
+
+    /// Returns when a stream is open that will last.
+    pub(crate) async fn streaming(&self) {
+        self.until(|activity| activity.streams.now > 0 && !self.closing.is_cancelled()).await;
     }
 }
 
@@ -67,37 +121,44 @@ impl Drop for Endpoint {
 
 /// tonic's own server detaches its connections, so that nothing could cut them.
 async fn serve(listener: UnixListener, service: Service) {
-    let closing = service.closing.clone();
+    let activity = service.activity.clone();
     let service = DevicePluginServer::new(service).max_decoding_message_size(MAX_REQUEST);
     let mut connections = JoinSet::new();
-    while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
-        while connections.try_join_next().is_some() {}
-        match accepted {
-            Ok((stream, _)) => {
-                let service = TowerToHyperService::new(service.clone());
-                let server = http2::Builder::new(TokioExecutor::new());
-                connections.spawn(server.serve_connection(TokioIo::new(stream), service));
-            }
-            Err(error) => {
-                // Out of descriptors, most likely; retrying at once would spin.
-                debug!(%error, "cannot accept a connection");
-                sleep(Duration::from_millis(50)).await;
+    loop {
+        tokio::select! {
+            Some(_) = connections.join_next() => activity.send_modify(|activity| activity.connections.close()),
+            accepted = listener.accept() => match accepted {
+                Ok((stream, _)) => {
+                    activity.send_modify(|activity| activity.connections.open());
+                    let service = TowerToHyperService::new(service.clone());
+                    let server = http2::Builder::new(TokioExecutor::new());
+                    connections.spawn(server.serve_connection(TokioIo::new(stream), service));
+                }
+                Err(error) => {
+                    // Out of descriptors, most likely; retrying at once would spin.
+                    debug!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(50)).await;
+                }
             }
         }
     }
-    while connections.join_next().await.is_some() {}
 }
 
-/// Removes the sockets that a crashed daemon left for this resource.
-pub(crate) async fn remove_stale_sockets(served: &Served) {
-    let prefix = served.layout.socket_prefix(&served.name);
-    let entries = fs::read_dir(&served.layout.plugin_dir).into_iter().flatten().flatten();
+/// Whether a process listens on `socket`.
+pub(crate) async fn is_listening(socket: &Path) -> bool {
+    use io::ErrorKind::{ConnectionRefused, NotFound};
+    !UnixStream::connect(socket)
+        .await
+        .is_err_and(|error| matches!(error.kind(), ConnectionRefused | NotFound))
+}
+
+/// Removes the sockets that crashed daemons of this instance left.
+pub(crate) async fn remove_stale_sockets(layout: &Layout) {
+    let prefix = layout.socket_prefix();
+    let entries = fs::read_dir(&layout.plugin_dir).into_iter().flatten().flatten();
     let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
     for path in ours.map(|entry| entry.path()).collect::<Vec<_>>() {
-        if UnixStream::connect(&path)
-            .await
-            .is_err_and(|e| e.kind() == io::ErrorKind::ConnectionRefused)
-        {
+        if !is_listening(&path).await {
             let _ = fs::remove_file(path);
         }
     }

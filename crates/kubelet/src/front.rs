@@ -5,44 +5,111 @@ use std::sync::Arc;
 
 use devplug_inventory::{Holds, Resource};
 use devplug_sdk::ResourceName;
-use tokio::sync::watch;
+use inotify::WatchMask;
+use tokio::sync::{Mutex, Notify, watch};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::holders::Holders;
+use crate::handover::Handover;
+use crate::holders::{self, Holders};
 use crate::host::HostFiles;
 use crate::link::Link;
+use crate::mounts::Mount;
+use crate::pod_resources::PodResources;
 use crate::service::Served;
-use crate::{Layout, plugin_dir};
+use crate::{Layout, Progress, Rank, plugin_dir};
 
-/// What all backends share. It needs a single-threaded runtime: see [`Front::offer`].
-#[derive(Debug, Clone)]
-pub struct Kubelet {
-    layout: Arc<Layout>,
-    ticks: watch::Receiver<()>,
-    holds: watch::Sender<Holds>,
+/// What all resources share.
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub(crate) layout: Arc<Layout>,
+    /// Ticks when a socket may have come or gone in the plugin directory.
+    pub(crate) ticks: watch::Receiver<()>,
+    pub(crate) pod_resources: PodResources,
+    pub(crate) holders: Mutex<Holders>,
+    pub(crate) holds: watch::Sender<Holds>,
+    /// Whether it is this daemon's turn.
+    pub(crate) serving: watch::Sender<bool>,
+    /// Closed while no resource has a link or a connection.
+    pub(crate) engaged: watch::Sender<()>,
+    /// Ticks when a daemon that overlapped with us has let go.
+    pub(crate) overlaps: watch::Sender<()>,
+    /// The kubelet's latest call on behalf of a pod.
+    pub(crate) last_admission: watch::Sender<Option<Instant>>,
+    mount: Option<Mount>,
+    mount_died: Notify,
 }
 
+impl Shared {
+    /// Reading the mounts is costly, so links do it only when they cannot register.
+    pub(crate) fn check_mount(&self) {
+        if self.mount.as_ref().is_some_and(Mount::is_dead) {
+            self.mount_died.notify_one();
+        }
+    }
+}
+
+/// The daemon's side of the kubelet. It needs a single-threaded runtime: see [`Front::offer`].
+#[derive(Debug, Clone)]
+pub struct Kubelet(Arc<Shared>);
+
 impl Kubelet {
-    /// Returns once it has asked what pods hold, which the first lists must include.
+    /// Returns once it has asked what pods hold.
     pub async fn start(layout: Layout) -> Self {
-        let holds = watch::Sender::new(Holds::default());
-        let mut holders = Holders::new(&layout, holds.clone());
-        let ticks = plugin_dir::watch(layout.plugin_dir.clone());
-        holders.look().await;
-        tokio::spawn(holders.run());
-        Self { layout: Arc::new(layout), ticks, holds }
+        let mask = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
+        let shared = Arc::new(Shared {
+            ticks: plugin_dir::watch(layout.plugin_dir.clone(), ".sock", mask),
+            pod_resources: PodResources::new(
+                layout.kubelet_root.join("pod-resources/kubelet.sock"),
+            ),
+            holders: Mutex::new(Holders::new(&layout)),
+            holds: watch::Sender::default(),
+            serving: watch::Sender::default(),
+            engaged: watch::Sender::default(),
+            overlaps: watch::Sender::default(),
+            last_admission: watch::Sender::default(),
+            mount: Mount::of(&layout.plugin_dir),
+            mount_died: Notify::new(),
+            layout: Arc::new(layout),
+        });
+        shared.holders.lock().await.look(&shared, true).await;
+        tokio::spawn(holders::poll(Arc::clone(&shared)));
+        Self(shared)
+    }
+
+    /// Takes turns with the other daemons of the instance, given each backend's `progress`. Each
+    /// turn starts with `before_serving`. Returns only when the plugin directory is out of reach.
+    pub async fn take_turns(
+        &self,
+        rank: Rank,
+        progress: watch::Receiver<BTreeMap<String, Progress>>,
+        before_serving: impl AsyncFnMut(),
+    ) -> std::io::Error {
+        tokio::select! {
+            () = Handover::new(Arc::clone(&self.0), rank).run(progress, before_serving) => {}
+            () = self.0.mount_died.notified() => {}
+        }
+        let dir = self.0.layout.plugin_dir.display();
+        std::io::Error::other(format!(
+            "the host has replaced the directory that is mounted at {dir}; it must be mounted afresh"
+        ))
     }
 
     /// Follows what pods may hold.
     pub fn holds(&self) -> watch::Receiver<Holds> {
-        self.holds.subscribe()
+        self.0.holds.subscribe()
+    }
+
+    /// Follows whether it is this daemon's turn. While it is not, fronts must offer nothing.
+    pub fn serving(&self) -> watch::Receiver<bool> {
+        self.0.serving.subscribe()
     }
 
     /// A front for one backend's resources.
     pub fn front(&self, backend: &str) -> Front {
         let backend: Arc<str> = backend.into();
-        let files = HostFiles::new(Arc::clone(&self.layout), Arc::clone(&backend));
-        Front { kubelet: self.clone(), backend, files, offered: BTreeMap::new() }
+        let files = HostFiles::new(Arc::clone(&self.0.layout), Arc::clone(&backend));
+        Front { shared: Arc::clone(&self.0), backend, files, offered: BTreeMap::new() }
     }
 }
 
@@ -50,7 +117,7 @@ impl Kubelet {
 /// leaves their files for the containers that restart meanwhile.
 #[derive(Debug)]
 pub struct Front {
-    kubelet: Kubelet,
+    shared: Arc<Shared>,
     backend: Arc<str>,
     files: HostFiles,
     offered: BTreeMap<ResourceName, Offered>,
@@ -97,11 +164,11 @@ impl Front {
         let served = Served {
             name: first.name.clone(),
             backend: Arc::clone(&self.backend),
-            layout: Arc::clone(&self.kubelet.layout),
             resource,
-            holds: self.kubelet.holds.clone(),
+            shared: Arc::clone(&self.shared),
+            _engagement: self.shared.engaged.subscribe(),
         };
-        let link = tokio::spawn(Link::new(served, self.kubelet.ticks.clone()).run());
+        let link = tokio::spawn(Link::new(served).run());
         Offered { _link: AbortOnDropHandle::new(link), resource: sender }
     }
 }

@@ -51,9 +51,14 @@ impl Layout {
         self.plugin_dir.join("kubelet.sock")
     }
 
-    /// Short whatever the resource's name, since a socket's path may have only 107 bytes.
-    pub(crate) fn socket_prefix(&self, resource: &ResourceName) -> String {
-        format!("devplugd-{}-", text::digest(&format!("{} {resource}", self.instance)))
+    /// It names no resource, since a socket's path may have only 107 bytes.
+    pub(crate) fn socket_prefix(&self) -> String {
+        format!("devplugd-{}-", text::digest(&self.instance.0))
+    }
+
+    /// Where the daemons of this instance find each other. No backend's name has a dot.
+    pub(crate) fn handover_dir(&self) -> PathBuf {
+        self.alias_dir("handover.d")
     }
 
     /// In a subdirectory, which survives the kubelet's clean-up.
@@ -122,8 +127,9 @@ mod tests {
         for (layout, name) in
             ["a", "b"].iter().flat_map(|i| names.iter().map(|name| (layout(i), name)))
         {
-            assert!(all.insert(layout.cdi_kind(name)) && all.insert(layout.socket_prefix(name)));
+            assert!(all.insert(layout.cdi_kind(name)));
         }
+        assert_ne!(layout("a").socket_prefix(), layout("b").socket_prefix());
     }
 
     #[test]

@@ -3,16 +3,20 @@
 mod checkpoint;
 mod endpoint;
 mod front;
+mod handover;
 mod holders;
 mod host;
 mod layout;
 mod link;
+mod mounts;
 mod plugin_dir;
+mod pod_resources;
 mod service;
 
 use std::path::Path;
 
 pub use front::{Front, Kubelet};
+pub use handover::{Progress, Rank};
 pub use host::write_atomically;
 pub use layout::{Instance, Layout};
 use tonic::transport::Channel;

@@ -1,11 +1,11 @@
-//! Says when to look at the plugin directory again.
+//! Says when to look at the plugin directory, or one within it, again.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use inotify::{Inotify, WatchMask};
+use inotify::{EventStream, Inotify, WatchMask};
 use tokio::sync::watch;
 use tracing::warn;
 
@@ -23,25 +23,28 @@ impl Identity {
     }
 }
 
-/// Ticks whenever a socket may have come or gone in `dir`.
-pub(crate) fn watch(dir: PathBuf) -> watch::Receiver<()> {
+/// Ticks each second, and whenever a file whose name ends in `suffix` sees an event of `mask`.
+pub(crate) fn watch(dir: PathBuf, suffix: &'static str, mask: WatchMask) -> watch::Receiver<()> {
     let (tick, ticks) = watch::channel(());
     let mut events = Inotify::init()
         .and_then(|inotify| inotify.into_event_stream([0; 4096]))
-        .inspect_err(|error| warn!(%error, "cannot use inotify; a kubelet restart may take a second to notice"))
+        .inspect_err(
+            |error| warn!(%error, "cannot use inotify; changes may take a second to notice"),
+        )
         .ok();
-    let mask = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
+    // Adding the same directory again changes nothing.
+    let add = move |events: &Option<EventStream<_>>| {
+        drop(events.as_ref().map(|e| e.watches().add(&dir, mask)))
+    };
+    add(&events);
     tokio::spawn(async move {
         let mut poll = tokio::time::interval(POLL);
         poll.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                _ = poll.tick() => {
-                    // Adding the same directory again changes nothing.
-                    let _ = events.as_ref().map(|events| events.watches().add(&dir, mask));
-                }
+                _ = poll.tick() => add(&events),
                 Some(Ok(event)) = async { events.as_mut()?.next().await } => {
-                    if event.name.is_some_and(|name| !name.as_encoded_bytes().ends_with(b".sock")) {
+                    if event.name.is_some_and(|name| !name.as_encoded_bytes().ends_with(suffix.as_bytes())) {
                         continue;
                     }
                 }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use devplug_inventory::{Grant, Holds, Refusal, Resource, Slot, SlotId};
+use devplug_inventory::{Grant, Refusal, Resource, Slot, SlotId};
 use devplug_sdk::{Health, ResourceName};
 use futures_util::stream::{BoxStream, StreamExt};
 use tokio::sync::watch;
@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 use tracing::{debug, info, warn};
 
-use crate::Layout;
+use crate::endpoint::Activity;
+use crate::front::Shared;
 use crate::proto::plugin::{self as pb, device_plugin_server::DevicePlugin};
 
 /// The kubelet asks once for each registration, so they cannot depend on the devices.
@@ -25,30 +26,24 @@ pub(crate) const OPTIONS: pb::Options =
 pub(crate) struct Served {
     pub(crate) name: ResourceName,
     pub(crate) backend: Arc<str>,
-    pub(crate) layout: Arc<Layout>,
     pub(crate) resource: watch::Receiver<Arc<Resource>>,
-    pub(crate) holds: watch::Sender<Holds>,
-}
-
-/// How many ListAndWatch streams one registration has had.
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Streams {
-    pub(crate) opened: usize,
-    pub(crate) closed: usize,
+    pub(crate) shared: Arc<Shared>,
+    /// Keeps [`Shared::engaged`] open for as long as a connection may be.
+    pub(crate) _engagement: watch::Receiver<()>,
 }
 
 /// The service of one registration.
 #[derive(Debug)]
 pub(crate) struct Service {
     pub(crate) served: Arc<Served>,
-    pub(crate) streams: watch::Sender<Streams>,
+    pub(crate) activity: watch::Sender<Activity>,
     /// Ends the streams.
     pub(crate) closing: CancellationToken,
 }
 
 /// Counts a stream as closed when it is dropped, whichever side ended it.
 struct OpenStream {
-    streams: watch::Sender<Streams>,
+    activity: watch::Sender<Activity>,
     sent: Option<Arc<Resource>>,
 }
 
@@ -60,6 +55,9 @@ impl OpenStream {
             .as_ref()
             .is_none_or(|sent| resource.repeat > sent.repeat || !lines(sent).eq(lines(&resource)));
         let list = changed.then(|| list(&resource));
+        if changed {
+            self.activity.send_modify(|activity| activity.last_list = Instant::now());
+        }
         self.sent = Some(resource);
         list
     }
@@ -67,7 +65,7 @@ impl OpenStream {
 
 impl Drop for OpenStream {
     fn drop(&mut self) {
-        self.streams.send_modify(|streams| streams.closed += 1);
+        self.activity.send_modify(|activity| activity.streams.close());
     }
 }
 
@@ -82,8 +80,8 @@ impl DevicePlugin for Service {
     }
 
     async fn list_and_watch(&self, _: Request<pb::Empty>) -> Reply<Self::ListAndWatchStream> {
-        self.streams.send_modify(|streams| streams.opened += 1);
-        let mut stream = OpenStream { streams: self.streams.clone(), sent: None };
+        self.activity.send_modify(|activity| activity.streams.open());
+        let mut stream = OpenStream { activity: self.activity.clone(), sent: None };
         let lists = WatchStream::new(self.served.resource.clone())
             .filter_map(move |resource| std::future::ready(stream.next_list(resource).map(Ok)))
             .take_until(self.closing.clone().cancelled_owned());
@@ -94,6 +92,7 @@ impl DevicePlugin for Service {
         &self,
         request: Request<pb::Choices>,
     ) -> Reply<pb::Preferences> {
+        self.served.shared.last_admission.send_replace(Some(Instant::now()));
         let resource = self.served.resource.borrow();
         let containers = request.get_ref().containers.iter().map(|choice| {
             let size = usize::try_from(choice.size).unwrap_or(0);
@@ -105,7 +104,13 @@ impl DevicePlugin for Service {
     }
 
     async fn allocate(&self, request: Request<pb::Allocations>) -> Reply<pb::Grants> {
-        let Served { name, resource, holds, .. } = &*self.served;
+        let Served { name, resource, shared, .. } = &*self.served;
+        shared.last_admission.send_replace(Some(Instant::now()));
+        // Its devices may be on offer elsewhere by now, and the connection is about to be cut.
+        if resource.has_changed().is_err() {
+            return Err(Status::unavailable(format!("{name} is no longer served here")));
+        }
+        self.activity.send_modify(|activity| activity.allocated = true);
         let wanted: Vec<Vec<SlotId>> =
             request.get_ref().containers.iter().map(|c| slots(&c.ids)).collect();
         let grants: Result<Vec<Grant>, Refusal> =
@@ -120,7 +125,7 @@ impl DevicePlugin for Service {
         })?;
         let now = Instant::now().into_std();
         for ids in &wanted {
-            holds.send_modify(|holds| {
+            shared.holds.send_modify(|holds| {
                 ids.iter().for_each(|id| holds.grant((name.clone(), id.clone()), now))
             });
             info!(resource = %name, devices = ids.iter().map(SlotId::as_str).collect::<Vec<_>>().join(","), "allocated");
@@ -141,7 +146,7 @@ impl Served {
         let nodes = grant.nodes.into_values().map(|node| pb::Node {
             container_path: node.container_path.to_string(),
             host_path: match &node.alias {
-                Some(alias) => self.layout.alias(&self.backend, alias).display().to_string(),
+                Some(alias) => self.shared.layout.alias(&self.backend, alias).display().to_string(),
                 None => node.host_path.to_string(),
             },
             permissions: node.permissions.to_string(),
@@ -151,7 +156,7 @@ impl Served {
             host_path: mount.host_path.to_string(),
             read_only: mount.read_only,
         });
-        let own = grant.cdi_devices.iter().map(|id| self.layout.cdi_name(&self.name, id));
+        let own = grant.cdi_devices.iter().map(|id| self.shared.layout.cdi_name(&self.name, id));
         pb::Grant {
             env: grant.env,
             mounts: mounts.collect(),
@@ -183,7 +188,7 @@ fn list(resource: &Resource) -> pb::List {
 
 #[cfg(test)]
 mod tests {
-    use devplug_inventory::{Entry, Ledger, MAX_LIST_BYTES, Plan};
+    use devplug_inventory::{Entry, Holds, Ledger, MAX_LIST_BYTES, Plan};
     use devplug_sdk::{Device, DeviceId, Error};
     use prost::Message;
 

@@ -38,6 +38,13 @@ pub fn serve(name: &str, opener: Opener) -> io::Result<()> {
     // Without this, `ps` would call it "exe".
     prctl::set_name(&std::ffi::CString::new(format!("devplug-{name}"))?)?;
 
+    // A panic on one of the backend's own threads would otherwise leave it silently half dead.
+    let backend = name.to_owned();
+    std::panic::set_hook(Box::new(move |panic| {
+        tracing::error!(backend, panic = panic.to_string(), "the backend panicked");
+        std::process::exit(101);
+    }));
+
     let daemon =
         Arc::new(Daemon { backend: name.to_owned(), socket: Mutex::new(socket.try_clone()?) });
     let mut backend: Option<Box<dyn Backend>> = None;

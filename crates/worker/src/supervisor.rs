@@ -60,6 +60,15 @@ impl Supervisor {
         }
     }
 
+    /// Changes how the backend runs. Only a different setup costs it its worker.
+    pub fn configure(&mut self, setup: Setup, timeout: Duration) {
+        if setup != self.launch.setup {
+            self.stop();
+            self.backoff = backoff();
+        }
+        (self.launch.setup, self.launch.timeout) = (setup, timeout);
+    }
+
     /// Scans, in a new worker if none is running.
     pub async fn scan(&mut self, mut request: ScanRequest) -> Result<Snapshot, Outage> {
         if self.worker.is_none() {
@@ -127,6 +136,11 @@ impl Supervisor {
     async fn call(&mut self, request: Request, limit: Duration) -> Result<Reply, Outage> {
         let result = self.running()?.call(request, limit).await;
         result.inspect_err(|_| self.stop())
+    }
+
+    /// The backend's setup.
+    pub fn setup(&self) -> &Setup {
+        &self.launch.setup
     }
 
     fn running(&mut self) -> Result<&mut Process, Outage> {

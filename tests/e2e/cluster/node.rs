@@ -6,6 +6,9 @@ use std::process::Command;
 use devplug_testkit::{Rig, eventually_eq, put};
 use serde_json::{Value, json};
 
+pub const QUICK: &str = "scan_interval = \"50ms\"\nforget_after = \"1s\"";
+pub const VFS: &str = "example.com/vf";
+pub const PF: &str = "0000:3b:00.0";
 const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/lab/cluster");
 
 /// Dropping it deletes the test's pods.
@@ -20,7 +23,55 @@ pub fn container(name: &str, limits: Value, script: &str) -> Value {
     })
 }
 
+/// `E2E_BINARY` names another build, such as a release.
+pub fn binary() -> String {
+    std::env::var("E2E_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_devplugd").to_owned())
+}
+
+/// A config with one entry for all VFs, which ends with `rest`.
+pub fn vf_config(name: &str, rest: &str) -> String {
+    format!(
+        "[backend.sriov]\n{}\n[[resource]]\nname = \"{name}\"\nbackend = \"sriov\"\n{rest}",
+        QUICK
+    )
+}
+
 impl Node {
+    /// A node with two made-up VFs, and [`vf_config`] for [`VFS`].
+    pub fn with_vfs(rest: &str) -> Self {
+        let node = Self::new(&[]);
+        node.rig.tree.pf(PF, "ens1f0", 0);
+        (0..2).for_each(|index| drop(node.rig.tree.vf(PF, index, Some("iavf"))));
+        node.rig.config(&vf_config(VFS, rest));
+        node
+    }
+
+    /// The sockets of all daemons.
+    pub fn sockets(&self) -> Vec<std::path::PathBuf> {
+        let entries = fs::read_dir("/var/lib/kubelet/device-plugins").unwrap().flatten();
+        entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with("devplugd-"))
+            .map(|entry| entry.path())
+            .collect()
+    }
+
+    /// Shows that a new pod gets a VF.
+    #[track_caller]
+    pub fn admit(&self, name: &str) -> String {
+        let address = self.output(name, json!({ VFS: 1 }), "echo $PCIDEVICE_EXAMPLE_COM_VF");
+        assert!(address.starts_with("0000:3b:02."), "{address}");
+        address
+    }
+
+    /// Starts a pod that holds a VF until it is deleted.
+    pub fn hold(&self, name: &str) {
+        self.create(
+            name,
+            json!({ "containers": [container("main", json!({ VFS: 1 }), "exec sleep 9999")] }),
+        );
+        eventually_eq("Running", || self.pod(name, "{.status.phase}"));
+    }
+
     /// The kubelet's and the runtime's paths are the real ones, and so are those of `real`.
     pub fn new(real: &[&str]) -> Self {
         let init = fs::read_to_string("/proc/1/cmdline").unwrap();
@@ -28,11 +79,7 @@ impl Node {
             init.ends_with("cluster\0_init\0"),
             "this changes /dev and the kubelet: run it with `make e2e`"
         );
-        let rig = Rig::new(env!("CARGO_BIN_EXE_devplugd")).with_real(&[
-            "plugin-dir",
-            "kubelet-root",
-            "cdi-dir",
-        ]);
+        let rig = Rig::new(binary()).with_real(&["plugin-dir", "kubelet-root", "cdi-dir"]);
         Self { rig: rig.with_real(real) }
     }
 

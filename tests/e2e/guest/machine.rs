@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 pub fn rig() -> Rig {
     monitor();
     // The checkout may be under a directory, such as /tmp, of which the guest has its own.
- Rig::new(concat!("/host", env!("CARGO_BIN_EXE_devplugd"))).with_real(&["sysfs-root", "dev-root"])
+    Rig::new(concat!("/host", env!("CARGO_BIN_EXE_devplugd")))
+        .with_real(&["sysfs-root", "dev-root"])
 }
 
 /// Only the guest has this port, so finding it makes it safe to change devices.

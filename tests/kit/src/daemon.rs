@@ -52,7 +52,22 @@ impl Daemon {
     /// Sends `signal` and waits for the end.
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
         self.process().signal(signal);
+        self.wait()
+    }
+
+    /// Waits for the daemon to exit by itself.
+    pub fn wait(&mut self) -> ExitStatus {
         eventually("the daemon to exit", || self.child.try_wait().unwrap().ok_or("it runs"))
+    }
+
+    /// Its open descriptors, and its tasks at its latest scan.
+    pub fn footprint(&self) -> (usize, u64) {
+        let log = self.log();
+        let scan = log.lines().rev().find(|line| line.contains("\"scanned\""));
+        let tasks = scan.map_or(0, |line| {
+            serde_json::from_str::<Value>(line).unwrap()["tasks"].as_u64().unwrap()
+        });
+        (fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count(), tasks)
     }
 
     /// The log's whole lines so far.
@@ -74,6 +89,16 @@ impl Daemon {
             .collect()
     }
 
+    /// Waits until `count` records have `message`.
+    #[track_caller]
+    pub fn expect_count(&self, message: &str, count: usize) {
+        eventually(message, || {
+            Some(self.records(message))
+                .filter(|records| records.len() == count)
+                .ok_or_else(|| self.records(message))
+        });
+    }
+
     /// Waits for a record with `message` whose `field` contains `text`.
     #[track_caller]
     pub fn expect_log(&self, message: &str, field: &str, text: &str) {
@@ -89,8 +114,7 @@ impl Daemon {
     /// Waits until a scan of `backend` that began after this call has taken effect, and no sooner
     /// than its third from now.
     pub fn await_scans(&self, backend: &str) {
-        let scans =
-            || self.records("scanned").iter().filter(|record| record["backend"] == backend).count();
+        let scans = || self.log().matches(&format!(r#""scanned","backend":"{backend}""#)).count();
         let before = scans();
         eventually_eq(true, || scans() >= before + 3);
     }
@@ -108,9 +132,14 @@ impl Drop for Daemon {
 }
 
 impl Process {
+    /// Its ID.
+    pub fn pid(self) -> Pid {
+        Pid::from_raw(self.0)
+    }
+
     /// Sends a signal.
     pub fn signal(self, signal: Signal) {
-        kill(Pid::from_raw(self.0), signal).unwrap();
+        kill(self.pid(), signal).unwrap();
     }
 
     /// Sends SIGSTOP and waits until it has stopped.

@@ -60,8 +60,14 @@ impl Rig {
 
     /// Writes the config, with the directory's path for each `$RIG`.
     pub fn config(&self, text: &str) -> &Self {
-        put(&self.path("config.toml"), text.replace("$RIG", self.dir.path().to_str().unwrap()));
+        self.other_config("config.toml", text);
         self
+    }
+
+    /// Writes a config under another name. Returns the flag that names it.
+    pub fn other_config(&self, name: &str, text: &str) -> String {
+        put(&self.path(name), text.replace("$RIG", self.dir.path().to_str().unwrap()));
+        format!("--config={}", self.path(name).display())
     }
 
     /// A fake NVML for `driver_root = "$RIG/driver"`.
@@ -109,6 +115,13 @@ impl Rig {
 
     /// Starts the daemon with a debug log in JSON.
     pub fn daemon(&self) -> Daemon {
-        Daemon::start(self.command(&["run", "--log-format=json", "--log-level=debug"]))
+        self.daemon_with(&[])
+    }
+
+    /// The same with more arguments.
+    pub fn daemon_with(&self, args: &[&str]) -> Daemon {
+        Daemon::start(
+            self.command(&[&["run", "--log-format=json", "--log-level=debug"], args].concat()),
+        )
     }
 }

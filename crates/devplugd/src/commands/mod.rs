@@ -7,8 +7,8 @@ mod run;
 
 use tracing::error;
 
-use crate::cli::{Common, LogFormat};
-use crate::config::{self, Config, Diagnostic, Severity};
+use crate::cli::Common;
+use crate::config::{self, Config, Diagnostic};
 use crate::{Exit, backends};
 pub use check::check;
 pub use devices::devices;
@@ -49,16 +49,7 @@ fn with_config(common: &Common, command: impl AsyncFnOnce(Config) -> Exit) -> Ex
 /// Reports the config's errors or warnings on standard error.
 fn load_config(common: &Common) -> Option<Config> {
     let result = config::load(&common.config);
-    for diagnostic in diagnostics(&result) {
-        let Diagnostic { severity, file, line, column, message, help, rendered } = diagnostic;
-        match (common.log_format, severity) {
-            (LogFormat::Text, _) => output::complain(rendered),
-            (LogFormat::Json, Severity::Error) => error!(file, line, column, help, "{message}"),
-            (LogFormat::Json, Severity::Warning) => {
-                tracing::warn!(file, line, column, help, "{message}")
-            }
-        }
-    }
+    diagnostics(&result).iter().for_each(|diagnostic| diagnostic.report(common.log_format));
     result.ok()
 }
 

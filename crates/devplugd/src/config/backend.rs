@@ -32,6 +32,8 @@ pub struct BackendConfig {
     /// How long a device that left stays listed, at least.
     pub forget_after: Duration,
     pub entries: Vec<Entry>,
+    /// It has left the config, and runs only while its devices drain.
+    pub retired: bool,
 }
 
 pub(super) fn read(name: &Key, item: Item) -> Result<BackendConfig, Problem> {
@@ -57,6 +59,7 @@ pub(super) fn read(name: &Key, item: Item) -> Result<BackendConfig, Problem> {
         // The kubelet must learn that a device is unhealthy before it can safely lose it.
         forget_after: duration(&table, "forget_after", second)?.unwrap_or(30 * second),
         entries: Vec::new(),
+        retired: false,
     })
 }
 

@@ -3,11 +3,13 @@
 
 mod backend;
 mod edits;
+mod history;
 mod item;
 mod problem;
 mod resource;
 mod selector;
 mod source;
+mod watcher;
 
 use std::path::Path;
 
@@ -15,9 +17,12 @@ use devplug_inventory::{Entry, MAX_RESOURCES};
 use toml::de::DeTable;
 
 pub use backend::BackendConfig;
+pub use history::History;
 use item::{Item, Table};
+pub use problem::Diagnostic;
 use problem::Problem;
-pub use problem::{Diagnostic, Severity};
+use problem::Severity;
+pub use watcher::Watcher;
 
 const VERSION: i64 = 1;
 /// More errors than this are mostly echoes of the first.
@@ -26,6 +31,8 @@ const MAX_ERRORS: usize = 10;
 /// A valid config.
 #[derive(Debug)]
 pub struct Config {
+    /// What it was read from.
+    pub text: String,
     pub backends: Vec<BackendConfig>,
     pub warnings: Vec<Diagnostic>,
 }
@@ -36,7 +43,7 @@ pub fn load(path: &Path) -> Result<Config, Vec<Diagnostic>> {
     parse(&text, path)
 }
 
-fn parse(text: &str, path: &Path) -> Result<Config, Vec<Diagnostic>> {
+pub fn parse(text: &str, path: &Path) -> Result<Config, Vec<Diagnostic>> {
     let mut reader = Reader::default();
     let result = DeTable::parse(text)
         .map_err(|error| source::syntax_problem(&error, text))
@@ -47,6 +54,7 @@ fn parse(text: &str, path: &Path) -> Result<Config, Vec<Diagnostic>> {
     };
     if reader.errors.is_empty() {
         Ok(Config {
+            text: text.to_owned(),
             backends: reader.backends,
             warnings: locate(reader.warnings, Severity::Warning),
         })

@@ -1,12 +1,16 @@
 //! What is wrong with a config, and where.
 
 use std::fmt::Display;
+use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use devplug_sdk::text::abridge;
 use serde::Serialize;
+use tracing::{error, warn};
+
+use crate::cli::LogFormat;
 
 /// A problem at a range of bytes.
 #[derive(Debug)]
@@ -37,6 +41,18 @@ pub struct Diagnostic {
     /// All of the above, with the line quoted.
     #[serde(skip)]
     pub rendered: String,
+}
+
+impl Diagnostic {
+    /// Writes it to standard error, in the form of the log.
+    pub fn report(&self, format: LogFormat) {
+        let Self { severity, file, line, column, message, help, rendered } = self;
+        match (format, severity) {
+            (LogFormat::Text, _) => drop(writeln!(std::io::stderr(), "{rendered}")),
+            (LogFormat::Json, Severity::Error) => error!(file, line, column, help, "{message}"),
+            (LogFormat::Json, Severity::Warning) => warn!(file, line, column, help, "{message}"),
+        }
+    }
 }
 
 impl Problem {

@@ -39,7 +39,7 @@ impl Journal {
             self.resources.insert(resource.name.clone(), summary);
         }
         for resource in before.keys() {
-            info!(%resource, "the resource has no devices left and is withdrawn");
+            info!(%resource, "the resource is withdrawn");
         }
 
         let withheld: BTreeSet<(DeviceId, String)> =

@@ -3,6 +3,7 @@
 //! The scanner waits on the backend and the publisher never does, so time and releases take effect
 //! while a backend hangs. Backends share nothing but the holds.
 
+mod fleet;
 mod journal;
 mod publisher;
 mod scanner;
@@ -12,8 +13,14 @@ use std::sync::Arc;
 use devplug_inventory::Offers;
 use tokio::time::Instant;
 
-pub use publisher::publish;
+use crate::config::BackendConfig;
+pub use fleet::Fleet;
+#[cfg(test)]
+pub use scanner::Memory;
 pub use scanner::Scanner;
+
+/// Follows one backend's part of the config.
+type Configs = tokio::sync::watch::Receiver<Arc<BackendConfig>>;
 
 /// What the scanner tells the publisher.
 #[derive(Debug, Clone, Default)]

@@ -1,58 +1,125 @@
 //! Turns one backend's reports into lists for the kubelet.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use devplug_inventory::{Holds, Ledger, Resource};
-use devplug_kubelet::Front;
+use devplug_inventory::{Holds, Ledger, Offers, Resource};
+use devplug_kubelet::{Front, Kubelet, Progress};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::Report;
 use super::journal::Journal;
-use crate::config::BackendConfig;
+use super::{Configs, Report};
 
-/// Returns when the scanner is gone. Nothing registers before the first good scan.
-pub async fn publish(
-    config: BackendConfig,
-    mut reports: watch::Receiver<Report>,
-    mut holds: watch::Receiver<Holds>,
-    mut front: Front,
-) {
-    let mut ledger = Ledger::new(config.entries.into(), config.forget_after);
-    let mut journal = Journal::new(&config.name);
-    loop {
-        let Report { offers, down } = reports.borrow_and_update().clone();
-        let mut next: Option<Instant> = None;
-        if let Some(offers) = offers {
-            let now = Instant::now();
-            let listing = ledger.resolve(&offers, &holds.borrow_and_update(), now.into_std());
-            let mut resources = listing.resources.clone();
-            next = listing.expires.map(Instant::from_std);
-            if let Some((since, reason)) = down {
-                let end = since + config.grace;
-                if now < end {
-                    next = Some(next.map_or(end, |other| other.min(end)));
-                } else {
-                    let reason = format!("its backend is down: {reason}");
-                    resources.iter_mut().for_each(|resource| resource.suspend(&reason));
-                }
-            }
-            let resources = front.prepare(resources).await;
-            // A device that was granted while the files were written must not move now.
-            if holds.has_changed().unwrap_or(false)
-                && ledger.resolve(&offers, &holds.borrow_and_update(), now.into_std()).resources
-                    != listing.resources
-            {
-                continue;
-            }
-            let resources: Vec<Arc<Resource>> = resources.into_iter().map(Arc::new).collect();
-            front.offer(&resources);
-            journal.record(&resources, offers.unoffered.iter().chain(&listing.left_out));
+/// The progress of each backend that is in the config.
+pub(super) type Progresses = watch::Sender<BTreeMap<String, Progress>>;
+
+pub(super) struct Publisher {
+    backend: String,
+    configs: Configs,
+    reports: watch::Receiver<Report>,
+    holds: watch::Receiver<Holds>,
+    serving: watch::Receiver<bool>,
+    ledger: Ledger,
+    journal: Journal,
+    front: Front,
+}
+
+impl Publisher {
+    pub(super) fn new(
+        configs: Configs,
+        reports: watch::Receiver<Report>,
+        kubelet: &Kubelet,
+    ) -> Self {
+        let backend = configs.borrow().name.clone();
+        Self {
+            configs,
+            reports,
+            holds: kubelet.holds(),
+            serving: kubelet.serving(),
+            ledger: Ledger::new([].into(), Duration::ZERO),
+            journal: Journal::new(&backend),
+            front: kubelet.front(&backend),
+            backend,
         }
-        tokio::select! {
-            changed = reports.changed() => if changed.is_err() { return },
-            Ok(()) = holds.changed() => {}
-            () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
+    }
+
+    /// Returns when the scanner is gone. Nothing registers before the first good scan.
+    pub(super) async fn run(mut self, progresses: Progresses) {
+        self.configs.mark_changed();
+        loop {
+            let report = self.reports.borrow_and_update().clone();
+            progresses.send_if_modified(|all| {
+                all.get_mut(&self.backend)
+                    .is_some_and(|known| std::mem::replace(known, report.progress()) != *known)
+            });
+            if self.configs.has_changed().unwrap_or(false) {
+                let config = self.configs.borrow_and_update();
+                self.ledger.configure(config.entries.as_slice().into(), config.forget_after);
+            }
+            let is_serving = *self.serving.borrow_and_update();
+            let next = match report.offers.as_ref().filter(|_| is_serving) {
+                Some(offers) => self.publish(offers, report.down.as_ref()).await,
+                None => {
+                    self.front.offer(&[]);
+                    None
+                }
+            };
+            tokio::select! {
+                changed = self.reports.changed() => if changed.is_err() { return },
+                Ok(()) = self.configs.changed() => self.configs.mark_changed(),
+                Ok(()) = self.serving.changed() => {}
+                Ok(()) = self.holds.changed() => {}
+                () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
+            }
+        }
+    }
+
+    /// Returns when time alone calls for another pass.
+    async fn publish(
+        &mut self,
+        offers: &Offers,
+        down: Option<&(Instant, String)>,
+    ) -> Option<Instant> {
+        let now = Instant::now();
+        let listing = self.ledger.resolve(offers, &self.holds.borrow_and_update(), now.into_std());
+        let mut resources = listing.resources.clone();
+        let end_of_grace = down.map(|(since, _)| *since + self.configs.borrow().grace);
+        if let Some((_, reason)) = down.filter(|_| end_of_grace <= Some(now)) {
+            let reason = format!("its backend is down: {reason}");
+            resources.iter_mut().for_each(|resource| resource.suspend(&reason));
+        }
+        let resources = self.front.prepare(resources).await;
+
+        // A device that was granted while the files were written must not move now.
+        let is_outdated = self.holds.has_changed().unwrap_or(false)
+            && self
+                .ledger
+                .resolve(offers, &self.holds.borrow_and_update(), now.into_std())
+                .resources
+                != listing.resources;
+        if is_outdated || !*self.serving.borrow() {
+            return Some(now);
+        }
+        let resources: Vec<Arc<Resource>> = resources.into_iter().map(Arc::new).collect();
+        self.front.offer(&resources);
+        self.journal.record(&resources, offers.unoffered.iter().chain(&listing.left_out));
+        listing
+            .expires
+            .map(Instant::from_std)
+            .into_iter()
+            .chain(end_of_grace.filter(|end| now < *end))
+            .min()
+    }
+}
+
+impl Report {
+    fn progress(&self) -> Progress {
+        match (&self.offers, &self.down) {
+            (Some(_), _) => Progress::Scanned,
+            (None, Some(_)) => Progress::Failed,
+            (None, None) => Progress::Pending,
         }
     }
 }

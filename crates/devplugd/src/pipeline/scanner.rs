@@ -5,24 +5,33 @@ use std::time::Duration;
 
 use devplug_hotplug::{Batch, Mailbox};
 use devplug_inventory::{Faults, Holds, Offers, Plan};
-use devplug_sdk::{AbsolutePath, Error, ScanRequest, Setup};
+use devplug_sdk::{AbsolutePath, Error, Notes, ScanRequest, Setup};
 use devplug_worker::{Launch, Outage, Supervisor};
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, info, warn};
 
-use super::Report;
+use super::{Configs, Report};
 use crate::cli::Common;
 use crate::config::BackendConfig;
 use crate::state::{Access, State};
 
 const WAIT_FOR_POLL: Duration = Duration::from_millis(250);
 
+/// What is saved for a backend.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Memory {
+    pub notes: Notes,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub served: Vec<String>,
+}
+
 pub struct Scanner {
-    config: BackendConfig,
+    config: Arc<BackendConfig>,
     supervisor: Supervisor,
     faults: Faults,
-    state: State,
+    state: State<Memory>,
     holds: watch::Receiver<Holds>,
 }
 
@@ -43,12 +52,9 @@ impl Scanner {
             },
             timeout: config.timeout,
         };
-        let state = State::open(
-            common.state_dir.join(format!("{}/{}.json", common.instance, config.name)),
-            access,
-        );
+        let state = State::open(common.state_file(&config.name), access);
         Self {
-            config: config.clone(),
+            config: Arc::new(config.clone()),
             supervisor: Supervisor::new(launch),
             faults: Faults::default(),
             state,
@@ -62,44 +68,64 @@ impl Scanner {
             self.supervisor.stop();
             return Err(Error::Waiting(format!("{path} does not exist")).into());
         }
-        let notes = self.state.notes().clone();
+        let notes = self.state.get().notes.clone();
         let request = ScanRequest { events, full: overflowed, faults: self.faults.open(), notes };
         let mut snapshot = self.supervisor.scan(request).await?;
         self.faults.apply(&mut snapshot);
 
+        let served = self.state.get().served.iter().filter_map(|name| name.parse().ok()).collect();
         let plan = Plan::new(
             &self.config.entries,
             snapshot.devices,
             &self.holds.borrow_and_update(),
-            self.state.served(),
+            &served,
         );
         let mut answers = Vec::new();
         for request in plan.requests() {
             answers.push(self.supervisor.edits(request).await?);
         }
         let offers = plan.complete(answers);
-        self.state.set(snapshot.notes, &offers.served).await;
+        let served = offers.served.iter().map(ToString::to_string).collect();
+        self.state.set(Memory { notes: snapshot.notes, served }).await;
         Ok(offers)
     }
 
     /// Never returns.
-    pub async fn run(mut self, mailbox: Arc<Mailbox>, reports: watch::Sender<Report>) {
+    pub async fn run(
+        mut self,
+        mut configs: Configs,
+        mailbox: Arc<Mailbox>,
+        reports: watch::Sender<Report>,
+    ) {
         loop {
-            let outage = self.follow(&mailbox, &reports).await;
+            let outage = self.follow(&mut configs, &mailbox, &reports).await;
             self.report(&outage, &reports);
-            if self.awaited_path().await.is_some() {
-                sleep(WAIT_FOR_POLL).await;
-            } else {
-                self.supervisor.back_off().await;
+            let is_awaiting = self.awaited_path().await.is_some();
+            tokio::select! {
+                Ok(()) = configs.changed() => {}
+                () = sleep(WAIT_FOR_POLL), if is_awaiting => {}
+                () = self.supervisor.back_off(), if !is_awaiting => {}
             }
         }
     }
 
+    fn configure(&mut self, config: &Arc<BackendConfig>) {
+        let setup = Setup { options: config.options.clone(), ..self.supervisor.setup().clone() };
+        self.supervisor.configure(setup, config.timeout);
+        self.config = Arc::clone(config);
+    }
+
     /// Scans on each prompt, until the backend is down.
-    async fn follow(&mut self, mailbox: &Mailbox, reports: &watch::Sender<Report>) -> Outage {
+    async fn follow(
+        &mut self,
+        configs: &mut Configs,
+        mailbox: &Mailbox,
+        reports: &watch::Sender<Report>,
+    ) -> Outage {
         // A full scan comes on time however many events come between.
         let mut full_scan = Instant::now();
         loop {
+            self.configure(&configs.borrow_and_update());
             let (mut batch, started) = (mailbox.take(), Instant::now());
             batch.overflowed |= started >= full_scan;
             let full = batch.overflowed;
@@ -107,7 +133,8 @@ impl Scanner {
                 Ok(offers) => Arc::new(offers),
                 Err(outage) => return outage,
             };
-            debug!(backend = self.config.name, full, took = ?started.elapsed(), "scanned");
+            let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+            debug!(backend = self.config.name, full, tasks, took = ?started.elapsed(), "scanned");
             if full {
                 full_scan = Instant::now() + self.config.scan_interval;
             }
@@ -119,6 +146,7 @@ impl Scanner {
             }
             tokio::select! {
                 () = mailbox.ready() => {}
+                Ok(()) = configs.changed() => full_scan = Instant::now(),
                 () = sleep_until(full_scan) => {}
                 Ok(_) = self.holds.wait_for(|holds| offers.is_stale(&self.config.entries, holds)) => {}
                 woken = self.supervisor.woken() => {

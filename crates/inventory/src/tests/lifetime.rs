@@ -53,6 +53,50 @@ fn a_template_drains_only_the_names_that_it_served() {
 }
 
 #[test]
+fn a_name_that_leaves_the_config_drains_at_once_and_goes_with_its_last_hold() {
+    let mut machine = Machine::new(&[entry("x", "*", 1), entry("idle", "*", 1)]);
+    let devices = [device("a", "x"), device("b", "x")];
+    machine.scan(&devices);
+    machine.pods_hold(&[held("x", "a")]);
+    let retired = |name: &str| Entry { standing: Standing::Retired, ..entry(name, "*", 1) };
+    machine.entries = [entry("y", "*", 1), retired("x"), retired("idle")].into();
+    machine.ledger.configure(machine.entries.clone(), LINGER);
+    assert_eq!(show(&machine.resolve()), "x: a b!", "the new name waits for a scan");
+    assert_eq!(show(&machine.scan(&devices)), "x: a b!; y: b");
+    machine.pods_hold(&[]);
+    assert_eq!(show(&machine.resolve()), "y: b");
+    assert_eq!(show(&machine.scan(&devices)), "y: a b");
+}
+
+#[test]
+fn a_device_held_under_a_name_that_went_to_another_backend_is_only_kept_back() {
+    let ceded = Entry { standing: Standing::Ceded, ..entry("x", "*", 1) };
+    let mut machine = Machine::new(&[entry("y", "*", 1), ceded]);
+    machine.pods_hold(&[held("x", "a")]);
+    assert_eq!(show(&machine.scan(&[device("a", "x"), device("b", "x")])), "y: b");
+}
+
+#[test]
+fn the_parent_or_child_of_a_held_device_is_not_offered_even_after_that_vanished() {
+    let (whole, part) = (
+        device("card", "x"),
+        Device { parent: Some(DeviceId::fit("card")), ..device("slice", "y") },
+    );
+    for (first, slot, second, blocked, freed) in [
+        (&whole, held("x", "card"), &part, "x: card!; y:", "x:; y: slice"),
+        (&part, held("y", "slice"), &whole, "x:; y: slice!", "x: card; y:"),
+    ] {
+        let mut machine = Machine::new(&[entry("x", "x", 1), entry("y", "y", 1)]);
+        machine.pods_hold(&[slot]);
+        machine.scan(std::slice::from_ref(first));
+        assert_eq!(show(&machine.scan(std::slice::from_ref(second))), blocked);
+        machine.pods_hold(&[]);
+        machine.now += LINGER;
+        assert_eq!(show(&machine.resolve()), freed);
+    }
+}
+
+#[test]
 fn a_held_device_drains_before_it_moves() {
     let mut machine = Machine::new(&[entry("x", "x", 1), entry("y", "y", 1)]);
     machine.pods_hold(&[held("x", "a")]);

@@ -106,6 +106,41 @@ impl Kubelet {
         self.shared.lock().resources[resource].clients.last().unwrap().hang_up.cancel();
     }
 
+    /// Ends a resource's stream and opens another at once, before it tears anything down.
+    pub fn reopen_stream(&self, resource: &str) {
+        self.shared.lock().resources[resource].clients.last().unwrap().reopen.notify_one();
+    }
+
+    /// Marks a resource stopped and leaves its stream open, as when another plugin has come and gone.
+    pub fn forget(&self, resource: &str) {
+        let mut state = self.shared.lock();
+        let resource = state.resource(resource);
+        resource.plugin = None;
+        resource
+            .seen
+            .devices
+            .values_mut()
+            .for_each(|device| device.health = "Unhealthy".to_owned());
+    }
+
+    /// Whether calls reach the resource's plugin, which an open stream does not prove.
+    pub fn reaches(&self, resource: &str) -> bool {
+        self.call(resource, async |plugin| {
+            plugin.get_device_plugin_options(crate::proto::Empty {}).await
+        })
+        .is_ok()
+    }
+
+    /// The devices that pods hold, each with its resource.
+    pub fn held(&self) -> Vec<(String, String)> {
+        let state = self.shared.lock();
+        state
+            .allocations
+            .iter()
+            .flat_map(|a| a.ids.iter().map(|id| (a.resource.clone(), id.clone())))
+            .collect()
+    }
+
     /// Opens another stream to the resource's plugin, as has been proposed for the real one.
     pub fn redial(&self, resource: &str) {
         let endpoint = self.seen(resource).endpoint;

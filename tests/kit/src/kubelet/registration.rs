@@ -1,12 +1,17 @@
 //! Register, the dial-back and the stream.
 
+use std::sync::Arc;
+
 use devplug_kubelet::proto::plugin::registration_server::Registration;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::state::Client;
 use super::{Plugin, Shared};
 use crate::proto::{Empty, Introduction};
+
+const LATE: std::time::Duration = std::time::Duration::from_millis(10);
 
 pub(super) struct Registrar(pub(super) Shared);
 
@@ -27,12 +32,23 @@ impl Registration for Registrar {
         {
             return Err(Status::unknown(format!("invalid resource name {resource}")));
         }
+        if spend(&mut self.0.lock().faults.dial_late) {
+            let late = connect(self.0.clone(), resource, endpoint);
+            tokio::spawn(async {
+                tokio::time::sleep(LATE).await;
+                late.await
+            });
+            return Err(Status::deadline_exceeded("late on purpose"));
+        }
         let lose_reply = spend(&mut self.0.lock().faults.lose_reply);
+        let withhold_reply = spend(&mut self.0.lock().faults.withhold_reply);
         // On a task, because the dial-back outlives a caller that gives up.
         tokio::spawn(connect(self.0.clone(), resource, endpoint))
             .await
             .map_err(|_| Status::cancelled("stopping"))??;
-        if lose_reply {
+        if withhold_reply {
+            std::future::pending().await
+        } else if lose_reply {
             Err(Status::unavailable("reply lost on purpose"))
         } else {
             Ok(Response::new(Empty {}))
@@ -65,6 +81,7 @@ pub(super) async fn connect(shared: Shared, name: String, endpoint: String) -> t
         resource.clients.clear();
     }
     let (plugin, hang_up) = (dialled?, CancellationToken::new());
+    let reopen = Arc::new(Notify::new());
     resource.plugin = Some(plugin.clone());
     resource.seen.registrations += 1;
     resource.seen.streams += 1;
@@ -74,10 +91,17 @@ pub(super) async fn connect(shared: Shared, name: String, endpoint: String) -> t
         endpoint: endpoint.clone(),
         plugin: plugin.clone(),
         hang_up: hang_up.clone(),
+        reopen: Arc::clone(&reopen),
     });
     let shared = shared.clone();
     tokio::spawn(async move {
-        hang_up.run_until_cancelled(receive(&shared, &name, plugin)).await;
+        loop {
+            tokio::select! {
+                () = reopen.notified() => {}
+                _ = hang_up.run_until_cancelled(receive(&shared, &name, plugin.clone())) => break,
+            }
+        }
+        drop(plugin);
         tear_down(&shared, &name, &endpoint).await;
     });
     Ok(())

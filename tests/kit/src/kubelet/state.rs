@@ -19,6 +19,10 @@ pub struct Faults {
     pub ignore: u32,
     /// Accept this many, but answer with an error.
     pub lose_reply: u32,
+    /// Accept this many, but never answer.
+    pub withhold_reply: u32,
+    /// Accept this many, but dial back only after the plugin has had an error.
+    pub dial_late: u32,
     /// The time between hanging up on a plugin and marking its name stopped.
     pub teardown: Duration,
     /// PodResources lists no pods, as just after a restart.
@@ -88,6 +92,7 @@ pub(super) struct Client {
     pub(super) endpoint: String,
     pub(super) plugin: Plugin,
     pub(super) hang_up: CancellationToken,
+    pub(super) reopen: std::sync::Arc<tokio::sync::Notify>,
 }
 
 #[derive(Debug)]

@@ -1,0 +1,96 @@
+//! Keeps one pipeline running for each backend, as the config changes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use devplug_hotplug::Hotplug;
+use devplug_kubelet::{Kubelet, Progress};
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinError, JoinSet};
+use tracing::info;
+
+use super::publisher::{Progresses, Publisher};
+use super::{Report, Scanner};
+use crate::cli::Common;
+use crate::config::BackendConfig;
+use crate::state::Access;
+
+pub struct Fleet<'a> {
+    common: &'a Common,
+    hotplug: Hotplug,
+    kubelet: Kubelet,
+    progresses: Progresses,
+    pipelines: BTreeMap<String, (watch::Sender<Arc<BackendConfig>>, AbortHandle)>,
+    tasks: JoinSet<()>,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(common: &'a Common, hotplug: Hotplug, kubelet: Kubelet) -> Self {
+        Self {
+            common,
+            hotplug,
+            kubelet,
+            progresses: Progresses::default(),
+            pipelines: BTreeMap::new(),
+            tasks: JoinSet::new(),
+        }
+    }
+
+    pub fn progress(&self) -> watch::Receiver<BTreeMap<String, Progress>> {
+        self.progresses.subscribe()
+    }
+
+    /// Runs exactly these backends. One whose config is the same is not disturbed.
+    pub fn apply(&mut self, backends: Vec<BackendConfig>) {
+        self.pipelines.retain(|name, (_, task)| {
+            let stays = backends.iter().any(|backend| backend.name == *name);
+            if !stays {
+                info!(backend = name, "the backend is turned off");
+                task.abort();
+            }
+            stays
+        });
+        // A backend that only drains has no say in whether this daemon is ready.
+        self.progresses.send_modify(|all| {
+            let known = |name: &String| all.get(name).copied().unwrap_or(Progress::Pending);
+            *all = backends
+                .iter()
+                .filter(|b| !b.retired)
+                .map(|b| (b.name.clone(), known(&b.name)))
+                .collect();
+        });
+        for backend in backends {
+            match self.pipelines.get(&backend.name) {
+                Some((config, _)) if **config.borrow() == backend => {}
+                Some((config, _)) => drop(config.send_replace(Arc::new(backend))),
+                None => self.start(backend),
+            }
+        }
+    }
+
+    /// Returns if a pipeline ends by itself, which is a bug.
+    pub async fn failure(&mut self) -> Option<JoinError> {
+        loop {
+            match self.tasks.join_next().await {
+                Some(Err(error)) if error.is_cancelled() => {}
+                Some(result) => return result.err(),
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    fn start(&mut self, backend: BackendConfig) {
+        let mailbox = self.hotplug.subscribe(backend.description.triggers.clone());
+        let scanner = Scanner::new(&backend, self.common, Access::Write, self.kubelet.holds());
+        let name = backend.name.clone();
+        let (config, reports) =
+            (watch::Sender::new(Arc::new(backend)), watch::Sender::new(Report::default()));
+        let publisher = Publisher::new(config.subscribe(), reports.subscribe(), &self.kubelet)
+            .run(self.progresses.clone());
+        let scanner = scanner.run(config.subscribe(), mailbox, reports);
+        let task = self.tasks.spawn(async {
+            tokio::select! { () = scanner => {}, () = publisher => {} }
+        });
+        self.pipelines.insert(name, (config, task));
+    }
+}

@@ -1,0 +1,128 @@
+//! Applies each new config to the running daemon.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Instant;
+
+use devplug_hotplug::Hotplug;
+use devplug_inventory::Holds;
+use devplug_kubelet::{Kubelet, Progress};
+use serde::{Deserialize, Serialize};
+use tokio::signal::unix::Signal;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::sleep_until;
+use tracing::{error, info};
+
+use crate::cli::Common;
+use crate::config::{Config, Diagnostic, History, Watcher};
+use crate::pipeline::Fleet;
+use crate::state::{Access, State};
+
+/// No backend's name has a dot.
+const FILE: &str = "config.history";
+
+/// What the daemon that serves leaves for the next.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Saved {
+    configs: Vec<String>,
+}
+
+pub struct Reloader<'a> {
+    common: &'a Common,
+    history: History,
+    watcher: Watcher,
+    fleet: Fleet<'a>,
+    holds: watch::Receiver<Holds>,
+    serving: watch::Receiver<bool>,
+    /// Whether to log a reload that changes nothing, as after SIGHUP or a bad file.
+    owes_answer: bool,
+}
+
+impl<'a> Reloader<'a> {
+    pub fn start(
+        common: &'a Common,
+        config: Config,
+        hotplug: Hotplug,
+        kubelet: &Kubelet,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            common,
+            history: History::new(config),
+            watcher: Watcher::start(common.config.clone())?,
+            fleet: Fleet::new(common, hotplug, kubelet.clone()),
+            holds: kubelet.holds(),
+            serving: kubelet.serving(),
+            owes_answer: false,
+        })
+    }
+
+    pub fn progress(&self) -> watch::Receiver<BTreeMap<String, Progress>> {
+        self.fleet.progress()
+    }
+
+    /// Answers each of `turns` once the pipelines know what the last daemon to serve had in its
+    /// config. Returns only if a pipeline ends.
+    pub async fn run(
+        mut self,
+        mut hangups: Signal,
+        mut turns: mpsc::Receiver<oneshot::Sender<()>>,
+    ) -> io::Error {
+        let mut state = self.adopt();
+        let mut turn: Option<oneshot::Sender<()>> = None;
+        let mut applied: Vec<String> = Vec::new();
+        loop {
+            let next = self.history.prune(&self.holds.borrow_and_update(), Instant::now());
+            let texts = self.history.texts();
+            if texts != applied {
+                self.fleet.apply(self.history.backends());
+                applied = texts;
+            }
+            if let Some(turn) = turn.take() {
+                let _ = turn.send(());
+            }
+            if *self.serving.borrow_and_update() {
+                state.set(Saved { configs: applied.clone() }).await;
+            }
+            tokio::select! {
+                Some(loaded) = self.watcher.next() => self.take(loaded),
+                Some(()) = hangups.recv() => {
+                    self.owes_answer = true;
+                    self.watcher.reload();
+                }
+                Some(done) = turns.recv() => (state, turn) = (self.adopt(), Some(done)),
+                Ok(()) = self.holds.changed() => {}
+                Ok(()) = self.serving.changed() => {}
+                () = sleep_until(next.unwrap_or_else(Instant::now).into()), if next.is_some() => {}
+                panic = self.fleet.failure() => {
+                    return panic.map_or_else(|| io::Error::other("a backend's pipeline ended"), io::Error::from);
+                }
+            }
+        }
+    }
+
+    fn adopt(&mut self) -> State<Saved> {
+        let state = State::<Saved>::open(self.common.state_file(FILE), Access::Write);
+        self.history.adopt(&state.get().configs, Instant::now());
+        state
+    }
+
+    fn take(&mut self, loaded: Result<Config, Vec<Diagnostic>>) {
+        let owes_answer = std::mem::replace(&mut self.owes_answer, loaded.is_err());
+        match loaded {
+            Ok(config) if config.text == self.history.current().text => {
+                if owes_answer {
+                    info!("the config is unchanged");
+                }
+            }
+            Ok(config) => {
+                config.warnings.iter().for_each(|warning| warning.report(self.common.log_format));
+                info!("the config is reloaded");
+                self.history.replace(config, Instant::now());
+            }
+            Err(errors) => {
+                errors.iter().for_each(|error| error.report(self.common.log_format));
+                error!("the config is refused; the last good one stays in force");
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What pods' holds forbid: a held device is offered nowhere else, nor is its parent or child.
+
+use std::collections::BTreeMap;
+
+use devplug_sdk::DeviceId;
+
+use crate::plan::entry_of;
+use crate::{Entry, Held, Holds, Offer, Offers, SlotId};
+
+/// The parent of each held device, which must be known after the device has vanished.
+pub(crate) type Parents = BTreeMap<DeviceId, DeviceId>;
+
+/// The holds on one backend's resources.
+pub(crate) struct Claims<'a> {
+    by_device: BTreeMap<&'a str, Vec<&'a Held>>,
+    /// A held child of each parent.
+    children: BTreeMap<&'a str, &'a str>,
+}
+
+impl<'a> Claims<'a> {
+    /// Brings `parents` up to date.
+    pub(crate) fn new(
+        entries: &[Entry],
+        offers: &Offers,
+        holds: &'a Holds,
+        parents: &'a mut Parents,
+    ) -> Self {
+        let mut by_device = holds.binding();
+        by_device.retain(|_, held| {
+            held.retain(|(resource, _)| entry_of(entries, resource).is_some());
+            !held.is_empty()
+        });
+        let devices = offers
+            .offered
+            .iter()
+            .map(|o| &o.device)
+            .chain(offers.unoffered.iter().map(|u| &u.device));
+        let held = devices.filter(|device| by_device.contains_key(device.id.as_str()));
+        parents.extend(held.filter_map(|device| Some((device.id.clone(), device.parent.clone()?))));
+        parents.retain(|child, _| by_device.contains_key(child.as_str()));
+        let children =
+            parents.iter().map(|(child, parent)| (parent.as_str(), child.as_str())).collect();
+        Self { by_device, children }
+    }
+
+    /// The slots of the offer's device that are held in the offer's resource.
+    pub(crate) fn held_slots(&self, offer: &Offer) -> impl Iterator<Item = &SlotId> {
+        self.on(&offer.device.id).iter().filter(|held| held.0 == offer.resource).map(|held| &held.1)
+    }
+
+    /// Why the offer may have no free slots.
+    pub(crate) fn obstacle(&self, offer: &Offer) -> Option<String> {
+        let clashes = |(resource, slot): &Held| {
+            *resource != offer.resource || slot.is_replica() != (offer.replicas > 1)
+        };
+        if let Some((resource, slot)) = self.on(&offer.device.id).iter().find(|held| clashes(held))
+        {
+            Some(format!("a pod still holds it as {slot} of {resource}"))
+        } else if let Some(parent) =
+            offer.device.parent.as_ref().filter(|parent| !self.on(parent).is_empty())
+        {
+            Some(format!("a pod holds its parent {parent}"))
+        } else {
+            self.children
+                .get(offer.device.id.as_str())
+                .map(|child| format!("a pod holds its part {child}"))
+        }
+    }
+
+    fn on(&self, device: &DeviceId) -> &[&'a Held] {
+        self.by_device.get(device.as_str()).map_or(&[], Vec::as_slice)
+    }
+}

@@ -1,0 +1,138 @@
+//! The files through which the daemons of one instance see each other.
+//!
+//! Each daemon holds a lock on `<rank>-<nonce>.peer` for as long as it lives, and appends a line to
+//! it for each fact: `scanned <backend>`, `ready`. Readers skip lines that they do not know. The
+//! daemon that serves holds a lock on `serving.peer`.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::Rank;
+
+pub(super) const SUFFIX: &str = ".peer";
+const SERVING: &str = "serving.peer";
+
+/// What a daemon has said of itself. Facts are only ever added.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct Facts {
+    /// The backends that have had a good scan.
+    pub(super) scanned: BTreeSet<String>,
+    /// It can serve all that the others can.
+    pub(super) ready: bool,
+}
+
+/// Another live daemon.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Peer {
+    pub(super) is_newer: bool,
+    pub(super) facts: Facts,
+}
+
+#[derive(Debug)]
+pub(super) struct Board {
+    dir: PathBuf,
+    name: String,
+    /// Our own file, and the lines in it.
+    own: Option<(File, BTreeSet<String>)>,
+    serving: Option<File>,
+}
+
+impl Board {
+    pub(super) fn new(dir: PathBuf, rank: Rank) -> Self {
+        Self {
+            dir,
+            name: format!("{:020}-{:08x}{SUFFIX}", rank.0, fastrand::u32(..)),
+            own: None,
+            serving: None,
+        }
+    }
+
+    /// Whether we were on the board and are no more, as when the plugin directory is replaced.
+    pub(super) fn was_wiped(&mut self) -> bool {
+        self.serving.take_if(|file| !is_at(file, &self.dir.join(SERVING)));
+        self.own.take_if(|(file, _)| !is_at(file, &self.dir.join(&self.name))).is_some()
+    }
+
+    pub(super) fn announce(&mut self, facts: &Facts) -> io::Result<()> {
+        let (file, written) = match &mut self.own {
+            Some(own) => own,
+            empty => {
+                // Locked before it has its name, or a peer would take it for a dead daemon's.
+                fs::create_dir_all(&self.dir)?;
+                let file = tempfile::NamedTempFile::new_in(&self.dir)?;
+                file.as_file().try_lock()?;
+                empty.insert((file.persist(self.dir.join(&self.name))?, BTreeSet::new()))
+            }
+        };
+        let scanned = facts.scanned.iter().map(|backend| format!("scanned {backend}\n"));
+        for line in scanned.chain(facts.ready.then(|| "ready\n".to_owned())) {
+            if !written.contains(&line) {
+                file.write_all(line.as_bytes())?;
+                written.insert(line);
+            }
+        }
+        Ok(())
+    }
+
+    /// The other live daemons. It removes the files of dead ones.
+    pub(super) fn peers(&self) -> Vec<Peer> {
+        let names = fs::read_dir(&self.dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|e| e.file_name().into_string().ok());
+        let others =
+            names.filter(|name| name.ends_with(SUFFIX) && name != SERVING && *name != self.name);
+        others
+            .filter_map(|name| {
+                Some(Peer {
+                    facts: read_if_alive(&self.dir.join(&name))?,
+                    is_newer: name > self.name,
+                })
+            })
+            .collect()
+    }
+
+    /// Takes the right to serve, if it is free.
+    pub(super) fn acquire(&mut self) -> bool {
+        if self.serving.is_none() {
+            // A failed try opens it only to read, which wakes nobody.
+            let path = self.dir.join(SERVING);
+            let file = File::open(&path).or_else(|_| File::create(&path));
+            self.serving = file.ok().filter(|file| file.try_lock().is_ok());
+        }
+        self.serving.is_some()
+    }
+
+    pub(super) fn release(&mut self) {
+        if self.serving.take().is_some() {
+            // Closing a file that was open for writing wakes the others.
+            let _ = File::options().append(true).open(self.dir.join(SERVING));
+        }
+    }
+}
+
+impl Drop for Board {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(self.dir.join(&self.name));
+    }
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    matches!((file.metadata(), path.metadata()), (Ok(a), Ok(b)) if (a.dev(), a.ino()) == (b.dev(), b.ino()))
+}
+
+fn read_if_alive(path: &Path) -> Option<Facts> {
+    let mut file = File::open(path).ok()?;
+    if !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
+        let _ = fs::remove_file(path);
+        return None;
+    }
+    let mut text = String::new();
+    file.read_to_string(&mut text).ok()?;
+    let scanned = text.lines().filter_map(|line| line.strip_prefix("scanned ")).map(str::to_owned);
+    Some(Facts { scanned: scanned.collect(), ready: text.lines().any(|line| line == "ready") })
+}

@@ -1,0 +1,220 @@
+//! Lets one daemon of an instance serve at a time: the newest that is ready.
+//!
+//! A newcomer scans, and then says that it is ready. The incumbent sees that, cuts its connections
+//! and lets go of a lock; the newcomer takes it and registers. The incumbent stands by, and serves
+//! again if the newcomer dies.
+
+mod board;
+mod rank;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use inotify::WatchMask;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::{info, warn};
+
+use crate::endpoint::remove_stale_sockets;
+use crate::front::Shared;
+use crate::plugin_dir;
+use board::{Board, Facts, Peer};
+pub use rank::Rank;
+
+/// An incumbent that has not let go after this long is frozen.
+const FROZEN: Duration = Duration::from_secs(2);
+/// The incumbent steps down after this long with no admission call, or at the limit.
+const LULL: Duration = Duration::from_millis(50);
+const LULL_LIMIT: Duration = Duration::from_secs(1);
+/// After the board is wiped, the others need one of their polls to get back on it.
+const REGROUP: Duration = Duration::from_millis(1500);
+/// The kernel reports a dead daemon's files closed just before it drops their locks.
+const RECHECKS: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(10), Duration::from_millis(1)];
+
+/// How far one backend of the config has got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// Its first scan is under way.
+    Pending,
+    /// It has tried, and has had no good scan.
+    Failed,
+    /// It has had a good scan.
+    Scanned,
+}
+
+pub(crate) struct Handover {
+    shared: Arc<Shared>,
+    board: Board,
+    facts: Facts,
+    /// Since when we have been waiting for the lock.
+    waiting_since: Option<Instant>,
+    /// We serve without the lock, over a frozen incumbent.
+    forced: bool,
+    /// The last thing logged about standing by.
+    status: &'static str,
+}
+
+impl Handover {
+    pub(crate) fn new(shared: Arc<Shared>, rank: Rank) -> Self {
+        let board = Board::new(shared.layout.handover_dir(), rank);
+        Self {
+            shared,
+            board,
+            facts: Facts::default(),
+            waiting_since: None,
+            forced: false,
+            status: "",
+        }
+    }
+
+    /// Never returns. `before_serving` runs each time, with fresh holds, before anything registers.
+    pub(crate) async fn run(
+        mut self,
+        mut progress: watch::Receiver<BTreeMap<String, Progress>>,
+        mut before_serving: impl AsyncFnMut(),
+    ) {
+        self.announce();
+        let mask = WatchMask::MODIFY | WatchMask::CLOSE_WRITE | WatchMask::MOVED_TO;
+        let mut ticks = plugin_dir::watch(self.shared.layout.handover_dir(), board::SUFFIX, mask);
+        let mut rechecks: Vec<Duration> = Vec::new();
+        loop {
+            if self.board.was_wiped() {
+                // Not at once: whoever is deleting the directory would find it filled again.
+                sleep(REGROUP / 3).await;
+                self.announce();
+                sleep(REGROUP).await;
+            }
+            let peers = self.board.peers();
+            self.learn(&progress.borrow_and_update(), &peers);
+            let is_on_board = self.announce();
+            if !self.facts.ready || peers.iter().any(|peer| peer.is_newer && peer.facts.ready) {
+                self.stand_by(&peers).await;
+            } else if self.may_serve(is_on_board) && !*self.shared.serving.borrow() {
+                self.shared.holders.lock().await.look(&self.shared, true).await;
+                before_serving().await;
+                self.shared.serving.send_replace(true);
+                info!(daemons = peers.len() + 1, "serving");
+                self.status = "";
+                remove_stale_sockets(&self.shared.layout).await;
+            }
+
+            let recheck =
+                rechecks.pop().filter(|_| !peers.is_empty()).map(|delay| Instant::now() + delay);
+            let next =
+                recheck.into_iter().chain(self.waiting_since.map(|since| since + FROZEN)).min();
+            tokio::select! {
+                Ok(()) = ticks.changed() => rechecks = RECHECKS.into(),
+                Ok(()) = progress.changed() => {}
+                () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
+            }
+        }
+    }
+
+    fn learn(&mut self, progress: &BTreeMap<String, Progress>, peers: &[Peer]) {
+        let scanned = progress.iter().filter(|(_, progress)| **progress == Progress::Scanned);
+        self.facts.scanned.extend(scanned.map(|(backend, _)| backend.clone()));
+        self.facts.ready |= is_ready(progress, peers);
+    }
+
+    /// Returns whether the others can see us. If not, we serve as if alone.
+    fn announce(&mut self) -> bool {
+        // The plugin directory is the kubelet's to make.
+        if !self.shared.layout.plugin_dir.is_dir() {
+            return false;
+        }
+        let result = self.board.announce(&self.facts);
+        if let Err(error) = &result
+            && std::mem::replace(&mut self.status, "unseen") != "unseen"
+        {
+            warn!(dir = self.shared.layout.handover_dir().to_str(), %error, "cannot take turns with other daemons");
+        }
+        result.is_ok()
+    }
+
+    fn may_serve(&mut self, is_on_board: bool) -> bool {
+        if !is_on_board || self.board.acquire() {
+            self.waiting_since = None;
+            if std::mem::take(&mut self.forced) {
+                // Its waking may have broken our registrations with no sign.
+                self.shared.overlaps.send_replace(());
+                let shared = Arc::clone(&self.shared);
+                tokio::spawn(async move { remove_stale_sockets(&shared.layout).await });
+            }
+            return true;
+        }
+        if !self.forced && self.waiting_since.get_or_insert_with(Instant::now).elapsed() >= FROZEN {
+            warn!("the daemon before us does not step down; going ahead");
+            (self.forced, self.waiting_since) = (true, None);
+        }
+        self.forced
+    }
+
+    async fn stand_by(&mut self, peers: &[Peer]) {
+        (self.forced, self.waiting_since) = (false, None);
+        if *self.shared.serving.borrow() {
+            let _ = timeout(LULL_LIMIT, self.lull()).await;
+            self.shared.serving.send_replace(false);
+            self.shared.engaged.closed().await;
+        }
+        self.board.release();
+        let status = match self.facts.ready {
+            true => "a newer daemon serves",
+            false if peers.iter().any(|peer| peer.facts.ready) => {
+                "another daemon serves until our backends have scanned"
+            }
+            false => return,
+        };
+        if std::mem::replace(&mut self.status, status) != status {
+            info!(reason = status, "standing by");
+        }
+    }
+
+    /// A pod whose admission straddles the handover would fail for good.
+    async fn lull(&self) {
+        while let Some(end) = { *self.shared.last_admission.borrow() }
+            .map(|last| last + LULL)
+            .filter(|end| *end > Instant::now())
+        {
+            sleep_until(end).await;
+        }
+    }
+}
+
+/// Whether we could serve without losing a backend that a ready daemon has. One that fails for all,
+/// such as a GPU backend on a node with no GPU, holds up no upgrade.
+fn is_ready(progress: &BTreeMap<String, Progress>, peers: &[Peer]) -> bool {
+    let is_matched = |peer: &Peer| {
+        progress.iter().all(|(backend, progress)| match progress {
+            Progress::Pending => false,
+            Progress::Failed => !peer.facts.scanned.contains(backend),
+            Progress::Scanned => true,
+        })
+    };
+    progress.values().any(|progress| *progress == Progress::Scanned)
+        && peers.iter().filter(|peer| peer.facts.ready).all(is_matched)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Progress::{Failed, Pending, Scanned};
+    use super::*;
+
+    #[test]
+    fn a_daemon_is_ready_when_it_has_all_that_the_incumbent_has() {
+        let ready = |ours: [Progress; 2], theirs: Option<&[&str]>| {
+            let progress = ["a", "b"].map(String::from).into_iter().zip(ours).collect();
+            let facts = theirs.map(|scanned| Facts {
+                scanned: scanned.iter().map(ToString::to_string).collect(),
+                ready: true,
+            });
+            is_ready(&progress, &Vec::from_iter(facts.map(|facts| Peer { is_newer: false, facts })))
+        };
+        assert!(ready([Scanned, Pending], None), "alone, no backend waits for another");
+        assert!(ready([Scanned, Failed], Some(&["a"])));
+        assert!(!ready([Scanned, Failed], Some(&["a", "b"])));
+        assert!(!ready([Scanned, Pending], Some(&["a"])));
+        assert!(!ready([Failed, Failed], None));
+    }
+}

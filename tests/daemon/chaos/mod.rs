@@ -1,0 +1,267 @@
+//! Plays a seeded sequence of faults, and after each waits for all to be well.
+//!
+//! `CHAOS_FAULTS` and `CHAOS_SEED` choose a longer or another run. The seed fixes the faults; the
+//! races between them and the daemon differ from run to run.
+
+mod checks;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use devplug_testkit::{Daemon, Kubelet, Signal, eventually};
+use fastrand::Rng;
+
+use crate::*;
+
+const VF_COUNT: u32 = 8;
+/// Pods take only the first few, so that the rest must be exactly as the config says at all times.
+const POD_VFS: u32 = 3;
+const DRIVERS: [&str; 2] = ["iavf", "vfio-pci"];
+/// For each driver, the resource and its replicas.
+const CONFIGS: [[Option<(&str, u32)>; 2]; 4] = [
+    [Some(("a.com/net", 1)), Some(("a.com/dpdk", 1))],
+    [Some(("a.com/net", 1)), Some(("a.com/net", 1))],
+    [Some(("a.com/net", 2)), None],
+    [Some(("a.com/shared", 3)), Some(("a.com/dpdk", 1))],
+];
+/// A resource of another backend, which no fault changes.
+const FUSE: &str = "a.com/fuse";
+
+type Fault = (&'static str, u32, fn(&mut World));
+
+/// Those that take seconds to heal are rare, to keep the run short.
+const FAULTS: &[Fault] = &[
+    ("kubelet restart", 24, World::restart_kubelet),
+    ("stream dropped", 24, |w| w.on_a_stream(Kubelet::drop_stream)),
+    ("stream reopened", 6, |w| w.on_a_stream(Kubelet::reopen_stream)),
+    ("socket deleted", 12, World::delete_socket),
+    ("worker killed", 8, |w| w.daemon().worker("sriov").signal(Signal::SIGKILL)),
+    ("hotplug or rebind", 30, World::change_vf),
+    ("cable", 10, World::toggle_cable),
+    ("reload", 24, World::reload),
+    ("bad config", 4, World::save_bad_config),
+    ("pod ends", 20, World::end_pod),
+    ("daemon killed", 6, World::kill_daemon),
+    ("handover", 12, |w| w.hand_over(false)),
+    ("handover from a frozen daemon", 1, |w| w.hand_over(true)),
+    ("kubelet forgets silently", 1, |w| w.kubelet.forget(FUSE)),
+    ("plugin directory replaced", 1, World::replace_directory),
+];
+
+struct World {
+    rng: Rng,
+    /// The newest last. Only that one serves.
+    daemons: Vec<Daemon>,
+    kubelet: Kubelet,
+    rig: Rig,
+    config: usize,
+    /// The driver of each VF that exists.
+    vfs: BTreeMap<u32, usize>,
+    cable: bool,
+    pods: Vec<String>,
+    admitted: usize,
+}
+
+#[test]
+fn all_is_well_after_each_of_a_random_sequence_of_faults() {
+    let setting = |name: &str, default: u64| {
+        std::env::var(name).map_or(default, |text| text.parse().unwrap())
+    };
+    let (count, seed) = (setting("CHAOS_FAULTS", 150), setting("CHAOS_SEED", 1));
+    let (mut choices, mut world) = (Rng::with_seed(seed), World::new(seed));
+    let weighted: Vec<&Fault> =
+        FAULTS.iter().flat_map(|fault| std::iter::repeat_n(fault, fault.1 as usize)).collect();
+    let mut tally: BTreeMap<&str, (u32, Duration)> = BTreeMap::new();
+    world.settle("the start");
+    for step in 0..count {
+        let ((name, _, fault), start) = (choices.choice(&weighted).unwrap(), Instant::now());
+        fault(&mut world);
+        world.settle(&format!("step {step} of seed {seed}: {name}"));
+        let (times, longest) = tally.entry(name).or_default();
+        (*times, *longest) = (*times + 1, start.elapsed().max(*longest));
+    }
+    std::mem::take(&mut world.pods).iter().for_each(|pod| world.kubelet.end(pod));
+    eventually("all to drain", || world.check(true));
+    assert!(world.admitted > 0);
+    tally.iter().for_each(|(name, (times, longest))| {
+        println!("{times:5} × {name}, healed within {longest:.1?}")
+    });
+    println!("{count} faults of seed {seed}; {} pods admitted meanwhile", world.admitted);
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let rig = rig();
+        rig.tree.pf(PF, "ens1f0", 0);
+        rig.tree.node(None, "misc", "fuse", "10:229");
+        let vfs =
+            (0..VF_COUNT).map(|index| (index, index as usize % 2)).collect::<BTreeMap<_, _>>();
+        vfs.iter()
+            .for_each(|(index, driver)| drop(rig.tree.vf(PF, *index, Some(DRIVERS[*driver]))));
+        let (rng, kubelet) = (Rng::with_seed(!seed), rig.kubelet());
+        let mut world = Self {
+            rng,
+            daemons: vec![],
+            kubelet,
+            rig,
+            config: 0,
+            vfs,
+            cable: true,
+            pods: vec![],
+            admitted: 0,
+        };
+        world.save_config();
+        world.daemons.push(world.rig.daemon());
+        world
+    }
+
+    /// Pods keep coming while the daemon heals, to race with it.
+    fn settle(&mut self, what: &str) {
+        eventually(what, || {
+            self.try_admission();
+            assert_eq!(self.kubelet.take_panics(), [""; 0], "{what}");
+            self.check(false)
+        });
+    }
+
+    fn daemon(&self) -> &Daemon {
+        self.daemons.last().unwrap()
+    }
+
+    fn save_config(&self) {
+        let entries = DRIVERS.iter().zip(CONFIGS[self.config]).filter_map(|(driver, target)| {
+            target.map(|(name, replicas)| {
+                entry(name, "sriov", &format!("match.driver = \"{driver}\"\nreplicas = {replicas}"))
+            })
+        });
+        let fuse = entry(FUSE, "udev", "match.devnode = \"/dev/fuse\"");
+        self.rig.config(&format!("[backend.udev]\n{}{fuse}", sriov(&entries.collect::<String>())));
+    }
+
+    fn reload(&mut self) {
+        self.config = self.rng.usize(..CONFIGS.len());
+        self.save_config();
+        self.daemons.iter().for_each(|daemon| daemon.process().signal(Signal::SIGHUP));
+    }
+
+    fn save_bad_config(&mut self) {
+        let refusals = |world: &Self| world.daemon().log().matches("the config is refused").count();
+        let before = refusals(self);
+        self.rig.config("[backend.sriov]\nbroken");
+        self.daemon().process().signal(Signal::SIGHUP);
+        eventually("a refusal", || (refusals(self) > before).then_some(()).ok_or(()));
+        self.save_config();
+    }
+
+    /// How the kubelet will treat the registrations that a fault brings.
+    fn misbehave(&mut self) {
+        let rng = &mut self.rng;
+        self.kubelet.faults(|faults| {
+            (faults.refuse, faults.lose_reply, faults.dial_late) =
+                (rng.u32(..3), rng.u32(..2), rng.u32(..2));
+            faults.teardown = Duration::from_millis(rng.u64(..10));
+        });
+    }
+
+    fn restart_kubelet(&mut self) {
+        self.kubelet.stop();
+        self.misbehave();
+        let (keyed_by_socket, pods_unknown) = (self.rng.bool(), self.rng.u8(..4) == 0);
+        self.kubelet.faults(|faults| {
+            (faults.keyed_by_socket, faults.pods_unknown) = (keyed_by_socket, pods_unknown)
+        });
+        self.kubelet.start();
+    }
+
+    /// The checkpoint moves along: without it the real kubelet would forget its pods' devices.
+    fn replace_directory(&mut self) {
+        let (dir, old) = (
+            self.rig.path("kubelet/device-plugins"),
+            tempfile::tempdir_in(self.rig.path("")).unwrap(),
+        );
+        self.kubelet.stop();
+        let new = tempfile::tempdir_in(self.rig.path("")).unwrap();
+        fs::copy(
+            dir.join("kubelet_internal_checkpoint"),
+            new.path().join("kubelet_internal_checkpoint"),
+        )
+        .unwrap();
+        fs::rename(&dir, old.path().join("old")).unwrap();
+        fs::rename(new.path(), &dir).unwrap();
+        self.restart_kubelet();
+    }
+
+    fn a_resource(&mut self) -> &'static str {
+        let names: Vec<&str> =
+            CONFIGS[self.config].iter().flatten().map(|(name, _)| *name).chain([FUSE]).collect();
+        self.rng.choice(names).unwrap()
+    }
+
+    fn on_a_stream(&mut self, fault: fn(&Kubelet, &str)) {
+        self.misbehave();
+        let resource = self.a_resource();
+        fault(&self.kubelet, resource);
+    }
+
+    fn delete_socket(&mut self) {
+        self.misbehave();
+        let resource = self.a_resource();
+        let _ = fs::remove_file(
+            self.rig.path("kubelet/device-plugins").join(self.kubelet.seen(resource).endpoint),
+        );
+    }
+
+    fn change_vf(&mut self) {
+        let (index, driver) = (self.rng.u32(..VF_COUNT), self.rng.usize(..2));
+        match self.vfs.insert(index, driver) {
+            None => drop(self.rig.tree.vf(PF, index, Some(DRIVERS[driver]))),
+            Some(old) if old != driver => {
+                self.rig.tree.bind(&address(index), Some(DRIVERS[driver]))
+            }
+            Some(_) => {
+                self.vfs.remove(&index);
+                self.rig.tree.remove_vf(PF, index);
+            }
+        }
+    }
+
+    fn toggle_cable(&mut self) {
+        self.cable = !self.cable || self.rng.u8(..3) == 0;
+        self.rig.tree.carrier(PF, "ens1f0", self.cable);
+    }
+
+    fn end_pod(&mut self) {
+        let index = self.rng.usize(..self.pods.len().max(1));
+        if index < self.pods.len() {
+            self.kubelet.end(&self.pods.swap_remove(index));
+        }
+    }
+
+    fn kill_daemon(&mut self) {
+        self.misbehave();
+        let signal = self.rng.choice([Signal::SIGKILL, Signal::SIGTERM]).unwrap();
+        self.daemons.pop().unwrap().stop(signal);
+        if self.daemons.is_empty() {
+            self.daemons.push(self.rig.daemon());
+        }
+    }
+
+    fn hand_over(&mut self, frozen: bool) {
+        self.misbehave();
+        let old = self.daemon().process();
+        if frozen {
+            old.freeze();
+        }
+        self.daemons.push(self.rig.daemon());
+        self.daemon().expect_count("serving", 1);
+        old.signal(Signal::SIGCONT);
+        if self.daemons.len() > 2 || self.rng.bool() {
+            self.daemons.remove(0).stop(Signal::SIGTERM);
+        }
+    }
+}
+
+fn address(index: u32) -> String {
+    format!("0000:3b:02.{index}")
+}
