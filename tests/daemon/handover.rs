@@ -139,3 +139,35 @@ fn different_instances_never_disturb_each_other() {
     expect_alone(&kubelet, BOTH, 1);
     assert!(first.records("standing by").is_empty());
 }
+
+#[test]
+fn the_incumbent_drains_a_templates_name_that_only_the_newcomer_served() {
+    let (rig, kubelet, _old) = incumbent(&[]);
+    let config = rig.other_config("new.toml", &sriov(&entry("b.com/{driver}", "sriov", "")));
+    let mut new = rig.daemon_with(&[&config]);
+    kubelet.expect("b.com/iavf", BOTH);
+    kubelet.allocate("pod", "b.com/iavf", &["0000:3b:02.0"]).unwrap();
+    new.await_scans("sriov");
+    new.stop(Signal::SIGKILL);
+    eventually_eq(2, || kubelet.seen("b.com/iavf").registrations);
+    kubelet.expect("b.com/iavf", "0000:3b:02.0");
+    kubelet.expect(VFS, SECOND);
+}
+
+#[test]
+fn the_standby_keeps_out_while_the_plugin_directory_is_missing() {
+    let (rig, mut kubelet, old) = incumbent(&["--pod-uid=old"]);
+    let new = newcomer(&rig, "", &[]);
+    kubelet.expect(VFS, SECOND);
+    kubelet.stop();
+    std::fs::rename(rig.path("kubelet/device-plugins"), rig.path("gone")).unwrap();
+    // Long enough for both to have seen that the other is gone from the board.
+    (0..50).for_each(|_| new.await_scans("sriov"));
+    kubelet.start();
+    let board = || file_names(&rig.path("kubelet/device-plugins/devplugd/default/handover.d"));
+    eventually_eq((4, true), || {
+        (board().len(), board().iter().any(|name| name.ends_with("-old.rank")))
+    });
+    expect_alone(&kubelet, SECOND, 1);
+    assert_eq!(old.records("serving").len(), 1);
+}

@@ -183,3 +183,15 @@ fn a_name_can_move_to_another_backend_under_a_pod() {
         (1, vec!["fuse".to_owned()])
     );
 }
+
+#[test]
+fn a_removed_backend_drains_after_a_restart_though_no_other_can_scan() {
+    let rig = rig_with_vfs("");
+    let (kubelet, mut daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(VFS, BOTH);
+    kubelet.allocate("pod", VFS, &["0000:3b:02.0"]).unwrap();
+    eventually_eq(true, || rig.path("state/default/config.history.json").exists());
+    daemon.stop(Signal::SIGTERM);
+    let _daemon = rig.config("[backend.nvidia]\ndriver_root = \"$RIG/none\"").daemon();
+    kubelet.expect(VFS, "0000:3b:02.0");
+}

@@ -102,7 +102,7 @@ impl<'a> Reloader<'a> {
 
     fn adopt(&mut self) -> State<Saved> {
         let state = State::<Saved>::open(self.common.state_file(FILE), Access::Write);
-        self.history.adopt(&state.get().configs, Instant::now());
+        self.history.adopt(&state.get().configs);
         state
     }
 

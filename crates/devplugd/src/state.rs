@@ -125,7 +125,7 @@ mod tests {
     use devplug_sdk::Notes;
 
     use super::*;
-    use crate::pipeline::Memory;
+    use crate::pipeline::Saved;
 
     fn notes(value: &str) -> Notes {
         [("key".to_owned(), value.to_owned())].into()
@@ -136,9 +136,9 @@ mod tests {
     async fn rewrite(contents: &str, access: Access) -> (Notes, Vec<String>) {
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("a.json"), contents).unwrap();
-        let mut state = State::<Memory>::open(dir.path().join("a.json"), access);
+        let mut state = State::<Saved>::open(dir.path().join("a.json"), access);
         let had = state.get().notes.clone();
-        state.set(Memory { notes: notes("new"), served: vec![] }).await;
+        state.set(Saved { notes: notes("new"), served: vec![] }).await;
         assert_eq!(state.get().notes, notes("new"));
         let files =
             ["a.json", "a.json.damaged-1"].map(|name| fs::read_to_string(dir.path().join(name)));

@@ -48,22 +48,34 @@ impl<'a> Claims<'a> {
         self.on(&offer.device.id).iter().filter(|held| held.0 == offer.resource).map(|held| &held.1)
     }
 
+    /// Whether the holds on the offer's device exclude each other. One is then stale, nobody knows
+    /// which, and its slot is free in the kubelet's eyes.
+    pub(crate) fn is_contested(&self, offer: &Offer) -> bool {
+        let held = self.on(&offer.device.id);
+        self.kin(offer).is_some()
+            || held.windows(2).any(|pair| {
+                pair[0].0 != pair[1].0 || pair[0].1.is_replica() != pair[1].1.is_replica()
+            })
+    }
+
     /// Why the offer may have no free slots.
     pub(crate) fn obstacle(&self, offer: &Offer) -> Option<String> {
         let clashes = |(resource, slot): &Held| {
             *resource != offer.resource || slot.is_replica() != (offer.replicas > 1)
         };
-        if let Some((resource, slot)) = self.on(&offer.device.id).iter().find(|held| clashes(held))
-        {
-            Some(format!("a pod still holds it as {slot} of {resource}"))
-        } else if let Some(parent) =
-            offer.device.parent.as_ref().filter(|parent| !self.on(parent).is_empty())
-        {
-            Some(format!("a pod holds its parent {parent}"))
-        } else {
-            self.children
+        let clash = self.on(&offer.device.id).iter().find(|held| clashes(held));
+        clash
+            .map(|(resource, slot)| format!("a pod still holds it as {slot} of {resource}"))
+            .or_else(|| self.kin(offer))
+    }
+
+    fn kin(&self, offer: &Offer) -> Option<String> {
+        match offer.device.parent.as_ref().filter(|parent| !self.on(parent).is_empty()) {
+            Some(parent) => Some(format!("a pod holds its parent {parent}")),
+            None => self
+                .children
                 .get(offer.device.id.as_str())
-                .map(|child| format!("a pod holds its part {child}"))
+                .map(|child| format!("a pod holds its part {child}")),
         }
     }
 

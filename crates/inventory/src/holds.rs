@@ -47,6 +47,7 @@ enum Hold {
 pub struct Holds {
     holds: BTreeMap<Held, Hold>,
     blind: bool,
+    informed: bool,
 }
 
 impl Holds {
@@ -59,6 +60,7 @@ impl Holds {
     pub fn observe(&mut self, evidence: &Evidence, asked: Instant) -> bool {
         let before = self.clone();
         self.blind = evidence.blind;
+        self.informed |= evidence.running.is_some() || evidence.recorded.is_some();
         if evidence.restarted {
             self.holds.values_mut().for_each(|hold| *hold = Hold::Unseen(hold.since(asked)));
             for held in evidence.recorded.iter().flatten() {
@@ -93,6 +95,11 @@ impl Holds {
     /// Whether a pod may hold this slot, so that it must stay listed.
     pub fn contains(&self, resource: &ResourceName, slot: &SlotId) -> bool {
         self.holds.contains_key(&(resource.clone(), slot.clone()))
+    }
+
+    /// Whether either record has been read. Until then only our own grants are known.
+    pub fn is_informed(&self) -> bool {
+        self.informed
     }
 
     /// Every held slot.

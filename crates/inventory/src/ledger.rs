@@ -83,7 +83,7 @@ impl Ledger {
             listing.resources.push(Resource { name: name.clone(), slots, repeat: None, retired });
         }
 
-        let reasons = LazyCell::new(|| explain(offers, &listing.left_out));
+        let reasons = LazyCell::new(|| explain(&self.entries, offers, &listing.left_out));
         let mut due: Vec<Instant> = Vec::new();
         for (Resource { name, slots, repeat, .. }, listed) in
             listing.resources.iter_mut().zip(self.listed.values_mut())
@@ -168,6 +168,10 @@ fn present_slots(
                 .is_none()
                 .then(|| format!("the list of {} would pass the kubelet's 4 MiB", offer.resource));
         }
+        let health = match obstacle.clone().filter(|_| claims.is_contested(offer)) {
+            Some(reason) => Health::Unhealthy(reason),
+            None => offer.device.health.clone(),
+        };
         let mut ids: Vec<SlotId> = claims.held_slots(offer).cloned().collect();
         match obstacle {
             None if !draining => ids.extend(all()),
@@ -179,17 +183,23 @@ fn present_slots(
         let numa_node = offer.device.locality.numa_node;
         for id in ids {
             listed.insert(id.clone(), Memory { numa_node, left: None });
-            let health = offer.device.health.clone();
-            slots.insert(id, Slot { health, numa_node, offer: Some(Arc::clone(offer)) });
+            slots.insert(
+                id,
+                Slot { health: health.clone(), numa_node, offer: Some(Arc::clone(offer)) },
+            );
         }
     }
     slots
 }
 
 /// Why a device that is still there is not behind a slot that it had.
-fn explain<'a>(offers: &'a Offers, left_out: &'a [Unoffered]) -> BTreeMap<&'a str, String> {
+fn explain<'a>(
+    entries: &[Entry],
+    offers: &'a Offers,
+    left_out: &'a [Unoffered],
+) -> BTreeMap<&'a str, String> {
     let moved = offers.offered.iter().map(|offer| {
-        let reason = match offer.draining {
+        let reason = match offer.draining || standing(entries, &offer.resource) != Standing::Live {
             true => "it is draining".to_owned(),
             false => {
                 format!("it is now offered as {}, replicas = {}", offer.resource, offer.replicas)

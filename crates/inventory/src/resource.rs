@@ -90,6 +90,11 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// The slots that the kubelet may grant.
+    pub fn healthy(&self) -> impl Iterator<Item = &SlotId> {
+        self.slots.iter().filter(|(_, slot)| slot.health == Health::Healthy).map(|(id, _)| id)
+    }
+
     /// The devices behind its slots, each once.
     pub fn offers(&self) -> impl Iterator<Item = &Offer> {
         let offers = self.slots.values().filter_map(|slot| slot.offer.as_deref());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use devplug_inventory::Resource;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
@@ -24,11 +25,12 @@ use crate::service::{Served, Service};
 const MAX_REQUEST: usize = 2 * devplug_inventory::MAX_LIST_BYTES;
 
 /// What the kubelet has done on one socket.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(crate) struct Activity {
     pub(crate) connections: Count,
     pub(crate) streams: Count,
-    pub(crate) last_list: Instant,
+    /// The latest list, and when it was sent.
+    pub(crate) sent: Option<(Arc<Resource>, Instant)>,
     pub(crate) allocated: bool,
 }
 
@@ -71,7 +73,7 @@ impl Endpoint {
         let activity = watch::Sender::new(Activity {
             connections: none,
             streams: none,
-            last_list: Instant::now(),
+            sent: None,
             allocated: false,
         });
         let closing = CancellationToken::new();
@@ -93,7 +95,7 @@ impl Endpoint {
     }
 
     pub(crate) fn activity(&self) -> Activity {
-        *self.activity.borrow()
+        self.activity.borrow().clone()
     }
 
     /// Returns when `holds`.

@@ -72,7 +72,7 @@ impl Kubelet {
             mount_died: Notify::new(),
             layout: Arc::new(layout),
         });
-        shared.holders.lock().await.look(&shared, true).await;
+        holders::look(&shared, true, holders::INTERVAL).await;
         tokio::spawn(holders::poll(Arc::clone(&shared)));
         Self(shared)
     }

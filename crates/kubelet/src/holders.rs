@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_inventory::Evidence;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
 use crate::Layout;
@@ -12,7 +12,7 @@ use crate::checkpoint::Checkpoint;
 use crate::front::Shared;
 use crate::plugin_dir::Identity;
 
-const INTERVAL: Duration = Duration::from_secs(2);
+pub(crate) const INTERVAL: Duration = Duration::from_secs(2);
 /// More failures in a row than a kubelet restart explains.
 const WARN_AFTER: u32 = 30;
 
@@ -30,8 +30,29 @@ pub(crate) async fn poll(shared: Arc<Shared>) {
     loop {
         shared.pod_resources.fresh_belief().await;
         sleep(INTERVAL).await;
-        shared.holders.lock().await.look(&shared, false).await;
+        look(&shared, false, INTERVAL).await;
     }
+}
+
+/// Look `afresh` if another daemon may have made grants, of which the checkpoint must tell.
+pub(crate) async fn look(shared: &Shared, afresh: bool, patience: Duration) {
+    let asked = Instant::now().into_std();
+    let socket = &shared.pod_resources.socket;
+    let before = Identity::of(socket);
+    let answer = timeout(patience, shared.pod_resources.held())
+        .await
+        .unwrap_or_else(|_| Err("no answer".to_owned()));
+    let mut holders = shared.holders.lock().await;
+    let blind = !socket.parent().is_some_and(|dir| dir.exists());
+    holders.report(socket.to_str(), blind, answer.as_ref().err());
+    let evidence = Evidence {
+        // If the kubelet changed meanwhile, nobody knows which one answered.
+        running: answer.ok().filter(|_| Identity::of(socket) == before),
+        recorded: holders.checkpoint.recorded().await,
+        restarted: std::mem::replace(&mut holders.kubelet, before) != before || afresh,
+        blind,
+    };
+    shared.holds.send_if_modified(|holds| holds.observe(&evidence, asked));
 }
 
 impl Holders {
@@ -42,25 +63,6 @@ impl Holders {
             was_blind: false,
             failures: 0,
         }
-    }
-
-    /// Look `afresh` if another daemon may have made grants, of which the checkpoint must tell.
-    pub(crate) async fn look(&mut self, shared: &Shared, afresh: bool) {
-        let asked = Instant::now().into_std();
-        let socket = &shared.pod_resources.socket;
-        let before = Identity::of(socket);
-        let (answer, recorded) =
-            tokio::join!(shared.pod_resources.held(), self.checkpoint.recorded());
-        let blind = !socket.parent().is_some_and(|dir| dir.exists());
-        self.report(socket.to_str(), blind, answer.as_ref().err());
-        let evidence = Evidence {
-            // If the kubelet changed meanwhile, nobody knows which one answered.
-            running: answer.ok().filter(|_| Identity::of(socket) == before),
-            recorded,
-            restarted: std::mem::replace(&mut self.kubelet, before) != before || afresh,
-            blind,
-        };
-        shared.holds.send_if_modified(|holds| holds.observe(&evidence, asked));
     }
 
     fn report(&mut self, socket: Option<&str>, blind: bool, cause: Option<&String>) {

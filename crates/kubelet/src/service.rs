@@ -56,7 +56,9 @@ impl OpenStream {
             .is_none_or(|sent| resource.repeat > sent.repeat || !lines(sent).eq(lines(&resource)));
         let list = changed.then(|| list(&resource));
         if changed {
-            self.activity.send_modify(|activity| activity.last_list = Instant::now());
+            self.activity.send_modify(|activity| {
+                activity.sent = Some((Arc::clone(&resource), Instant::now()))
+            });
         }
         self.sent = Some(resource);
         list

@@ -36,15 +36,15 @@ const FAULTS: &[Fault] = &[
     ("stream dropped", 24, |w| w.on_a_stream(Kubelet::drop_stream)),
     ("stream reopened", 6, |w| w.on_a_stream(Kubelet::reopen_stream)),
     ("socket deleted", 12, World::delete_socket),
-    ("worker killed", 8, |w| w.daemon().worker("sriov").signal(Signal::SIGKILL)),
+    ("worker killed", 8, World::kill_worker),
     ("hotplug or rebind", 30, World::change_vf),
     ("cable", 10, World::toggle_cable),
     ("reload", 24, World::reload),
     ("bad config", 4, World::save_bad_config),
     ("pod ends", 20, World::end_pod),
-    ("daemon killed", 6, World::kill_daemon),
-    ("handover", 12, |w| w.hand_over(false)),
-    ("handover from a frozen daemon", 1, |w| w.hand_over(true)),
+    ("daemon killed", 6, |w| w.until_listed_again(FUSE, World::kill_daemon)),
+    ("handover", 12, |w| w.until_listed_again(FUSE, |w| w.hand_over(false))),
+    ("handover from a frozen daemon", 1, |w| w.until_listed_again(FUSE, |w| w.hand_over(true))),
     ("kubelet forgets silently", 1, |w| w.kubelet.forget(FUSE)),
     ("plugin directory replaced", 1, World::replace_directory),
 ];
@@ -201,15 +201,25 @@ impl World {
     fn on_a_stream(&mut self, fault: fn(&Kubelet, &str)) {
         self.misbehave();
         let resource = self.a_resource();
-        fault(&self.kubelet, resource);
+        self.until_listed_again(resource, |world| fault(&world.kubelet, resource));
+    }
+
+    /// Without this wait, the checks could pass before the fault has taken effect.
+    fn until_listed_again(&mut self, resource: &str, fault: impl FnOnce(&mut Self)) {
+        let before = self.kubelet.seen(resource).lists;
+        fault(self);
+        eventually("a new list", || {
+            self.try_admission();
+            (self.kubelet.seen(resource).lists > before).then_some(()).ok_or(resource)
+        });
     }
 
     fn delete_socket(&mut self) {
         self.misbehave();
         let resource = self.a_resource();
-        let _ = fs::remove_file(
-            self.rig.path("kubelet/device-plugins").join(self.kubelet.seen(resource).endpoint),
-        );
+        let socket =
+            self.rig.path("kubelet/device-plugins").join(self.kubelet.seen(resource).endpoint);
+        self.until_listed_again(resource, |_| drop(fs::remove_file(socket)));
     }
 
     fn change_vf(&mut self) {
@@ -236,6 +246,14 @@ impl World {
         if index < self.pods.len() {
             self.kubelet.end(&self.pods.swap_remove(index));
         }
+    }
+
+    fn kill_worker(&mut self) {
+        let worker = self.daemon().worker("sriov");
+        worker.signal(Signal::SIGKILL);
+        eventually("a new worker", || {
+            (self.daemon().worker("sriov") != worker).then_some(()).ok_or(())
+        });
     }
 
     fn kill_daemon(&mut self) {

@@ -17,8 +17,8 @@ const LAST_GRANTS: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub struct History {
     current: Config,
-    /// Newest first, each with the moment until which it is kept in any case.
-    former: Vec<(Config, Instant)>,
+    /// Newest first, each with the moment until which it is kept in any case, if it was ours.
+    former: Vec<(Config, Option<Instant>)>,
 }
 
 impl History {
@@ -33,15 +33,15 @@ impl History {
     pub fn replace(&mut self, config: Config, now: Instant) {
         self.former.retain(|(former, _)| former.text != config.text);
         let last = std::mem::replace(&mut self.current, config);
-        self.former.insert(0, (last, now + LAST_GRANTS));
+        self.former.insert(0, (last, Some(now + LAST_GRANTS)));
     }
 
     /// Takes in the [`texts`](Self::texts) that another daemon saved.
-    pub fn adopt(&mut self, texts: &[String], now: Instant) {
+    pub fn adopt(&mut self, texts: &[String]) {
         let known = self.texts();
         let new = texts.iter().filter(|text| !known.contains(text));
         let configs = new.filter_map(|text| super::parse(text, Path::new("")).ok());
-        self.former.splice(0..0, configs.map(|config| (config, now)));
+        self.former.splice(0..0, configs.map(|config| (config, None)));
     }
 
     /// Newest first.
@@ -56,7 +56,7 @@ impl History {
             let is_held = |entry: &Entry| holds.resources().any(|name| entry.name.covers(name));
             let is_needed = |backend: &BackendConfig, entry: &Entry| {
                 !self.all().take(index + 1).any(|newer| names(newer, backend, entry))
-                    && (now < *until || is_held(entry))
+                    && (until.map_or(!holds.is_informed(), |until| now < until) || is_held(entry))
             };
             if config
                 .backends
@@ -68,7 +68,7 @@ impl History {
                 self.former.remove(index);
             }
         }
-        self.former.iter().map(|(_, until)| *until).filter(|until| now < *until).min()
+        self.former.iter().filter_map(|(_, until)| *until).filter(|until| now < *until).min()
     }
 
     /// The backends to run: the current ones, with the entries of earlier configs after their own.
@@ -140,7 +140,11 @@ mod tests {
 
     fn holding(name: &str) -> Holds {
         let mut holds = Holds::default();
-        holds.grant((name.parse().unwrap(), "d".into()), Instant::now());
+        let running = Some([(name.parse().unwrap(), "d".into())].into());
+        holds.observe(
+            &devplug_inventory::Evidence { running, ..Default::default() },
+            Instant::now(),
+        );
         holds
     }
 
@@ -156,7 +160,9 @@ mod tests {
         );
 
         let mut next = History::new(config(&[("nvidia", "z")]));
-        next.adopt(&history.texts(), now);
+        next.adopt(&history.texts());
+        next.prune(&Holds::default(), now);
+        assert_eq!(next.texts().len(), 3, "nothing is known of the pods yet");
         assert_eq!(next.prune(&holding("a.com/x"), now), None);
         assert_eq!(show(&next), ["nvidia a.com/z Live", "sriov a.com/x Retired"]);
         next.prune(&holding("a.com/z"), now);

@@ -13,7 +13,6 @@ use super::publisher::{Progresses, Publisher};
 use super::{Report, Scanner};
 use crate::cli::Common;
 use crate::config::BackendConfig;
-use crate::state::Access;
 
 pub struct Fleet<'a> {
     common: &'a Common,
@@ -50,14 +49,14 @@ impl<'a> Fleet<'a> {
             }
             stays
         });
-        // A backend that only drains has no say in whether this daemon is ready.
         self.progresses.send_modify(|all| {
-            let known = |name: &String| all.get(name).copied().unwrap_or(Progress::Pending);
-            *all = backends
-                .iter()
-                .filter(|b| !b.retired)
-                .map(|b| (b.name.clone(), known(&b.name)))
-                .collect();
+            let progress = |backend: &BackendConfig| match all.get(&backend.name) {
+                _ if backend.retired => Progress::Draining,
+                None | Some(Progress::Draining) => Progress::Pending,
+                Some(known) => *known,
+            };
+            *all =
+                backends.iter().map(|backend| (backend.name.clone(), progress(backend))).collect();
         });
         for backend in backends {
             match self.pipelines.get(&backend.name) {
@@ -81,7 +80,8 @@ impl<'a> Fleet<'a> {
 
     fn start(&mut self, backend: BackendConfig) {
         let mailbox = self.hotplug.subscribe(backend.description.triggers.clone());
-        let scanner = Scanner::new(&backend, self.common, Access::Write, self.kubelet.holds());
+        let scanner =
+            Scanner::new(&backend, self.common, self.kubelet.holds(), self.kubelet.serving());
         let name = backend.name.clone();
         let (config, reports) =
             (watch::Sender::new(Arc::new(backend)), watch::Sender::new(Report::default()));

@@ -5,6 +5,7 @@
 
 mod fleet;
 mod journal;
+mod memory;
 mod publisher;
 mod scanner;
 
@@ -16,7 +17,7 @@ use tokio::time::Instant;
 use crate::config::BackendConfig;
 pub use fleet::Fleet;
 #[cfg(test)]
-pub use scanner::Memory;
+pub use memory::Saved;
 pub use scanner::Scanner;
 
 /// Follows one backend's part of the config.

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use super::journal::Journal;
 use super::{Configs, Report};
 
-/// The progress of each backend that is in the config.
+/// The progress of each backend.
 pub(super) type Progresses = watch::Sender<BTreeMap<String, Progress>>;
 
 pub(super) struct Publisher {
@@ -52,6 +52,7 @@ impl Publisher {
             let report = self.reports.borrow_and_update().clone();
             progresses.send_if_modified(|all| {
                 all.get_mut(&self.backend)
+                    .filter(|known| **known != Progress::Draining)
                     .is_some_and(|known| std::mem::replace(known, report.progress()) != *known)
             });
             if self.configs.has_changed().unwrap_or(false) {

@@ -5,33 +5,26 @@ use std::time::Duration;
 
 use devplug_hotplug::{Batch, Mailbox};
 use devplug_inventory::{Faults, Holds, Offers, Plan};
-use devplug_sdk::{AbsolutePath, Error, Notes, ScanRequest, Setup};
+use devplug_sdk::{AbsolutePath, Error, ScanRequest, Setup};
 use devplug_worker::{Launch, Outage, Supervisor};
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, info, warn};
 
+use super::memory::Memory;
 use super::{Configs, Report};
 use crate::cli::Common;
 use crate::config::BackendConfig;
-use crate::state::{Access, State};
 
 const WAIT_FOR_POLL: Duration = Duration::from_millis(250);
-
-/// What is saved for a backend.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Memory {
-    pub notes: Notes,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub served: Vec<String>,
-}
 
 pub struct Scanner {
     config: Arc<BackendConfig>,
     supervisor: Supervisor,
     faults: Faults,
-    state: State<Memory>,
+    memory: Memory,
+    /// Only the daemon that serves may write the state.
+    serving: watch::Receiver<bool>,
     holds: watch::Receiver<Holds>,
 }
 
@@ -39,8 +32,8 @@ impl Scanner {
     pub fn new(
         config: &BackendConfig,
         common: &Common,
-        access: Access,
         holds: watch::Receiver<Holds>,
+        serving: watch::Receiver<bool>,
     ) -> Self {
         let launch = Launch {
             backend: config.name.clone(),
@@ -52,12 +45,13 @@ impl Scanner {
             },
             timeout: config.timeout,
         };
-        let state = State::open(common.state_file(&config.name), access);
+
         Self {
             config: Arc::new(config.clone()),
             supervisor: Supervisor::new(launch),
             faults: Faults::default(),
-            state,
+            memory: Memory::open(common.state_file(&config.name)),
+            serving,
             holds,
         }
     }
@@ -68,12 +62,13 @@ impl Scanner {
             self.supervisor.stop();
             return Err(Error::Waiting(format!("{path} does not exist")).into());
         }
-        let notes = self.state.get().notes.clone();
+        self.take_turn();
+        let notes = self.memory.notes.clone();
         let request = ScanRequest { events, full: overflowed, faults: self.faults.open(), notes };
         let mut snapshot = self.supervisor.scan(request).await?;
         self.faults.apply(&mut snapshot);
 
-        let served = self.state.get().served.iter().filter_map(|name| name.parse().ok()).collect();
+        let served = self.memory.served();
         let plan = Plan::new(
             &self.config.entries,
             snapshot.devices,
@@ -85,8 +80,8 @@ impl Scanner {
             answers.push(self.supervisor.edits(request).await?);
         }
         let offers = plan.complete(answers);
-        let served = offers.served.iter().map(ToString::to_string).collect();
-        self.state.set(Memory { notes: snapshot.notes, served }).await;
+        self.memory.update(snapshot.notes, &offers.served, self.config.forget_after);
+        self.memory.save().await;
         Ok(offers)
     }
 
@@ -107,6 +102,11 @@ impl Scanner {
                 () = self.supervisor.back_off(), if !is_awaiting => {}
             }
         }
+    }
+
+    /// Follows whose turn it is. Returns whether another daemon has left state that calls for a scan.
+    fn take_turn(&mut self) -> bool {
+        self.memory.set_serving(*self.serving.borrow_and_update())
     }
 
     fn configure(&mut self, config: &Arc<BackendConfig>) {
@@ -144,16 +144,22 @@ impl Scanner {
                 let devices = offers.offered.len() + offers.unoffered.len();
                 info!(backend = self.config.name, devices, "the backend is up");
             }
-            tokio::select! {
-                () = mailbox.ready() => {}
-                Ok(()) = configs.changed() => full_scan = Instant::now(),
-                () = sleep_until(full_scan) => {}
-                Ok(_) = self.holds.wait_for(|holds| offers.is_stale(&self.config.entries, holds)) => {}
-                woken = self.supervisor.woken() => {
-                    if let Err(outage) = woken {
-                        return outage;
-                    }
+            loop {
+                tokio::select! {
+                    () = mailbox.ready() => break,
+                    () = sleep_until(full_scan) => break,
+                    Ok(()) = configs.changed() => break full_scan = Instant::now(),
+                    Ok(_) = self.holds.wait_for(|holds| offers.is_stale(&self.config.entries, holds)) => break,
+                    woken = self.supervisor.woken() => match woken {
+                        Ok(()) => break,
+                        Err(outage) => return outage,
+                    },
+                    Ok(()) = self.serving.changed() => {}
                 }
+                if self.take_turn() {
+                    break;
+                }
+                self.memory.save().await;
             }
         }
     }

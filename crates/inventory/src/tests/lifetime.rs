@@ -118,6 +118,17 @@ fn a_grant_that_races_with_a_move_blocks_the_move() {
 }
 
 #[test]
+fn a_device_with_two_holds_that_exclude_each_other_can_be_granted_under_neither() {
+    for stale in [held("y", "a"), held("x", "a::1")] {
+        let mut machine = Machine::new(&[entry("x", "x", 1), entry("y", "y", 1)]);
+        machine.pods_hold(&[held("x", "a"), stale]);
+        assert!(listed(&machine.scan(&[device("a", "x")]), true).is_empty());
+        machine.pods_hold(&[held("x", "a")]);
+        assert_eq!(listed(&machine.scan(&[device("a", "x")]), true), [held("x", "a")].into());
+    }
+}
+
+#[test]
 fn a_change_of_replicas_never_shares_what_is_held_exclusively() {
     let list = |replicas: u32, slot: &str| {
         let mut machine = Machine::new(&[entry("x", "*", replicas)]);
@@ -165,6 +176,8 @@ enum Step {
     Grant(prop::sample::Index),
     Release(prop::sample::Index),
     Wait(u64),
+    /// The next look also shows a pod that ended long ago, as a stale record would.
+    Haunt(prop::sample::Index),
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -173,6 +186,7 @@ fn step() -> impl Strategy<Value = Step> {
         any::<prop::sample::Index>().prop_map(Step::Grant),
         any::<prop::sample::Index>().prop_map(Step::Release),
         (0..40u64).prop_map(Step::Wait),
+        any::<prop::sample::Index>().prop_map(Step::Haunt),
     ]
 }
 
@@ -190,7 +204,9 @@ proptest! {
         let mut machine = Machine::new(&[entry("x", "1", 1), entry("x", "2", 2), entry("t-{driver}", "3", 1)]);
         let mut last = machine.scan(&[]);
         let mut pods: Vec<Held> = Vec::new();
+        let mut ended: Vec<Held> = Vec::new();
         for step in steps {
+            let mut ghost = None;
             match step {
                 Step::Scan(drivers) => {
                     let present = ["a", "b", "c"].into_iter().zip(drivers).filter(|(_, driver)| *driver > 0);
@@ -206,11 +222,12 @@ proptest! {
                         pods.push((resource, slot));
                     }
                 }
-                Step::Release(index) if !pods.is_empty() => drop(pods.remove(index.index(pods.len()))),
+                Step::Release(index) if !pods.is_empty() => ended.push(pods.remove(index.index(pods.len()))),
+                Step::Haunt(index) => ghost = ended.get(index.index(ended.len().max(1))).cloned(),
                 Step::Release(_) => {}
                 Step::Wait(seconds) => machine.now += Duration::from_secs(seconds),
             }
-            machine.pods_hold(&pods);
+            machine.pods_hold(&pods.iter().cloned().chain(ghost).collect::<Vec<_>>());
             let listing = machine.resolve();
             let all = listed(&listing, false);
             prop_assert!(pods.iter().all(|held| all.contains(held)));

@@ -1,7 +1,7 @@
 //! The files through which the daemons of one instance see each other.
 //!
 //! Each daemon holds a lock on `<rank>-<nonce>.peer` for as long as it lives, and appends a line to
-//! it for each fact: `scanned <backend>`, `ready`. Readers skip lines that they do not know. The
+//! it for each fact: `scanned <backend>`, `ready`, `overlap <n>`. Readers skip lines that they do not know. The
 //! daemon that serves holds a lock on `serving.peer`.
 
 use std::collections::BTreeSet;
@@ -22,11 +22,14 @@ pub(super) struct Facts {
     pub(super) scanned: BTreeSet<String>,
     /// It can serve all that the others can.
     pub(super) ready: bool,
+    /// How often it has stepped down after serving without the lock, so perhaps beside another.
+    pub(super) overlaps: usize,
 }
 
 /// Another live daemon.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Peer {
+    pub(super) name: String,
     pub(super) is_newer: bool,
     pub(super) facts: Facts,
 }
@@ -35,6 +38,7 @@ pub(super) struct Peer {
 pub(super) struct Board {
     dir: PathBuf,
     name: String,
+    rank_file: Option<String>,
     /// Our own file, and the lines in it.
     own: Option<(File, BTreeSet<String>)>,
     serving: Option<File>,
@@ -44,7 +48,8 @@ impl Board {
     pub(super) fn new(dir: PathBuf, rank: Rank) -> Self {
         Self {
             dir,
-            name: format!("{:020}-{:08x}{SUFFIX}", rank.0, fastrand::u32(..)),
+            name: format!("{:020}-{:08x}{SUFFIX}", rank.value, fastrand::u32(..)),
+            rank_file: rank.file,
             own: None,
             serving: None,
         }
@@ -60,15 +65,20 @@ impl Board {
         let (file, written) = match &mut self.own {
             Some(own) => own,
             empty => {
-                // Locked before it has its name, or a peer would take it for a dead daemon's.
                 fs::create_dir_all(&self.dir)?;
+                self.rank_file
+                    .as_ref()
+                    .map(|name| File::create(self.dir.join(name)))
+                    .transpose()?;
+                // Locked before it has its name, or a peer would take it for a dead daemon's.
                 let file = tempfile::NamedTempFile::new_in(&self.dir)?;
                 file.as_file().try_lock()?;
                 empty.insert((file.persist(self.dir.join(&self.name))?, BTreeSet::new()))
             }
         };
         let scanned = facts.scanned.iter().map(|backend| format!("scanned {backend}\n"));
-        for line in scanned.chain(facts.ready.then(|| "ready\n".to_owned())) {
+        let overlaps = (0..facts.overlaps).map(|n| format!("overlap {n}\n"));
+        for line in scanned.chain(overlaps).chain(facts.ready.then(|| "ready\n".to_owned())) {
             if !written.contains(&line) {
                 file.write_all(line.as_bytes())?;
                 written.insert(line);
@@ -91,6 +101,7 @@ impl Board {
                 Some(Peer {
                     facts: read_if_alive(&self.dir.join(&name))?,
                     is_newer: name > self.name,
+                    name,
                 })
             })
             .collect()
@@ -104,6 +115,10 @@ impl Board {
             let file = File::open(&path).or_else(|_| File::create(&path));
             self.serving = file.ok().filter(|file| file.try_lock().is_ok());
         }
+        self.serving.is_some()
+    }
+
+    pub(super) fn has_lock(&self) -> bool {
         self.serving.is_some()
     }
 
@@ -134,5 +149,10 @@ fn read_if_alive(path: &Path) -> Option<Facts> {
     let mut text = String::new();
     file.read_to_string(&mut text).ok()?;
     let scanned = text.lines().filter_map(|line| line.strip_prefix("scanned ")).map(str::to_owned);
-    Some(Facts { scanned: scanned.collect(), ready: text.lines().any(|line| line == "ready") })
+    let overlaps = text.lines().filter(|line| line.starts_with("overlap ")).count();
+    Some(Facts {
+        scanned: scanned.collect(),
+        overlaps,
+        ready: text.lines().any(|line| line == "ready"),
+    })
 }

@@ -18,7 +18,7 @@ use tracing::{info, warn};
 
 use crate::endpoint::remove_stale_sockets;
 use crate::front::Shared;
-use crate::plugin_dir;
+use crate::{holders, plugin_dir};
 use board::{Board, Facts, Peer};
 pub use rank::Rank;
 
@@ -27,6 +27,8 @@ const FROZEN: Duration = Duration::from_secs(2);
 /// The incumbent steps down after this long with no admission call, or at the limit.
 const LULL: Duration = Duration::from_millis(50);
 const LULL_LIMIT: Duration = Duration::from_secs(1);
+/// The node has no devices while this lasts, and the checkpoint alone will do.
+const LAST_LOOK: Duration = Duration::from_millis(50);
 /// After the board is wiped, the others need one of their polls to get back on it.
 const REGROUP: Duration = Duration::from_millis(1500);
 /// The kernel reports a dead daemon's files closed just before it drops their locks.
@@ -42,6 +44,8 @@ pub enum Progress {
     Failed,
     /// It has had a good scan.
     Scanned,
+    /// It has left the config, and runs for its pods' sake.
+    Draining,
 }
 
 pub(crate) struct Handover {
@@ -54,6 +58,9 @@ pub(crate) struct Handover {
     forced: bool,
     /// The last thing logged about standing by.
     status: &'static str,
+    is_unseen: bool,
+    /// Each peer's [`Facts::overlaps`] at the last look.
+    overlaps: BTreeMap<String, usize>,
 }
 
 impl Handover {
@@ -66,6 +73,8 @@ impl Handover {
             waiting_since: None,
             forced: false,
             status: "",
+            is_unseen: false,
+            overlaps: BTreeMap::new(),
         }
     }
 
@@ -81,18 +90,19 @@ impl Handover {
         let mut rechecks: Vec<Duration> = Vec::new();
         loop {
             if self.board.was_wiped() {
-                // Not at once: whoever is deleting the directory would find it filled again.
-                sleep(REGROUP / 3).await;
-                self.announce();
-                sleep(REGROUP).await;
+                self.regroup().await;
             }
             let peers = self.board.peers();
             self.learn(&progress.borrow_and_update(), &peers);
             let is_on_board = self.announce();
-            if !self.facts.ready || peers.iter().any(|peer| peer.is_newer && peer.facts.ready) {
+            let is_serving = *self.shared.serving.borrow();
+            // A daemon that the others cannot see must not count on them to step down.
+            let outranks =
+                |peer: &Peer| peer.facts.ready && (peer.is_newer || !(is_on_board || is_serving));
+            if !self.facts.ready || peers.iter().any(outranks) {
                 self.stand_by(&peers).await;
-            } else if self.may_serve(is_on_board) && !*self.shared.serving.borrow() {
-                self.shared.holders.lock().await.look(&self.shared, true).await;
+            } else if self.may_serve(is_on_board) && !is_serving {
+                holders::look(&self.shared, true, LAST_LOOK).await;
                 before_serving().await;
                 self.shared.serving.send_replace(true);
                 info!(daemons = peers.len() + 1, "serving");
@@ -112,13 +122,32 @@ impl Handover {
         }
     }
 
+    /// Keeps our role until every daemon has had the time to get back on the board.
+    async fn regroup(&mut self) {
+        loop {
+            // Not at once: whoever is deleting the directory would find it filled again.
+            sleep(REGROUP / 3).await;
+            if self.shared.layout.plugin_dir.is_dir() {
+                break;
+            }
+        }
+        self.announce();
+        sleep(REGROUP).await;
+    }
+
     fn learn(&mut self, progress: &BTreeMap<String, Progress>, peers: &[Peer]) {
+        let overlaps: BTreeMap<String, usize> =
+            peers.iter().map(|peer| (peer.name.clone(), peer.facts.overlaps)).collect();
+        if overlaps.iter().any(|(peer, count)| count > self.overlaps.get(peer).unwrap_or(&0)) {
+            self.shared.overlaps.send_replace(());
+        }
+        self.overlaps = overlaps;
         let scanned = progress.iter().filter(|(_, progress)| **progress == Progress::Scanned);
         self.facts.scanned.extend(scanned.map(|(backend, _)| backend.clone()));
         self.facts.ready |= is_ready(progress, peers);
     }
 
-    /// Returns whether the others can see us. If not, we serve as if alone.
+    /// Returns whether the others can see us.
     fn announce(&mut self) -> bool {
         // The plugin directory is the kubelet's to make.
         if !self.shared.layout.plugin_dir.is_dir() {
@@ -126,10 +155,11 @@ impl Handover {
         }
         let result = self.board.announce(&self.facts);
         if let Err(error) = &result
-            && std::mem::replace(&mut self.status, "unseen") != "unseen"
+            && !self.is_unseen
         {
             warn!(dir = self.shared.layout.handover_dir().to_str(), %error, "cannot take turns with other daemons");
         }
+        self.is_unseen = result.is_err();
         result.is_ok()
     }
 
@@ -157,9 +187,14 @@ impl Handover {
             let _ = timeout(LULL_LIMIT, self.lull()).await;
             self.shared.serving.send_replace(false);
             self.shared.engaged.closed().await;
+            if !self.board.has_lock() {
+                self.facts.overlaps += 1;
+                self.announce();
+            }
         }
         self.board.release();
         let status = match self.facts.ready {
+            true if self.is_unseen => "another daemon serves, and cannot see us",
             true => "a newer daemon serves",
             false if peers.iter().any(|peer| peer.facts.ready) => {
                 "another daemon serves until our backends have scanned"
@@ -189,16 +224,18 @@ fn is_ready(progress: &BTreeMap<String, Progress>, peers: &[Peer]) -> bool {
         progress.iter().all(|(backend, progress)| match progress {
             Progress::Pending => false,
             Progress::Failed => !peer.facts.scanned.contains(backend),
-            Progress::Scanned => true,
+            Progress::Scanned | Progress::Draining => true,
         })
     };
-    progress.values().any(|progress| *progress == Progress::Scanned)
-        && peers.iter().filter(|peer| peer.facts.ready).all(is_matched)
+    let ready: Vec<&Peer> = peers.iter().filter(|peer| peer.facts.ready).collect();
+    let has = |wanted: Progress| progress.values().any(|progress| *progress == wanted);
+    (has(Progress::Scanned) || (has(Progress::Draining) && ready.is_empty()))
+        && ready.into_iter().all(is_matched)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Progress::{Failed, Pending, Scanned};
+    use super::Progress::{Draining, Failed, Pending, Scanned};
     use super::*;
 
     #[test]
@@ -208,13 +245,22 @@ mod tests {
             let facts = theirs.map(|scanned| Facts {
                 scanned: scanned.iter().map(ToString::to_string).collect(),
                 ready: true,
+                overlaps: 0,
             });
-            is_ready(&progress, &Vec::from_iter(facts.map(|facts| Peer { is_newer: false, facts })))
+            is_ready(
+                &progress,
+                &Vec::from_iter(facts.map(|facts| Peer {
+                    name: String::new(),
+                    is_newer: false,
+                    facts,
+                })),
+            )
         };
         assert!(ready([Scanned, Pending], None), "alone, no backend waits for another");
         assert!(ready([Scanned, Failed], Some(&["a"])));
         assert!(!ready([Scanned, Failed], Some(&["a", "b"])));
         assert!(!ready([Scanned, Pending], Some(&["a"])));
         assert!(!ready([Failed, Failed], None));
+        assert!(ready([Failed, Draining], None) && !ready([Failed, Draining], Some(&["b"])));
     }
 }

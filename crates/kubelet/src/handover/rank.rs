@@ -11,8 +11,12 @@ use crate::{Layout, mounts, write_atomically};
 const KEPT: usize = 32;
 
 /// When a daemon's pod first started or, outside a pod, when its process did.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Rank(pub(super) u64);
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub(super) value: u64,
+    /// The name of the empty file that records it for the pod.
+    pub(super) file: Option<String>,
+}
 
 impl Rank {
     /// Finds the pod's rank, or records a new one. Call it before anything that can fail, so that a
@@ -30,11 +34,11 @@ impl Rank {
         let mut known: Vec<(u64, String)> =
             names.filter_map(|name| Some((name.split_once('-')?.0.parse().ok()?, name))).collect();
         known.sort();
-        if let Some((rank, _)) = known
+        if let Some((value, name)) = known
             .iter()
             .find(|(_, name)| suffix.as_ref().is_some_and(|s| name.get(20..) == Some(s)))
         {
-            return Self(*rank);
+            return Self { value: *value, file: Some(name.clone()) };
         }
 
         // Above all others, even if the clock was set back.
@@ -43,16 +47,17 @@ impl Rank {
             .last()
             .map_or(0, |(rank, _)| rank.saturating_add(1))
             .max(now.try_into().unwrap_or(u64::MAX));
-        if let Some(suffix) = suffix.filter(|_| layout.plugin_dir.is_dir()) {
+        let file = suffix.map(|suffix| format!("{rank:020}{suffix}"));
+        if let Some(file) = file.as_ref().filter(|_| layout.plugin_dir.is_dir()) {
             // If this fails, so does the handover, which reports it.
-            let _ = write_atomically(&dir.join(format!("{rank:020}{suffix}")), b"");
+            let _ = write_atomically(&dir.join(file), b"");
             for (_, name) in
                 known.iter().rev().filter(|(_, name)| name.ends_with(".rank")).skip(KEPT - 1)
             {
                 let _ = fs::remove_file(dir.join(name));
             }
         }
-        Self(rank)
+        Self { value: rank, file }
     }
 }
 
@@ -72,7 +77,7 @@ mod tests {
         };
         let old = Rank::claim(&layout, Some("old"));
         fs::write(layout.handover_dir().join("09000000000000000000-future.rank"), "").unwrap();
-        assert_eq!(Rank::claim(&layout, Some("new")), Rank(9_000_000_000_000_000_001));
+        assert_eq!(Rank::claim(&layout, Some("new")).value, 9_000_000_000_000_000_001);
         assert_eq!(Rank::claim(&layout, Some("old")), old);
 
         (0..2 * KEPT).for_each(|n| assert!(Rank::claim(&layout, Some(&n.to_string())) > old));

@@ -1,6 +1,6 @@
 //! Tells the causes of a link's trouble apart, counts them, and logs each once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ pub(super) enum Cause {
     Disbelief,
     #[error("another plugin took the name")]
     Rival,
-    #[error("a frozen daemon of this instance woke up")]
+    #[error("another daemon of this instance served beside us")]
     Overlap,
 }
 
@@ -37,11 +37,18 @@ pub(super) struct Diary {
     loss: Option<(Cause, Option<Identity>)>,
     counts: BTreeMap<Cause, u64>,
     failure: Option<Discriminant<Failure>>,
+    failures: HashMap<Discriminant<Failure>, u64>,
 }
 
 impl Diary {
     pub(super) fn new(served: Arc<Served>) -> Self {
-        Self { served, loss: None, counts: BTreeMap::new(), failure: None }
+        Self {
+            served,
+            loss: None,
+            counts: BTreeMap::new(),
+            failure: None,
+            failures: HashMap::new(),
+        }
     }
 
     pub(super) fn lost(&mut self, cause: Cause, kubelet: Option<Identity>) {
@@ -55,6 +62,11 @@ impl Diary {
     }
 
     pub(super) async fn failed(&mut self, failure: &Failure) {
+        let count = *self
+            .failures
+            .entry(discriminant(failure))
+            .and_modify(|count| *count += 1)
+            .or_insert(1);
         if self.failure.replace(discriminant(failure)) == Some(discriminant(failure)) {
             return;
         }
@@ -63,9 +75,9 @@ impl Diary {
         self.log_loss(is_up);
         let (resource, cause) = (&self.served.name, failure.to_string());
         if !is_up || matches!(failure, Failure::Dial(_) | Failure::Restarted) {
-            info!(%resource, socket = socket.to_str(), cause, "waiting for the kubelet");
+            info!(%resource, socket = socket.to_str(), cause, count, "waiting for the kubelet");
         } else {
-            warn!(%resource, cause, "cannot register; trying again");
+            warn!(%resource, cause, count, "cannot register; trying again");
         }
     }
 

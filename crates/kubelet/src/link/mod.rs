@@ -12,8 +12,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures_util::future::OptionFuture;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::endpoint::Endpoint;
 use crate::plugin_dir::Identity;
@@ -54,6 +56,8 @@ pub(crate) struct Link {
     backoff: ExponentialBackoff,
     /// Owed before the next attempt, after a registration that did not last.
     penalty: Duration,
+    /// Changed if another daemon let go of the name after we began to settle.
+    overlaps: watch::Receiver<()>,
     diary: Diary,
     watchdog: Watchdog,
 }
@@ -67,6 +71,7 @@ impl Link {
             directory: None,
             backoff: backoff(),
             penalty: Duration::ZERO,
+            overlaps: served.shared.overlaps.subscribe(),
             diary: Diary::new(Arc::clone(&served)),
             watchdog: Watchdog::new(Arc::clone(&served)),
             served,
@@ -76,7 +81,9 @@ impl Link {
     /// Never gives up. Dropping it ends the registration.
     pub(crate) async fn run(mut self) {
         // The daemon before us may have let go of the name a moment ago.
-        let visible = self.watchdog.was_allocatable();
+        let was_allocatable =
+            self.served.shared.pod_resources.belief.borrow().recent.contains_key(&self.served.name);
+        let visible = was_allocatable && self.served.resource.borrow().healthy().next().is_some();
         let mut state = State::Settling { visible };
         loop {
             state = self.step(state).await;
@@ -85,7 +92,10 @@ impl Link {
 
     async fn step(&mut self, state: State) -> State {
         match state {
-            State::Settling { visible } => self.interruptible(self.settle(visible)).await,
+            State::Settling { visible } => {
+                let is_alone = !self.overlaps.borrow_and_update().has_changed();
+                self.interruptible(self.settle(visible && is_alone)).await
+            }
             State::Waiting(delay) => {
                 self.interruptible(async {
                     sleep(delay).await;
@@ -102,7 +112,7 @@ impl Link {
     async fn interruptible(&self, wait: impl Future<Output = State>) -> State {
         tokio::select! {
             biased;
-            Some(()) = async { self.endpoint.as_ref()?.streaming().await.into() } => State::Serving,
+            Some(()) = OptionFuture::from(self.endpoint.as_ref().map(Endpoint::streaming)) => State::Serving,
             () = self.kubelet_changed() => State::Ready,
             state = wait => state,
         }
@@ -119,21 +129,27 @@ impl Link {
         loop {
             let belief =
                 timeout(TEARDOWN_LIMIT, self.served.shared.pod_resources.fresh_belief()).await;
-            let is_taken =
-                belief.ok().and_then(|belief| Some(!belief.of(&self.served.name)?.is_empty()));
-            match is_taken {
-                Some(false) if visible => break,
-                Some(false) | None => break sleep_until(start + TEARDOWN_UNSEEN).await,
-                Some(true) if start.elapsed() < TEARDOWN_LIMIT => {}
-                // The name has gone to another plugin, and we have no use for it but to drain.
-                Some(true) if self.served.resource.borrow().retired => pause = LONGEST_DELAY,
-                Some(true) => {
-                    warn!(resource = %self.served.name, "another plugin or a frozen daemon holds this name; registering over it");
+            let ids = belief.as_ref().ok().and_then(|belief| belief.of(&self.served.name));
+            let resource = Arc::clone(&self.served.resource.borrow());
+            match ids {
+                Some(ids) if ids.is_empty() && visible => break,
+                Some(ids) if !ids.is_empty() && start.elapsed() < TEARDOWN_LIMIT => {}
+                Some(ids)
+                    if resource.retired
+                        && ids.iter().any(|id| !resource.slots.contains_key(id)) =>
+                {
+                    if std::mem::replace(&mut pause, LONGEST_DELAY) != LONGEST_DELAY {
+                        info!(resource = %resource.name, "another plugin serves this name now; leaving it alone");
+                    }
+                }
+                Some(ids) if !ids.is_empty() => {
+                    warn!(resource = %resource.name, "another plugin or a frozen daemon holds this name; registering over it");
                     break;
                 }
+                _ => break sleep_until(start + TEARDOWN_UNSEEN).await,
             }
             sleep(pause).await;
-            pause = (pause * 2).min(TEARDOWN_LIMIT / 4);
+            pause = pause.max((pause * 2).min(TEARDOWN_LIMIT / 4));
         }
         if self.penalty.is_zero() { State::Ready } else { State::Waiting(self.penalty) }
     }
@@ -157,22 +173,25 @@ impl Link {
         self.served.shared.check_mount();
         let delay = self.backoff.next().unwrap_or(LONGEST_DELAY);
         // If the kubelet got as far as connecting, it has something to tear down.
-        let connected = self.endpoint.as_ref().is_some_and(|e| e.activity().connections.ever > 0);
-        State::Waiting(if connected { delay.max(TEARDOWN_UNSEEN) } else { delay })
+        if self.endpoint.take_if(|endpoint| endpoint.activity().connections.ever > 0).is_some() {
+            self.penalty = delay;
+            return State::Settling { visible: false };
+        }
+        State::Waiting(delay)
     }
 
     async fn serve(&mut self) -> State {
         let Some(endpoint) = self.endpoint.take() else { return State::Ready };
         self.diary.registered();
         let since = Instant::now();
-        let mut overlaps = self.served.shared.overlaps.subscribe();
+
         let (socket, kubelet) = (self.served.shared.layout.kubelet_socket(), self.kubelet);
         let cause = tokio::select! {
             biased;
             () = endpoint.until(|activity| activity.streams.now == 0) => Cause::Stream,
             // With no kubelet to register with, the connection that we have is the best there is.
             () = until(&self.served, || Identity::of(&socket).is_some_and(|now| Some(now) != kubelet || !endpoint.path().exists())) => Cause::Socket,
-            _ = overlaps.changed() => Cause::Overlap,
+            _ = self.overlaps.changed() => Cause::Overlap,
             cause = self.watchdog.alarm(&endpoint) => cause,
         };
         if cause != Cause::Stream {
@@ -190,11 +209,12 @@ impl Link {
         };
         self.endpoint = Some(endpoint);
         // A list that has only just been sent may not be the one that the kubelet forgets.
-        let is_known = activity.last_list.elapsed() >= TEARDOWN_UNSEEN;
-        let visible = matches!(cause, Cause::Stream | Cause::Socket)
-            && is_known
-            && self.watchdog.has_healthy();
-        State::Settling { visible }
+        let was_allocatable = activity.sent.is_some_and(|(sent, at)| {
+            at.elapsed() >= TEARDOWN_UNSEEN && sent.healthy().next().is_some()
+        });
+        State::Settling {
+            visible: was_allocatable && matches!(cause, Cause::Stream | Cause::Socket),
+        }
     }
 
     /// Returns when there is a `kubelet.sock` other than that of the latest attempt.

@@ -1,12 +1,9 @@
 //! Checks that the kubelet believes what a link told it. An open stream does not prove that: when
 //! another plugin registers the name and leaves, the resource is dead and nothing is said.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use devplug_inventory::SlotId;
-use devplug_sdk::Health;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
@@ -25,6 +22,7 @@ const LONGEST_TRUCE: Duration = Duration::from_secs(300);
 pub(super) struct Watchdog {
     served: Arc<Served>,
     truce: Duration,
+    was_contradicted: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,24 +30,17 @@ enum Verdict {
     /// No answer, or one from before the kubelet could know.
     Unknown,
     Believed,
-    Disbelieved,
-    /// It has devices under our name that we do not list.
+    /// It has no healthy device under our name.
+    Forgotten,
+    /// It has some of ours, but not those that we listed.
+    Contradicted,
+    /// It has devices that we do not list, or contradicts us again.
     Rival,
 }
 
 impl Watchdog {
     pub(super) fn new(served: Arc<Served>) -> Self {
-        Self { served, truce: FIRST_TRUCE }
-    }
-
-    pub(super) fn has_healthy(&self) -> bool {
-        !self.healthy().is_empty()
-    }
-
-    /// Whether the name had healthy devices of late, and has in our own list.
-    pub(super) fn was_allocatable(&self) -> bool {
-        let belief = self.served.shared.pod_resources.belief.borrow();
-        belief.recent.contains_key(&self.served.name) && self.has_healthy()
+        Self { served, truce: FIRST_TRUCE, was_contradicted: false }
     }
 
     /// Returns when the link should register again.
@@ -81,7 +72,10 @@ impl Watchdog {
                             warn!(resource = %served.name, retry_in = ?self.truce, "another plugin claims this name");
                             rival_since = Some(Instant::now());
                         }
-                        _ => return Cause::Disbelief,
+                        _ => {
+                            self.was_contradicted |= verdict == Verdict::Contradicted;
+                            return Cause::Disbelief;
+                        }
                     }
                 }
             }
@@ -89,27 +83,20 @@ impl Watchdog {
         std::future::pending().await
     }
 
+    /// Judges by the list that was sent, which may be a moment behind the resource.
     fn judge(&self, belief: &Belief, endpoint: &Endpoint) -> Verdict {
-        let is_fair = belief.asked >= endpoint.activity().last_list + DIGESTION;
-        let Some(believed) = belief.of(&self.served.name).filter(|_| is_fair) else {
+        let sent = endpoint.activity().sent.filter(|(_, at)| belief.asked >= *at + DIGESTION);
+        let (Some((sent, _)), Some(believed)) = (sent, belief.of(&self.served.name)) else {
             return Verdict::Unknown;
         };
-        if believed.iter().any(|id| !self.served.resource.borrow().slots.contains_key(id)) {
-            Verdict::Rival
-        } else if *believed == self.healthy() {
+        if sent.healthy().eq(believed) {
             Verdict::Believed
+        } else if believed.is_empty() {
+            Verdict::Forgotten
+        } else if self.was_contradicted || believed.iter().any(|id| !sent.slots.contains_key(id)) {
+            Verdict::Rival
         } else {
-            Verdict::Disbelieved
+            Verdict::Contradicted
         }
-    }
-
-    fn healthy(&self) -> BTreeSet<SlotId> {
-        let resource = self.served.resource.borrow();
-        resource
-            .slots
-            .iter()
-            .filter(|(_, slot)| slot.health == Health::Healthy)
-            .map(|(id, _)| id.clone())
-            .collect()
     }
 }

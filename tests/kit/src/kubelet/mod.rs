@@ -103,12 +103,18 @@ impl Kubelet {
 
     /// Ends a resource's stream and connection while both sides live.
     pub fn drop_stream(&self, resource: &str) {
-        self.shared.lock().resources[resource].clients.last().unwrap().hang_up.cancel();
+        self.shared.lock().resources[resource]
+            .clients
+            .last()
+            .inspect(|client| client.hang_up.cancel());
     }
 
     /// Ends a resource's stream and opens another at once, before it tears anything down.
     pub fn reopen_stream(&self, resource: &str) {
-        self.shared.lock().resources[resource].clients.last().unwrap().reopen.notify_one();
+        self.shared.lock().resources[resource]
+            .clients
+            .last()
+            .inspect(|client| client.reopen.notify_one());
     }
 
     /// Marks a resource stopped and leaves its stream open, as when another plugin has come and gone.

@@ -130,7 +130,8 @@ async fn tear_down(shared: &Shared, name: &str, endpoint: &str) {
         };
         resource.clients.remove(index).hang_up.cancel();
         resource.plugin = resource.clients.last().map(|client| client.plugin.clone());
-        if resource.plugin.is_some() {
+        if let Some(client) = resource.clients.last() {
+            resource.seen.endpoint.clone_from(&client.endpoint);
             return;
         }
         delay

@@ -18,7 +18,6 @@ use crate::Exit;
 use crate::cli::{Common, Output};
 use crate::config::BackendConfig;
 use crate::pipeline::Scanner;
-use crate::state::Access;
 
 #[derive(Default, Serialize)]
 struct Survey {
@@ -79,7 +78,7 @@ pub fn devices(common: &Common, output: &Output) -> Exit {
     super::with_config(common, async |config| {
         let (_, no_holds) = watch::channel(Holds::default());
         let scan = async |backend: &BackendConfig| {
-            Scanner::new(backend, common, Access::Read, no_holds.clone())
+            Scanner::new(backend, common, no_holds.clone(), watch::channel(false).1)
                 .scan(Batch::default())
                 .await
         };
