@@ -13,6 +13,7 @@ use crate::front::Shared;
 use crate::plugin_dir::Identity;
 
 pub(crate) const INTERVAL: Duration = Duration::from_secs(2);
+const CATCH_UP: Duration = Duration::from_millis(50);
 /// More failures in a row than a kubelet restart explains.
 const WARN_AFTER: u32 = 30;
 
@@ -32,6 +33,20 @@ pub(crate) async fn poll(shared: Arc<Shared>) {
         sleep(INTERVAL).await;
         look(&shared, false, INTERVAL).await;
     }
+}
+
+/// Learns of the grants of the daemon that has just stepped down. The node has no devices
+/// meanwhile, so PodResources is asked only if there is no checkpoint, and not for long.
+pub(crate) async fn catch_up(shared: &Shared) {
+    let asked = Instant::now().into_std();
+    let mut holders = shared.holders.lock().await;
+    let (recorded, blind) = (holders.checkpoint.recorded().await, holders.was_blind);
+    drop(holders);
+    if recorded.is_none() {
+        return look(shared, true, CATCH_UP).await;
+    }
+    let evidence = Evidence { running: None, recorded, restarted: true, blind };
+    shared.holds.send_if_modified(|holds| holds.observe(&evidence, asked));
 }
 
 /// Look `afresh` if another daemon may have made grants, of which the checkpoint must tell.

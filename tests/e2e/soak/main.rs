@@ -46,7 +46,7 @@ impl KubeletLog {
                     !std::mem::replace(&mut is_connected, true),
                     "a registration came before the teardown: {line}"
                 );
-            } else if line.contains("Processed device updates") {
+            } else if line.contains("State pushed for device plugin") {
                 gaps.extend(down.take().map(|down| (time() - down).rem_euclid(86_400.0) * 1000.0));
             }
         }
@@ -156,7 +156,11 @@ fn handovers_when_idle_and_under_a_stream_of_pods() {
     let mut daemon = start(&node);
     node.expect(VFS, 200, 200);
     let log = KubeletLog::from_now();
-    (0..20).for_each(|_| hand_over(&node, &mut daemon));
+    for _ in 0..20 {
+        // About a second, for the node to be idle again.
+        (0..6).for_each(|_| daemon.await_scans("sriov"));
+        hand_over(&node, &mut daemon);
+    }
     log.report("idle handovers", 20);
 
     let (log, began, created) =

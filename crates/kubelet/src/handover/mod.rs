@@ -27,8 +27,7 @@ const FROZEN: Duration = Duration::from_secs(2);
 /// The incumbent steps down after this long with no admission call, or at the limit.
 const LULL: Duration = Duration::from_millis(50);
 const LULL_LIMIT: Duration = Duration::from_secs(1);
-/// The node has no devices while this lasts, and the checkpoint alone will do.
-const LAST_LOOK: Duration = Duration::from_millis(50);
+
 /// After the board is wiped, the others need one of their polls to get back on it.
 const REGROUP: Duration = Duration::from_millis(1500);
 /// The kernel reports a dead daemon's files closed just before it drops their locks.
@@ -102,7 +101,7 @@ impl Handover {
             if !self.facts.ready || peers.iter().any(outranks) {
                 self.stand_by(&peers).await;
             } else if self.may_serve(is_on_board) && !is_serving {
-                holders::look(&self.shared, true, LAST_LOOK).await;
+                holders::catch_up(&self.shared).await;
                 before_serving().await;
                 self.shared.serving.send_replace(true);
                 info!(daemons = peers.len() + 1, "serving");
