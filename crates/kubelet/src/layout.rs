@@ -95,17 +95,23 @@ pub(crate) fn file_name(id: &DeviceId) -> String {
 }
 
 #[cfg(test)]
+impl Layout {
+    pub(crate) fn within(dir: &std::path::Path, instance: &str) -> Self {
+        Self {
+            instance: instance.parse().unwrap(),
+            plugin_dir: dir.into(),
+            kubelet_root: dir.into(),
+            cdi_dir: dir.into(),
+        }
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use super::*;
 
     fn layout(instance: &str) -> Layout {
-        let dir = PathBuf::from("/p");
-        Layout {
-            instance: instance.parse().unwrap(),
-            plugin_dir: dir.clone(),
-            kubelet_root: dir.clone(),
-            cdi_dir: dir,
-        }
+        Layout::within("/p".as_ref(), instance)
     }
 
     #[test]

@@ -108,9 +108,10 @@ fn beside(threads: usize, background: impl Fn() + Sync, work: impl FnOnce()) {
 
 #[test]
 fn fifty_kubelet_restarts_kill_no_pod() {
-    let node = Node::with_vfs("replicas = 3");
+    // Room for every probe: a kubelet that has just started frees no deleted pod's device.
+    let node = Node::with_vfs("replicas = 30");
     let daemon = start(&node);
-    node.expect(VFS, 6, 6);
+    node.expect(VFS, 60, 60);
     for n in 0..4 {
         // Two of them fail once: the kubelet kills such pods if it readmits them with no plugin.
         let script = if n < 2 {

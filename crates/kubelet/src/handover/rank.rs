@@ -68,13 +68,7 @@ mod tests {
     #[test]
     fn a_pod_keeps_its_rank_and_a_later_one_is_above_it_whatever_the_clock_says() {
         let temp = tempfile::tempdir().unwrap();
-        let dir = temp.path().to_owned();
-        let layout = Layout {
-            instance: "a".parse().unwrap(),
-            plugin_dir: dir.clone(),
-            kubelet_root: dir.clone(),
-            cdi_dir: dir,
-        };
+        let layout = Layout::within(temp.path(), "a");
         let old = Rank::claim(&layout, Some("old"));
         fs::write(layout.handover_dir().join("09000000000000000000-future.rank"), "").unwrap();
         assert_eq!(Rank::claim(&layout, Some("new")).value, 9_000_000_000_000_000_001);

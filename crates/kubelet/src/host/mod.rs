@@ -111,12 +111,7 @@ mod tests {
     fn a_backends_files_follow_its_devices_and_a_failed_one_costs_only_its_device() {
         let temp = tempfile::tempdir().unwrap();
         let dir = temp.path().to_owned();
-        let layout = Layout {
-            instance: "a".parse().unwrap(),
-            plugin_dir: dir.clone(),
-            kubelet_root: dir.clone(),
-            cdi_dir: dir.clone(),
-        };
+        let layout = Layout::within(&dir, "a");
         let mut files = HostFiles::new(Arc::new(layout), "b".into());
         let entries: Arc<[Entry]> = [Entry::new("a.com/b".parse().unwrap())].into();
         let mut sync = |ids: &[&str]| {

@@ -4,8 +4,8 @@
 //! drops the newest. So a link has one socket at a time, and registers only after the kubelet has
 //! finished with the last.
 
-mod diary;
 mod register;
+mod trouble;
 mod watchdog;
 
 use std::sync::Arc;
@@ -20,8 +20,8 @@ use tracing::{info, warn};
 use crate::endpoint::Endpoint;
 use crate::plugin_dir::Identity;
 use crate::service::Served;
-use diary::{Cause, Diary};
 use register::Failure;
+use trouble::{Cause, Trouble};
 use watchdog::Watchdog;
 
 /// How long the kubelet gets to hang up, and then to forget the devices.
@@ -58,7 +58,7 @@ pub(crate) struct Link {
     penalty: Duration,
     /// Changed if another daemon let go of the name after we began to settle.
     overlaps: watch::Receiver<()>,
-    diary: Diary,
+    trouble: Trouble,
     watchdog: Watchdog,
 }
 
@@ -72,7 +72,7 @@ impl Link {
             backoff: backoff(),
             penalty: Duration::ZERO,
             overlaps: served.shared.overlaps.subscribe(),
-            diary: Diary::new(Arc::clone(&served)),
+            trouble: Trouble::new(Arc::clone(&served)),
             watchdog: Watchdog::new(Arc::clone(&served)),
             served,
         }
@@ -169,7 +169,7 @@ impl Link {
         };
         self.endpoint = endpoint;
         let Err(failure) = outcome else { return State::Serving };
-        self.diary.failed(&failure).await;
+        self.trouble.failed(&failure).await;
         self.served.shared.check_mount();
         let delay = self.backoff.next().unwrap_or(LONGEST_DELAY);
         // If the kubelet got as far as connecting, it has something to tear down.
@@ -182,9 +182,8 @@ impl Link {
 
     async fn serve(&mut self) -> State {
         let Some(endpoint) = self.endpoint.take() else { return State::Ready };
-        self.diary.registered();
+        self.trouble.registered();
         let since = Instant::now();
-
         let (socket, kubelet) = (self.served.shared.layout.kubelet_socket(), self.kubelet);
         let cause = tokio::select! {
             biased;
@@ -198,7 +197,7 @@ impl Link {
             endpoint.end_streams();
         }
         let is_replaced = inode(&self.served.shared.layout.plugin_dir) != self.directory;
-        self.diary.lost(if is_replaced { Cause::Directory } else { cause }, kubelet);
+        self.trouble.lost(if is_replaced { Cause::Directory } else { cause }, kubelet);
 
         let activity = endpoint.activity();
         self.penalty = if since.elapsed() >= STABLE_AFTER || activity.allocated {

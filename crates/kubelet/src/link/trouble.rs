@@ -30,7 +30,7 @@ pub(super) enum Cause {
     Overlap,
 }
 
-pub(super) struct Diary {
+pub(super) struct Trouble {
     served: Arc<Served>,
     /// A loss and the kubelet that it was with. A dying kubelet ends its streams first, so only the
     /// next attempt shows whether that was the cause.
@@ -40,7 +40,7 @@ pub(super) struct Diary {
     failures: HashMap<Discriminant<Failure>, u64>,
 }
 
-impl Diary {
+impl Trouble {
     pub(super) fn new(served: Arc<Served>) -> Self {
         Self {
             served,
