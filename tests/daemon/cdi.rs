@@ -75,6 +75,29 @@ fn devices_with_no_nodes_work_and_neither_resources_nor_instances_clash() {
 }
 
 #[test]
+fn a_device_that_moves_while_the_daemon_is_down_is_in_one_spec_under_the_other_plugins_name() {
+    let rig = rig_with_vfs("");
+    rig.tree.sf(PF, 4, 1);
+    rig.tree.pci("0000:b1:00.0", (0x8086, 0x0d5d), 0x12_0000, 0);
+    rig.tree.bind("0000:b1:00.0", Some("pci-pf-stub"));
+    let kubelet = rig.kubelet();
+    for name in ["b.io/gone", "a.io/old", "a.io/new"] {
+        rig.config(&sriov(&format!(
+            "classes = [\"network\", \"accelerator\"]\n{}",
+            entry(name, "sriov", "cdi = true")
+        )));
+        let _daemon = rig.daemon();
+        eventually_eq(4, || kubelet.seen(name).healthy().len());
+    }
+    assert_eq!(file_names(&rig.path("cdi")).len(), 3);
+    for name in
+        ["a.io/net-pci=0000:3b:02.0", "a.io/net-sf=mlx5_core.sf.4", "a.io/net-accel=0000:b1:00.0"]
+    {
+        assert!(resolve(&rig, name).is_some(), "{name}");
+    }
+}
+
+#[test]
 fn no_device_is_healthy_before_its_spec_exists_and_a_deleted_spec_returns() {
     let rig = rig_with_vfs("cdi = true");
     put(&rig.path("cdi"), "a file, so no spec can be made below it");

@@ -101,12 +101,13 @@ fn devices_shows_what_is_offered_and_what_is_not_and_writes_nothing() {
     let outcome = rig.run(&["devices"]);
     let starts = [
         "Not offered",
-        "BACKEND  DEVICE        REASON                ATTRIBUTES",
-        "sriov    0000:3b:02.1  no resource takes it  device=\"154c\", driver=\"iavf\",",
+        "BACKEND  DEVICE        REASON                      ATTRIBUTES",
+        "sriov    0000:3b:00.0  it has VFs or subfunctions  class=\"network\", class_id=\"0200\",",
+        "sriov    0000:3b:02.1  no resource takes it        class=\"network\",",
         "",
         "example.com/vf: 3 allocatable, from sriov",
         "DEVICE        REPLICAS  HEALTH   ATTRIBUTES",
-        "0000:3b:02.0  3         healthy  device=\"154c\",",
+        "0000:3b:02.0  3         healthy  class=\"network\",",
     ];
     assert_eq!((outcome.status, outcome.stdout.lines().count()), (0, starts.len()));
     assert!(

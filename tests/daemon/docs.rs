@@ -34,18 +34,19 @@ fn every_attribute_option_and_flag_is_documented() {
         ("docs/sriov.md", devplug_sriov::Sriov::describe()),
         ("docs/udev.md", devplug_udev::Udev::describe()),
     ] {
-        for field in
-            [description.attributes, description.options, description.resource_options].concat()
-        {
-            assert!(
-                page(name).contains(&format!("`{}`", field.name)),
-                "{name} lacks {}",
-                field.name
-            );
+        let fields = [description.attributes, description.options, description.resource_options];
+        let words = fields
+            .concat()
+            .into_iter()
+            .flat_map(|field| field.choices.into_iter().chain([field.name]));
+        for word in words.chain(description.checks.into_iter().map(|check| check.name)) {
+            assert!(page(name).contains(&format!("`{word}`")), "{name} lacks {word}");
         }
     }
-    let help = rig().run(&["run", "--help"]).stdout;
-    for flag in help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help") {
+    let commands = [&["run", "--help"][..], &["sriovdp", "--help"], &["import", "sriov", "--help"]];
+    let help = commands.map(|args| rig().run(args).stdout).concat();
+    let flags = help.split(|c: char| c.is_whitespace() || c == '[');
+    for flag in flags.filter(|word| word.starts_with("--") && *word != "--help") {
         assert!(page("docs/commands.md").contains(&format!("`{flag}`")), "{flag}");
     }
 }

@@ -4,6 +4,9 @@ use devplug_testkit::{Daemon, Kubelet, Signal};
 
 use crate::*;
 
+/// A PF that loses its last VF could be offered itself.
+const ONLY_VFS: &str = "match.kind = \"vf\"";
+
 /// Gives VF 0 to a pod, and removes both VFs. The free one's leaving shows that the held one has
 /// had its chance to.
 fn hold_and_remove(rig: &Rig, kubelet: &Kubelet) {
@@ -15,7 +18,7 @@ fn hold_and_remove(rig: &Rig, kubelet: &Kubelet) {
 
 #[test]
 fn a_vanished_device_stays_listed_until_its_pod_ends() {
-    let rig = rig_with_vfs("");
+    let rig = rig_with_vfs(ONLY_VFS);
     let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
     hold_and_remove(&rig, &kubelet);
     assert_eq!(
@@ -35,7 +38,7 @@ fn restart(rig: &Rig, kubelet: &mut Kubelet, mut daemon: Daemon) -> Daemon {
 
 #[test]
 fn it_is_in_the_first_list_after_both_restart_while_pod_resources_is_empty() {
-    let rig = rig_with_vfs("");
+    let rig = rig_with_vfs(ONLY_VFS);
     let (mut kubelet, daemon) = (rig.kubelet(), rig.daemon());
     hold_and_remove(&rig, &kubelet);
     kubelet.faults(|faults| faults.pods_unknown = true);
@@ -45,7 +48,7 @@ fn it_is_in_the_first_list_after_both_restart_while_pod_resources_is_empty() {
 
 #[test]
 fn pod_resources_alone_is_enough_for_the_first_list() {
-    let rig = rig_with_vfs("");
+    let rig = rig_with_vfs(ONLY_VFS);
     let (mut kubelet, mut daemon) = (rig.kubelet(), rig.daemon());
     hold_and_remove(&rig, &kubelet);
     daemon.stop(Signal::SIGTERM);
@@ -61,7 +64,7 @@ fn pod_resources_alone_is_enough_for_the_first_list() {
 
 #[test]
 fn an_init_containers_device_is_held_until_its_pod_ends() {
-    let rig = rig_with_vfs("");
+    let rig = rig_with_vfs(ONLY_VFS);
     let (mut kubelet, daemon) = (rig.kubelet(), rig.daemon());
     hold_and_remove(&rig, &kubelet);
     kubelet.as_init_container("pod");
@@ -75,7 +78,7 @@ fn an_init_containers_device_is_held_until_its_pod_ends() {
 
 #[test]
 fn with_no_pod_resources_it_warns_once_and_keeps_what_it_granted() {
-    let rig = rig_with_vfs("");
+    let rig = rig_with_vfs(ONLY_VFS);
     let mut kubelet = Kubelet::new(&rig.path("kubelet"));
     kubelet.faults(|faults| faults.no_pod_resources = true);
     kubelet.start();
@@ -107,7 +110,7 @@ fn a_held_device_that_moves_is_offered_again_only_after_its_pod_ends() {
 
 #[test]
 fn the_stand_in_notices_what_would_crash_the_real_kubelet() {
-    let rig = rig_with_vfs("");
+    let rig = rig_with_vfs(ONLY_VFS);
     let (mut kubelet, mut daemon) = (rig.kubelet(), rig.daemon());
     hold_and_remove(&rig, &kubelet);
     daemon.stop(Signal::SIGTERM);

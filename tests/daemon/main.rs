@@ -20,7 +20,7 @@ use devplug_testkit::proto::Grant;
 use serde_json::Value;
 
 /// A made-up tree sends no events, so the timer must do.
-const QUICK: &str = "scan_interval = \"20ms\"\nforget_after = \"1s\"";
+const QUICK: &str = "scan_interval = \"20ms\"\nforget_after = \"1s\"\ndamping = \"0s\"";
 const PF: &str = "0000:3b:00.0";
 const BOTH: &str = "0000:3b:02.0 0000:3b:02.1";
 const VFS: &str = "example.com/vf";

@@ -1,37 +1,178 @@
-//! What a container gets for a VF. The names and formats are those of the SR-IOV network device
+//! What a container gets for a device. The names and formats are those of the SR-IOV network device
 //! plugin, which DPDK programs and KubeVirt rely on.
 
-use devplug_sdk::{DeviceId, Edits, Invalid, Merge, Node, ResourceName, Variable};
-use devplug_sysfs::IommuGroup;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use devplug_sdk::{CdiKind, Edits, EditsRequest, Error, Merge, Node, Value, Variable};
+use devplug_sysfs::Sysfs;
 use serde_json::json;
 
-const VFIO_CONTAINER: &str = "/dev/vfio/vfio";
+use crate::device_info;
+use crate::hardware::Function;
 
-pub(crate) fn of_device(
-    resource: &ResourceName,
-    id: &DeviceId,
-    vfio: Option<IommuGroup>,
-) -> Result<Edits, Invalid> {
-    let mut edits = Edits::default();
-    let mut info = json!({ "generic": { "deviceID": id.as_str() } });
-    if let Some(IommuGroup { number, no_iommu }) = vfio {
-        let path = format!("/dev/vfio/{number}");
-        let mut group = Node::new(path.parse()?);
-        if no_iommu {
-            group.host_path = format!("/dev/vfio/noiommu-{number}").parse()?;
+/// The nodes that belong to no one device. A container may not see the host's `/dev`, so sysfs
+/// counts too.
+pub(crate) struct Platform<'a> {
+    sysfs: &'a Sysfs,
+    has_vhost_net: bool,
+    has_rdma_cm: bool,
+}
+
+impl<'a> Platform<'a> {
+    pub(crate) fn new(sysfs: &'a Sysfs, dev_root: &Path) -> Self {
+        let has = |name: &str, dir: &str| {
+            sysfs.has_device("misc", name) || dev_root.join(dir).join(name).exists()
+        };
+        Self {
+            sysfs,
+            has_vhost_net: has("vhost-net", "") && has("tun", "net"),
+            has_rdma_cm: has("rdma_cm", "infiniband"),
         }
-        edits.nodes = vec![Node::new(VFIO_CONTAINER.parse()?), group];
-        info["vfio"] = json!({ "dev-mount": path, "mount": VFIO_CONTAINER });
     }
-    // Hyphens stay, although no shell can name such a variable.
-    let name = format!("PCIDEVICE_{resource}").to_ascii_uppercase().replace(['.', '/'], "_");
-    edits.env = vec![
-        Variable::new(&name, id.as_str(), Merge::Join)?,
-        Variable::new(
-            &format!("{name}_INFO"),
-            json!({ id.as_str(): info }).to_string(),
-            Merge::JsonUnion,
-        )?,
-    ];
-    Ok(edits)
+}
+
+/// What one entry of the config asks for.
+pub(crate) struct Request<'a> {
+    request: &'a EditsRequest,
+    platform: &'a Platform<'a>,
+    variable: String,
+}
+
+/// One device's nodes, and its part of the `_INFO` variable.
+#[derive(Default)]
+struct Handover {
+    nodes: Vec<Node>,
+    sections: BTreeMap<&'static str, BTreeMap<String, String>>,
+}
+
+impl<'a> Request<'a> {
+    pub(crate) fn new(request: &'a EditsRequest, platform: &'a Platform) -> Self {
+        // Hyphens stay, although no shell can name such a variable.
+        let name = format!("PCIDEVICE_{}", request.resource).to_ascii_uppercase();
+        Self { request, platform, variable: name.replace(['.', '/'], "_") }
+    }
+
+    /// What containers go without. Pods that ran without it under the other plugin must run on.
+    pub(crate) fn shortfall(&self) -> Option<&'static str> {
+        (self.flag("vhost_net") == Some(true) && !self.platform.has_vhost_net).then_some(
+            "containers get no /dev/vhost-net and /dev/net/tun: load the module vhost_net",
+        )
+    }
+
+    pub(crate) fn edits(&self, function: &Function) -> Result<Edits, Error> {
+        let (rdma, vdpa) = (self.flag("rdma") == Some(true), self.flag("vdpa") == Some(true));
+        let (id, mut handover) = (function.id.as_str(), Handover::default());
+        handover.note("generic", "deviceID", id);
+        self.add_vfio(function, &mut handover)?;
+        if let Some(node) = &function.uio {
+            handover.add("uio", "mount", &format!("/dev/{node}"))?;
+        }
+        if rdma {
+            self.add_rdma(function, &mut handover)?;
+        }
+        if vdpa {
+            add_vdpa(function, &mut handover)?;
+        }
+        if self.flag("vhost_net") == Some(true) && self.platform.has_vhost_net {
+            handover.add("vhost", "net-mount", "/dev/vhost-net")?;
+            handover.add("vhost", "tun-mount", "/dev/net/tun")?;
+        }
+        self.add_extra(function, &mut handover);
+
+        let info = json!({ id: handover.sections }).to_string();
+        let wants_file = self.flag("device_info") != Some(false);
+        let file =
+            wants_file.then(|| device_info::file(&self.request.resource, function, rdma, vdpa));
+        Ok(Edits {
+            nodes: handover.nodes,
+            env: vec![
+                Variable::new(&self.variable, id, Merge::Join)?,
+                Variable::new(&format!("{}_INFO", self.variable), info, Merge::JsonUnion)?,
+            ],
+            files: file.transpose()?.flatten().into_iter().collect(),
+            cdi_kind: self.cdi_kind(function),
+            ..Edits::default()
+        })
+    }
+
+    fn flag(&self, name: &str) -> Option<bool> {
+        self.request.options.get(name).map(|value| *value == Value::Boolean(true))
+    }
+
+    /// `None` for a domain that CDI refuses, which leaves the kind to the core.
+    fn cdi_kind(&self, function: &Function) -> Option<CdiKind> {
+        let class = match (function.is_auxiliary(), function.is_network()) {
+            (true, _) => "net-sf",
+            (false, true) => "net-pci",
+            (false, false) => "net-accel",
+        };
+        format!("{}/{class}", self.request.resource.as_str().split('/').next()?).parse().ok()
+    }
+
+    fn add_vfio(&self, function: &Function, handover: &mut Handover) -> Result<(), Error> {
+        let (Some(vfio), Some(group)) = (&function.vfio, function.pci.group) else { return Ok(()) };
+        let name = format!("{}{}", if group.no_iommu { "noiommu-" } else { "" }, group.number);
+        // A kernel with iommufd may be built without the groups' nodes.
+        if vfio.node.is_none() || self.platform.sysfs.has_device("vfio", &name) {
+            let path = format!("/dev/vfio/{}", group.number);
+            handover.add("vfio", "mount", "/dev/vfio/vfio")?;
+            handover.note("vfio", "dev-mount", &path);
+            let host_path = format!("/dev/vfio/{name}").parse()?;
+            handover.nodes.push(Node { host_path, ..Node::new(path.parse()?) });
+        }
+        if let Some(node) = &vfio.node {
+            handover.nodes.push(Node::new("/dev/iommu".parse()?));
+            handover.nodes.push(Node::new(format!("/dev/vfio/devices/{node}").parse()?));
+        }
+        Ok(())
+    }
+
+    fn add_rdma(&self, function: &Function, handover: &mut Handover) -> Result<(), Error> {
+        let (first, _) = function.rdma.first().ok_or(Error::failed("it has no RDMA device"))?;
+        handover.note("rdma", "rdma_dev", first);
+        let nodes = function.rdma.iter().flat_map(|(_, nodes)| nodes).map(String::as_str);
+        for node in nodes.chain(self.platform.has_rdma_cm.then_some("rdma_cm")) {
+            let path = format!("/dev/infiniband/{node}");
+            match node.trim_end_matches(|c: char| c.is_ascii_digit()) {
+                "ucm" => handover.nodes.push(Node::new(path.parse()?)),
+                key => handover.add("rdma", key, &path)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn add_extra(&self, function: &Function, handover: &mut Handover) {
+        let option = |name: &str| self.request.options.get(name).and_then(Value::as_table);
+        let (common, by_address) = (option("extra"), option("extra_by_address"));
+        if common.is_some() || by_address.is_some() {
+            let own =
+                by_address.and_then(|all| all.get(&function.pci.address.to_string())?.as_table());
+            let pairs = common.into_iter().chain(own).flatten();
+            let section = pairs.map(|(key, value)| (key.clone(), value.to_string())).collect();
+            handover.sections.insert("extra", section);
+        }
+    }
+}
+
+fn add_vdpa(function: &Function, handover: &mut Handover) -> Result<(), Error> {
+    handover.sections.entry("vdpa").or_default();
+    match (function.vdpa_type(), function.vdpa.as_ref().and_then(|vdpa| vdpa.node.as_ref())) {
+        (Some("vhost"), Some(node)) => handover.add("vdpa", "mount", &format!("/dev/{node}")),
+        (Some("virtio"), _) => Ok(()),
+        _ => Err(Error::failed("it has no vDPA device with a driver")),
+    }
+}
+
+impl Handover {
+    fn note(&mut self, section: &'static str, key: &str, value: &str) {
+        self.sections.entry(section).or_default().insert(key.to_owned(), value.to_owned());
+    }
+
+    /// Adds a node, and names it in a section.
+    fn add(&mut self, section: &'static str, key: &str, path: &str) -> Result<(), Error> {
+        self.note(section, key, path);
+        self.nodes.push(Node::new(path.parse()?));
+        Ok(())
+    }
 }

@@ -1,65 +1,89 @@
-//! The backend for the virtual functions (VFs) of SR-IOV network cards.
+//! The backend for SR-IOV VFs, subfunctions, whole NICs and accelerators.
 
+mod attributes;
+mod class;
+mod describe;
+mod device_info;
 mod edits;
-mod scan;
+mod errands;
+mod hardware;
+mod netlink;
+mod recovery;
+mod routes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_sdk::{
-    Backend, Description, DeviceId, Edits, EditsRequest, Error, Field, Host, Kind, ResourceEdits,
-    ScanRequest, Setup, Snapshot, Trigger,
+    Backend, Description, DeviceId, Edits, EditsRequest, Error, Event, Host, ResourceEdits,
+    ScanRequest, Setup, Snapshot,
 };
-use devplug_sysfs::{IommuGroup, Sysfs};
+use devplug_sysfs::Sysfs;
 
-/// Finds VFs in sysfs.
-#[derive(Debug)]
+use attributes::Reporter;
+use edits::{Platform, Request};
+use errands::Errands;
+use hardware::{Function, Walker};
+
+/// Finds PCI functions and their parts in sysfs.
 pub struct Sriov {
+    setup: Setup,
     sysfs: Sysfs,
-    /// The groups of the latest scan's VFs that are bound to VFIO.
-    vfio: BTreeMap<DeviceId, IommuGroup>,
+    host: Arc<dyn Host>,
+    walker: Walker,
+    errands: Errands,
+    /// Those of the latest scan.
+    functions: BTreeMap<DeviceId, Function>,
+    /// The warnings that were given.
+    warned: BTreeSet<&'static str>,
 }
 
 impl Backend for Sriov {
     fn describe() -> Description {
-        Description {
-            attributes: vec![
-                Field::new("kind", Kind::String, "`vf`."),
-                Field::new(
-                    "pci_address",
-                    Kind::PciAddress,
-                    "The VF's address, which is its ID too.",
-                ),
-                Field::new("vendor", Kind::HexId, "The VF's vendor ID."),
-                Field::new("device", Kind::HexId, "The VF's own device ID, not its PF's."),
-                Field::new("driver", Kind::String, "The driver bound to the VF."),
-                Field::new("pf_name", Kind::String, "The PF's network interface."),
-                Field::new("pf_address", Kind::PciAddress, "The PF's address."),
-                Field::new("vf_index", Kind::Integer, "The VF's number on its PF, from 0."),
-                Field::new("numa_node", Kind::Integer, "The VF's NUMA node."),
-                Field::new("iommu_group", Kind::Integer, "The VF's IOMMU group."),
-            ],
-            triggers: vec![Trigger::Subsystem("pci".to_owned()), Trigger::Links],
-            ..Description::default()
-        }
+        describe::description()
     }
 
-    fn open(setup: Setup, _: Arc<dyn Host>) -> Result<Self, Error> {
-        Ok(Self { sysfs: Sysfs::open(setup.sysfs_root)?, vfio: BTreeMap::new() })
-    }
-
-    fn scan(&mut self, _: ScanRequest) -> Result<Snapshot, Error> {
-        let found = scan::virtual_functions(&self.sysfs)?;
-        self.vfio = found.iter().filter_map(|vf| Some((vf.device.id.clone(), vf.vfio?))).collect();
-        Ok(Snapshot {
-            devices: found.into_iter().map(|vf| vf.device).collect(),
-            ..Snapshot::default()
+    fn open(setup: Setup, host: Arc<dyn Host>) -> Result<Self, Error> {
+        let sysfs = Sysfs::open(&setup.sysfs_root)?;
+        Ok(Self {
+            walker: Walker::new(sysfs.clone(), &setup.options),
+            errands: Errands::new(Arc::clone(&host)),
+            functions: BTreeMap::new(),
+            warned: BTreeSet::new(),
+            setup,
+            sysfs,
+            host,
         })
     }
 
+    fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
+        let hardware = self.walker.walk()?;
+        let is_network = |event: &Event| matches!(event, Event::Link(_) | Event::Routes);
+        self.errands.begin(request.full || request.events.iter().any(is_network));
+        // One answer can raise the next question: which interface is the uplink, then its speed.
+        let mut snapshot = loop {
+            let snapshot =
+                Reporter::new(&self.sysfs, &mut self.errands, &request.notes).report(&hardware);
+            if !self.errands.settle() {
+                break snapshot;
+            }
+        };
+        recovery::follow(&request, &mut snapshot);
+        let functions =
+            hardware.cards.into_iter().flat_map(|card| card.parts.into_iter().chain([card.whole]));
+        self.functions = functions.map(|function| (function.id.clone(), function)).collect();
+        Ok(snapshot)
+    }
+
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error> {
+        let platform = Platform::new(&self.sysfs, &self.setup.dev_root);
+        let wanted = Request::new(&request, &platform);
+        if let Some(warning) = wanted.shortfall().filter(|warning| self.warned.insert(warning)) {
+            self.host.warn(warning);
+        }
         let devices = request.devices.iter().map(|id| {
-            let edits = edits::of_device(&request.resource, id, self.vfio.get(id).copied());
+            let function = self.functions.get(id).ok_or_else(|| Error::failed("it is gone"));
+            let edits = function.and_then(|function| wanted.edits(function));
             (id.clone(), edits.map_err(|error| error.to_string()))
         });
         Ok(ResourceEdits { common: Edits::default(), devices: devices.collect() })

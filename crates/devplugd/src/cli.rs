@@ -2,8 +2,13 @@
 
 use std::path::PathBuf;
 
+use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use devplug_kubelet::{Instance, Layout};
+
+use crate::config::Source;
+use crate::import::sriov::Settings;
+use crate::sriovdp;
 
 /// A Kubernetes device plugin for GPUs, SR-IOV NICs and any device node
 #[derive(Debug, Parser)]
@@ -18,18 +23,48 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Serve the kubelet
-    Run {
-        /// Keeps a pod's rank in handovers across its restarts [default: found from the mounts]
-        #[arg(long, env = "DEVPLUGD_POD_UID", value_name = "UID")]
-        pod_uid: Option<String>,
-    },
+    Run(Serving),
     /// Validate the config; touches no hardware
     Check(Output),
     /// Scan once and show what would be offered; needs no kubelet
     Devices(Output),
+    /// Print the TOML for another plugin's config
+    #[command(subcommand)]
+    Import(Import),
+    /// Serve the kubelet with the SR-IOV network device plugin's flags and config file
+    Sriovdp {
+        /// That plugin's config, whose changes are followed
+        #[arg(long, value_name = "FILE", default_value = "/etc/pcidp/config.json")]
+        config_file: PathBuf,
+        #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
+        serving: Serving,
+    },
     /// Run one backend for the daemon that started this process
     #[command(hide = true)]
     Worker { backend: String },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Import {
+    /// The SR-IOV network device plugin's config.json
+    Sriov {
+        /// The config, or a ConfigMap that holds it; - for standard input
+        file: PathBuf,
+        /// Which of a ConfigMap's configs to take; under the operator, a node's name
+        #[arg(long)]
+        key: Option<String>,
+        #[command(flatten)]
+        settings: Settings,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct Serving {
+    /// Keeps a pod's rank in handovers across its restarts [default: found from the mounts]
+    #[arg(long, env = "DEVPLUGD_POD_UID", value_name = "UID")]
+    pub pod_uid: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -50,7 +85,10 @@ pub struct Common {
         value_name = "FILE",
         default_value = "/etc/devplugd/config.toml"
     )]
-    pub config: PathBuf,
+    config: PathBuf,
+    /// Set if the config is the SR-IOV network device plugin's.
+    #[arg(skip)]
+    pub sriovdp: Option<Settings>,
     /// Tells daemons on one node apart; scopes state, sockets and CDI files
     #[arg(
         long,
@@ -90,6 +128,15 @@ pub struct Common {
         default_value = "/var/run/cdi"
     )]
     pub cdi_dir: PathBuf,
+    /// What stands for the host's / in the paths of files for other programs, such as Multus
+    #[arg(
+        long,
+        global = true,
+        env = "DEVPLUGD_FILES_ROOT",
+        value_name = "DIR",
+        default_value = "/"
+    )]
+    pub files_root: PathBuf,
     /// Where the host's /sys is mounted
     #[arg(
         long,
@@ -146,23 +193,47 @@ pub enum LogLevel {
 impl Cli {
     /// Parses the command line, or exits. An empty variable, as templates leave one, counts as unset.
     pub fn read() -> Self {
-        let is_empty =
-            |name: &std::ffi::OsStr| std::env::var_os(name).is_some_and(|value| value.is_empty());
-        let unset =
-            |arg: clap::Arg| if arg.get_env().is_some_and(is_empty) { arg.env(None) } else { arg };
-        let command =
-            Self::command().mut_args(unset).mut_subcommands(|command| command.mut_args(unset));
-        Self::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+        let mut command = without_empty_variables(Self::command());
+        let names = command.get_subcommands().map(clap::Command::get_name).chain(["help"]);
+        let args = sriovdp::adapt(std::env::args_os().collect(), &Vec::from_iter(names));
+        let is_sriovdp = args.get(1).is_some_and(|first| first == sriovdp::COMMAND);
+        if is_sriovdp {
+            // It must not take over from another devplugd on the node.
+            command = command.mut_arg("instance", |arg| arg.default_value(sriovdp::COMMAND));
+        }
+        let matches = command.get_matches_from(args);
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if let Command::Sriovdp { config_file, settings, .. } = &cli.command {
+            (cli.common.config, cli.common.sriovdp) = (config_file.clone(), Some(settings.clone()));
+            // The operator mounts nothing else that lasts.
+            if matches.value_source("state_dir") == Some(ValueSource::DefaultValue) {
+                cli.common.state_dir = cli.common.plugin_dir.join("devplugd");
+            }
+        }
+        cli
     }
 }
 
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty =
+        |name: &std::ffi::OsStr| std::env::var_os(name).is_some_and(|value| value.is_empty());
+    let unset =
+        |arg: clap::Arg| if arg.get_env().is_some_and(is_empty) { arg.env(None) } else { arg };
+    command.mut_args(unset).mut_subcommands(without_empty_variables)
+}
+
 impl Common {
+    pub fn source(&self) -> Source {
+        Source { path: self.config.clone(), sriovdp: self.sriovdp.clone() }
+    }
+
     pub fn layout(&self) -> Layout {
         Layout {
             instance: self.instance.clone(),
             plugin_dir: self.plugin_dir.clone(),
             kubelet_root: self.kubelet_root.clone(),
             cdi_dir: self.cdi_dir.clone(),
+            files_root: self.files_root.clone(),
         }
     }
 

@@ -4,9 +4,11 @@ mod backends;
 mod cli;
 mod commands;
 mod config;
+mod import;
 mod logging;
 mod pipeline;
 mod reload;
+mod sriovdp;
 mod state;
 
 use std::process::ExitCode;
@@ -25,7 +27,10 @@ fn main() -> ExitCode {
     let cli = Cli::read();
     logging::start(&cli.common);
     let exit = match &cli.command {
-        Command::Run { pod_uid } => commands::run(&cli.common, pod_uid.as_deref()),
+        Command::Run(serving) | Command::Sriovdp { serving, .. } => {
+            commands::run(&cli.common, serving.pod_uid.as_deref())
+        }
+        Command::Import(what) => commands::import(&cli.common, what),
         Command::Check(output) => commands::check(&cli.common, output),
         Command::Devices(output) => commands::devices(&cli.common, output),
         Command::Worker { backend } => commands::worker(backend),

@@ -48,7 +48,7 @@ impl<'a> Reloader<'a> {
         Ok(Self {
             common,
             history: History::new(config),
-            watcher: Watcher::start(common.config.clone())?,
+            watcher: Watcher::start(common.source())?,
             fleet: Fleet::new(common, hotplug, kubelet.clone()),
             holds: kubelet.holds(),
             serving: kubelet.serving(),

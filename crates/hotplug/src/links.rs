@@ -1,4 +1,4 @@
-//! Receives link changes through rtnetlink. They fire no uevent.
+//! Receives changes of links and default routes through rtnetlink. They fire no uevent.
 
 use std::io;
 
@@ -7,23 +7,28 @@ use futures_util::StreamExt;
 use rtnetlink::MulticastGroup;
 use rtnetlink::packet_core::NetlinkPayload;
 use rtnetlink::packet_route::AddressFamily;
-use rtnetlink::packet_route::RouteNetlinkMessage::{DelLink, NewLink};
+use rtnetlink::packet_route::RouteNetlinkMessage::{DelLink, DelRoute, NewLink, NewRoute};
 use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessage};
 use tracing::warn;
 
 use crate::{Hotplug, Notice};
 
 pub(crate) fn listen(hotplug: Hotplug) -> io::Result<()> {
-    let (connection, _, mut messages) =
-        rtnetlink::new_multicast_connection(&[MulticastGroup::Link])?;
+    let groups = [MulticastGroup::Link, MulticastGroup::Ipv4Route, MulticastGroup::Ipv6Route];
+    let (connection, _, mut messages) = rtnetlink::new_multicast_connection(&groups)?;
     tokio::spawn(connection);
     tokio::spawn(async move {
         while let Some((message, _)) = messages.next().await {
             match message.payload {
                 NetlinkPayload::InnerMessage(NewLink(link) | DelLink(link)) => {
-                    if let Some(name) = hardware_name(&link) {
-                        hotplug.deliver(&Notice::Event(Event::Link(name.to_owned())));
+                    if let Some(event) = event_of(&link) {
+                        hotplug.deliver(&Notice::Event(event));
                     }
+                }
+                NetlinkPayload::InnerMessage(NewRoute(route) | DelRoute(route))
+                    if route.header.destination_prefix_length == 0 =>
+                {
+                    hotplug.deliver(&Notice::Event(Event::Routes));
                 }
                 NetlinkPayload::Overrun(_) => hotplug.deliver(&Notice::Overflow),
                 _ => {}
@@ -34,24 +39,30 @@ pub(crate) fn listen(hotplug: Hotplug) -> io::Result<()> {
     Ok(())
 }
 
-/// The interface's name, unless it is virtual: pods' veths come and go all day.
-fn hardware_name(link: &LinkMessage) -> Option<&str> {
+/// Most virtual interfaces make none: pods' veths come and go all day.
+fn event_of(link: &LinkMessage) -> Option<Event> {
     // A bridge reports on its ports without saying what they are. Each port reports too.
     if link.header.interface_family == AddressFamily::Bridge {
         return None;
     }
-    // Of hardware, only InfiniBand has a kind.
-    let is_virtual =
-        |info: &LinkInfo| matches!(info, LinkInfo::Kind(kind) if *kind != InfoKind::Ipoib);
-    let mut name = None;
-    for attribute in &link.attributes {
-        match attribute {
-            LinkAttribute::LinkInfo(infos) if infos.iter().any(is_virtual) => return None,
-            LinkAttribute::IfName(text) => name = Some(text.as_str()),
-            _ => {}
+    let kind = link.attributes.iter().find_map(|attribute| match attribute {
+        LinkAttribute::LinkInfo(infos) => infos.iter().find_map(|info| match info {
+            LinkInfo::Kind(kind) => Some(kind),
+            _ => None,
+        }),
+        _ => None,
+    });
+    match kind {
+        // Of hardware, only InfiniBand has a kind.
+        None | Some(InfoKind::Ipoib) => {
+            link.attributes.iter().find_map(|attribute| match attribute {
+                LinkAttribute::IfName(name) => Some(Event::Link(name.clone())),
+                _ => None,
+            })
         }
+        Some(InfoKind::Bond | InfoKind::Bridge | InfoKind::Vlan) => Some(Event::Routes),
+        Some(_) => None,
     }
-    name
 }
 
 #[cfg(test)]
@@ -67,9 +78,10 @@ mod tests {
     }
 
     #[test]
-    fn only_hardware_links_count() {
-        assert_eq!(hardware_name(&link(None)), Some("x0"));
-        assert_eq!(hardware_name(&link(Some(InfoKind::Ipoib))), Some("x0"));
-        assert_eq!(hardware_name(&link(Some(InfoKind::Veth))), None);
+    fn only_hardware_and_what_stacks_on_it_count() {
+        assert_eq!(event_of(&link(None)), Some(Event::Link("x0".into())));
+        assert_eq!(event_of(&link(Some(InfoKind::Ipoib))), Some(Event::Link("x0".into())));
+        assert_eq!(event_of(&link(Some(InfoKind::Vlan))), Some(Event::Routes));
+        assert_eq!(event_of(&link(Some(InfoKind::Veth))), None);
     }
 }

@@ -1,8 +1,8 @@
 //! One `[[resource]]` of the config.
 
-use devplug_sdk::{DefaultResource, Device, Edits, Invalid, Options, ResourceName};
+use devplug_sdk::{DefaultResource, Edits, Invalid, Options};
 
-use crate::{Condition, NameTemplate, Pattern, Selector};
+use crate::{Condition, NameTemplate, Pattern, Placement, Selector};
 
 /// Whether an entry is in the config still.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +34,12 @@ pub struct Entry {
     pub devices_env: Option<String>,
     /// Whether nodes and mounts reach the container through CDI.
     pub cdi: bool,
+    /// Whether the kubelet is told the devices' NUMA nodes.
+    pub topology: bool,
+    /// How a container's devices are chosen. It holds for the whole resource.
+    pub placement: Option<Placement>,
+    /// The backend's checks whose findings do not count.
+    pub ignore: Vec<String>,
     /// Live entries come before the others.
     pub standing: Standing,
 }
@@ -53,16 +59,11 @@ impl Entry {
             fixed: Edits::default(),
             devices_env: None,
             cdi: false,
+            topology: true,
+            placement: None,
+            ignore: Vec::new(),
             standing: Standing::Live,
         }
-    }
-
-    /// The resource that this entry would put `device` in.
-    pub fn takes(&self, device: &Device) -> Option<ResourceName> {
-        let wanted = self.standing == Standing::Live
-            && self.matches.as_ref().is_none_or(|selector| selector.matches(device))
-            && !self.exclude.as_ref().is_some_and(|selector| selector.matches(device));
-        wanted.then(|| self.name.expand(device))?
     }
 
     /// Whether it plainly takes all that `later` would.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use devplug_sdk::{AbsolutePath, DeviceId, Edits, Health, Merge, Mount, Node, Variable};
+use devplug_sdk::{AbsolutePath, CdiKind, DeviceId, Edits, Health, Merge, Mount, Node, Variable};
 
 use crate::{Resource, SlotId};
 
@@ -39,8 +39,9 @@ pub struct Grant {
     pub mounts: BTreeMap<AbsolutePath, Mount>,
     /// Variables never go through CDI, which cannot merge them.
     pub env: BTreeMap<String, String>,
-    /// Devices whose nodes and mounts are in the resource's CDI spec, and not above.
-    pub cdi_devices: Vec<DeviceId>,
+    /// Devices whose nodes and mounts are in a CDI spec of ours, and not above, each with the kind
+    /// that its backend chose.
+    pub cdi_devices: Vec<(Option<CdiKind>, DeviceId)>,
     /// Devices of other CDI specs.
     pub cdi_names: BTreeSet<String>,
 }
@@ -66,7 +67,7 @@ impl Resource {
             }
             everything.add_paths(edits)?;
             if offer.cdi {
-                grant.cdi_devices.push(offer.device.id.clone());
+                grant.cdi_devices.push((edits.cdi_kind.clone(), offer.device.id.clone()));
             } else {
                 grant.add_paths(edits)?;
             }
@@ -133,11 +134,15 @@ fn merge_env<'a>(
     merged.collect()
 }
 
-/// Compact, with sorted keys.
+/// Byte for byte as Go writes it, like the plugins that we replace: compact, with sorted keys and
+/// five more characters escaped.
 fn union(objects: &[&str]) -> serde_json::Result<String> {
     let mut all: BTreeMap<String, serde_json::Value> = BTreeMap::new();
     for object in objects {
         all.append(&mut serde_json::from_str(object)?);
     }
-    serde_json::to_string(&all)
+    let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    Ok(['<', '>', '&', '\u{2028}', '\u{2029}']
+        .into_iter()
+        .fold(serde_json::to_string(&all)?, escape))
 }

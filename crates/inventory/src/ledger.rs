@@ -180,7 +180,7 @@ fn present_slots(
             }
             _ => {}
         }
-        let numa_node = offer.device.locality.numa_node;
+        let numa_node = offer.device.locality.numa_node.filter(|_| offer.topology);
         for id in ids {
             listed.insert(id.clone(), Memory { numa_node, left: None });
             slots.insert(

@@ -5,11 +5,14 @@
 //! require, and yields each [`Resource`] as the kubelet should see it.
 
 mod claims;
+mod damper;
 mod entry;
 mod faults;
+mod findings;
 mod grant;
 mod holds;
 mod ledger;
+mod matcher;
 mod pattern;
 mod placement;
 mod plan;
@@ -17,12 +20,14 @@ mod resource;
 mod selector;
 mod template;
 
+pub use damper::Damper;
 pub use entry::{Entry, Standing};
 pub use faults::Faults;
 pub use grant::{Grant, Refusal};
 pub use holds::{Evidence, Held, Holds};
 pub use ledger::{Ledger, Listing, MAX_LIST_BYTES};
 pub use pattern::Pattern;
+pub use placement::Placement;
 pub use plan::{MAX_RESOURCES, Offer, Offers, Plan, Unoffered};
 pub use resource::{Resource, Slot, SlotId};
 pub use selector::{Condition, Selector};

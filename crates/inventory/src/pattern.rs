@@ -12,6 +12,8 @@ pub struct Pattern(Test);
 enum Test {
     Equal(Value),
     Glob(glob::Pattern),
+    /// In lower case.
+    Caseless(glob::Pattern),
     Ranges(Vec<Range>),
 }
 
@@ -36,12 +38,13 @@ impl Pattern {
             Kind::Path if !text.starts_with(['/', '*']) => {
                 return Err(Invalid::new(text, "an absolute path", "it must start with `/`"));
             }
-            Kind::String | Kind::Path if wild => glob(text)?,
+            Kind::String | Kind::Path if wild => Test::Glob(glob(text)?),
+            Kind::Caseless => Test::Caseless(glob(&text.to_lowercase())?),
             Kind::PciAddress if wild => {
                 // As in lspci, an address with one colon is in domain 0, unless it starts with one.
                 let text = text.trim().to_ascii_lowercase();
                 let short = text.matches(':').count() == 1 && text.find(':') == Some(2);
-                glob(&if short { format!("0000:{text}") } else { text })?
+                Test::Glob(glob(&if short { format!("0000:{text}") } else { text })?)
             }
             Kind::Integer | Kind::Size | Kind::Version => Test::Ranges(
                 text.split(',').map(|part| range(kind, part)).collect::<Result<_, _>>()?,
@@ -55,6 +58,11 @@ impl Pattern {
         Self(Test::Equal(value))
     }
 
+    /// The one value that passes, if this is a plain comparison.
+    pub fn exact(&self) -> Option<&Value> {
+        if let Test::Equal(value) = &self.0 { Some(value) } else { None }
+    }
+
     /// Whether `value`, or any item of it, passes.
     pub fn matches(&self, value: &Value) -> bool {
         value.items().iter().any(|item| match (&self.0, item) {
@@ -62,16 +70,17 @@ impl Pattern {
             // Text copied from a device matches itself, brackets and all.
             (Test::Glob(glob), Value::String(text)) => glob.as_str() == text || glob.matches(text),
             (Test::Glob(glob), _) => glob.matches(&item.to_string()),
+            (Test::Caseless(glob), _) => glob.matches(&item.to_string().to_lowercase()),
             (Test::Ranges(ranges), _) => ranges.iter().any(|range| holds(range, item)),
         })
     }
 }
 
-fn glob(text: &str) -> Result<Test, Invalid> {
+fn glob(text: &str) -> Result<glob::Pattern, Invalid> {
     // `*` crosses slashes here, so `**` means the same.
     let mut chars: Vec<char> = text.chars().collect();
     chars.dedup_by(|a, b| *a == '*' && *b == '*');
-    glob::Pattern::new(&String::from_iter(chars)).map(Test::Glob).map_err(|_| {
+    glob::Pattern::new(&String::from_iter(chars)).map_err(|_| {
         Invalid::new(text, "a glob", "a `[` is not closed; for the character, write `[[]`")
     })
 }
@@ -116,6 +125,7 @@ mod tests {
     fn values_match_by_type_as_people_write_them() {
         let cases: &[(Kind, &str, &[&str], &[&str])] = &[
             (Kind::String, "ens1f0", &["ens1f0"], &["ens1f01", "ENS1F0"]),
+            (Kind::Caseless, "enP2s0", &["enP2s0", "ENp2s0"], &["enP2s01"]),
             (Kind::String, "/dev/ttyUSB*", &["/dev/ttyUSB0"], &["/dev/ttyS0"]),
             (Kind::String, "/dev/**", &["/dev/dri/card0"], &["/run/a"]),
             (Kind::String, "video[0-2]", &["video2"], &["video3"]),

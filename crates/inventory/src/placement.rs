@@ -7,19 +7,38 @@ use devplug_sdk::Health;
 
 use crate::{Resource, SlotId};
 
-/// Compared field by field; the least is chosen next.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// How a container's devices lie on their parents. A device with no parent is its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    /// On as few as possible, which keeps the others whole.
+    Pack,
+    /// On as many as possible, the least used first.
+    Spread,
+}
+
+/// A device with a free slot. Compared field by field; the least is chosen next.
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate<'a> {
     /// Two replicas of one device give a container only one device.
     chosen: usize,
     in_use: usize,
     rank: usize,
+    /// The first is last.
     free: Vec<&'a SlotId>,
 }
 
+/// The devices of one parent.
+#[derive(Debug, Default)]
+struct Family<'a> {
+    chosen: usize,
+    in_use: usize,
+    free: usize,
+    devices: BinaryHeap<Reverse<Candidate<'a>>>,
+}
+
 impl Resource {
-    /// Up to `size` slots that start with `must_include`. Replicas spread over different devices,
-    /// the least used first. It never fails: the kubelet fills up a short answer.
+    /// Up to `size` slots that start with `must_include`. With no placement, replicas spread over
+    /// devices, and parents do not count. It never fails: the kubelet fills up a short answer.
     pub fn prefer(
         &self,
         available: &[SlotId],
@@ -27,32 +46,97 @@ impl Resource {
         size: usize,
     ) -> Vec<SlotId> {
         let required: BTreeSet<&SlotId> = must_include.iter().collect();
-        let mut devices: BTreeMap<&str, Candidate> = BTreeMap::new();
-        for id in available.iter().chain(must_include).collect::<BTreeSet<_>>().into_iter().rev() {
-            let healthy = self.slots.get(id).filter(|slot| slot.health == Health::Healthy);
-            let Some(offer) = healthy.and_then(|slot| slot.offer.as_ref()) else { continue };
-            let device = devices.entry(id.device()).or_insert(Candidate {
-                chosen: 0,
-                in_use: offer.replicas as usize,
-                rank: offer.rank,
-                free: Vec::new(),
-            });
-            device.in_use = device.in_use.saturating_sub(1);
-            if required.contains(id) { device.chosen += 1 } else { device.free.push(id) }
-        }
+        let placement = self.slots.values().find_map(|slot| slot.offer.as_ref()?.placement);
+        let families = self.families(&available.iter().collect(), &required, placement.is_some());
+        let wanted = size.saturating_sub(required.len());
+        let rest = match placement {
+            Some(Placement::Pack) => pack(families, wanted),
+            _ => spread(families, wanted),
+        };
+        required.into_iter().chain(rest).cloned().collect()
+    }
 
-        let mut chosen: Vec<SlotId> = required.into_iter().cloned().collect();
-        let mut queue: BinaryHeap<Reverse<Candidate>> =
-            devices.into_values().map(Reverse).collect();
-        while chosen.len() < size
-            && let Some(Reverse(mut device)) = queue.pop()
-        {
-            if let Some(id) = device.free.pop() {
-                chosen.push(id.clone());
+    fn families(
+        &self,
+        available: &BTreeSet<&SlotId>,
+        required: &BTreeSet<&SlotId>,
+        by_parent: bool,
+    ) -> Vec<Family<'_>> {
+        let mut devices: BTreeMap<(&str, &str), Candidate> = BTreeMap::new();
+        for (id, slot) in self.slots.iter().rev().filter(|(_, s)| s.health == Health::Healthy) {
+            let Some(offer) = &slot.offer else { continue };
+            let parent = offer.device.parent.as_ref().filter(|_| by_parent);
+            let key = (parent.map_or(id.device(), |parent| parent.as_str()), id.device());
+            let device = devices.entry(key).or_default();
+            device.rank = offer.rank;
+            if required.contains(id) {
                 device.chosen += 1;
-                queue.push(Reverse(device));
+            } else if available.contains(id) {
+                device.free.push(id);
+            } else {
+                device.in_use += 1;
             }
         }
-        chosen
+        let mut families: BTreeMap<&str, Family> = BTreeMap::new();
+        for ((parent, _), device) in devices {
+            let family = families.entry(parent).or_default();
+            family.chosen += device.chosen;
+            family.in_use += device.in_use;
+            family.free += device.free.len();
+            family.devices.extend((!device.free.is_empty()).then_some(Reverse(device)));
+        }
+        families.into_values().filter(|family| family.free > 0).collect()
     }
+}
+
+impl<'a> Family<'a> {
+    fn take(&mut self) -> Option<&'a SlotId> {
+        let Reverse(mut device) = self.devices.pop()?;
+        let id = device.free.pop()?;
+        (device.chosen, self.chosen) = (device.chosen + 1, self.chosen + 1);
+        self.devices.extend((!device.free.is_empty()).then_some(Reverse(device)));
+        Some(id)
+    }
+
+    fn next(&self) -> Option<&Candidate<'a>> {
+        self.devices.peek().map(|Reverse(device)| device)
+    }
+}
+
+fn spread<'a>(mut families: Vec<Family<'a>>, wanted: usize) -> Vec<&'a SlotId> {
+    let turn = |(index, family): (usize, &Family)| {
+        let next = family.next()?;
+        Some(Reverse((next.chosen, family.chosen, family.in_use, next.rank, index)))
+    };
+    let mut queue: BinaryHeap<_> = families.iter().enumerate().filter_map(turn).collect();
+    let next = || {
+        let Reverse((.., index)) = queue.pop()?;
+        let id = families[index].take();
+        queue.extend(turn((index, &families[index])));
+        id
+    };
+    std::iter::from_fn(next).take(wanted).collect()
+}
+
+/// Families that the container has already come first. Then the smallest that suffices, or else
+/// the largest.
+fn pack<'a>(mut families: Vec<Family<'a>>, wanted: usize) -> Vec<&'a SlotId> {
+    let mut chosen = Vec::new();
+    while let missing @ 1.. = wanted - chosen.len() {
+        let order = |family: &Family| {
+            let (short, spare) =
+                (missing.saturating_sub(family.free), family.free.saturating_sub(missing));
+            (
+                family.chosen == 0,
+                short,
+                spare,
+                Reverse(family.in_use),
+                family.next().map(|d| d.rank),
+            )
+        };
+        let Some(best) = (0..families.len()).min_by_key(|n| order(&families[*n])) else { break };
+        let mut family = families.swap_remove(best);
+        chosen.extend(std::iter::from_fn(|| family.take()).take(missing));
+    }
+    chosen
 }

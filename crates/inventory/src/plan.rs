@@ -8,7 +8,8 @@ use devplug_sdk::{
     Variable,
 };
 
-use crate::{Entry, Grant, Held, Holds, Standing};
+use crate::matcher::Matcher;
+use crate::{Entry, Grant, Held, Holds, Placement, Standing, findings};
 
 /// The most resources of one backend. Each costs a socket and a stream.
 pub const MAX_RESOURCES: usize = 256;
@@ -24,6 +25,10 @@ pub struct Offer {
     pub replicas: u32,
     /// Whether its nodes and mounts go through CDI.
     pub cdi: bool,
+    /// Whether the kubelet is told its NUMA node.
+    pub topology: bool,
+    /// What its entry asks of the whole resource.
+    pub placement: Option<Placement>,
     /// The config wants it elsewhere, and it stays only until a pod lets go.
     pub draining: bool,
     /// Its place in the snapshot. Among equals, earlier devices are preferred.
@@ -85,13 +90,22 @@ impl<'a> Plan<'a> {
         served: &BTreeSet<ResourceName>,
     ) -> Self {
         withhold_duplicates(&mut devices);
+        let mut matcher = Matcher::new(entries);
         let takers: Vec<Option<(usize, ResourceName)>> =
-            devices.iter_mut().map(|d| first_taker(entries, d)).collect();
+            devices.iter_mut().map(|d| first_taker(entries, &mut matcher, d)).collect();
         let offerable = devices.iter().zip(&takers).filter(|(device, _)| device.withheld.is_none());
         let wanted =
             offerable.map(|(d, taker)| (d.id.clone(), taker.clone().map(|t| t.1))).collect();
         let mut moves = Moves { wanted, pinned: BTreeMap::new(), served: served.clone() };
         moves.pinned = moves.pins(entries, holds);
+        let takers: Vec<Option<(usize, ResourceName)>> = (devices.iter().zip(takers))
+            .map(|(device, taker)| moves.pinned.get(&device.id).cloned().or(taker))
+            .collect();
+        let held = holds.binding();
+        findings::apply(
+            devices.iter_mut().zip(takers.iter().map(|taker| Some(&entries[taker.as_ref()?.0]))),
+            |id| held.contains_key(id.as_str()),
+        );
 
         let mut names: BTreeSet<ResourceName> = entries
             .iter()
@@ -104,7 +118,7 @@ impl<'a> Plan<'a> {
         let mut plan =
             Self { entries, batches: BTreeMap::new(), unoffered: Vec::new(), served: names, moves };
         for (rank, (device, taker)) in devices.into_iter().zip(takers).enumerate() {
-            let reason = match plan.moves.pinned.get(&device.id).cloned().or(taker) {
+            let reason = match taker {
                 _ if device.withheld.is_some() => device.withheld.clone(),
                 Some(key) if plan.served.len() < MAX_RESOURCES || plan.served.contains(&key.1) => {
                     plan.served.insert(key.1.clone());
@@ -144,6 +158,8 @@ impl<'a> Plan<'a> {
                     resource: resource.clone(),
                     replicas: entry.replicas,
                     cdi: entry.cdi,
+                    topology: entry.topology,
+                    placement: entry.placement,
                     draining: self.moves.pinned.contains_key(&device.id),
                     rank,
                     edits: edits.ok(),
@@ -193,9 +209,12 @@ impl Moves {
 }
 
 /// An `exclude` that cannot be decided withholds the device: it may be there to protect the node.
-fn first_taker(entries: &[Entry], device: &mut Device) -> Option<(usize, ResourceName)> {
-    let (index, name) =
-        entries.iter().enumerate().find_map(|(n, entry)| Some((n, entry.takes(device)?)))?;
+fn first_taker(
+    entries: &[Entry],
+    matcher: &mut Matcher,
+    device: &mut Device,
+) -> Option<(usize, ResourceName)> {
+    let (index, name) = matcher.first_taker(device)?;
     if let Some(attribute) =
         entries[index].exclude.as_ref().and_then(|exclude| exclude.hinges_on(device))
     {

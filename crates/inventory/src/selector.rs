@@ -18,13 +18,9 @@ pub struct Condition {
 }
 
 impl Selector {
-    /// Whether it selects `device`.
-    pub fn matches(&self, device: &Device) -> bool {
-        self.0.iter().any(|conditions| conditions.iter().all(|condition| condition.holds(device)))
-    }
-
     /// An attribute that could not be read, and by which it might select `device`.
     pub fn hinges_on(&self, device: &Device) -> Option<&str> {
+        device.unknown.first()?;
         let unknown = |condition: &&Condition| device.is_unknown(&condition.attribute);
         let mut open =
             self.0.iter().filter(|all| all.iter().all(|c| c.holds(device) || unknown(&c)));
@@ -33,7 +29,7 @@ impl Selector {
 }
 
 impl Condition {
-    fn holds(&self, device: &Device) -> bool {
+    pub(crate) fn holds(&self, device: &Device) -> bool {
         let value = device.attributes.get(&self.attribute);
         value.is_some_and(|value| self.patterns.iter().any(|pattern| pattern.matches(value)))
     }

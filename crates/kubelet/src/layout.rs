@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use devplug_sdk::{DeviceId, Invalid, ResourceName, text};
+use devplug_sdk::{CdiKind, DeviceId, Invalid, ResourceName, text};
 
 /// Tells daemons on one node apart.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,6 +41,8 @@ pub struct Layout {
     pub kubelet_root: PathBuf,
     /// Where the runtime reads CDI specs.
     pub cdi_dir: PathBuf,
+    /// What stands for the host's `/` in the paths of backends' files.
+    pub files_root: PathBuf,
 }
 
 impl Layout {
@@ -70,9 +72,13 @@ impl Layout {
         self.alias_dir(backend).join(file_name(alias))
     }
 
-    /// Under a vendor of our own, since `nvidia.com/gpu` is the kind of NVIDIA's specs. The class
-    /// starts with a letter and has no dot, as CDI 0.5.0 demands.
-    pub(crate) fn cdi_kind(&self, resource: &ResourceName) -> String {
+    /// Unless the backend has `chosen` one, it is under a vendor of our own, since `nvidia.com/gpu`
+    /// is the kind of NVIDIA's specs. The class starts with a letter and has no dot, as CDI 0.5.0
+    /// demands.
+    pub(crate) fn cdi_kind(&self, resource: &ResourceName, chosen: Option<&CdiKind>) -> String {
+        if let Some(kind) = chosen {
+            return kind.to_string();
+        }
         let name = resource.as_str().rsplit('/').next().unwrap_or_default();
         let mut class = text::replace_unfit(name, "-_");
         class.truncate(48);
@@ -80,12 +86,26 @@ impl Layout {
         format!("devplugd.{}/{lead}{class}-{}", self.instance, text::digest(resource.as_str()))
     }
 
-    pub(crate) fn cdi_spec(&self, resource: &ResourceName) -> PathBuf {
-        self.cdi_dir.join(self.cdi_kind(resource).replace('/', "_") + ".json")
+    /// How the names of all of a backend's specs start.
+    pub(crate) fn cdi_prefix(&self, backend: &str) -> String {
+        format!("devplugd.{}+{backend}+", self.instance)
     }
 
-    pub(crate) fn cdi_name(&self, resource: &ResourceName, device: &DeviceId) -> String {
-        format!("{}={}", self.cdi_kind(resource), file_name(device))
+    pub(crate) fn cdi_spec(&self, backend: &str, kind: &str) -> PathBuf {
+        self.cdi_dir.join(format!(
+            "{}{}.json",
+            self.cdi_prefix(backend),
+            text::fit(kind, "-_.", 96)
+        ))
+    }
+
+    pub(crate) fn cdi_name(
+        &self,
+        resource: &ResourceName,
+        kind: Option<&CdiKind>,
+        device: &DeviceId,
+    ) -> String {
+        format!("{}={}", self.cdi_kind(resource, kind), file_name(device))
     }
 }
 
@@ -102,6 +122,7 @@ impl Layout {
             plugin_dir: dir.into(),
             kubelet_root: dir.into(),
             cdi_dir: dir.into(),
+            files_root: dir.into(),
         }
     }
 }
@@ -117,7 +138,7 @@ mod tests {
     #[test]
     fn names_that_the_kubelet_replays_are_fixed() {
         let (layout, id) = (layout("default"), "0000:3b:02.0".parse().unwrap());
-        let name = layout.cdi_name(&"nvidia.com/gpu".parse().unwrap(), &id);
+        let name = layout.cdi_name(&"nvidia.com/gpu".parse().unwrap(), None, &id);
         assert_eq!(name, "devplugd.default/gpu-b81425dbf3=0000:3b:02.0");
         assert_eq!(
             layout.alias("udev", &id),
@@ -133,7 +154,7 @@ mod tests {
         for (layout, name) in
             ["a", "b"].iter().flat_map(|i| names.iter().map(|name| (layout(i), name)))
         {
-            assert!(all.insert(layout.cdi_kind(name)));
+            assert!(all.insert(layout.cdi_kind(name, None)));
         }
         assert_ne!(layout("a").socket_prefix(), layout("b").socket_prefix());
     }

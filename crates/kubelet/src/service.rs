@@ -158,7 +158,10 @@ impl Served {
             host_path: mount.host_path.to_string(),
             read_only: mount.read_only,
         });
-        let own = grant.cdi_devices.iter().map(|id| self.shared.layout.cdi_name(&self.name, id));
+        let own = grant
+            .cdi_devices
+            .iter()
+            .map(|(kind, id)| self.shared.layout.cdi_name(&self.name, kind.as_ref(), id));
         pb::Grant {
             env: grant.env,
             mounts: mounts.collect(),

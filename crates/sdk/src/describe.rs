@@ -11,6 +11,8 @@ pub struct Description {
     pub resource_options: Vec<Field>,
     /// The attributes that its devices may have.
     pub attributes: Vec<Field>,
+    /// The checks behind its findings, which a resource can turn off.
+    pub checks: Vec<Check>,
     /// What it offers when the config names no resource for it.
     pub default_resources: Vec<DefaultResource>,
     /// Why a resource must have a `match`, if taking every device would be dangerous.
@@ -26,21 +28,51 @@ pub struct Field {
     pub name: String,
     /// The type of its value, or of each item.
     pub kind: Kind,
-    /// Whether it can have several values.
-    pub list: bool,
+    /// How many values it has.
+    pub shape: Shape,
+    /// All the strings that it can hold. With none, any.
+    pub choices: Vec<String>,
     /// One sentence for the reference.
     pub help: String,
+}
+
+/// How many values a field has.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Shape {
+    /// One.
+    One,
+    /// Any number.
+    List,
+    /// An option that is a table, or tables within a table, with the type of each level's keys.
+    Table(Vec<Kind>),
 }
 
 impl Field {
     /// A field with one value.
     pub fn new(name: &str, kind: Kind, help: &str) -> Self {
-        Self { name: name.to_owned(), kind, list: false, help: help.to_owned() }
+        Self {
+            name: name.to_owned(),
+            kind,
+            shape: Shape::One,
+            choices: Vec::new(),
+            help: help.to_owned(),
+        }
     }
 
     /// A field with any number of values.
     pub fn list(name: &str, kind: Kind, help: &str) -> Self {
-        Self { list: true, ..Self::new(name, kind, help) }
+        Self { shape: Shape::List, ..Self::new(name, kind, help) }
+    }
+
+    /// An option that is a table. See [`Shape::Table`].
+    pub fn table(name: &str, keys: &[Kind], kind: Kind, help: &str) -> Self {
+        Self { shape: Shape::Table(keys.into()), ..Self::new(name, kind, help) }
+    }
+
+    /// Limits it to these strings, so that a typo in the config is an error.
+    #[must_use]
+    pub fn one_of<'a>(self, choices: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { choices: choices.into_iter().map(str::to_owned).collect(), ..self }
     }
 
     /// Whether `name` is this field, or one of its family.
@@ -53,6 +85,22 @@ pub(crate) fn covers(family: &str, name: &str) -> bool {
     match family.strip_suffix('*') {
         Some(prefix) => name.len() > prefix.len() && name.starts_with(prefix),
         None => family == name,
+    }
+}
+
+/// A test that the backend makes of each device. See [`Finding`](crate::Finding).
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Check {
+    /// What a resource's `ignore` calls it.
+    pub name: String,
+    /// One sentence for the reference.
+    pub help: String,
+}
+
+impl Check {
+    /// A check of this name.
+    pub fn new(name: &str, help: &str) -> Self {
+        Self { name: name.to_owned(), help: help.to_owned() }
     }
 }
 
@@ -74,6 +122,8 @@ pub enum Trigger {
     Nodes,
     /// Changes to hardware network interfaces. Pods' veths do not count.
     Links,
+    /// Changes to the default routes, or to the bonds, bridges and VLANs that they may run over.
+    Routes,
 }
 
 impl Trigger {
@@ -82,7 +132,7 @@ impl Trigger {
         match (self, event) {
             (Self::Subsystem(name), Event::Uevent(keys)) => keys.get("SUBSYSTEM") == Some(name),
             (Self::Nodes, Event::Uevent(keys)) => keys.contains_key("DEVNAME"),
-            (Self::Links, Event::Link(_)) => true,
+            (Self::Links, Event::Link(_)) | (Self::Routes, Event::Routes) => true,
             _ => false,
         }
     }

@@ -22,6 +22,8 @@ pub struct Device {
     pub locality: Locality,
     /// Why the backend will not offer it, whatever the config says.
     pub withheld: Option<String>,
+    /// What counts against it unless its resource says otherwise.
+    pub findings: Vec<Finding>,
 }
 
 impl Device {
@@ -35,6 +37,7 @@ impl Device {
             parent: None,
             locality: Locality::default(),
             withheld: None,
+            findings: Vec::new(),
         }
     }
 
@@ -48,6 +51,11 @@ impl Device {
         self.unknown.iter().any(|family| crate::describe::covers(family, attribute))
     }
 
+    /// Adds a finding.
+    pub fn find(&mut self, check: &str, effect: Effect, reason: impl Into<String>) {
+        self.findings.push(Finding { check: check.to_owned(), effect, reason: reason.into() });
+    }
+
     /// Sets an attribute.
     pub fn set(&mut self, name: &str, value: impl Into<Value>) {
         self.attributes.insert(name.to_owned(), value.into());
@@ -59,6 +67,29 @@ impl Device {
             self.set(name, value);
         }
     }
+}
+
+/// The outcome of a [`Check`](crate::Check) that a device failed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finding {
+    /// The name of the check.
+    pub check: String,
+    /// What follows from it.
+    pub effect: Effect,
+    /// What is wrong, for an admin.
+    pub reason: String,
+}
+
+/// What follows from a [`Finding`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Effect {
+    /// The device is not offered.
+    Withheld,
+    /// The device is unhealthy, unless this is a short flap.
+    Unhealthy,
+    /// The device shares this thing, and is not offered while another that shares it is held or
+    /// wanted too. The core goes on after the reason: " with 0000:3b:00.1, which…".
+    Shares(String),
 }
 
 /// Whether a device works.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{AbsolutePath, DeviceId, Invalid, Options, Permissions, ResourceName};
+use crate::{AbsolutePath, CdiKind, DeviceId, Invalid, Options, Permissions, ResourceName};
 
 /// Asks for the edits of devices that one entry of the config took.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,6 +36,8 @@ pub struct Edits {
     pub env: Vec<Variable>,
     /// Devices of CDI specs that something else maintains, as `vendor/class=name`.
     pub cdi_names: Vec<String>,
+    /// The kind under which the core's own CDI spec has the device, if other programs rely on one.
+    pub cdi_kind: Option<CdiKind>,
     /// Files that the core writes before it offers the device.
     pub files: Vec<HostFile>,
 }
@@ -47,6 +49,7 @@ impl Edits {
         self.mounts.extend_from_slice(&other.mounts);
         self.env.extend_from_slice(&other.env);
         self.cdi_names.extend_from_slice(&other.cdi_names);
+        self.cdi_kind = other.cdi_kind.clone().or(self.cdi_kind.take());
         self.files.extend_from_slice(&other.files);
     }
 }
@@ -137,7 +140,7 @@ pub enum Merge {
     JsonUnion,
 }
 
-/// A file on the host that other programs read to learn about a device.
+/// A file on the host that other programs read to learn about a device. It is read-only.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostFile {
     /// Where it goes. Missing directories are made.

@@ -4,6 +4,7 @@
 //! says what a container needs in order to use them. The core does the rest.
 
 mod backend;
+mod cdi;
 mod describe;
 mod device;
 mod edits;
@@ -18,8 +19,9 @@ mod version;
 pub mod wire;
 
 pub use backend::{Backend, Error, Host, Setup};
-pub use describe::{DefaultResource, Description, Field, Trigger};
-pub use device::{Device, Health, Locality};
+pub use cdi::CdiKind;
+pub use describe::{Check, DefaultResource, Description, Field, Shape, Trigger};
+pub use device::{Device, Effect, Finding, Health, Locality};
 pub use edits::{Edits, EditsRequest, HostFile, Merge, Mount, Node, ResourceEdits, Variable};
 pub use name::{DeviceId, ResourceName};
 pub use path::{AbsolutePath, Permissions};

@@ -27,6 +27,8 @@ pub enum Event {
     Uevent(BTreeMap<String, String>),
     /// The hardware network interface of this name came, went or changed.
     Link(String),
+    /// A default route, or the hardware below one, may have changed.
+    Routes,
 }
 
 /// A failure that is known only from an event. The core keeps the device unhealthy until the

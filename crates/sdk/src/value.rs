@@ -11,6 +11,8 @@ use crate::{AbsolutePath, Invalid, PciAddress, Permissions, Size, Version};
 pub enum Kind {
     /// Any text.
     String,
+    /// Text that matches in either case.
+    Caseless,
     /// A whole number.
     Integer,
     /// `true` or `false`.
@@ -35,7 +37,7 @@ impl Kind {
         let bare = text.trim();
         let invalid = |what: &'static str, rule: &str| Invalid::new(text, what, rule);
         Ok(match self {
-            Self::String => text.into(),
+            Self::String | Self::Caseless => text.into(),
             Self::Integer => Value::Integer(
                 bare.parse().map_err(|_| invalid("a whole number", "use decimal digits"))?,
             ),
@@ -75,6 +77,8 @@ pub enum Value {
     Size(Size),
     /// Several values of one type. An attribute matches if any of them does.
     List(Vec<Value>),
+    /// An option's values by key. Each key is spelled as its type prints it.
+    Table(BTreeMap<String, Value>),
 }
 
 impl Value {
@@ -89,6 +93,11 @@ impl Value {
     /// The text, if this is a string.
     pub fn as_str(&self) -> Option<&str> {
         if let Self::String(text) = self { Some(text) } else { None }
+    }
+
+    /// The values by key, if this is a table.
+    pub fn as_table(&self) -> Option<&BTreeMap<String, Value>> {
+        if let Self::Table(table) = self { Some(table) } else { None }
     }
 
     /// The number, if this is an integer.
@@ -109,6 +118,10 @@ impl fmt::Display for Value {
             Self::Size(size) => size.fmt(f),
             Self::List(items) => {
                 items.iter().map(Self::to_string).collect::<Vec<_>>().join(",").fmt(f)
+            }
+            Self::Table(table) => {
+                let pairs = table.iter().map(|(key, value)| format!("{key}={value}"));
+                pairs.collect::<Vec<_>>().join(",").fmt(f)
             }
         }
     }

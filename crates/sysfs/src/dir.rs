@@ -45,6 +45,22 @@ impl From<Error> for devplug_sdk::Error {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Dir(PathBuf);
 
+/// An attribute whose read can wait on a lock or on firmware. It does not equal that of a later
+/// device at the same path.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SlowFile {
+    dir: Dir,
+    name: &'static str,
+    inode: u64,
+}
+
+impl SlowFile {
+    /// Blocks, so call it on a thread that nothing waits for.
+    pub fn read(&self) -> Result<Option<String>> {
+        self.dir.optional(self.name)
+    }
+}
+
 impl Dir {
     /// The directory at `path`.
     pub fn new(path: PathBuf) -> Self {
@@ -68,6 +84,15 @@ impl Dir {
 
     pub(crate) fn join(&self, name: &str) -> Self {
         Self(self.0.join(name))
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.0.join(name).symlink_metadata().is_ok()
+    }
+
+    pub(crate) fn slow(&self, name: &'static str) -> Option<SlowFile> {
+        let inode = self.join(name).inode();
+        (inode != 0).then(|| SlowFile { dir: self.clone(), name, inode })
     }
 
     pub(crate) fn resolved(&self) -> Result<Self> {
@@ -95,6 +120,10 @@ impl Dir {
         let text = self.read(name)?;
         u32::from_str_radix(text.trim_start_matches("0x"), 16)
             .map_err(|_| self.malformed(name, &text))
+    }
+
+    pub(crate) fn optional_hex(&self, name: &str) -> Result<Option<u32>> {
+        if_present(self.hex(name))
     }
 
     pub(crate) fn link(&self, name: &str) -> Result<Option<PathBuf>> {

@@ -1,4 +1,6 @@
-//! IOMMU groups.
+//! IOMMU groups, and the nodes through which a program drives a PCI function.
+
+use devplug_sdk::PciAddress;
 
 use crate::{PciDevice, Result};
 
@@ -18,5 +20,22 @@ impl PciDevice {
         let number = name.parse().map_err(|_| self.dir.malformed("iommu_group", &name))?;
         let no_iommu = self.dir.optional("iommu_group/name")?.as_deref() == Some("vfio-noiommu");
         Ok(Some(IommuGroup { number, no_iommu }))
+    }
+
+    /// The functions in its group, itself included.
+    pub fn iommu_group_members(&self) -> Result<Vec<PciAddress>> {
+        let names = self.dir.entries("iommu_group/devices")?;
+        Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
+    }
+
+    /// The name of its node in `/dev/vfio/devices`, which only a kernel with iommufd makes.
+    pub fn vfio_node(&self) -> Result<Option<String>> {
+        let vfio = self.dir.join("vfio-dev");
+        Ok(vfio.entries("")?.into_iter().find(|name| vfio.join(name).has("dev")))
+    }
+
+    /// The name of its uio node in `/dev`.
+    pub fn uio_node(&self) -> Result<Option<String>> {
+        Ok(self.dir.entries("uio")?.into_iter().next())
     }
 }

@@ -5,16 +5,21 @@ mod iommu;
 mod net;
 mod node;
 mod pci;
+mod rdma;
 mod usb;
+mod vdpa;
 
 use std::path::PathBuf;
 
-pub use dir::{Dir, Error, Result};
+use nix::sys::statfs::{SYSFS_MAGIC, statfs};
+
+pub use dir::{Dir, Error, Result, SlowFile};
 pub use iommu::IommuGroup;
 pub use net::{Interface, Link};
 pub use node::{DeviceNode, DeviceNumber};
-pub use pci::PciDevice;
+pub use pci::{AuxiliaryDevice, Parts, PciDevice};
 pub use usb::UsbDevice;
+pub use vdpa::VdpaDevice;
 
 /// A mounted sysfs, or a copy of one.
 #[derive(Debug, Clone)]
@@ -30,5 +35,15 @@ impl Sysfs {
             return Err(root.invalid("", "it is no sysfs: it has no `bus`, `class` or `devices`"));
         }
         Ok(Self { root })
+    }
+
+    /// Whether it is this kernel's, and no copy.
+    pub fn is_live(&self) -> bool {
+        statfs(self.root.path()).is_ok_and(|mount| mount.filesystem_type() == SYSFS_MAGIC)
+    }
+
+    /// Whether a class has this device, such as `misc` and `tun`.
+    pub fn has_device(&self, class: &str, name: &str) -> bool {
+        self.root.has(&format!("class/{class}/{name}"))
     }
 }

@@ -1,6 +1,8 @@
-//! The network interfaces of a PCI function.
+//! Network interfaces, in the network namespace that this sysfs was mounted in.
 
-use crate::{Dir, PciDevice, Result};
+use crate::{Dir, Result, SlowFile, Sysfs};
+
+const IFF_UP: u32 = 1;
 
 /// A network interface.
 #[derive(Debug, Clone)]
@@ -17,11 +19,33 @@ pub enum Link {
     Off,
 }
 
-impl PciDevice {
-    /// Its interfaces in the network namespace that this sysfs was mounted in.
+impl Sysfs {
+    /// The interface of this name. Its reads find nothing if there is none.
+    pub fn interface(&self, name: &str) -> Interface {
+        Interface(self.root.join("class/net").join(name))
+    }
+
+    /// Every interface.
     pub fn interfaces(&self) -> Result<Vec<Interface>> {
-        let net = self.dir.join("net");
-        Ok(net.entries("")?.iter().map(|name| Interface(net.join(name))).collect())
+        Ok(self.root.entries("class/net")?.iter().map(|name| self.interface(name)).collect())
+    }
+}
+
+impl Dir {
+    /// This device's interfaces, by name. `None` if it has none anywhere, and an empty list if they
+    /// are in another namespace.
+    pub fn interfaces(&self) -> Result<Option<Vec<Interface>>> {
+        let net = self.join("net");
+        let mut names = net.entries("")?;
+        names.sort();
+        let all: Vec<Interface> = names.iter().map(|name| Interface(net.join(name))).collect();
+        Ok((!all.is_empty() || self.has("net")).then_some(all))
+    }
+
+    /// The same for a device that carries a virtio device.
+    pub fn virtio_interfaces(&self) -> Result<Option<Vec<Interface>>> {
+        let child = self.entries("")?.into_iter().find(|name| name.starts_with("virtio"));
+        child.map_or(Ok(None), |child| self.join(&child).interfaces())
     }
 }
 
@@ -31,13 +55,45 @@ impl Interface {
         self.0.name()
     }
 
-    /// The state of its link. `None` if the interface has just been renamed or removed.
+    /// Tells it from a later interface of the same name.
+    pub fn index(&self) -> Result<Option<u32>> {
+        self.0.number("ifindex")
+    }
+
+    /// Whether a device is behind it.
+    pub fn is_hardware(&self) -> bool {
+        self.0.has("device")
+    }
+
+    /// The state of its link. `None` if the interface has just been renamed or removed. It leaves
+    /// `carrier` alone, which waits for the kernel's network lock.
     pub fn link(&self) -> Result<Option<Link>> {
-        Ok(match self.0.number::<u8>("carrier")? {
-            Some(0) => Some(Link::NoCarrier),
-            Some(_) => Some(Link::Up),
-            // The read fails with EINVAL while the interface is off.
-            None => self.0.path().exists().then_some(Link::Off),
-        })
+        let Some(state) = self.0.optional("operstate")? else { return Ok(None) };
+        if !state.ends_with("down") && state != "notpresent" {
+            return Ok(Some(Link::Up));
+        }
+        let flags = self.0.optional_hex("flags")?;
+        Ok(flags.map(|flags| if flags & IFF_UP == 0 { Link::Off } else { Link::NoCarrier }))
+    }
+
+    /// Its `ARPHRD_*` type, such as 1 for Ethernet.
+    pub fn hardware_type(&self) -> Result<Option<u32>> {
+        self.0.number("type")
+    }
+
+    /// The names of the interfaces that it runs over, such as a bond's members.
+    pub fn lower(&self) -> Result<Vec<String>> {
+        let names = self.0.entries("")?;
+        Ok(names.iter().filter_map(|name| name.strip_prefix("lower_")).map(Into::into).collect())
+    }
+
+    /// Its speed in Mb/s, which is negative or unset with no link.
+    pub fn speed(&self) -> Option<SlowFile> {
+        self.0.slow("speed")
+    }
+
+    /// The name of its switch port, such as `p0` for an uplink or `pf0vf3` for a representor.
+    pub fn port_name(&self) -> Option<SlowFile> {
+        self.0.slow("phys_port_name")
     }
 }

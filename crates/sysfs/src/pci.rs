@@ -2,13 +2,31 @@
 
 use devplug_sdk::{Locality, PciAddress};
 
-use crate::{Dir, Result, Sysfs};
+use crate::{Dir, Result, SlowFile, Sysfs};
 
 /// One PCI function.
 #[derive(Debug, Clone)]
 pub struct PciDevice {
     address: PciAddress,
     pub(crate) dir: Dir,
+}
+
+/// What a function has been divided into.
+#[derive(Debug, Clone, Default)]
+pub struct Parts {
+    /// The index and address of each VF.
+    pub virtual_functions: Vec<(u32, PciAddress)>,
+    /// Subfunctions, and the facets that some drivers make.
+    pub auxiliary: Vec<AuxiliaryDevice>,
+}
+
+/// A child of a function on the auxiliary bus, such as `mlx5_core.sf.4`.
+#[derive(Debug, Clone)]
+pub struct AuxiliaryDevice {
+    /// Its directory.
+    pub dir: Dir,
+    /// The middle part of its name.
+    pub kind: String,
 }
 
 impl Sysfs {
@@ -27,8 +45,10 @@ impl Sysfs {
 }
 
 impl PciDevice {
-    /// The base class of network controllers.
-    pub const NETWORK: u32 = 0x02;
+    /// Its directory.
+    pub fn dir(&self) -> &Dir {
+        &self.dir
+    }
 
     /// Its address.
     pub fn address(&self) -> PciAddress {
@@ -50,9 +70,9 @@ impl PciDevice {
         self.dir.hex("device")
     }
 
-    /// The top byte of the class code.
-    pub fn base_class(&self) -> Result<u32> {
-        Ok(self.dir.hex("class")? >> 16)
+    /// The base class and the subclass, as lspci shows them.
+    pub fn class(&self) -> Result<u32> {
+        Ok(self.dir.hex("class")? >> 8)
     }
 
     /// The bound driver.
@@ -60,21 +80,40 @@ impl PciDevice {
         self.dir.link_name("driver")
     }
 
-    /// The index and address of each VF. It follows the `virtfnN` links, because reading
-    /// `sriov_numvfs` blocks for as long as a removal waits for a VF's user.
-    pub fn virtual_functions(&self) -> Result<Vec<(u32, PciAddress)>> {
-        let mut found = Vec::new();
-        if self.dir.link("physfn")?.is_some() {
-            return Ok(found);
-        }
+    /// Whether it is a VF. The link to the PF comes a moment late and goes early, so a newer
+    /// kernel's own attribute for VFs counts too.
+    pub fn is_virtual(&self) -> bool {
+        self.dir.has("physfn") || self.dir.has("sriov_vf_msix_count")
+    }
+
+    /// Whether it can have VFs.
+    pub fn is_physical(&self) -> bool {
+        self.dir.has("sriov_totalvfs")
+    }
+
+    /// The firmware's number for it, in decimal.
+    pub fn acpi_index(&self) -> Option<SlowFile> {
+        self.dir.slow("acpi_index")
+    }
+
+    /// Its parts. It follows the `virtfnN` links, because reading `sriov_numvfs` blocks for as long
+    /// as a removal waits for a VF's user.
+    pub fn parts(&self) -> Result<Parts> {
+        let mut parts = Parts::default();
         for name in self.dir.entries("")? {
             if let Some(Ok(index)) = name.strip_prefix("virtfn").map(str::parse)
                 && let Some(Ok(address)) = self.dir.link_name(&name)?.map(|text| text.parse())
             {
-                found.push((index, address));
+                parts.virtual_functions.push((index, address));
+            } else if let [_, kind, number] = name.split('.').collect::<Vec<_>>()[..]
+                && number.parse::<u32>().is_ok()
+            {
+                parts
+                    .auxiliary
+                    .push(AuxiliaryDevice { dir: self.dir.join(&name), kind: kind.into() });
             }
         }
-        Ok(found)
+        Ok(parts)
     }
 
     /// Its NUMA node and its place in the PCI tree.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::node::{Node, PF, QUICK, VFS, container};
+use crate::node::{Node, PF, QUICK, VFS, container, vf_config};
 use devplug_testkit::{FakeNvml, Signal, Usb, eventually_eq, put};
 use serde_json::json;
 
@@ -112,9 +112,7 @@ fn vanished_devices_stay_listed_while_held_and_the_kubelet_survives() {
     let node = Node::new(&[]);
     node.rig.tree.pf(PF, "ens1f0", 0);
     (0..3).for_each(|index| drop(node.rig.tree.vf(PF, index, Some("iavf"))));
-    node.rig.config(&format!(
-        "[backend.sriov]\n{QUICK}\n[[resource]]\nname = \"{VFS}\"\nbackend = \"sriov\""
-    ));
+    node.rig.config(&vf_config(VFS, "match.kind = \"vf\""));
     let mut daemon = node.rig.daemon();
     node.expect(VFS, 3, 3);
     let (one, forever) = (json!({ VFS: 1 }), "exec sleep 9999");

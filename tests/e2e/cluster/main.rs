@@ -5,3 +5,4 @@
 mod devices;
 mod node;
 mod reliability;
+mod sriov;

@@ -133,7 +133,12 @@ impl Node {
         self.lab(&["kubectl", "logs", name])
     }
 
+    /// An older kubelet keeps the devices of the last pod that it admitted in its checkpoint, so
+    /// there a pod with none comes last.
     pub fn delete_pods(&self) {
+        if std::env::var_os("K8S_VERSION").is_some() && !std::thread::panicking() {
+            self.output("last", json!({}), "true");
+        }
         let _ = Command::new(LAB)
             .args(["kubectl", "delete", "pods", "--all", "--timeout=60s"])
             .output();

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, OnceLock};
 
-use devplug_testkit::{Rig, eventually_eq};
+use devplug_testkit::{Rig, eventually_eq, put};
 use serde_json::{Value, json};
 
 /// The real `/sys` and `/dev`, and the stand-in kubelet.
@@ -47,16 +47,39 @@ fn exchange(monitor: &mut BufReader<File>, command: &str, arguments: Value) -> V
     messages.find(|message| message.get("return").or(message.get("error")).is_some()).unwrap()
 }
 
-pub fn qmp(command: &str, arguments: Value) {
+pub fn qmp(command: &str, arguments: Value) -> Value {
     let reply = exchange(&mut monitor().lock().unwrap(), command, arguments);
     assert!(reply.get("return").is_some(), "{command}: {reply}");
+    reply
 }
 
 #[track_caller]
-pub fn sh(script: &str) {
+pub fn sh(script: &str) -> String {
     monitor();
     let output = Command::new("bash").args(["-ec", script]).output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// A running udevd. Dropping it ends it.
+pub struct Udevd;
+
+impl Udevd {
+    /// Each of the `rules` is a file's name and text.
+    pub fn start(rules: &[(&str, &str)]) -> Self {
+        monitor();
+        for (name, text) in rules {
+            put(&PathBuf::from("/run/udev/rules.d").join(name), text);
+        }
+        sh("/usr/lib/systemd/systemd-udevd --daemon >/dev/null 2>&1");
+        Self
+    }
+}
+
+impl Drop for Udevd {
+    fn drop(&mut self) {
+        sh("udevadm control --exit; rm -r /run/udev");
+    }
 }
 
 /// An emulated FTDI adapter. Dropping it unplugs it.

@@ -4,6 +4,7 @@
 
 mod daemon;
 pub mod kubelet;
+mod nic;
 mod nvml;
 mod rig;
 mod sysfs;

@@ -40,6 +40,7 @@ impl Rig {
             ("plugin-dir", "kubelet/device-plugins"),
             ("kubelet-root", "kubelet"),
             ("cdi-dir", "cdi"),
+            ("files-root", "host"),
             ("sysfs-root", "sys"),
             ("dev-root", "dev"),
         ];

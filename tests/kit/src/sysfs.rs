@@ -15,7 +15,7 @@ const XHCI: &str = "0000:00:14.0";
 /// A made-up machine.
 #[derive(Debug)]
 pub struct SysfsTree {
-    sys: PathBuf,
+    pub(crate) sys: PathBuf,
     dev: PathBuf,
 }
 
@@ -65,41 +65,6 @@ impl SysfsTree {
         self.sys.join("bus/pci/devices").join(address)
     }
 
-    /// Adds an Intel X710 PF whose link is up.
-    pub fn pf(&self, address: &str, name: &str, numa_node: i32) {
-        put(
-            &self
-                .pci(address, (0x8086, 0x1572), 0x02_0000, numa_node)
-                .join(format!("net/{name}/carrier")),
-            "1\n",
-        );
-        self.bind(address, Some("i40e"));
-    }
-
-    /// Adds a VF, whose IOMMU group is 100 plus its index. Returns its address.
-    pub fn vf(&self, pf: &str, index: u32, driver: Option<&str>) -> String {
-        let address = format!("{}:{:02x}.{}", &pf[..7], 2 + index / 8, index % 8);
-        let numa_node = fs::read_to_string(self.pci_dir(pf).join("numa_node")).unwrap();
-        let dir =
-            self.pci(&address, (0x8086, 0x154c), 0x02_0000, numa_node.trim().parse().unwrap());
-        let group = self.sys.join(format!("kernel/iommu_groups/{}", 100 + index));
-        fs::create_dir_all(&group).unwrap();
-        link(&dir.join("iommu_group"), group);
-        link(&dir.join("physfn"), format!("../{pf}"));
-        self.bind(&address, driver);
-        link(&self.pci_dir(pf).join(format!("virtfn{index}")), format!("../{address}"));
-        address
-    }
-
-    /// Removes a VF.
-    pub fn remove_vf(&self, pf: &str, index: u32) {
-        let virtfn = self.pci_dir(pf).join(format!("virtfn{index}"));
-        let dir = fs::canonicalize(&virtfn).unwrap();
-        fs::remove_file(virtfn).unwrap();
-        fs::remove_file(self.pci_dir(dir.file_name().unwrap().to_str().unwrap())).unwrap();
-        fs::remove_dir_all(dir).unwrap();
-    }
-
     /// Binds a PCI function to a driver, or to none.
     pub fn bind(&self, address: &str, driver: Option<&str>) {
         let path = self.pci_dir(address).join("driver");
@@ -107,11 +72,6 @@ impl SysfsTree {
             Some(driver) => link(&path, self.sys.join("bus/pci/drivers").join(driver)),
             None => drop(fs::remove_file(path)),
         }
-    }
-
-    /// Plugs or pulls a PF's cable.
-    pub fn carrier(&self, pf: &str, name: &str, up: bool) {
-        put(&self.pci_dir(pf).join(format!("net/{name}/carrier")), format!("{}\n", u8::from(up)));
     }
 
     /// Adds a node below `parent`, or a virtual one. Subsystem `block` makes a block device.
@@ -172,7 +132,7 @@ impl SysfsTree {
         fs::rename(dir, away.path().join("gone")).unwrap();
     }
 
-    fn device(&self, dir: &Path, subsystem: &str, driver: Option<&str>) -> PathBuf {
+    pub(crate) fn device(&self, dir: &Path, subsystem: &str, driver: Option<&str>) -> PathBuf {
         link(&dir.join("subsystem"), self.sys.join(subsystem));
         driver.inspect(|driver| {
             link(&dir.join("driver"), self.sys.join(subsystem).join("drivers").join(driver))
@@ -188,7 +148,7 @@ impl SysfsTree {
     }
 }
 
-fn link(path: &Path, target: impl AsRef<Path>) {
+pub(crate) fn link(path: &Path, target: impl AsRef<Path>) {
     let parent = path.parent().unwrap();
     fs::create_dir_all(parent).unwrap();
     let new = tempfile::Builder::new().make_in(parent, |temporary| symlink(&target, temporary));

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{diagnostics, load_config, output};
 use crate::Exit;
 use crate::cli::{Common, Output};
-use crate::config::{self, Config, Diagnostic};
+use crate::config::{Config, Diagnostic};
 
 #[derive(Serialize)]
 struct Verdict<'a> {
@@ -22,7 +22,7 @@ struct Resource<'a> {
 
 pub fn check(common: &Common, output: &Output) -> Exit {
     if output.json {
-        let result = config::load(&common.config);
+        let result = common.source().load();
         let resources = result.as_ref().map(resources).unwrap_or_default();
         let verdict = Verdict { valid: result.is_ok(), problems: diagnostics(&result), resources };
         return output::print_json(
@@ -31,7 +31,8 @@ pub fn check(common: &Common, output: &Output) -> Exit {
         );
     }
     let Some(config) = load_config(common) else { return Exit::BadUsage };
-    let mut text = format!("{} is valid", output::printable(&common.config.to_string_lossy()));
+    let mut text =
+        format!("{} is valid", output::printable(&common.source().path.to_string_lossy()));
     for Resource { name, backend } in resources(&config) {
         text += &format!("\n  {name} from {backend}");
     }

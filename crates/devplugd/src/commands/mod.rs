@@ -2,16 +2,18 @@
 
 mod check;
 mod devices;
+mod import;
 mod output;
 mod run;
 
 use tracing::error;
 
 use crate::cli::Common;
-use crate::config::{self, Config, Diagnostic};
+use crate::config::{Config, Diagnostic};
 use crate::{Exit, backends};
 pub use check::check;
 pub use devices::devices;
+pub use import::import;
 pub use run::run;
 
 pub fn worker(name: &str) -> Exit {
@@ -46,9 +48,12 @@ fn with_config(common: &Common, command: impl AsyncFnOnce(Config) -> Exit) -> Ex
     }
 }
 
-/// Reports the config's errors or warnings on standard error.
 fn load_config(common: &Common) -> Option<Config> {
-    let result = config::load(&common.config);
+    report(common.source().load(), common)
+}
+
+/// Reports the config's errors or warnings on standard error.
+fn report(result: Result<Config, Vec<Diagnostic>>, common: &Common) -> Option<Config> {
     diagnostics(&result).iter().for_each(|diagnostic| diagnostic.report(common.log_format));
     result.ok()
 }

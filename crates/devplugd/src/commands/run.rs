@@ -8,10 +8,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{error, info};
 
-use crate::Exit;
 use crate::cli::Common;
 use crate::config::Config;
 use crate::reload::Reloader;
+use crate::{Exit, sriovdp};
 
 pub fn run(common: &Common, pod_uid: Option<&str>) -> Exit {
     let rank = Rank::claim(&common.layout(), pod_uid);
@@ -48,7 +48,7 @@ async fn serve(
     rank: Rank,
 ) -> io::Result<std::convert::Infallible> {
     let hangups = signal(SignalKind::hangup())?;
-    info!(version = env!("CARGO_PKG_VERSION"), instance = %common.instance, config = common.config.to_str(), "starting");
+    info!(version = env!("CARGO_PKG_VERSION"), instance = %common.instance, config = common.source().path.to_str(), "starting");
     // Before the first scan, so that no change falls between the two.
     let hotplug = Hotplug::start();
     let kubelet = Kubelet::start(common.layout()).await;
@@ -58,6 +58,9 @@ async fn serve(
         let (done, wait) = oneshot::channel();
         let _ = turns.send(done).await;
         let _ = wait.await;
+        if common.sriovdp.as_ref().is_some_and(|settings| settings.use_cdi) {
+            sriovdp::remove_specs(&common.cdi_dir);
+        }
     };
     tokio::select! {
         error = kubelet.take_turns(rank, reloader.progress(), before_serving) => Err(error),

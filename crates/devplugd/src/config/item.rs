@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::str::FromStr;
 
-use devplug_sdk::{Field, Invalid, Kind, Options, Value};
+use devplug_sdk::{Field, Invalid, Kind, Options, Shape, Value};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -89,6 +89,38 @@ impl<'a> Item<'a> {
         self.value(Kind::Integer)?.as_integer().ok_or_else(|| self.expected("a whole number"))
     }
 
+    /// The index of this string among the `choices` for a `what`.
+    pub(super) fn choice(self, what: &str, choices: &[impl AsRef<str>]) -> Result<usize, Problem> {
+        let (text, known) = (self.text(Kind::String)?, choices.iter().map(AsRef::as_ref));
+        let unknown = || Problem::unknown(self.span(), what, &text, &Vec::from_iter(known.clone()));
+        known.clone().position(|choice| choice == text).ok_or_else(unknown)
+    }
+
+    /// Refuses a value that is not among the field's choices, if it has any.
+    pub(super) fn check_choice(self, field: &Field) -> Result<(), Problem> {
+        if field.choices.is_empty() {
+            Ok(())
+        } else {
+            self.choice("value", &field.choices).map(drop)
+        }
+    }
+
+    /// One value of an option, within tables whose keys have the types of `keys`.
+    fn option(self, field: &Field, keys: &[Kind]) -> Result<Value, Problem> {
+        let Some((kind, inner)) = keys.split_first() else {
+            self.check_choice(field)?;
+            return self.value(field.kind);
+        };
+        let mut values = Options::new();
+        for (key, item) in self.table()?.iter() {
+            let name = kind.parse(key.get_ref()).map_err(|e| Problem::new(Some(key.span()), e))?;
+            if values.insert(name.to_string(), item.option(field, inner)?).is_some() {
+                return Err(Problem::new(Some(key.span()), format!("{name} is here twice")));
+            }
+        }
+        Ok(Value::Table(values))
+    }
+
     pub(super) fn boolean(self) -> Result<bool, Problem> {
         Ok(self.value(Kind::Boolean)? == Value::Boolean(true))
     }
@@ -137,14 +169,13 @@ impl<'a> Table<'a> {
     pub(super) fn options(&self, fields: &[Field], others: &[&str]) -> Result<Options, Problem> {
         let names = fields.iter().map(|field| field.name.as_str());
         self.allow(&names.chain(others.iter().copied()).collect::<Vec<_>>())?;
-        let read = |field: &Field, item: Item| match field.list {
-            true => item
-                .items()
-                .into_iter()
-                .map(|item| item.value(field.kind))
-                .collect::<Result<_, _>>()
-                .map(Value::List),
-            false => item.value(field.kind),
+        let read = |field: &Field, item: Item| match &field.shape {
+            Shape::One => item.option(field, &[]),
+            Shape::Table(keys) => item.option(field, keys),
+            Shape::List => {
+                let items = item.items().into_iter().map(|item| item.option(field, &[]));
+                items.collect::<Result<_, _>>().map(Value::List)
+            }
         };
         let given = fields.iter().filter_map(|field| Some((field, self.get(&field.name)?)));
         given.map(|(field, item)| Ok((field.name.clone(), read(field, item)?))).collect()

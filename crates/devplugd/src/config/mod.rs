@@ -19,9 +19,8 @@ use toml::de::DeTable;
 pub use backend::BackendConfig;
 pub use history::History;
 use item::{Item, Table};
-pub use problem::Diagnostic;
-use problem::Problem;
-use problem::Severity;
+pub use problem::{Diagnostic, Problem, Severity};
+pub use source::{Source, read};
 pub use watcher::Watcher;
 
 const VERSION: i64 = 1;
@@ -37,13 +36,8 @@ pub struct Config {
     pub warnings: Vec<Diagnostic>,
 }
 
-/// Reads and validates a file. It touches no hardware.
-pub fn load(path: &Path) -> Result<Config, Vec<Diagnostic>> {
-    let text = source::read(path)?;
-    parse(&text, path)
-}
-
 pub fn parse(text: &str, path: &Path) -> Result<Config, Vec<Diagnostic>> {
+    source::check_size(text.len(), path)?;
     let mut reader = Reader::default();
     let result = DeTable::parse(text)
         .map_err(|error| source::syntax_problem(&error, text))

@@ -14,7 +14,7 @@ use crate::cli::LogFormat;
 
 /// A problem at a range of bytes.
 #[derive(Debug)]
-pub(super) struct Problem {
+pub struct Problem {
     span: Option<Range<usize>>,
     message: String,
     help: Option<String>,
@@ -56,12 +56,12 @@ impl Diagnostic {
 }
 
 impl Problem {
-    pub(super) fn new(span: Option<Range<usize>>, message: impl Display) -> Self {
+    pub fn new(span: Option<Range<usize>>, message: impl Display) -> Self {
         Self { span, message: message.to_string(), help: None }
     }
 
     /// `name` is not one of the `known` names for a `what`.
-    pub(super) fn unknown(span: Range<usize>, what: &str, name: &str, known: &[&str]) -> Self {
+    pub fn unknown(span: Range<usize>, what: &str, name: &str, known: &[&str]) -> Self {
         let name = abridge(name, 60);
         let likeness = |other: &&str| {
             let (a, b) = (name.to_lowercase(), other.to_lowercase());
@@ -76,11 +76,34 @@ impl Problem {
         Self::new(Some(span), format!("unknown {what} `{}`", name.escape_debug())).help(help)
     }
 
-    pub(super) fn help(self, help: impl Display) -> Self {
+    pub fn help(self, help: impl Display) -> Self {
         Self { help: Some(help.to_string()), ..self }
     }
 
-    pub(super) fn locate(self, severity: Severity, path: &Path, text: &str) -> Diagnostic {
+    /// Adds what follows from it.
+    pub fn also(self, consequence: &str) -> Self {
+        Self { message: format!("{}; {consequence}", self.message), ..self }
+    }
+
+    /// Makes it a problem of the whole file.
+    pub fn nowhere(self) -> Self {
+        Self { span: None, ..self }
+    }
+
+    /// Text pasted from a web page or a chat looks right and is not.
+    pub fn with_paste_help(self, text: &str) -> Self {
+        let before = self.span.as_ref().and_then(|span| text.get(..span.start)?.rfind('\n'));
+        let line = text[before.map_or(0, |at| at + 1)..].lines().next().unwrap_or_default();
+        if line.contains(['“', '”', '‘', '’']) {
+            self.help("this line has curly quotes; use \" instead")
+        } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
+            self.help("this line has a no-break or invisible space; type it again")
+        } else {
+            self
+        }
+    }
+
+    pub fn locate(self, severity: Severity, path: &Path, text: &str) -> Diagnostic {
         let file = path.display().to_string();
         let span = self.span.map(|span| {
             let start = text.floor_char_boundary(span.start);

@@ -1,13 +1,13 @@
 //! `[[resource]]`.
 
-use devplug_inventory::Entry;
+use devplug_inventory::{Entry, Placement};
 use devplug_sdk::{Description, Field, Merge, Variable};
 
 use super::item::{Item, Table};
 use super::problem::Problem;
 use super::{BackendConfig, edits, selector};
 
-pub(super) const KEYS: [&str; 11] = [
+pub(super) const KEYS: [&str; 14] = [
     "name",
     "backend",
     "match",
@@ -19,6 +19,9 @@ pub(super) const KEYS: [&str; 11] = [
     "env",
     "devices_env",
     "cdi",
+    "topology",
+    "placement",
+    "ignore",
 ];
 
 /// Returns the entry and the index of its backend.
@@ -58,8 +61,26 @@ pub(super) fn read(table: &Table, backends: &[BackendConfig]) -> Result<(usize, 
         entry.devices_env = Some(variable.name().to_owned());
     }
     entry.cdi = table.get("cdi").map_or(Ok(false), Item::boolean)?;
+    entry.topology = table.get("topology").map_or(Ok(true), Item::boolean)?;
+    if let Some(item) = table.get("placement") {
+        entry.placement = Some(read_placement(item, &entry, &backends[index].entries)?);
+    }
+    let checks: Vec<&str> = description.checks.iter().map(|check| check.name.as_str()).collect();
+    for item in table.get("ignore").map(Item::items).unwrap_or_default() {
+        entry.ignore.push(checks[item.choice("check", &checks)?].to_owned());
+    }
     entry.fixed = edits::read(table)?;
     Ok((index, entry))
+}
+
+fn read_placement(item: Item, entry: &Entry, earlier: &[Entry]) -> Result<Placement, Problem> {
+    let choice = item.choice("placement", &["pack", "spread"])?;
+    let placement = [Placement::Pack, Placement::Spread][choice];
+    let differs = |other: &Entry| other.placement.is_some_and(|theirs| theirs != placement);
+    if earlier.iter().any(|other| other.name == entry.name && differs(other)) {
+        return Err(item.problem("an earlier entry of this name has another placement"));
+    }
+    Ok(placement)
 }
 
 fn find_backend(item: Item, backends: &[BackendConfig]) -> Result<usize, Problem> {

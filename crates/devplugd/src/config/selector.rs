@@ -56,9 +56,14 @@ fn add_conditions(
             add_conditions(value, &format!("{attribute}."), attributes, all)?;
             continue;
         }
-        let kind = field(attributes, &attribute, key.span())?.kind;
+        let field = field(attributes, &attribute, key.span())?;
         let pattern = |item: Item| {
-            Pattern::parse(kind, &item.text(kind)?).map_err(|error| item.problem(error))
+            let pattern = Pattern::parse(field.kind, &item.text(field.kind)?);
+            let pattern = pattern.map_err(|error| item.problem(error))?;
+            if !field.choices.iter().any(|choice| pattern.matches(&choice.as_str().into())) {
+                item.check_choice(field)?;
+            }
+            Ok(pattern)
         };
         let patterns = some_items(value)?.into_iter().map(pattern).collect::<Result<_, _>>()?;
         all.push(Condition { attribute, patterns });

@@ -2,25 +2,51 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::Config;
 use super::problem::{Diagnostic, Problem, Severity};
+use crate::import::sriov;
 
 /// A ConfigMap can be no larger.
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
-pub(super) fn read(path: &Path) -> Result<String, Vec<Diagnostic>> {
+/// Where the config comes from.
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub path: PathBuf,
+    /// Set if it is the SR-IOV network device plugin's.
+    pub sriovdp: Option<sriov::Settings>,
+}
+
+impl Source {
+    /// Reads and validates it. It touches no hardware.
+    pub fn load(&self) -> Result<Config, Vec<Diagnostic>> {
+        match &self.sriovdp {
+            Some(settings) => sriov::load(&self.path, None, settings),
+            None => {
+                super::parse(&read(&self.path, Some("name the file with `--config`"))?, &self.path)
+            }
+        }
+    }
+}
+
+pub(super) fn check_size(bytes: usize, path: &Path) -> Result<(), Vec<Diagnostic>> {
+    let problem = Problem::new(None, "the config is larger than the limit of 1 MiB");
+    if bytes > MAX_BYTES { Err(vec![problem.locate(Severity::Error, path, "")]) } else { Ok(()) }
+}
+
+/// A file's text. `help` is for one that cannot be read.
+pub fn read(path: &Path, help: Option<&str>) -> Result<String, Vec<Diagnostic>> {
     let refuse = |problem: Problem, text: &str| vec![problem.locate(Severity::Error, path, text)];
     let mut bytes = Vec::new();
     if let Err(error) =
-        File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
     {
         let problem = Problem::new(None, format!("cannot read the config: {error}"));
-        return Err(refuse(problem.help("name the file with `--config`"), ""));
+        return Err(refuse(help.into_iter().fold(problem, Problem::help), ""));
     }
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(refuse(Problem::new(None, "the config is larger than the limit of 1 MiB"), ""));
-    }
+    check_size(bytes.len(), path)?;
     decode(&bytes).map_err(|(text, at)| {
         let problem = Problem::new(Some(at..at + 3), "this is not valid Unicode");
         refuse(problem.help("save the file as UTF-8"), &text)
@@ -54,17 +80,6 @@ pub(super) fn syntax_problem(error: &toml::de::Error, text: &str) -> Problem {
         return Problem::new(error.span(), "this is nested deeper than the limit of 80 levels");
     }
     let problem = Problem::new(error.span(), error.message());
-    // Text pasted from a web page or a chat looks right and is not.
-    let start =
-        error.span().and_then(|span| text.get(..span.start)?.rfind('\n')).map_or(0, |at| at + 1);
-    let line = text[start..].lines().next().unwrap_or_default();
-    if line.contains(['“', '”', '‘', '’']) {
-        problem.help("this line has curly quotes; use \" instead")
-    } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
-        problem.help("this line has a no-break or invisible space; type it again")
-    } else if error.message().contains("leading zero") {
-        problem.help("put it in quotes")
-    } else {
-        problem
-    }
+    let needs_quotes = error.message().contains("leading zero");
+    (if needs_quotes { problem.help("put it in quotes") } else { problem }).with_paste_help(text)
 }

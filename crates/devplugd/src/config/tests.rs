@@ -31,7 +31,10 @@ fn bare_values_are_read_by_the_attributes_type() {
     let takes = |backend: &str, rule: &str, name: &str, kind: Kind, value: &str| {
         let mut device = Device::new(DeviceId::fit("d"));
         device.set(name, kind.parse(value).unwrap());
-        entry(backend, &format!("match = {{ {rule} }}")).takes(&device).is_some()
+        let entries = [entry(backend, &format!("match = {{ {rule} }}"))];
+        let plan =
+            devplug_inventory::Plan::new(&entries, vec![device], &Default::default(), &[].into());
+        !plan.requests().is_empty()
     };
     assert!(takes("sriov", "vendor = 8086", "vendor", Kind::HexId, "0x8086"));
     assert!(takes("sriov", "vendor = 0x15B3", "vendor", Kind::HexId, "15b3"));
@@ -186,7 +189,23 @@ fn errors_give_the_line_the_cause_and_the_cure() {
         ("sriov", "replicas = 0", "7: `replicas` must be from 1 to 10000"),
         ("sriov", "replicas = 10_001", "7: `replicas` must be from 1 to 10000"),
         ("sriov", "replicas = 99999999999999999999", "7: this number is too large"),
-        ("sriov", "options = { vhost = true }", "7: unknown key `vhost`; no key can stand here"),
+        (
+            "sriov",
+            "options = { vhost = true }",
+            "7: unknown key `vhost`; did you mean `vhost_net`?",
+        ),
+        ("nvidia", "ignore = \"link\"", "7: unknown check `link`; no check can stand here"),
+        ("sriov", "options.extra_by_address.eth0.a = 1", "7: \"eth0\" is not a PCI address"),
+        (
+            "sriov",
+            "options.extra_by_address = { \"3b:02.0\" = {}, \"3B:02.0\" = {} }",
+            "7: 0000:3b:02.0 is here twice",
+        ),
+        (
+            "sriov",
+            "placement = \"pack\"\n[[resource]]\nname = \"a.com/b\"\nbackend = \"sriov\"\nplacement = \"spread\"",
+            "11: an earlier entry of this name has another placement",
+        ),
         ("sriov", "mounts = [\"/a:/b\"]", "7: a bare path cannot name the container's side"),
         (
             "sriov",

@@ -4,14 +4,14 @@
 //! and a slow file system cannot hold up admission.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{io, thread};
 
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::{Config, Diagnostic};
+use super::{Config, Diagnostic, Source};
 
 /// A change counts when the file has been the same for two polls, so that half of one is not read.
 const POLL: Duration = Duration::from_millis(250);
@@ -25,7 +25,8 @@ pub struct Watcher {
 
 impl Watcher {
     /// Its first result may be the config that is in force already.
-    pub fn start(path: PathBuf) -> io::Result<Self> {
+    pub fn start(source: Source) -> io::Result<Self> {
+        let path = source.path.clone();
         let (requests, asked) = mpsc::channel();
         let (sender, loads) = unbounded_channel();
         // A pipe has been read to its end, and opening it again would block.
@@ -40,7 +41,7 @@ impl Watcher {
                     let now = stamp(&path);
                     if is_asked || (now == last && loaded != Some(now)) {
                         loaded = Some(now);
-                        let _ = sender.send(super::load(&path));
+                        let _ = sender.send(source.load());
                     }
                     last = now;
                 }

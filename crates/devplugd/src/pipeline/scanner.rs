@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_hotplug::{Batch, Mailbox};
-use devplug_inventory::{Faults, Holds, Offers, Plan};
+use devplug_inventory::{Damper, Faults, Holds, Offers, Plan};
 use devplug_sdk::{AbsolutePath, Error, ScanRequest, Setup};
 use devplug_worker::{Launch, Outage, Supervisor};
 use tokio::sync::watch;
@@ -22,6 +22,9 @@ pub struct Scanner {
     config: Arc<BackendConfig>,
     supervisor: Supervisor,
     faults: Faults,
+    damper: Damper,
+    /// When the damper needs the next scan.
+    recheck: Option<Instant>,
     memory: Memory,
     /// Only the daemon that serves may write the state.
     serving: watch::Receiver<bool>,
@@ -50,6 +53,8 @@ impl Scanner {
             config: Arc::new(config.clone()),
             supervisor: Supervisor::new(launch),
             faults: Faults::default(),
+            damper: Damper::default(),
+            recheck: None,
             memory: Memory::open(common.state_file(&config.name)),
             serving,
             holds,
@@ -67,6 +72,8 @@ impl Scanner {
         let request = ScanRequest { events, full: overflowed, faults: self.faults.open(), notes };
         let mut snapshot = self.supervisor.scan(request).await?;
         self.faults.apply(&mut snapshot);
+        let (delay, now) = (self.config.damping, Instant::now().into_std());
+        self.recheck = self.damper.apply(&mut snapshot.devices, delay, now).map(Instant::from_std);
 
         let served = self.memory.served();
         let plan = Plan::new(
@@ -134,7 +141,8 @@ impl Scanner {
                 Err(outage) => return outage,
             };
             let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-            debug!(backend = self.config.name, full, tasks, took = ?started.elapsed(), "scanned");
+            let took_us = u64::try_from(started.elapsed().as_micros()).ok();
+            debug!(backend = self.config.name, full, tasks, took_us, "scanned");
             if full {
                 full_scan = Instant::now() + self.config.scan_interval;
             }
@@ -147,7 +155,7 @@ impl Scanner {
             loop {
                 tokio::select! {
                     () = mailbox.ready() => break,
-                    () = sleep_until(full_scan) => break,
+                    () = sleep_until(self.recheck.map_or(full_scan, |at| at.min(full_scan))) => break,
                     Ok(()) = configs.changed() => break full_scan = Instant::now(),
                     Ok(_) = self.holds.wait_for(|holds| offers.is_stale(&self.config.entries, holds)) => break,
                     woken = self.supervisor.woken() => match woken {

@@ -29,7 +29,8 @@ fn all_keys_of_a_table_must_hold_and_any_table_will_do() {
     let selects = |driver: &str, port: Option<&str>| {
         let mut device = device("a", driver);
         device.set_known("port", port);
-        selector.matches(&device)
+        let entry = Entry { matches: Some(selector.clone()), ..entry("x", "*", 1) };
+        show(&Machine::new(&[entry]).scan(&[device])) == "x: a"
     };
     assert!(selects("y", Some("1")) && selects("z", None));
     assert!(!selects("y", Some("2")) && !selects("y", None) && !selects("w", Some("1")));
@@ -104,4 +105,39 @@ fn devices_past_the_list_limit_are_left_out_whole_and_newcomers_first() {
     assert_eq!(listing.resources[0].slots.keys().map(|id| id.as_str().len()).max(), Some(63));
     assert_eq!(listing.left_out.len(), 996);
     assert!(listing.left_out[0].reason.as_ref().unwrap().contains("4 MiB"));
+}
+
+#[test]
+fn a_finding_counts_unless_the_devices_entry_ignores_its_check() {
+    let lax = Entry { ignore: vec!["link".into(), "route".into()], ..entry("lax", "l", 1) };
+    let devices = [("a", "s"), ("b", "s"), ("c", "l"), ("d", "l")].map(|(id, driver)| {
+        let mut device = device(id, driver);
+        match id {
+            "a" | "c" => device.find("link", Effect::Unhealthy, "it is down"),
+            _ => device.find("route", Effect::Withheld, "the node uses it"),
+        }
+        device
+    });
+    let mut machine = Machine::new(&[lax, entry("strict", "s", 1)]);
+    assert_eq!(show(&machine.scan(&devices)), "lax: c d; strict: a!");
+    let reason = machine.offers.unoffered[0].reason.as_deref();
+    assert_eq!(reason, Some("the node uses it (`ignore = [\"route\"]` offers it)"));
+}
+
+#[test]
+fn of_devices_that_share_a_thing_only_a_lone_or_held_one_is_offered() {
+    let pair = |second: &str| {
+        [device("a", "x"), device("b", second)].map(|mut device| {
+            device.find("group", Effect::Shares("7".into()), "it shares group 7");
+            device
+        })
+    };
+    let reason = |machine: &Machine| machine.offers.unoffered[0].reason.clone().unwrap();
+    let mut machine = Machine::new(&[entry("x", "x", 1)]);
+    assert_eq!(show(&machine.scan(&pair("x"))), "x:");
+    assert!(reason(&machine).starts_with("it shares group 7 with b, which is on offer too"));
+    assert_eq!(show(&machine.scan(&pair("unwanted"))), "x: a");
+    machine.pods_hold(&[held("x", "a")]);
+    assert_eq!(show(&machine.scan(&pair("x"))), "x: a");
+    assert!(reason(&machine).starts_with("it shares group 7 with a, which a pod holds"));
 }

@@ -46,7 +46,7 @@ fn with_cdi_only_the_variables_stay_in_the_reply() {
     let grant =
         resource(Entry { cdi: true, ..entry("x", "*", 1) }, typical).grant(&slots(&["b"])).unwrap();
     assert_eq!((grant.nodes.len(), grant.env["IDS"].as_str()), (0, "b"));
-    assert_eq!(grant.cdi_devices, [DeviceId::fit("b")]);
+    assert_eq!(grant.cdi_devices, [(None, DeviceId::fit("b"))]);
 }
 
 #[test]
@@ -76,4 +76,47 @@ fn replicas_spread_over_the_least_used_devices() {
     assert_eq!(resource.prefer(&free, &[], 3), slots(&["b::0", "c::0", "a::1"]));
     assert_eq!(resource.prefer(&free, &slots(&["b::1"]), 2), slots(&["b::1", "c::0"]));
     assert_eq!(resource.prefer(&free, &[], usize::MAX).len(), 5);
+}
+
+/// Parents `a`, `b` and `c` with 4, 2 and 3 devices, less those that are `busy`.
+fn place(placement: Option<Placement>, busy: &str, must: &[&str], size: usize) -> String {
+    let all = ["a0", "a1", "a2", "a3", "b0", "b1", "c0", "c1", "c2"];
+    let devices = all.map(|id| Device { parent: Some(DeviceId::fit(&id[..1])), ..device(id, "x") });
+    let resource = Machine::new(&[Entry { placement, ..entry("x", "*", 1) }])
+        .scan(&devices)
+        .resources
+        .remove(0);
+    let free: Vec<&str> = all.into_iter().filter(|id| !busy.contains(id)).collect();
+    let chosen = resource.prefer(&slots(&free), &slots(must), size);
+    chosen.iter().map(SlotId::as_str).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn spread_takes_from_different_parents_the_least_used_first() {
+    let spread = Some(Placement::Spread);
+    assert_eq!(place(None, "", &[], 2), "a0 a1");
+    assert_eq!(place(spread, "", &[], 2), "a0 b0");
+    assert_eq!(place(spread, "a0 b0", &[], 2), "c0 a1");
+    assert_eq!(place(spread, "", &["a3"], 4), "a3 b0 c0 a0");
+    assert_eq!(place(spread, "b0 b1 c0 c1 c2", &[], 2), "a0 a1");
+}
+
+#[test]
+fn pack_takes_the_fewest_parents_and_leaves_the_large_ones_whole() {
+    let pack = Some(Placement::Pack);
+    assert_eq!(place(pack, "", &[], 2), "b0 b1");
+    assert_eq!(place(pack, "", &[], 3), "c0 c1 c2");
+    assert_eq!(place(pack, "a0 a1", &[], 1), "a2");
+    assert_eq!(place(pack, "", &[], 6), "a0 a1 a2 a3 b0 b1");
+    assert_eq!(place(pack, "", &["a3"], 2), "a3 a0");
+    assert_eq!(place(pack, "", &[], usize::MAX).split(' ').count(), 9);
+}
+
+#[test]
+fn pack_fills_a_shared_device_before_it_starts_another() {
+    let resource =
+        resource(Entry { placement: Some(Placement::Pack), ..entry("x", "*", 2) }, typical);
+    let free = slots(&["a::0", "a::1", "b::1", "c::0", "c::1"]);
+    assert_eq!(resource.prefer(&free, &[], 1), slots(&["b::1"]));
+    assert_eq!(resource.prefer(&free, &[], 2), slots(&["a::0", "a::1"]));
 }

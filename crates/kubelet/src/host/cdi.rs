@@ -1,10 +1,9 @@
-//! A resource's CDI spec.
+//! The CDI spec of one kind.
 
-use devplug_inventory::Resource;
+use devplug_inventory::Offer;
 use devplug_sdk::Edits;
 use serde::Serialize;
 
-use crate::Layout;
 use crate::layout::file_name;
 
 /// The oldest version with `hostPath`, so that containerd 1.7 reads it.
@@ -16,7 +15,7 @@ const MARKER: &str = "DEVPLUGD_CDI=1";
 #[serde(rename_all = "camelCase")]
 pub(super) struct Spec<'a> {
     cdi_version: &'static str,
-    kind: String,
+    kind: &'a str,
     devices: Vec<Device<'a>>,
 }
 
@@ -54,23 +53,14 @@ struct Mount<'a> {
     options: [&'static str; 3],
 }
 
-/// `None` if no device is there, since a spec must have one. A device that is gone is left out:
-/// its old node may be another's by now.
-pub(super) fn spec<'a>(layout: &Layout, resource: &'a Resource) -> Option<Spec<'a>> {
-    let devices: Vec<Device> = resource
-        .offers()
-        .filter_map(|offer| {
-            Some(Device {
-                name: file_name(&offer.device.id),
-                container_edits: convert(offer.edits.as_ref()?),
-            })
+pub(super) fn spec<'a>(kind: &'a str, offers: &[&'a Offer]) -> Spec<'a> {
+    let devices = offers.iter().filter_map(|offer| {
+        Some(Device {
+            name: file_name(&offer.device.id),
+            container_edits: convert(offer.edits.as_ref()?),
         })
-        .collect();
-    (!devices.is_empty()).then(|| Spec {
-        cdi_version: VERSION,
-        kind: layout.cdi_kind(&resource.name),
-        devices,
-    })
+    });
+    Spec { cdi_version: VERSION, kind, devices: devices.collect() }
 }
 
 fn convert(edits: &Edits) -> ContainerEdits<'_> {

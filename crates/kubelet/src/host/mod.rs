@@ -6,12 +6,12 @@ mod cdi;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
 use devplug_inventory::{Offer, Resource};
-use devplug_sdk::DeviceId;
+use devplug_sdk::{CdiKind, DeviceId};
 
 use crate::Layout;
 pub use write::write_atomically;
@@ -32,20 +32,20 @@ impl HostFiles {
     /// Blocks. Returns the resources, in which devices whose files failed are unhealthy.
     pub(crate) fn sync(&mut self, mut resources: Vec<Resource>) -> Vec<Resource> {
         let mut stale = std::mem::take(&mut self.paths);
-        // A link from before our start may point at another device's node by now.
-        let links =
-            fs::read_dir(self.layout.alias_dir(&self.backend)).into_iter().flatten().flatten();
-        stale.extend(links.map(|link| link.path()));
+        // A link or spec from before our start may name another device's node by now, and a device
+        // that is in two specs of one kind is in neither.
+        let list = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
+        let prefix = self.layout.cdi_prefix(&self.backend);
+        let specs = list(&self.layout.cdi_dir)
+            .filter(|file| file.file_name().to_string_lossy().starts_with(&prefix));
+        stale.extend(list(&self.layout.alias_dir(&self.backend)).chain(specs).map(|f| f.path()));
 
+        let mut failed = self.sync_specs(&resources);
+        for offer in resources.iter().flat_map(Resource::offers) {
+            failed.extend(self.sync_device(offer).err().map(|why| (offer.device.id.clone(), why)));
+        }
         for resource in &mut resources {
-            let spec = self.sync_spec(resource, &mut stale).err();
-            let failed: BTreeMap<DeviceId, String> = resource
-                .offers()
-                .filter_map(|offer| Some((offer.device.id.clone(), self.sync_device(offer).err()?)))
-                .collect();
-            resource.disable(|offer| {
-                spec.clone().filter(|_| offer.cdi).or(failed.get(&offer.device.id).cloned())
-            });
+            resource.disable(|offer| failed.get(&offer.device.id).cloned());
         }
         for path in stale.difference(&self.paths) {
             let _ = fs::remove_file(path);
@@ -53,25 +53,34 @@ impl HostFiles {
         resources
     }
 
-    fn sync_spec(
-        &mut self,
-        resource: &Resource,
-        stale: &mut BTreeSet<PathBuf>,
-    ) -> Result<(), String> {
-        let path = self.layout.cdi_spec(&resource.name);
-        // Pods admitted before the config turned CDI off still name the spec's devices.
-        if !resource.offers().any(|offer| offer.cdi) && !path.exists() {
-            return Ok(());
-        }
-        match cdi::spec(&self.layout, resource) {
-            Some(spec) => {
-                self.keep(path, |path| write_atomically(path, &serde_json::to_vec_pretty(&spec)?))
+    /// Writes one spec for each kind, so a device that moves between resources of one kind is never
+    /// in two. A device that is gone is left out. Returns the devices whose spec failed.
+    fn sync_specs(&mut self, resources: &[Resource]) -> BTreeMap<DeviceId, String> {
+        let mut kinds: BTreeMap<String, Vec<&Offer>> = BTreeMap::new();
+        for resource in resources {
+            let mut chosen: BTreeMap<Option<&CdiKind>, Vec<&Offer>> = BTreeMap::new();
+            for (offer, edits) in resource.offers().filter_map(|o| Some((o, o.edits.as_ref()?))) {
+                chosen.entry(edits.cdi_kind.as_ref()).or_default().push(offer);
             }
-            None => {
-                stale.insert(path);
-                Ok(())
+            for (kind, offers) in chosen {
+                kinds.entry(self.layout.cdi_kind(&resource.name, kind)).or_default().extend(offers);
             }
         }
+        let mut failed = BTreeMap::new();
+        for (kind, offers) in &kinds {
+            let path = self.layout.cdi_spec(&self.backend, kind);
+            // Pods admitted before the config turned CDI off still name the spec's devices.
+            if !offers.iter().any(|offer| offer.cdi) && !path.exists() {
+                continue;
+            }
+            let spec = cdi::spec(kind, offers);
+            let write = |path: &PathBuf| write::publish(path, &serde_json::to_vec_pretty(&spec)?);
+            if let Err(reason) = self.keep(path, write) {
+                let users = offers.iter().filter(|offer| offer.cdi);
+                failed.extend(users.map(|offer| (offer.device.id.clone(), reason.clone())));
+            }
+        }
+        failed
     }
 
     fn sync_device(&mut self, offer: &Offer) -> Result<(), String> {
@@ -84,7 +93,8 @@ impl HostFiles {
             }
         }
         edits.files.iter().try_for_each(|file| {
-            self.keep(file.path.as_str().into(), |path| write_atomically(path, &file.contents))
+            let path = self.layout.files_root.join(file.path.as_str().trim_start_matches('/'));
+            self.keep(path, |path| write::publish(path, &file.contents))
         })
     }
 
@@ -116,7 +126,7 @@ mod tests {
         let entries: Arc<[Entry]> = [Entry::new("a.com/b".parse().unwrap())].into();
         let mut sync = |ids: &[&str]| {
             let edits = ids.iter().map(|id| {
-                let path = format!("{}/{id}/info", dir.display()).parse().unwrap();
+                let path = format!("/{id}/info").parse().unwrap();
                 let files = vec![HostFile { path, contents: id.as_bytes().into() }];
                 (DeviceId::fit(id), Ok(Edits { files, ..Default::default() }))
             });

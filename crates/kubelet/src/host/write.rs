@@ -1,6 +1,6 @@
 //! Replaces files so that no reader sees half of one.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
@@ -9,15 +9,29 @@ use tempfile::Builder;
 
 /// Makes `path` hold `contents`, and its directory if need be. An equal file is left untouched.
 pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
+    replace(path, contents, 0o644, File::sync_all)
+}
+
+/// The same for a file that others only read. It need not reach the disk: each start writes it.
+pub(super) fn publish(path: &Path, contents: &[u8]) -> io::Result<()> {
+    replace(path, contents, 0o444, |_| Ok(()))
+}
+
+fn replace(
+    path: &Path,
+    contents: &[u8],
+    mode: u32,
+    flush: fn(&File) -> io::Result<()>,
+) -> io::Result<()> {
     if fs::read(path).is_ok_and(|old| old == contents) {
         return Ok(());
     }
     let mut file = Builder::new()
-        .permissions(Permissions::from_mode(0o644))
+        .permissions(Permissions::from_mode(mode))
         .tempfile_in(parent(path)?)
         .map_err(without_temporary_name)?;
     file.write_all(contents).map_err(without_temporary_name)?;
-    file.as_file().sync_all()?;
+    flush(file.as_file())?;
     file.persist(path)?;
     Ok(())
 }

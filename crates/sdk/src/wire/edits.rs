@@ -85,6 +85,7 @@ impl From<Edits> for pb::Edits {
             mounts: mounts.collect(),
             env: env.collect(),
             cdi_names: edits.cdi_names,
+            cdi_kind: edits.cdi_kind.map(|kind| kind.to_string()),
             files: files.collect(),
         }
     }
@@ -94,7 +95,8 @@ impl TryFrom<pb::Edits> for Edits {
     type Error = DecodeError;
 
     fn try_from(wire: pb::Edits) -> Result<Self, DecodeError> {
-        let mut edits = Self { cdi_names: wire.cdi_names, ..Self::default() };
+        let cdi_kind = wire.cdi_kind.map(|kind| kind.parse()).transpose()?;
+        let mut edits = Self { cdi_names: wire.cdi_names, cdi_kind, ..Self::default() };
         for node in wire.nodes {
             edits.nodes.push(Node {
                 host_path: node.host_path.parse()?,

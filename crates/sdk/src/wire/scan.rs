@@ -2,14 +2,16 @@
 
 use super::pb::device::Health as WireHealth;
 use super::pb::event::{Event as WireEvent, Uevent};
+use super::pb::finding::Effect as WireEffect;
 use super::{DecodeError, decode_all, encode_all, pb, value};
-use crate::{Device, Event, Fault, Health, Locality, ScanRequest, Snapshot};
+use crate::{Device, Effect, Event, Fault, Finding, Health, Locality, ScanRequest, Snapshot};
 
 impl From<ScanRequest> for pb::ScanRequest {
     fn from(request: ScanRequest) -> Self {
         let encode = |event: Event| match event {
             Event::Uevent(properties) => WireEvent::Uevent(Uevent { properties }),
             Event::Link(name) => WireEvent::Link(name),
+            Event::Routes => WireEvent::Routes(pb::Empty {}),
         };
         let events = request.events.into_iter().map(encode);
         Self {
@@ -28,6 +30,7 @@ impl TryFrom<pb::ScanRequest> for ScanRequest {
         let decode = |event: WireEvent| match event {
             WireEvent::Uevent(uevent) => Event::Uevent(uevent.properties),
             WireEvent::Link(name) => Event::Link(name),
+            WireEvent::Routes(_) => Event::Routes,
         };
         Ok(Self {
             events: request.events.into_iter().filter_map(|e| e.event).map(decode).collect(),
@@ -90,6 +93,7 @@ impl From<Device> for pb::Device {
             health_reason,
             parent: device.parent.map(|id| id.to_string()),
             withheld: device.withheld,
+            findings: encode_all(device.findings),
             numa_node: device.locality.numa_node,
             pci_root: device.locality.pci_root,
             pci_path: device.locality.pci_path.iter().map(ToString::to_string).collect(),
@@ -114,6 +118,29 @@ impl TryFrom<pb::Device> for Device {
             parent: device.parent.map(|id| id.parse()).transpose()?,
             locality: Locality { numa_node: device.numa_node, pci_root: device.pci_root, pci_path },
             withheld: device.withheld,
+            findings: device.findings.into_iter().map(Into::into).collect(),
         })
+    }
+}
+
+impl From<Finding> for pb::Finding {
+    fn from(Finding { check, effect, reason }: Finding) -> Self {
+        let effect = match effect {
+            Effect::Withheld => WireEffect::Withheld(pb::Empty {}),
+            Effect::Unhealthy => WireEffect::Unhealthy(pb::Empty {}),
+            Effect::Shares(thing) => WireEffect::Shares(thing),
+        };
+        Self { check, reason, effect: Some(effect) }
+    }
+}
+
+impl From<pb::Finding> for Finding {
+    fn from(pb::Finding { check, reason, effect }: pb::Finding) -> Self {
+        let effect = match effect {
+            Some(WireEffect::Withheld(_)) | None => Effect::Withheld,
+            Some(WireEffect::Unhealthy(_)) => Effect::Unhealthy,
+            Some(WireEffect::Shares(thing)) => Effect::Shares(thing),
+        };
+        Self { check, effect, reason }
     }
 }

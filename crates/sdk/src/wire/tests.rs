@@ -16,7 +16,8 @@ fn every_value() -> Options {
         (Kind::Size, "40Gi"),
     ];
     let values = texts.map(|(kind, text)| kind.parse(text).unwrap());
-    [("all".to_owned(), Value::List(values.into()))].into()
+    let table = Value::Table([("key".to_owned(), Value::List(values.into()))].into());
+    [("all".to_owned(), table)].into()
 }
 
 #[test]
@@ -30,6 +31,7 @@ fn requests_survive_the_wire() {
         Request::Scan(ScanRequest {
             events: vec![
                 Event::Link("eth0".into()),
+                Event::Routes,
                 Event::Uevent([("A".into(), "b".into())].into()),
             ],
             full: true,
@@ -62,6 +64,9 @@ fn replies_survive_the_wire() {
             pci_path: vec!["40:00.0".parse().unwrap()],
         },
         withheld: Some("busy".into()),
+        findings: [Effect::Withheld, Effect::Unhealthy, Effect::Shares("bus".into())]
+            .map(|effect| Finding { check: "c".into(), effect, reason: "r".into() })
+            .into(),
     };
     let edits = Edits {
         nodes: vec![Node {
@@ -74,6 +79,7 @@ fn replies_survive_the_wire() {
             .map(|m| Variable::new("A", "{}", m).unwrap())
             .into(),
         cdi_names: vec!["a.com/b=c".into()],
+        cdi_kind: Some("a.com/b".parse().unwrap()),
         files: vec![HostFile { path: path("/f"), contents: vec![0, 255] }],
     };
     let replies = [

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::pb::value::{List, Value as Wire};
+use super::pb::value::{List, Table, Value as Wire};
 use super::{DecodeError, decode_all, encode_all, pb};
 use crate::{Size, Value};
 
@@ -27,6 +27,7 @@ impl From<Value> for pb::Value {
             Value::PciAddress(address) => Wire::PciAddress(address.to_string()),
             Value::Size(size) => Wire::Size(size.0),
             Value::List(items) => Wire::List(List { items: encode_all(items) }),
+            Value::Table(table) => Wire::Table(Table { items: encode_map(table) }),
         };
         Self { value: Some(value) }
     }
@@ -45,6 +46,7 @@ impl TryFrom<pb::Value> for Value {
             Wire::PciAddress(text) => Self::PciAddress(text.parse()?),
             Wire::Size(bytes) => Self::Size(Size(bytes)),
             Wire::List(list) => Self::List(decode_all(list.items)?),
+            Wire::Table(table) => Self::Table(decode_map(table.items)?),
         })
     }
 }

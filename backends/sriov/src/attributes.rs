@@ -1,0 +1,227 @@
+//! Turns the hardware into devices, with their attributes and findings.
+//!
+//! What a resource matches on must not change when a cable is pulled or a pod takes the device's
+//! interface. So it comes from the PF where it can, and otherwise from the notes.
+
+use devplug_sdk::{Device, Effect, Kind, Notes, Snapshot, Value};
+use devplug_sysfs::{Interface, Link, Sysfs};
+
+use crate::class;
+use crate::describe::{IOMMU_GROUP, LINK};
+use crate::errands::{Answer, Errands, Question};
+use crate::hardware::{Card, Function, Hardware, Role};
+use crate::routes::NodeNetwork;
+
+const ETHER: &str = "ether";
+const INFINIBAND: &str = "infiniband";
+
+pub(crate) struct Reporter<'a> {
+    sysfs: &'a Sysfs,
+    is_live: bool,
+    errands: &'a mut Errands,
+    old_notes: &'a Notes,
+    notes: Notes,
+}
+
+/// What a card's parts take from the whole.
+struct Port {
+    name: Answer,
+    link: Option<Link>,
+    link_type: Option<&'static str>,
+    speed: Answer,
+    ddp_profile: Answer,
+}
+
+impl<'a> Reporter<'a> {
+    pub(crate) fn new(sysfs: &'a Sysfs, errands: &'a mut Errands, old_notes: &'a Notes) -> Self {
+        Self { sysfs, is_live: sysfs.is_live(), errands, old_notes, notes: Notes::new() }
+    }
+
+    pub(crate) fn report(mut self, hardware: &Hardware) -> Snapshot {
+        let network = NodeNetwork::survey(self.sysfs, self.errands, hardware, self.old_notes);
+        network.note(&mut self.notes);
+        let mut devices = hardware.unreadable.clone();
+        for card in &hardware.cards {
+            let port = self.port(&card.whole);
+            for function in card.is_wanted.then_some(&card.whole).into_iter().chain(&card.parts) {
+                let mut device = self.device(function, card, &port);
+                network.judge(function, card, &mut device);
+                devices.push(device);
+            }
+        }
+        Snapshot { devices, notes: self.notes, ..Snapshot::default() }
+    }
+
+    fn port(&mut self, whole: &Function) -> Port {
+        let address = whole.pci.address;
+        let found = self.uplink(whole);
+        let uplink = found.clone().ok().flatten();
+        let speed = uplink.and_then(Interface::speed);
+        let speed =
+            speed.map_or(Ok(None), |f| self.errands.ask(Some(address), Question::Variable(f)));
+        let speed = speed.map(|text| text.filter(|text| text.parse::<i32>().is_ok_and(|n| n > 0)));
+        let first = whole.interfaces.iter().flatten().next();
+        let index = first.and_then(|interface| interface.index().ok()?);
+        Port {
+            link: uplink.and_then(|interface| interface.link().ok()?),
+            link_type: first.and_then(link_type),
+            speed: self.remember(format!("link_speed {address}"), speed),
+            ddp_profile: match self.is_live && whole.is_network() && whole.pci.driver.is_some() {
+                true => self.errands.ask(Some(address), Question::Ddp(address, index)),
+                false => Ok(None),
+            },
+            name: found.map(|uplink| uplink.map(|interface| interface.name().to_owned())),
+        }
+    }
+
+    /// In switchdev mode a PF also has a representor for each part. The uplink's port is named like
+    /// `p0`, or under old drivers not at all.
+    fn uplink<'f>(&mut self, whole: &'f Function) -> Result<Option<&'f Interface>, String> {
+        let all = whole.interfaces.as_deref().unwrap_or_default();
+        if all.len() < 2 {
+            return Ok(all.first());
+        }
+        let lane = Some(whole.pci.address);
+        let ask = |interface: &Interface| {
+            interface
+                .port_name()
+                .map_or(Ok(None), |f| self.errands.ask(lane, Question::Constant(f)))
+        };
+        let names: Vec<Answer> = all.iter().map(ask).collect();
+        let is_uplink =
+            |name: &str| name.strip_prefix('p').is_some_and(|n| n.parse::<u32>().is_ok());
+        let named = names.iter().position(|name| matches!(name, Ok(Some(name)) if is_uplink(name)));
+        if let (None, Some(Err(reason))) = (named, names.iter().find(|name| name.is_err())) {
+            return Err(reason.clone());
+        }
+        Ok(all.get(named.or(names.iter().position(|name| *name == Ok(None))).unwrap_or(0)))
+    }
+
+    fn device(&mut self, function: &Function, card: &Card, port: &Port) -> Device {
+        let mut device = identity(function);
+        let lane = Some(card.whole.pci.address);
+        if function.id != card.whole.id {
+            device.parent = Some(card.whole.id.clone());
+            device.set("pf_address", card.whole.pci.address);
+            set(&mut device, "pf_name", Kind::String, port.name.clone());
+        }
+        let link_type = port.link_type.or_else(|| own_link_type(function));
+        device.set_known("link_type", link_type);
+        set(&mut device, "link_speed", Kind::Integer, port.speed.clone());
+        set(&mut device, "ddp_profile", Kind::String, port.ddp_profile.clone());
+        if let Some(file) = function.pci.acpi_index.clone() {
+            let index = self.errands.ask(lane, Question::Constant(file));
+            set(&mut device, "acpi_index", Kind::Integer, index);
+        }
+        if let (Some(INFINIBAND), Some((name, _))) = (link_type, function.rdma.first()) {
+            let file = function.dir.partition_key(name);
+            let key =
+                file.map_or(Ok(None), |file| self.errands.ask(lane, Question::Variable(file)));
+            let key = self.remember(format!("pkey {}", function.id), key);
+            set(&mut device, "pkey", Kind::HexId, key);
+        }
+        device.withheld = obstacle(function, card).map(str::to_owned);
+        judge_link(&mut device, port);
+        judge_group(&mut device, function);
+        device
+    }
+
+    /// The answer, or the last value that was seen.
+    fn remember(&mut self, key: String, answer: Answer) -> Answer {
+        let value = answer.clone().ok().flatten().or_else(|| self.old_notes.get(&key).cloned());
+        self.notes.extend(value.clone().map(|value| (key, value)));
+        if value.is_some() { Ok(value) } else { answer }
+    }
+}
+
+/// A device with the attributes that are the function's own.
+fn identity(function: &Function) -> Device {
+    let (pci, mut device) = (&function.pci, Device::new(function.id.clone()));
+    device.locality = pci.locality.clone();
+    match &function.role {
+        Role::Plain => device.set("kind", "plain"),
+        Role::Physical => device.set("kind", "pf"),
+        Role::Virtual { index } => {
+            device.set("kind", "vf");
+            device.set("vf_index", *index);
+        }
+        Role::Auxiliary { kind, index, .. } => {
+            device.set("kind", if kind == "sf" { "sf" } else { "aux" });
+            device.set("aux_type", kind.as_str());
+            device.set_known("sf_index", *index);
+        }
+    }
+    device.set_known("pci_address", (!function.is_auxiliary()).then_some(pci.address));
+    device.set("class", class::name(pci.class));
+    device.set("class_id", Value::HexId(pci.class));
+    device.set("vendor", Value::HexId(pci.vendor));
+    device.set("device", Value::HexId(pci.device));
+    device.set_known("driver", pci.driver.as_deref());
+    device.set("rdma", !function.rdma.is_empty());
+    device.set_known("vdpa_type", function.vdpa_type());
+    device.set_known("numa_node", pci.locality.numa_node);
+    device.set_known("iommu_group", pci.group.map(|group| group.number));
+    device
+}
+
+fn set(device: &mut Device, name: &str, kind: Kind, answer: Answer) {
+    match answer.map(|text| text.map(|text| kind.parse(&text)).transpose()) {
+        Ok(Ok(value)) => device.set_known(name, value),
+        _ => device.unknown.push(name.to_owned()),
+    }
+}
+
+fn link_type(interface: &Interface) -> Option<&'static str> {
+    match interface.hardware_type().ok()?? {
+        1 => Some(ETHER),
+        32 => Some(INFINIBAND),
+        _ => None,
+    }
+}
+
+/// While its interface is in a pod, its class tells.
+fn own_link_type(function: &Function) -> Option<&'static str> {
+    match (function.interfaces.as_ref()?.first(), function.pci.class) {
+        (Some(interface), _) => link_type(interface),
+        (None, 0x0200) => Some(ETHER),
+        (None, 0x0207) => Some(INFINIBAND),
+        (None, _) => None,
+    }
+}
+
+/// Why no config can have it.
+fn obstacle(function: &Function, card: &Card) -> Option<&'static str> {
+    let is_unbound = matches!(function.role, Role::Auxiliary { is_bound: false, .. });
+    if function.id == card.whole.id && card.is_divided && function.is_network() {
+        Some("it has VFs or subfunctions")
+    } else if is_unbound || function.pci.driver.is_none() {
+        Some("no driver is bound to it")
+    } else if function.vfio.is_some() && function.pci.group.is_none() {
+        Some("it is bound to VFIO but has no IOMMU group")
+    } else {
+        None
+    }
+}
+
+/// A whole NIC that is switched off is merely idle: its pod will switch it on.
+fn judge_link(device: &mut Device, port: &Port) {
+    let Ok(Some(name)) = &port.name else { return };
+    let reason = match (port.link, device.parent.is_some()) {
+        (Some(Link::NoCarrier), true) => format!("its PF {name} has no carrier"),
+        (Some(Link::Off), true) => format!("its PF {name} is administratively down"),
+        (Some(Link::NoCarrier), false) => format!("{name} has no carrier"),
+        _ => return,
+    };
+    device.find(LINK, Effect::Unhealthy, reason);
+}
+
+/// Whoever opens a group can drive all its members.
+fn judge_group(device: &mut Device, function: &Function) {
+    let (Some(vfio), Some(group)) = (&function.vfio, function.pci.group) else { return };
+    let shares = format!("it shares IOMMU group {}", group.number);
+    if let Some((address, driver)) = &vfio.neighbour {
+        let reason = format!("{shares} with {address}, which {driver} drives");
+        device.find(IOMMU_GROUP, Effect::Withheld, reason);
+    }
+    device.find(IOMMU_GROUP, Effect::Shares(format!("group {}", group.number)), shares);
+}

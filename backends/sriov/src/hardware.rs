@@ -1,0 +1,254 @@
+//! Walks sysfs, and reads of each function all that cannot block.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use devplug_sdk::{Device, DeviceId, Locality, Options, PciAddress, Value};
+use devplug_sysfs::{
+    AuxiliaryDevice, Dir, Error, Interface, IommuGroup, PciDevice, Result, SlowFile, Sysfs,
+    VdpaDevice,
+};
+
+use crate::class;
+
+/// All that one walk found.
+#[derive(Debug, Default)]
+pub(crate) struct Hardware {
+    pub(crate) cards: Vec<Card>,
+    pub(crate) unreadable: Vec<Device>,
+}
+
+/// A function that is no VF, with its VFs and auxiliary devices.
+#[derive(Debug)]
+pub(crate) struct Card {
+    pub(crate) whole: Function,
+    /// The whole is of a class that was asked for.
+    pub(crate) is_wanted: bool,
+    /// It has VFs or subfunctions, wanted or not.
+    pub(crate) is_divided: bool,
+    pub(crate) parts: Vec<Function>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Role {
+    Plain,
+    Physical,
+    Virtual { index: u32 },
+    Auxiliary { kind: String, index: Option<u32>, is_bound: bool },
+}
+
+/// A PCI function or an auxiliary device.
+#[derive(Debug)]
+pub(crate) struct Function {
+    pub(crate) id: DeviceId,
+    pub(crate) role: Role,
+    pub(crate) dir: Dir,
+    /// An auxiliary device has its parent's.
+    pub(crate) pci: Pci,
+    /// Empty if they are in a pod's namespace.
+    pub(crate) interfaces: Option<Vec<Interface>>,
+    pub(crate) vfio: Option<Vfio>,
+    pub(crate) uio: Option<String>,
+    /// Each RDMA device, with its nodes.
+    pub(crate) rdma: Vec<(String, Vec<String>)>,
+    pub(crate) vdpa: Option<VdpaDevice>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Pci {
+    pub(crate) address: PciAddress,
+    pub(crate) class: u32,
+    pub(crate) vendor: u32,
+    pub(crate) device: u32,
+    pub(crate) driver: Option<String>,
+    pub(crate) group: Option<IommuGroup>,
+    pub(crate) locality: Locality,
+    pub(crate) acpi_index: Option<SlowFile>,
+}
+
+/// What a function on VFIO has.
+#[derive(Debug)]
+pub(crate) struct Vfio {
+    /// Its node for iommufd.
+    pub(crate) node: Option<String>,
+    /// A function in its group that the host uses, and its driver.
+    pub(crate) neighbour: Option<(PciAddress, String)>,
+}
+
+pub(crate) struct Walker {
+    sysfs: Sysfs,
+    classes: Vec<String>,
+    aux_types: Vec<String>,
+    /// A VF that is being removed loses its link to the PF first, and can linger as long as a
+    /// process has it open. It must not pass for a plain NIC.
+    known_vfs: BTreeSet<PciAddress>,
+    // What one walk looks up for many functions.
+    rdma_nodes: BTreeMap<String, Vec<String>>,
+    vdpa: BTreeMap<String, VdpaDevice>,
+    neighbours: BTreeMap<u32, Option<(PciAddress, String)>>,
+}
+
+impl Walker {
+    pub(crate) fn new(sysfs: Sysfs, options: &Options) -> Self {
+        let list = |key: &str, default: &str| match options.get(key) {
+            Some(given) => given.items().iter().map(Value::to_string).collect(),
+            None => vec![default.to_owned()],
+        };
+        Self {
+            sysfs,
+            classes: list("classes", class::NETWORK),
+            aux_types: list("aux_types", "sf"),
+            known_vfs: BTreeSet::new(),
+            rdma_nodes: BTreeMap::new(),
+            vdpa: BTreeMap::new(),
+            neighbours: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn walk(&mut self) -> Result<Hardware> {
+        let all = self.sysfs.pci_devices()?;
+        self.known_vfs.retain(|vf| all.binary_search_by_key(vf, PciDevice::address).is_ok());
+        (self.rdma_nodes, self.vdpa) = (self.sysfs.rdma_nodes()?, self.sysfs.vdpa_devices()?);
+        self.neighbours.clear();
+        let mut hardware = Hardware::default();
+        for pci in all {
+            if !self.known_vfs.contains(&pci.address()) && !pci.is_virtual() {
+                match self.card(&pci, &mut hardware.unreadable) {
+                    Ok(card) => hardware.cards.extend(card),
+                    Err(error) => hardware.unreadable.extend(unreadable(pci.dir(), &error)),
+                }
+            }
+        }
+        Ok(hardware)
+    }
+
+    fn wants(&self, class: u32) -> bool {
+        self.classes.iter().any(|wanted| wanted == class::name(class))
+    }
+
+    fn card(&mut self, pci: &PciDevice, bad: &mut Vec<Device>) -> Result<Option<Card>> {
+        let (class, found) = (pci.class()?, pci.parts()?);
+        let (has_vfs, is_wanted) = (!found.virtual_functions.is_empty(), self.wants(class));
+        if !is_wanted && !has_vfs {
+            return Ok(None);
+        }
+        let role = if has_vfs || pci.is_physical() { Role::Physical } else { Role::Plain };
+        let whole = self.pci_function(pci, class, role)?;
+        let is_divided = has_vfs || found.auxiliary.iter().any(|child| child.kind == "sf");
+        let mut parts = Vec::new();
+        let mut keep = |dir: &Dir, read: Result<Option<Function>>| match read {
+            Ok(function) => parts.extend(function),
+            Err(error) => bad.extend(unreadable(dir, &error)),
+        };
+        for (index, address) in found.virtual_functions {
+            self.known_vfs.insert(address);
+            let vf = self.sysfs.pci_device(address);
+            let read = vf.class().and_then(|class| {
+                let role = Role::Virtual { index };
+                self.wants(class).then(|| self.pci_function(&vf, class, role)).transpose()
+            });
+            keep(vf.dir(), read);
+        }
+        for child in found.auxiliary {
+            if is_wanted && self.aux_types.contains(&child.kind) {
+                keep(&child.dir, self.auxiliary_function(&child, &whole.pci).map(Some));
+            }
+        }
+        Ok(Some(Card { whole, is_wanted, is_divided, parts }))
+    }
+
+    fn pci_function(&mut self, device: &PciDevice, class: u32, role: Role) -> Result<Function> {
+        let pci = Pci {
+            address: device.address(),
+            class,
+            vendor: device.vendor()?,
+            device: device.device()?,
+            driver: device.driver()?,
+            group: device.iommu_group()?,
+            locality: device.locality()?,
+            acpi_index: device.acpi_index(),
+        };
+        let mut function = self.function(device.dir(), role, pci)?;
+        if function.pci.driver.as_deref().is_some_and(is_vfio) {
+            let neighbour = function.pci.group.map(|group| self.neighbour(device, group));
+            let neighbour = neighbour.transpose()?.flatten();
+            function.vfio = Some(Vfio { node: device.vfio_node()?, neighbour });
+        } else if function.pci.driver.as_deref() == Some("virtio-pci") {
+            function.interfaces = device.dir().virtio_interfaces()?.or(function.interfaces);
+        } else if function.interfaces.is_none() {
+            function.uio = device.uio_node()?;
+        }
+        Ok(function)
+    }
+
+    fn auxiliary_function(&mut self, child: &AuxiliaryDevice, parent: &Pci) -> Result<Function> {
+        let role = Role::Auxiliary {
+            kind: child.kind.clone(),
+            index: child.dir.number("sfnum")?,
+            is_bound: child.dir.link_name("driver")?.is_some(),
+        };
+        self.function(&child.dir, role, parent.clone())
+    }
+
+    fn function(&mut self, dir: &Dir, role: Role, pci: Pci) -> Result<Function> {
+        let with_nodes = |name: String| {
+            let nodes = self.rdma_nodes.get(&name).cloned().unwrap_or_default();
+            (name, nodes)
+        };
+        Ok(Function {
+            id: DeviceId::fit(dir.name()),
+            rdma: dir.rdma_devices()?.into_iter().map(with_nodes).collect(),
+            vdpa: self.vdpa.remove(dir.name()),
+            interfaces: dir.interfaces()?,
+            dir: dir.clone(),
+            vfio: None,
+            uio: None,
+            role,
+            pci,
+        })
+    }
+
+    /// The kernel refuses to open a group with such a member.
+    fn neighbour(
+        &mut self,
+        device: &PciDevice,
+        group: IommuGroup,
+    ) -> Result<Option<(PciAddress, String)>> {
+        if let Some(known) = self.neighbours.get(&group.number) {
+            return Ok(known.clone());
+        }
+        let mut neighbour = None;
+        for address in device.iommu_group_members()? {
+            let is_harmless =
+                |name: &str| is_vfio(name) || ["pci-stub", "pcieport"].contains(&name);
+            let driver = self.sysfs.pci_device(address).driver()?.filter(|name| !is_harmless(name));
+            neighbour = neighbour.or(driver.map(|driver| (address, driver)));
+        }
+        self.neighbours.insert(group.number, neighbour.clone());
+        Ok(neighbour)
+    }
+}
+
+impl Function {
+    /// `vhost` or `virtio`.
+    pub(crate) fn vdpa_type(&self) -> Option<&str> {
+        self.vdpa.as_ref()?.driver.as_deref()?.strip_suffix("_vdpa")
+    }
+
+    pub(crate) fn is_auxiliary(&self) -> bool {
+        matches!(self.role, Role::Auxiliary { .. })
+    }
+
+    pub(crate) fn is_network(&self) -> bool {
+        class::name(self.pci.class) == class::NETWORK
+    }
+}
+
+/// Variant drivers, such as `mlx5_vfio_pci`, are VFIO too.
+fn is_vfio(driver: &str) -> bool {
+    driver.ends_with("vfio-pci") || driver.ends_with("vfio_pci")
+}
+
+/// A function that was removed during the walk is simply not there.
+fn unreadable(dir: &Dir, error: &Error) -> Option<Device> {
+    dir.path().exists().then(|| Device::withheld(DeviceId::fit(dir.name()), error.to_string()))
+}

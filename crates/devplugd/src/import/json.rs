@@ -1,0 +1,165 @@
+//! Reads JSON as Go programs do, and as people write it: keys in any case, `null` for what is not
+//! set, trailing commas and comments. Each value remembers where it stands.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::Range;
+
+use jsonc_parser::ast::{ObjectProp, Value};
+use jsonc_parser::common::Ranged;
+use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
+
+use super::Remarks;
+use crate::config::Problem;
+
+pub(super) fn parse(text: &str) -> Result<Value<'_>, Problem> {
+    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+    let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
+        let problem =
+            Problem::new(Some(span(&error.range())), format!("this is not JSON: {}", error.kind()));
+        problem.with_paste_help(text)
+    })?;
+    parsed.value.ok_or_else(|| Problem::new(None, "the file is empty"))
+}
+
+fn span(place: &impl Ranged) -> Range<usize> {
+    place.start()..place.end()
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Json<'a>(pub(super) &'a Value<'a>);
+
+/// The known members of an object that are set, and all the unknown ones.
+pub(super) struct Object<'a> {
+    members: BTreeMap<&'static str, Json<'a>>,
+    pub(super) strangers: Vec<Member<'a>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Member<'a>(&'a ObjectProp<'a>);
+
+impl<'a> Json<'a> {
+    pub(super) fn problem(self, message: impl Display) -> Problem {
+        Problem::new(Some(span(self.0)), message)
+    }
+
+    pub(super) fn is_null(self) -> bool {
+        self.0.as_null_keyword().is_some()
+    }
+
+    /// Whether it is what Go writes for a field that nobody set.
+    pub(super) fn is_zero(self) -> bool {
+        match self.0 {
+            Value::NullKeyword(_) => true,
+            Value::BooleanLit(flag) => !flag.value,
+            Value::StringLit(text) => text.value.is_empty(),
+            Value::Array(list) => list.elements.is_empty(),
+            Value::NumberLit(_) | Value::Object(_) => false,
+        }
+    }
+
+    pub(super) fn members(self) -> Result<impl Iterator<Item = Member<'a>>, Problem> {
+        let object = self.0.as_object().ok_or_else(|| self.problem("expected an object here"))?;
+        Ok(object.properties.iter().map(Member))
+    }
+
+    pub(super) fn object(
+        self,
+        known: &[&'static str],
+        remarks: &mut Remarks,
+    ) -> Result<Object<'a>, Problem> {
+        let mut object = Object { members: BTreeMap::new(), strangers: Vec::new() };
+        for member in self.members()? {
+            match known.iter().find(|key| member.is(key)) {
+                None => object.strangers.push(member),
+                Some(_) if member.value().is_null() => {}
+                Some(key) => {
+                    if object.members.insert(key, member.value()).is_some() {
+                        remarks.warn(
+                            member.problem(format!("`{key}` is here twice; this one counts")),
+                        );
+                    }
+                }
+            }
+        }
+        Ok(object)
+    }
+
+    /// The items of a list, or `None` for any other value.
+    pub(super) fn list(self) -> Option<Vec<Self>> {
+        Some(self.0.as_array()?.elements.iter().map(Self).collect())
+    }
+
+    /// The items of a list. Any other value stands for a list of one.
+    pub(super) fn items(self, remarks: &mut Remarks) -> Vec<Self> {
+        self.list().unwrap_or_else(|| {
+            remarks.warn(self.problem("this should be a list; it is read as a list of one"));
+            vec![self]
+        })
+    }
+
+    pub(super) fn text(self, remarks: &mut Remarks) -> Result<&'a str, Problem> {
+        let bare = match self.0 {
+            Value::StringLit(text) => return Ok(&text.value),
+            Value::NumberLit(number) => number.value,
+            Value::BooleanLit(flag) => {
+                if flag.value {
+                    "true"
+                } else {
+                    "false"
+                }
+            }
+            _ => return Err(self.problem("expected a string here")),
+        };
+        remarks.warn(self.problem("this should be in quotes; it is read as if it were"));
+        Ok(bare)
+    }
+
+    fn boolean(self, remarks: &mut Remarks) -> Result<bool, Problem> {
+        if let Value::BooleanLit(flag) = self.0 {
+            return Ok(flag.value);
+        }
+        let quoted = self.0.as_string_lit().and_then(|text| text.value.to_lowercase().parse().ok());
+        let flag = quoted.ok_or_else(|| self.problem("expected `true` or `false` here"))?;
+        remarks.warn(self.problem("this should have no quotes; it is read as if it had none"));
+        Ok(flag)
+    }
+}
+
+impl<'a> Object<'a> {
+    pub(super) fn get(&self, key: &str) -> Option<Json<'a>> {
+        self.members.get(key).copied()
+    }
+
+    /// A member that is not Go's zero.
+    pub(super) fn given(&self, key: &str) -> Option<Json<'a>> {
+        self.get(key).filter(|value| !value.is_zero())
+    }
+
+    pub(super) fn flag(&self, key: &str, remarks: &mut Remarks) -> Result<bool, Problem> {
+        self.given(key).map_or(Ok(false), |value| value.boolean(remarks))
+    }
+}
+
+impl<'a> Member<'a> {
+    pub(super) fn name(self) -> &'a str {
+        self.0.name.as_str()
+    }
+
+    pub(super) fn is(self, key: &str) -> bool {
+        self.name().eq_ignore_ascii_case(key)
+    }
+
+    pub(super) fn value(self) -> Json<'a> {
+        Json(&self.0.value)
+    }
+
+    pub(super) fn problem(self, message: impl Display) -> Problem {
+        Problem::new(Some(span(&self.0.name)), message)
+    }
+
+    /// Its name is not one of the `known` names for a `what`.
+    pub(super) fn unknown(self, what: &str, known: &[&str]) -> Problem {
+        Problem::unknown(span(&self.0.name), what, self.name(), known)
+    }
+}

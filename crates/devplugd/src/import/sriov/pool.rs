@@ -1,0 +1,157 @@
+//! One item of `resourceList`.
+
+use std::collections::BTreeMap;
+
+use devplug_sdk::{PciAddress, ResourceName};
+
+use super::selector::{self, Selector};
+use crate::config::Problem;
+use crate::import::Remarks;
+use crate::import::draft::{Table, Toml};
+use crate::import::json::{Json, Object};
+
+const KEYS: [&str; 6] = [
+    "resourceName",
+    "resourcePrefix",
+    "deviceType",
+    "excludeTopology",
+    "selectors",
+    "additionalInfo",
+];
+/// Old files and the operator's have these, and the other plugin ignores them.
+const OBSOLETE: [&str; 4] = ["SelectorObjs", "rootDevices", "isRdma", "sriovMode"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum DeviceType {
+    Network,
+    Accelerator,
+    Auxiliary,
+}
+
+pub(super) struct Pool {
+    pub(super) name: ResourceName,
+    pub(super) device_type: DeviceType,
+    pub(super) selectors: Vec<Selector>,
+    pub(super) options: Table,
+    pub(super) excludes_topology: bool,
+}
+
+impl DeviceType {
+    pub(super) fn class(self) -> &'static str {
+        if self == Self::Accelerator { "accelerator" } else { "network" }
+    }
+}
+
+pub(super) fn read(item: Json, prefix: &str, remarks: &mut Remarks) -> Result<Pool, Problem> {
+    let pool = item.object(&KEYS, remarks)?;
+    for member in &pool.strangers {
+        let is_obsolete = OBSOLETE.iter().any(|key| member.is(key));
+        let is_selector = selector::KEYS.iter().any(|key| member.is(key));
+        let name = member.name();
+        match (is_obsolete, is_selector, member.value().is_zero()) {
+            (true, _, true) | (_, true, true) => {}
+            (true, _, false) => {
+                let problem =
+                    member.problem(format!("`{name}` has no effect here, and is left out"));
+                remarks.warn(if is_selector {
+                    problem.help("it works within `selectors`")
+                } else {
+                    problem
+                });
+            }
+            (false, true, false) => {
+                return Err(member.problem(format!("`{name}` belongs within `selectors`")));
+            }
+            (false, false, _) => remarks.warn(member.unknown("key", &KEYS).also("it is left out")),
+        }
+    }
+    let device_type = match pool.given("deviceType") {
+        Some(value) => {
+            let names = ["netDevice", "accelerator", "auxNetDevice"];
+            let types = [DeviceType::Network, DeviceType::Accelerator, DeviceType::Auxiliary];
+            types[selector::choice(value, &names, remarks)?]
+        }
+        None => DeviceType::Network,
+    };
+    let selectors = pool.given("selectors").ok_or_else(|| {
+        let stranger = pool.strangers.iter().find(|member| {
+            member.name().to_lowercase().starts_with("sel") && !member.is(OBSOLETE[0])
+        });
+        let missing = || {
+            item.problem("this pool has no `selectors`")
+                .help("to take every device, write `\"selectors\": {}`")
+        };
+        stranger.map_or_else(missing, |member| member.unknown("key", &KEYS))
+    })?;
+    let selectors = selectors.list().unwrap_or_else(|| vec![selectors]);
+    Ok(Pool {
+        name: name(item, &pool, prefix, remarks)?,
+        selectors: selectors
+            .into_iter()
+            .map(|s| selector::read(s, device_type, remarks))
+            .collect::<Result<_, _>>()?,
+        options: pool
+            .get("additionalInfo")
+            .map_or(Ok(Table::new()), |info| extra(info, remarks))?,
+        excludes_topology: pool.flag("excludeTopology", remarks)?,
+        device_type,
+    })
+}
+
+fn name(
+    item: Json,
+    pool: &Object,
+    prefix: &str,
+    remarks: &mut Remarks,
+) -> Result<ResourceName, Problem> {
+    let value = pool
+        .given("resourceName")
+        .ok_or_else(|| item.problem("this pool has no `resourceName`"))?;
+    let mut name = value.text(remarks)?;
+    // Operators ship their file as a Go template.
+    if let Some(inner) = name.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")) {
+        name = inner.trim().trim_start_matches('.');
+        let problem = value
+            .problem(format!("this is a template's placeholder; the resource is named {name:?}"));
+        remarks.warn(problem.help("import the file as the node has it, or change the name"));
+    }
+    let own = pool.given("resourcePrefix");
+    let prefix = own.map_or(Ok(prefix), |own| own.text(remarks))?;
+    let place = own.filter(|_| super::domain(prefix).is_err()).unwrap_or(value);
+    format!("{prefix}/{name}").parse().map_err(|error| place.problem(error))
+}
+
+fn extra(info: Json, remarks: &mut Remarks) -> Result<Table, Problem> {
+    // By address, after the values for all.
+    let mut tables: BTreeMap<Option<PciAddress>, BTreeMap<String, Toml>> = BTreeMap::new();
+    for member in info.members()?.filter(|member| !member.value().is_null()) {
+        let address = (member.name() != "*").then(|| member.name().parse::<PciAddress>());
+        let address = address.transpose().map_err(|error| member.problem(error))?;
+        if let Some(address) = address.filter(|address| address.to_string() != member.name()) {
+            remarks.warn(member.problem(selector::misread(address)));
+        }
+        let table = tables.entry(address).or_default();
+        for pair in member.value().members()? {
+            let value = if pair.value().is_null() { "" } else { pair.value().text(remarks)? };
+            if value.starts_with("{{") && value.ends_with("}}") {
+                remarks.warn(
+                    pair.value()
+                        .problem("this is a template's placeholder; containers get it as it is"),
+                );
+            }
+            table.insert(pair.name().to_owned(), value.into());
+        }
+    }
+    let table = |pairs: BTreeMap<String, Toml>| Toml::Table(pairs.into_iter().collect());
+    let common = tables.remove(&None);
+    let by_address: Table =
+        tables.into_iter().filter_map(|(a, pairs)| Some((a?.to_string(), table(pairs)))).collect();
+    let mut options = Table::new();
+    if common.is_some() || by_address.is_empty() {
+        options.push(("extra".into(), table(common.unwrap_or_default())));
+    }
+    if !by_address.is_empty() {
+        options.push(("extra_by_address".into(), Toml::Table(by_address)));
+    }
+    Ok(options)
+}

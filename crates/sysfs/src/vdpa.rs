@@ -1,0 +1,32 @@
+//! `/sys/bus/vdpa/devices`.
+
+use std::collections::BTreeMap;
+
+use crate::{Dir, Result, Sysfs};
+
+/// A vDPA device.
+#[derive(Debug, Clone)]
+pub struct VdpaDevice {
+    /// Its directory.
+    pub dir: Dir,
+    /// Its driver, such as `vhost_vdpa`.
+    pub driver: Option<String>,
+    /// The name of its node in `/dev`, under the vhost driver.
+    pub node: Option<String>,
+}
+
+impl Sysfs {
+    /// The first vDPA device of each device that has one, by that device's name.
+    pub fn vdpa_devices(&self) -> Result<BTreeMap<String, VdpaDevice>> {
+        let (bus, mut found) = (self.root.join("bus/vdpa/devices"), BTreeMap::new());
+        for name in bus.entries("")? {
+            let target = bus.link(&name)?.unwrap_or_default();
+            let parent = Dir::new(target.parent().unwrap_or(&target).into());
+            let dir = bus.join(&name);
+            let node = dir.entries("")?.into_iter().find(|name| name.starts_with("vhost-vdpa-"));
+            let device = VdpaDevice { driver: dir.link_name("driver")?, node, dir };
+            found.entry(parent.name().to_owned()).or_insert(device);
+        }
+        Ok(found)
+    }
+}
