@@ -12,6 +12,8 @@ use crate::errands::{Answer, Errands, Question};
 use crate::hardware::{Card, Function, Hardware, Role};
 use crate::routes::NodeNetwork;
 
+/// The one driver that names its package in devlink.
+const DDP_DRIVER: &str = "ice";
 const ETHER: &str = "ether";
 const INFINIBAND: &str = "infiniband";
 
@@ -62,14 +64,17 @@ impl<'a> Reporter<'a> {
         let speed = speed.map(|text| text.filter(|text| text.parse::<i32>().is_ok_and(|n| n > 0)));
         let first = whole.interfaces.iter().flatten().next();
         let index = first.and_then(|interface| interface.index().ok()?);
+        let ddp_profile = match whole.pci.driver.as_deref() {
+            Some(DDP_DRIVER) if self.is_live => {
+                self.errands.ask(Some(address), Question::Ddp(address, index))
+            }
+            _ => Ok(None),
+        };
         Port {
             link: uplink.and_then(|interface| interface.link().ok()?),
             link_type: first.and_then(link_type),
             speed: self.remember(format!("link_speed {address}"), speed),
-            ddp_profile: match self.is_live && whole.is_network() && whole.pci.driver.is_some() {
-                true => self.errands.ask(Some(address), Question::Ddp(address, index)),
-                false => Ok(None),
-            },
+            ddp_profile,
             name: found.map(|uplink| uplink.map(|interface| interface.name().to_owned())),
         }
     }
@@ -192,7 +197,8 @@ fn own_link_type(function: &Function) -> Option<&'static str> {
 /// Why no config can have it.
 fn obstacle(function: &Function, card: &Card) -> Option<&'static str> {
     let is_unbound = matches!(function.role, Role::Auxiliary { is_bound: false, .. });
-    if function.id == card.whole.id && card.is_divided && function.is_network() {
+    let is_whole = function.id == card.whole.id || function.is_facet();
+    if is_whole && card.is_divided && function.is_network() {
         Some("it has VFs or subfunctions")
     } else if is_unbound || function.pci.driver.is_none() {
         Some("no driver is bound to it")

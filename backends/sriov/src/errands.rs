@@ -37,7 +37,7 @@ type Lane = Option<PciAddress>;
 
 pub(crate) struct Errands {
     host: Arc<dyn Host>,
-    /// Goes up whenever links or routes may have changed.
+    /// Goes up with each event and each full scan.
     epoch: u64,
     /// Each with the epoch in which it was asked.
     answers: BTreeMap<Question, (Answer, u64)>,
@@ -61,8 +61,7 @@ impl Question {
     fn answer(&self) -> Answer {
         match self {
             Self::Constant(file) | Self::Variable(file) => file.read().map_err(|e| e.to_string()),
-            // Most drivers have no such thing, and say so in many ways.
-            Self::Ddp(address, _) => Ok(netlink::ddp_profile(*address).unwrap_or(None)),
+            Self::Ddp(address, _) => netlink::ddp_profile(*address).map_err(|e| e.to_string()),
             Self::Routes(family) => netlink::default_route_interfaces(*family)
                 .map(|names| Some(names.join(" ")))
                 .map_err(|error| error.to_string()),
@@ -84,8 +83,8 @@ impl Errands {
     }
 
     /// Starts a scan, and forgets what the last one did not ask.
-    pub(crate) fn begin(&mut self, has_network_changed: bool) {
-        self.epoch += u64::from(has_network_changed);
+    pub(crate) fn begin(&mut self, has_news: bool) {
+        self.epoch += u64::from(has_news);
         let asked = std::mem::take(&mut self.asked);
         self.answers.retain(|question, _| asked.contains(question));
         while let Ok(news) = self.channel.1.try_recv() {
@@ -96,7 +95,9 @@ impl Errands {
     /// The latest answer. [`settle`](Self::settle) fetches one that is missing or old.
     pub(crate) fn ask(&mut self, lane: Lane, question: Question) -> Answer {
         let known = self.answers.get(&question);
-        if known.is_none_or(|(_, epoch)| question.is_variable() && *epoch < self.epoch) {
+        // A failure may pass: a driver shows its interface before it answers devlink.
+        let can_change = |answer: &Answer| question.is_variable() || answer.is_err();
+        if known.is_none_or(|(answer, epoch)| can_change(answer) && *epoch < self.epoch) {
             self.queued.entry(lane).or_default().insert(question.clone());
         }
         let answer = known.map(|(answer, _)| answer.clone());

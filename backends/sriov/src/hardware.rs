@@ -238,6 +238,11 @@ impl Function {
         matches!(self.role, Role::Auxiliary { .. })
     }
 
+    /// An auxiliary device that is no subfunction is one side of the whole.
+    pub(crate) fn is_facet(&self) -> bool {
+        matches!(&self.role, Role::Auxiliary { kind, .. } if kind != "sf")
+    }
+
     pub(crate) fn is_network(&self) -> bool {
         class::name(self.pci.class) == class::NETWORK
     }

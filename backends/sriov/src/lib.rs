@@ -15,8 +15,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_sdk::{
-    Backend, Description, DeviceId, Edits, EditsRequest, Error, Event, Host, ResourceEdits,
-    ScanRequest, Setup, Snapshot,
+    Backend, Description, DeviceId, Edits, EditsRequest, Error, Host, ResourceEdits, ScanRequest,
+    Setup, Snapshot,
 };
 use devplug_sysfs::Sysfs;
 
@@ -58,8 +58,7 @@ impl Backend for Sriov {
 
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
         let hardware = self.walker.walk()?;
-        let is_network = |event: &Event| matches!(event, Event::Link(_) | Event::Routes);
-        self.errands.begin(request.full || request.events.iter().any(is_network));
+        self.errands.begin(request.full || !request.events.is_empty());
         // One answer can raise the next question: which interface is the uplink, then its speed.
         let mut snapshot = loop {
             let snapshot =

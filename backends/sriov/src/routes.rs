@@ -7,16 +7,19 @@ use devplug_sysfs::{Interface, Link, Sysfs};
 
 use crate::describe::DEFAULT_ROUTE;
 use crate::errands::{Errands, Question};
-use crate::hardware::{Card, Function, Hardware, Role};
+use crate::hardware::{Card, Function, Hardware};
 use crate::netlink::{Family, interface_name};
 
 /// Open vSwitch shows no tie between a bridge and its ports. They are all below this interface.
 const OPEN_VSWITCH: &str = "ovs-system";
 
+/// The note that lists the carriers.
+const NOTE: &str = "default_route";
+
 #[derive(Debug, Default)]
 pub(crate) struct NodeNetwork {
-    /// The devices that carry each family's default routes, each with the reason in words.
-    carriers: BTreeMap<Family, BTreeMap<String, String>>,
+    /// The devices that carry a default route or still count as if, each with the reason.
+    carriers: BTreeMap<String, String>,
     /// Why the routes are not known.
     doubt: Option<String>,
     /// No NIC shows an interface, as in a pod's own network namespace.
@@ -24,8 +27,6 @@ pub(crate) struct NodeNetwork {
 }
 
 impl NodeNetwork {
-    /// While no hardware carries a family's default route, as during a boot, an outage or a VPN's
-    /// turn, the devices that last carried one still count.
     pub(crate) fn survey(
         sysfs: &Sysfs,
         errands: &mut Errands,
@@ -34,58 +35,63 @@ impl NodeNetwork {
     ) -> Self {
         let functions =
             hardware.cards.iter().flat_map(|card| card.parts.iter().chain([&card.whole]));
-        let owners: BTreeMap<String, &Function> = functions
-            .flat_map(|f| interfaces(f).into_iter().map(move |i| (i.name().to_owned(), f)))
+        let owners: BTreeMap<String, (&Function, Interface)> = functions
+            .flat_map(|f| interfaces(f).into_iter().map(move |i| (i.name().to_owned(), (f, i))))
             .collect();
         let shows_hardware = || sysfs.interfaces().iter().flatten().any(Interface::is_hardware);
         let mut network =
             Self { is_blind: owners.is_empty() && !shows_hardware(), ..Self::default() };
         let mut wholes =
             hardware.cards.iter().flat_map(|card| card.whole.interfaces.iter().flatten());
-        if sysfs.is_live() && wholes.any(is_foreign) {
-            network.doubt = Some("this process is not in the host's network namespace".to_owned());
-        }
+        let is_elsewhere = sysfs.is_live() && wholes.any(is_foreign);
+
+        let mut is_carried = false;
         for family in [Family::Ipv4, Family::Ipv6] {
-            let answer = errands.ask(None, Question::Routes(family));
+            let answer = match is_elsewhere {
+                true => Err("this process is not in the host's network namespace".to_owned()),
+                false => errands.ask(None, Question::Routes(family)),
+            };
             let routed = answer.map_err(|doubt| network.doubt = Some(doubt)).ok().flatten();
-            let routed = routed.filter(|_| network.doubt.is_none()).unwrap_or_default();
-            let carriers = network.carriers.entry(family).or_default();
-            let mut is_carried = false;
-            for top in routed.split_whitespace() {
+            for top in routed.iter().flat_map(|names| names.split_whitespace()) {
                 for name in below(sysfs, top) {
                     is_carried |=
                         owners.contains_key(&name) || sysfs.interface(&name).is_hardware();
-                    let Some(function) = owners.get(&name) else { continue };
+                    let Some((function, _)) = owners.get(&name) else { continue };
                     let stack = if name == top { String::new() } else { format!(", under {top}") };
                     let reason = format!("{name} carries the node's {family} default route{stack}");
-                    carriers.insert(function.id.to_string(), reason);
+                    network.carriers.entry(function.id.to_string()).or_insert(reason);
                 }
             }
-            if let Some(last) = notes.get(&key(family)).filter(|_| !is_carried) {
-                let reason = format!("it carried the node's last {family} default route");
-                carriers.extend(last.split(' ').map(|id| (id.to_owned(), reason.clone())));
-            }
+        }
+
+        // Routes come and go with leases, failovers and boots, so losing one frees no NIC.
+        for id in notes.get(NOTE).into_iter().flat_map(|ids| ids.split(' ')) {
+            let mut own = owners.values().filter(|(function, _)| function.id.as_str() == id);
+            let why = match own.any(|(_, interface)| is_on(interface)) {
+                _ if !is_carried => "no other NIC carries one",
+                true => "has not been switched off since",
+                false => continue,
+            };
+            let reason = format!("it carried a default route of the node, and {why}");
+            network.carriers.entry(id.to_owned()).or_insert(reason);
         }
         network
     }
 
     pub(crate) fn note(&self, notes: &mut Notes) {
-        for (family, carriers) in self.carriers.iter().filter(|(_, all)| !all.is_empty()) {
-            notes.insert(key(*family), Vec::from_iter(carriers.keys().cloned()).join(" "));
+        if !self.carriers.is_empty() {
+            notes.insert(NOTE.to_owned(), Vec::from_iter(self.carriers.keys().cloned()).join(" "));
         }
     }
 
     pub(crate) fn judge(&self, function: &Function, card: &Card, device: &mut Device) {
-        // An auxiliary device that is no subfunction is a facet of the whole.
-        let is_facet = matches!(&function.role, Role::Auxiliary { kind, .. } if kind != "sf");
-        let function = if is_facet { &card.whole } else { function };
+        let function = if function.is_facet() { &card.whole } else { function };
         // One that a program drives has been taken from the node on purpose.
         if function.vfio.is_some() || function.uio.is_some() {
             return;
         }
-        let known = self.carriers.values().find_map(|all| all.get(function.id.as_str()).cloned());
+        let known = self.carriers.get(function.id.as_str()).cloned();
         let doubt = || {
-            let is_on = |interface: &Interface| !matches!(interface.link(), Ok(Some(Link::Off)));
             let cause = match self.is_blind && function.interfaces.is_some() {
                 true => "no NIC shows an interface, so this is not the host's network namespace",
                 false => {
@@ -108,8 +114,8 @@ fn is_foreign(interface: &Interface) -> bool {
         && index().is_some()
 }
 
-fn key(family: Family) -> String {
-    format!("default_route {family}")
+fn is_on(interface: &Interface) -> bool {
+    !matches!(interface.link(), Ok(Some(Link::Off)))
 }
 
 /// Its own, and that of its vDPA device under the virtio driver.

@@ -14,7 +14,7 @@ use tokio::time::sleep_until;
 use tracing::{error, info};
 
 use crate::cli::Common;
-use crate::config::{Config, Diagnostic, History, Watcher};
+use crate::config::{self, Config, Diagnostic, History, Watcher};
 use crate::pipeline::Fleet;
 use crate::state::{Access, State};
 
@@ -25,6 +25,14 @@ const FILE: &str = "config.history";
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Saved {
     configs: Vec<String>,
+}
+
+/// The config of the last daemon that served.
+pub fn last_good(common: &Common) -> Option<Config> {
+    let state = State::<Saved>::open(common.state_file(FILE), Access::Read);
+    let config = config::parse(state.get().configs.first()?, "".as_ref()).ok()?;
+    error!("the config is refused; starting with the last good one");
+    Some(config)
 }
 
 pub struct Reloader<'a> {

@@ -132,7 +132,7 @@ struct Offered {
 
 impl Front {
     /// Writes the CDI specs, links and files that the resources need. A device turns unhealthy if
-    /// one of its own cannot be written.
+    /// its spec or link cannot be written.
     pub async fn prepare(&mut self, resources: Vec<Resource>) -> Vec<Resource> {
         let mut files = self.files.clone();
         let work = tokio::task::spawn_blocking(move || (files.sync(resources), files));

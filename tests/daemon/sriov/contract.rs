@@ -197,6 +197,16 @@ fn device_info_files_outlast_restarts_and_return_after_a_reboot() {
 }
 
 #[test]
+fn a_node_that_cannot_have_device_info_files_is_served_with_one_warning() {
+    let rig = rig_with_vfs("");
+    put(&rig.path("host"), "a file, so nothing can be made below it");
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(VFS, BOTH);
+    daemon.await_scans("sriov");
+    daemon.expect_count("will lack their files", 1);
+}
+
+#[test]
 fn topology_can_be_left_out_and_a_bond_gets_vfs_of_two_pfs() {
     let rig = rig_with_vfs("topology = false\nplacement = \"spread\"");
     rig.tree.pf(MLX, "ens2f0", 0);

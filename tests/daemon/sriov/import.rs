@@ -123,6 +123,8 @@ fn each_selector_takes_its_devices_and_a_misread_one_what_it_means() {
             "`IsRdma` has no effect here",
         ),
         (accelerator, r#"{"acpiIndexes": ["5"]}"#, "", "ignores `acpiIndexes`"),
+        (r#""description": "x","#, r#"{"acpiIndexes": ["101"]}"#, "00:06.0", "it is left out"),
+        (aux, r#"{"auxTypes": ["eth"]}"#, "", "refuses all types but `sf`"),
         (aux, r#"{"isRdma": true}"#, "mlx5_core.sf.4", "read as `sf`"),
     ] {
         let outcome = import(&rig, pool(&format!(r#"{rest} "selectors": {selectors}"#)), &[]);
@@ -156,6 +158,11 @@ fn what_could_widen_a_pool_is_an_error_that_names_its_place() {
         (pool(r#""selectors": {"pfName": ["a"]}"#), "did you mean `pfNames`"),
         (pool(r#""selector": {"pfNames": ["a"]}"#), "did you mean `selectors`"),
         (pool(r#""selectors": {}, "pfNames": ["a"]"#), "belongs within `selectors`"),
+        (pool(r#""selectors": {}, "pfName": ["a"]"#), "belong within `selectors`"),
+        (pool(r#""selectors": {}, "deviceTyp": "accelerator""#), "did you mean `deviceType`"),
+        (pool(r#""selectors": {"pfNames": ""}"#), "this is empty"),
+        (pool(r#""selectors": {"drivers": false}"#), "this is empty"),
+        (pool(r#""selectors": {"isRdma": ""}"#), "`true` or `false`"),
         (pool(r#""selectors": []"#), "no `selectors`"),
         (pool(r#""selectors": [null]"#), "expected an object"),
         (pool(r#""selectors": {"pfNames": [""]}"#), "this is empty"),

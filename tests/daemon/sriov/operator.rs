@@ -1,6 +1,6 @@
 //! The other plugin's command line.
 
-use devplug_testkit::Daemon;
+use devplug_testkit::{Daemon, Signal};
 
 use super::*;
 
@@ -22,7 +22,7 @@ fn the_operators_arguments_serve_its_file_and_follow_it() {
         "--use-cdi",
         "--log-format=json",
     ];
-    let (kubelet, daemon) = (rig.kubelet(), Daemon::start(rig.command(&args)));
+    let (kubelet, mut daemon) = (rig.kubelet(), Daemon::start(rig.command(&args)));
     kubelet.expect("openshift.io/a", "0000:3b:02.0");
     let grant = kubelet.admit("pod", "openshift.io/a", 1).unwrap().grant;
     assert_eq!(grant.cdi_devices[0].name, "openshift.io/net-pci=0000:3b:02.0");
@@ -33,6 +33,11 @@ fn the_operators_arguments_serve_its_file_and_follow_it() {
         r#"{"resourceList": [{"resourceName": "a", "selectors": {"pfName": ["x"]}}]}"#,
     );
     daemon.expect_count("the config is refused", 1);
+    kubelet.expect("openshift.io/a", "0000:3b:02.0");
+    daemon.stop(Signal::SIGTERM);
+    let daemon = Daemon::start(rig.command(&args));
+    daemon.expect_count("starting with the last good one", 1);
+    daemon.expect_count("registered with the kubelet", 1);
     kubelet.expect("openshift.io/a", "0000:3b:02.0");
     policy("b", "0-1");
     kubelet.expect("openshift.io/b", "0000:3b:02.1");

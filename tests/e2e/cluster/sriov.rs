@@ -78,7 +78,7 @@ fn the_operators_entry_point_follows_a_rewritten_file() {
     let confine = r#"writable="/var/lib/kubelet/device-plugins /var/run/cdi /var/run/k8s.cni.cncf.io/devinfo/dp"
         mkdir -p $writable
         for dir in $writable; do mount --bind $dir $dir; done
-        for dir in / /run /var/lib /var/lib/kubelet; do mount -o remount,bind,ro $(stat -c %m $dir); done
+        for dir in / /run /var/lib /var/lib/kubelet; do mount -o remount,bind,ro $(findmnt -fno TARGET -T $dir); done
         for dir in /var/lib /run; do test ! -w $dir; done
         exec "$@""#;
     let mut command = std::process::Command::new("unshare");

@@ -97,6 +97,8 @@ fn a_rebind_moves_a_vf_and_the_granted_nodes_open_it() {
     );
     nodes.iter().for_each(|node| drop(File::open(&node.host_path).unwrap()));
 
+    sh("modprobe -r vhost_net tun");
+
     pf.bind(1, "none");
     kubelet.expect(DPDK, &format!("{}!", pf.vf(1)));
     daemon.expect_log("device is unhealthy", "reason", "no driver is bound");
@@ -173,12 +175,16 @@ fn a_nic_that_carries_a_default_route_is_not_offered() {
     kubelet.expect(NICS, b.address);
     withheld(format!("{} carries the node's IPv4 default route", a.name()));
     run("ip route del default");
-    withheld("it carried the node's last IPv4 default route".into());
+    withheld("it carried a default route of the node".into());
     run("ip route add default dev $B table 7");
-    kubelet.expect(NICS, a.address);
-    run("ip route del default table 7; ip route add default nexthop dev $A nexthop dev $B");
     kubelet.expect(NICS, "");
-    run("ip route replace default dev $B");
+    a.switch("down");
+    kubelet.expect(NICS, a.address);
+    run(
+        "ip link set $A up; ip route del default table 7; ip route add default nexthop dev $A nexthop dev $B",
+    );
+    kubelet.expect(NICS, "");
+    run("ip route replace default dev $B; ip link set $A down");
     kubelet.expect(NICS, a.address);
 
     run("ip link add bond9 up type bond; ip link add link bond9 vlan9 up type vlan id 9
@@ -221,6 +227,7 @@ fn our_udev_rules_make_and_bind_vfs_and_keep_networkmanager_off_them() {
     ]);
     // The example, with this machine's addresses, and a glob so wide that it covers the PF.
     let node = include_str!("../../../udev-rules/70-devplugd-node.rules.example")
+        .replace("#SUBSYSTEM", "SUBSYSTEM")
         .replace("0000:3b:00.0", pf.address)
         .replace("\"8\"", "\"3\"")
         .replace("0000:3b:02.[4-7]", "0000:41:?0.0");

@@ -49,15 +49,22 @@ fn default_route_indexes(family: Family) -> io::Result<BTreeSet<u32>> {
         if (header.address_family, header.destination_prefix_length, header.kind)
             == (family, 0, RouteType::Unicast)
         {
+            let mut hops = Vec::new();
             for attribute in RouteMessage::parse(payload).map_err(io::Error::other)?.attributes {
                 match attribute {
-                    RouteAttribute::Oif(index) => indexes.extend([index]),
-                    RouteAttribute::MultiPath(hops) => {
-                        indexes.extend(hops.iter().map(|hop| hop.interface_index));
+                    RouteAttribute::Oif(index) => hops.push(index),
+                    RouteAttribute::MultiPath(all) => {
+                        hops.extend(all.iter().map(|hop| hop.interface_index))
                     }
                     _ => {}
                 }
             }
+            if hops.is_empty() {
+                return Err(io::Error::other(
+                    "a default route names no interface: set net.ipv4.nexthop_compat_mode=1",
+                ));
+            }
+            indexes.extend(hops);
         }
         Ok(())
     };

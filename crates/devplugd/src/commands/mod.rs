@@ -30,9 +30,9 @@ pub fn worker(name: &str) -> Exit {
     }
 }
 
-/// Loads the config and runs `command` on this thread, the only one that may start workers.
-fn with_config(common: &Common, command: impl AsyncFnOnce(Config) -> Exit) -> Exit {
-    let Some(config) = load_config(common) else { return Exit::BadUsage };
+/// Runs `command` on this thread, the only one that may start workers.
+fn with_config(config: Option<Config>, command: impl AsyncFnOnce(Config) -> Exit) -> Exit {
+    let Some(config) = config else { return Exit::BadUsage };
     match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let exit = runtime.block_on(command(config));

@@ -10,12 +10,14 @@ use tracing::{error, info};
 
 use crate::cli::Common;
 use crate::config::Config;
-use crate::reload::Reloader;
+use crate::reload::{self, Reloader};
 use crate::{Exit, sriovdp};
 
 pub fn run(common: &Common, pod_uid: Option<&str>) -> Exit {
     let rank = Rank::claim(&common.layout(), pod_uid);
-    super::with_config(common, async |config| {
+    // The operator restarts us after each change, so one bad policy would stop every pool.
+    let fall_back = || common.sriovdp.as_ref().and_then(|_| reload::last_good(common));
+    super::with_config(super::load_config(common).or_else(fall_back), async |config| {
         match until_signal(serve(common, config, rank)).await {
             Ok(signal) => {
                 info!(signal, "stopping");

@@ -131,13 +131,18 @@ impl<'a> Object<'a> {
         self.members.get(key).copied()
     }
 
+    /// A list with items, or any other value: `""` for a list is a mistake, and no empty list.
+    pub(super) fn filled(&self, key: &str) -> Option<Json<'a>> {
+        self.get(key).filter(|value| value.list().is_none_or(|items| !items.is_empty()))
+    }
+
     /// A member that is not Go's zero.
     pub(super) fn given(&self, key: &str) -> Option<Json<'a>> {
         self.get(key).filter(|value| !value.is_zero())
     }
 
     pub(super) fn flag(&self, key: &str, remarks: &mut Remarks) -> Result<bool, Problem> {
-        self.given(key).map_or(Ok(false), |value| value.boolean(remarks))
+        self.get(key).map_or(Ok(false), |value| value.boolean(remarks))
     }
 }
 
@@ -148,6 +153,13 @@ impl<'a> Member<'a> {
 
     pub(super) fn is(self, key: &str) -> bool {
         self.name().eq_ignore_ascii_case(key)
+    }
+
+    /// Whether its name is a slip of the hand for one of `keys`.
+    pub(super) fn is_near(self, keys: &[&str]) -> bool {
+        let name = devplug_sdk::text::abridge(self.name(), 60).to_lowercase();
+        keys.iter()
+            .any(|key| strsim::normalized_damerau_levenshtein(&name, &key.to_lowercase()) >= 0.7)
     }
 
     pub(super) fn value(self) -> Json<'a> {

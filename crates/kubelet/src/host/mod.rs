@@ -12,6 +12,7 @@ use std::{fs, io};
 
 use devplug_inventory::{Offer, Resource};
 use devplug_sdk::{CdiKind, DeviceId};
+use tracing::warn;
 
 use crate::Layout;
 pub use write::write_atomically;
@@ -22,14 +23,16 @@ pub(crate) struct HostFiles {
     backend: Arc<str>,
     /// What the last pass wanted.
     paths: BTreeSet<PathBuf>,
+    /// The last pass could not write one of the backend's files.
+    is_behind: bool,
 }
 
 impl HostFiles {
     pub(crate) fn new(layout: Arc<Layout>, backend: Arc<str>) -> Self {
-        Self { layout, backend, paths: BTreeSet::new() }
+        Self { layout, backend, paths: BTreeSet::new(), is_behind: false }
     }
 
-    /// Blocks. Returns the resources, in which devices whose files failed are unhealthy.
+    /// Blocks. Returns the resources, in which devices whose spec or link failed are unhealthy.
     pub(crate) fn sync(&mut self, mut resources: Vec<Resource>) -> Vec<Resource> {
         let mut stale = std::mem::take(&mut self.paths);
         // A link or spec from before our start may name another device's node by now, and a device
@@ -42,8 +45,9 @@ impl HostFiles {
 
         let mut failed = self.sync_specs(&resources);
         for offer in resources.iter().flat_map(Resource::offers) {
-            failed.extend(self.sync_device(offer).err().map(|why| (offer.device.id.clone(), why)));
+            failed.extend(self.sync_links(offer).err().map(|why| (offer.device.id.clone(), why)));
         }
+        self.sync_files(&resources);
         for resource in &mut resources {
             resource.disable(|offer| failed.get(&offer.device.id).cloned());
         }
@@ -83,7 +87,7 @@ impl HostFiles {
         failed
     }
 
-    fn sync_device(&mut self, offer: &Offer) -> Result<(), String> {
+    fn sync_links(&mut self, offer: &Offer) -> Result<(), String> {
         let Some(edits) = &offer.edits else { return Ok(()) };
         for node in &edits.nodes {
             let Some(alias) = &node.alias else { continue };
@@ -92,10 +96,25 @@ impl HostFiles {
                 self.keep(path, |path| write::link_atomically(path, node.host_path.as_ref()))?;
             }
         }
-        edits.files.iter().try_for_each(|file| {
+        Ok(())
+    }
+
+    /// A container works without these, and the program that reads them may not be on the node.
+    fn sync_files(&mut self, resources: &[Resource]) {
+        let edits = resources.iter().flat_map(Resource::offers).flat_map(|offer| &offer.edits);
+        let mut failure = None;
+        for file in edits.flat_map(|edits| &edits.files) {
             let path = self.layout.files_root.join(file.path.as_str().trim_start_matches('/'));
-            self.keep(path, |path| write::publish(path, &file.contents))
-        })
+            failure =
+                failure.or(self.keep(path, |path| write::publish(path, &file.contents)).err());
+        }
+        if let (Some(reason), false) = (&failure, self.is_behind) {
+            warn!(
+                backend = &*self.backend,
+                reason, "other programs will lack their files about our devices"
+            );
+        }
+        self.is_behind = failure.is_some();
     }
 
     /// A file that cannot be updated is not kept: an outdated one could name another's device.
@@ -118,7 +137,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_backends_files_follow_its_devices_and_a_failed_one_costs_only_its_device() {
+    fn a_backends_files_follow_its_devices_and_a_failed_one_costs_nothing_else() {
         let temp = tempfile::tempdir().unwrap();
         let dir = temp.path().to_owned();
         let layout = Layout::within(&dir, "a");
@@ -144,7 +163,7 @@ mod tests {
             slots.into_values().map(|slot| slot.health == Health::Healthy).collect::<Vec<_>>()
         };
         fs::write(dir.join("blocked"), "a file where a directory should be").unwrap();
-        assert_eq!(sync(&["blocked", "good"]), [false, true]);
+        assert_eq!(sync(&["blocked", "good"]), [true, true]);
         assert_eq!(fs::read_to_string(dir.join("good/info")).unwrap(), "good");
         assert_eq!(sync(&["other"]), [true]);
         assert!(!dir.join("good/info").exists());

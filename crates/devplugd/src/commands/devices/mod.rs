@@ -75,7 +75,7 @@ struct Device {
 }
 
 pub fn devices(common: &Common, output: &Output) -> Exit {
-    super::with_config(common, async |config| {
+    super::with_config(super::load_config(common), async |config| {
         let (_, no_holds) = watch::channel(Holds::default());
         let scan = async |backend: &BackendConfig| {
             Scanner::new(backend, common, no_holds.clone(), watch::channel(false).1)

@@ -62,6 +62,15 @@ pub(super) fn read(item: Json, prefix: &str, remarks: &mut Remarks) -> Result<Po
             (false, true, false) => {
                 return Err(member.problem(format!("`{name}` belongs within `selectors`")));
             }
+            // A mistyped key that was left out could make the pool wider.
+            (false, false, false) if member.is_near(&selector::KEYS) => {
+                return Err(member
+                    .unknown("key", &selector::KEYS)
+                    .also("selectors belong within `selectors`"));
+            }
+            (false, false, false) if member.is_near(&KEYS) => {
+                return Err(member.unknown("key", &KEYS));
+            }
             (false, false, _) => remarks.warn(member.unknown("key", &KEYS).also("it is left out")),
         }
     }
@@ -74,14 +83,8 @@ pub(super) fn read(item: Json, prefix: &str, remarks: &mut Remarks) -> Result<Po
         None => DeviceType::Network,
     };
     let selectors = pool.given("selectors").ok_or_else(|| {
-        let stranger = pool.strangers.iter().find(|member| {
-            member.name().to_lowercase().starts_with("sel") && !member.is(OBSOLETE[0])
-        });
-        let missing = || {
-            item.problem("this pool has no `selectors`")
-                .help("to take every device, write `\"selectors\": {}`")
-        };
-        stranger.map_or_else(missing, |member| member.unknown("key", &KEYS))
+        item.problem("this pool has no `selectors`")
+            .help("to take every device, write `\"selectors\": {}`")
     })?;
     let selectors = selectors.list().unwrap_or_else(|| vec![selectors]);
     Ok(Pool {

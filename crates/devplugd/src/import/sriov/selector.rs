@@ -62,7 +62,7 @@ pub(super) fn read(
         ("ddpProfiles", "ddp_profile", Kind::String),
         ("pKeys", "pkey", Kind::HexId),
     ] {
-        let Some(list) = object.given(key) else { continue };
+        let Some(list) = object.filled(key) else { continue };
         let prefix = if key == "pKeys" { "0x" } else { "" };
         let read = |item: Json, remarks: &mut Remarks| {
             let value = value(item, item.text(remarks)?, kind, prefix, remarks)?;
@@ -75,7 +75,7 @@ pub(super) fn read(
         let values = list.items(remarks).into_iter().map(|item| read(item, remarks));
         table.push((attribute.into(), Toml::any_of(values.collect::<Result<_, Problem>>()?)));
     }
-    if let Some(list) = object.given("linkTypes") {
+    if let Some(list) = object.filled("linkTypes") {
         let names = ["ether", "infiniband"];
         let types = list
             .items(remarks)
@@ -151,14 +151,22 @@ fn aux_types(
     is_auxiliary: bool,
     remarks: &mut Remarks,
 ) -> Result<Vec<String>, Problem> {
-    let Some(list) = object.given("auxTypes") else {
+    let Some(list) = object.filled("auxTypes") else {
         if is_auxiliary {
             remarks.warn(item.problem("`auxTypes` is missing here; it is read as `sf`"));
         }
         return Ok(Vec::from_iter(is_auxiliary.then(|| "sf".to_owned())));
     };
-    let read = |item: Json| value(item, item.text(remarks)?, Kind::String, "", remarks);
-    list.list().unwrap_or_else(|| vec![list]).into_iter().map(read).collect()
+    let mut types = Vec::new();
+    for item in list.items(remarks) {
+        let kind = value(item, item.text(remarks)?, Kind::String, "", remarks)?;
+        if kind != "sf" {
+            remarks
+                .warn(item.problem("the other plugin refuses all types but `sf`; here it counts"));
+        }
+        types.push(kind);
+    }
+    Ok(types)
 }
 
 /// `table` once for each set of PFs that has the same indexes.
@@ -175,8 +183,8 @@ fn with_parents(
         return Err(list
             .problem("an auxiliary device has no address but its PF's; keep only `rootDevices`"));
     }
-    let names = parents(object.given("pfNames"), Kind::Caseless, remarks)?;
-    let addresses = parents(object.given("rootDevices"), Kind::PciAddress, remarks)?;
+    let names = parents(object.filled("pfNames"), Kind::Caseless, remarks)?;
+    let addresses = parents(object.filled("rootDevices"), Kind::PciAddress, remarks)?;
     if names.len().saturating_mul(addresses.len()) > MAX_TABLES {
         return Err(item.problem(format!(
             "`pfNames` and `rootDevices` make more than {MAX_TABLES} combinations of ranges"
@@ -253,7 +261,7 @@ fn value(
     prefix: &str,
     remarks: &mut Remarks,
 ) -> Result<String, Problem> {
-    if text.trim().is_empty() {
+    if text.trim().is_empty() || text == "false" {
         return Err(item.problem("this is empty, so it matches no device"));
     }
     let value = kind.parse(text.trim()).map_err(|error: Invalid| item.problem(error))?;
