@@ -125,7 +125,7 @@ fn a_renamed_resource_drains_and_its_device_is_never_granted_twice() {
 fn a_daemon_whose_mount_of_the_plugin_directory_is_dead_exits_1() {
     for replace in ["rm -r \"$1\"", "mv \"$1\" \"$1.old\""] {
         let node = Node::with_vfs("");
-        let (host, mounted) = (node.rig.path("host"), node.rig.path("mounted"));
+        let (host, mounted) = (node.rig.path("original"), node.rig.path("mounted"));
         [&host, &mounted].iter().for_each(|dir| fs::create_dir(dir).unwrap());
         let run = node.rig.command(&[
             "run",
