@@ -60,6 +60,7 @@ fn a_handover_and_a_fall_back_each_take_one_registration() {
     new.stop(Signal::SIGKILL);
     node.expect(VFS, 2, 2);
     node.admit("from-old");
+    node.delete_pods();
 
     let new = start_another(&node, "default");
     old.stop(Signal::SIGTERM);
