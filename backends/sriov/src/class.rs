@@ -1,7 +1,6 @@
 //! The names of PCI base classes.
 
 pub(crate) const NETWORK: &str = "network";
-pub(crate) const BRIDGE: &str = "bridge";
 
 /// By number. The last stands for all later ones.
 pub(crate) const NAMES: [&str; 21] = [
@@ -11,7 +10,7 @@ pub(crate) const NAMES: [&str; 21] = [
     "display",
     "multimedia",
     "memory",
-    BRIDGE,
+    "bridge",
     "communication",
     "peripheral",
     "input",

@@ -1,6 +1,6 @@
 //! Keeps a short flap from changing a device's health.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use devplug_sdk::{Device, DeviceId, Effect, Finding};
@@ -33,7 +33,6 @@ impl Damper {
         now: Instant,
     ) -> Option<Instant> {
         let mut last = std::mem::take(&mut self.devices);
-        let mut due: BTreeSet<Instant> = BTreeSet::new();
         for device in devices {
             let known = last.remove(&device.id);
             let is_new = known.is_none();
@@ -50,17 +49,16 @@ impl Damper {
                 episodes.insert(episode.finding.check.clone(), episode);
             }
             episodes.retain(|_, episode| episode.absent_since.is_none() || !delay.is_zero());
-            for episode in episodes.values() {
-                match (episode.absent_since, episode.counts) {
-                    (None, false) => due.extend([episode.began + delay]),
-                    (Some(since), true) => due.extend([since + delay]),
-                    _ => {}
-                }
-                device.findings.extend(episode.counts.then(|| episode.finding.clone()));
-            }
+            let counting = episodes.values().filter(|episode| episode.counts);
+            device.findings.extend(counting.map(|episode| episode.finding.clone()));
             self.devices.insert(device.id.clone(), episodes);
         }
-        due.pop_first()
+        let due = |episode: &Episode| match (episode.absent_since, episode.counts) {
+            (None, false) => Some(episode.began + delay),
+            (Some(since), true) => Some(since + delay),
+            _ => None,
+        };
+        self.devices.values().flat_map(BTreeMap::values).filter_map(due).min()
     }
 }
 

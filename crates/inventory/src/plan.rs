@@ -97,11 +97,11 @@ impl<'a> Plan<'a> {
         let wanted =
             offerable.map(|(d, taker)| (d.id.clone(), taker.clone().map(|t| t.1))).collect();
         let mut moves = Moves { wanted, pinned: BTreeMap::new(), served: served.clone() };
-        moves.pinned = moves.pins(entries, holds);
+        let held = holds.binding();
+        moves.pinned = moves.pins(entries, &held);
         let takers: Vec<Option<(usize, ResourceName)>> = (devices.iter().zip(takers))
             .map(|(device, taker)| moves.pinned.get(&device.id).cloned().or(taker))
             .collect();
-        let held = holds.binding();
         findings::apply(
             devices.iter_mut().zip(takers.iter().map(|taker| Some(&entries[taker.as_ref()?.0]))),
             |id| held.contains_key(id.as_str()),
@@ -174,7 +174,7 @@ impl<'a> Plan<'a> {
 impl Offers {
     /// Whether a grant or a release since the scan calls for a new plan.
     pub fn is_stale(&self, entries: &[Entry], holds: &Holds) -> bool {
-        self.moves.pins(entries, holds) != self.moves.pinned
+        self.moves.pins(entries, &holds.binding()) != self.moves.pinned
     }
 }
 
@@ -196,15 +196,19 @@ impl Moves {
         index.filter(|_| is_plain(entries, name) || self.served.contains(name))
     }
 
-    fn pins(&self, entries: &[Entry], holds: &Holds) -> BTreeMap<DeviceId, (usize, ResourceName)> {
-        let pin = |(device, held): (&str, Vec<&Held>)| {
+    fn pins(
+        &self,
+        entries: &[Entry],
+        binding: &BTreeMap<&str, Vec<&Held>>,
+    ) -> BTreeMap<DeviceId, (usize, ResourceName)> {
+        let pin = |(&device, held): (&&str, &Vec<&Held>)| {
             let (id, wanted) = self.wanted.get_key_value(device)?;
             let mut elsewhere =
                 held.iter().map(|held| &held.0).filter(|name| Some(*name) != wanted.as_ref());
             elsewhere
                 .find_map(|name| Some((id.clone(), (self.server(entries, name)?, name.clone()))))
         };
-        holds.binding().into_iter().filter_map(pin).collect()
+        binding.iter().filter_map(pin).collect()
     }
 }
 

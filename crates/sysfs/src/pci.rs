@@ -55,11 +55,6 @@ impl PciDevice {
         self.address
     }
 
-    /// Whether it is still there.
-    pub fn exists(&self) -> bool {
-        self.dir.path().exists()
-    }
-
     /// The vendor ID.
     pub fn vendor(&self) -> Result<u32> {
         self.dir.hex("vendor")
