@@ -15,8 +15,8 @@ mod sriov;
 mod udev;
 mod workers;
 
-use devplug_testkit::Rig;
 use devplug_testkit::proto::Grant;
+use devplug_testkit::{Rig, entry};
 use serde_json::Value;
 
 /// A made-up tree sends no events, so the timer must do.
@@ -47,10 +47,6 @@ fn sockets(rig: &Rig) -> usize {
         .iter()
         .filter(|name| name.starts_with("devplugd-"))
         .count()
-}
-
-fn entry(name: &str, backend: &str, rest: &str) -> String {
-    format!("[[resource]]\nname = \"{name}\"\nbackend = \"{backend}\"\n{rest}\n")
 }
 
 /// Each node as `host:container:permissions`.

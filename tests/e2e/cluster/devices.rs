@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::node::{Node, PF, QUICK, VFS, container, vf_config};
-use devplug_testkit::{FakeNvml, Signal, Usb, eventually_eq, put};
+use devplug_testkit::{FakeNvml, Signal, Usb, eventually_eq};
 use serde_json::json;
 
 #[test]
@@ -87,13 +87,8 @@ fn a_restarted_container_gets_its_own_devices_after_renumbering_with_cdi_and_wit
     offered(1);
     node.expect("example.com/no-nodes", 1, 1);
 
-    let script = "echo $(stat -c %t:%T /dev/ttyUSB0 /dev/modem) $DEVPLUGD_CDI $(test -s /mounted && touch /mounted 2>&1) >>/out/seen
-                  until rm /out/quit 2>/dev/null; do sleep 0.1; done";
-    let mut main = container("main", limits, script);
-    main["volumeMounts"] = json!([{ "name": "out", "mountPath": "/out" }]);
-    put(&node.rig.path("out/seen"), "");
-    node.create("holder", json!({ "containers": [main], "volumes": [{ "name": "out", "hostPath": { "path": node.rig.path("out") } }] }));
-    let seen = || fs::read_to_string(node.rig.path("out/seen")).unwrap();
+    let script = "echo $(stat -c %t:%T /dev/ttyUSB0 /dev/modem) $DEVPLUGD_CDI $(test -s /mounted && touch /mounted 2>&1)";
+    let seen = node.observe(limits, script);
     let line = "1:5 1:7 1 touch: /mounted: Read-only file system\n";
     eventually_eq(line, seen);
 
@@ -102,7 +97,7 @@ fn a_restarted_container_gets_its_own_devices_after_renumbering_with_cdi_and_wit
     plug(2, "B", 0, "1:7");
     plug(1, "A", 1, "1:5");
     offered(1);
-    put(&node.rig.path("out/quit"), "");
+    node.restart_observer();
     eventually_eq(line.repeat(2), seen);
     assert_eq!(daemon.records("allocated").len(), 3, "the kubelet replayed its replies");
 }

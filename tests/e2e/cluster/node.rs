@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use devplug_testkit::{Rig, eventually_eq, put};
+use devplug_testkit::{Rig, entry, eventually_eq, put};
 use serde_json::{Value, json};
 
 pub const QUICK: &str = "scan_interval = \"50ms\"\nforget_after = \"1s\"";
@@ -30,10 +30,7 @@ pub fn binary() -> String {
 
 /// A config with one entry for all VFs, which ends with `rest`.
 pub fn vf_config(name: &str, rest: &str) -> String {
-    format!(
-        "[backend.sriov]\n{}\n[[resource]]\nname = \"{name}\"\nbackend = \"sriov\"\n{rest}",
-        QUICK
-    )
+    format!("[backend.sriov]\n{QUICK}\n{}", entry(name, "sriov", rest))
 }
 
 impl Node {
@@ -70,6 +67,24 @@ impl Node {
             json!({ "containers": [container("main", json!({ VFS: 1 }), "exec sleep 9999")] }),
         );
         eventually_eq("Running", || self.pod(name, "{.status.phase}"));
+    }
+
+    /// Starts a pod that runs `script` each time its container starts. Returns a reader of all that
+    /// it has printed.
+    pub fn observe(&self, limits: Value, script: &str) -> impl Fn() -> String + Copy {
+        let script =
+            format!("({script}) >>/out/seen; until rm /out/quit 2>/dev/null; do sleep 0.1; done");
+        let mut main = container("main", limits, &script);
+        main["volumeMounts"] = json!([{ "name": "out", "mountPath": "/out" }]);
+        let volume = json!({ "name": "out", "hostPath": { "path": self.rig.path("out") } });
+        put(&self.rig.path("out/seen"), "");
+        self.create("holder", json!({ "containers": [main], "volumes": [volume] }));
+        || fs::read_to_string(self.rig.path("out/seen")).unwrap()
+    }
+
+    /// Ends the container of [`observe`](Self::observe), so that the kubelet starts it again.
+    pub fn restart_observer(&self) {
+        put(&self.rig.path("out/quit"), "");
     }
 
     /// The kubelet's and the runtime's paths are the real ones, and so are those of `real`.

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use devplug_testkit::{Daemon, Signal, eventually_eq, put};
+use devplug_testkit::{Daemon, Signal, entry, eventually_eq, put};
 use serde_json::json;
 
-use crate::node::{Node, PF, QUICK, container};
+use crate::node::{Node, PF, QUICK};
 
 const VF: &str = "0000:3b:02.0";
 
@@ -24,27 +24,18 @@ fn node() -> Node {
 #[test]
 fn a_pod_gets_vfs_through_cdi_and_without_and_cdi_follows_a_renumbered_group() {
     let node = node();
-    let entry = |name: &str, index: u32, cdi: bool| {
-        format!(
-            "[[resource]]\nname = \"a.io/{name}\"\nbackend = \"sriov\"\nmatch.vf_index = {index}\ncdi = {cdi}\n"
-        )
-    };
     node.rig.config(&format!(
         "[backend.sriov]\n{QUICK}\n{}{}",
-        entry("cdi", 0, true),
-        entry("plain", 1, false)
+        entry("a.io/cdi", "sriov", "match.vf_index = 0\ncdi = true"),
+        entry("a.io/plain", "sriov", "match.vf_index = 1\ncdi = false")
     ));
     let _daemon = node.rig.daemon();
     node.expect("a.io/cdi", 1, 1);
     node.expect("a.io/plain", 1, 1);
 
-    let script = "cd /dev/vfio; echo $PCIDEVICE_A_IO_CDI $PCIDEVICE_A_IO_PLAIN $(stat -c %n=%t:%T *) >>/out/seen
-                  until rm /out/quit 2>/dev/null; do sleep 0.1; done";
-    let mut main = container("main", json!({ "a.io/cdi": 1, "a.io/plain": 1 }), script);
-    main["volumeMounts"] = json!([{ "name": "out", "mountPath": "/out" }]);
-    put(&node.rig.path("out/seen"), "");
-    node.create("holder", json!({ "containers": [main], "volumes": [{ "name": "out", "hostPath": { "path": node.rig.path("out") } }] }));
-    let seen = || fs::read_to_string(node.rig.path("out/seen")).unwrap();
+    let script =
+        "cd /dev/vfio; echo $PCIDEVICE_A_IO_CDI $PCIDEVICE_A_IO_PLAIN $(stat -c %n=%t:%T *)";
+    let seen = node.observe(json!({ "a.io/cdi": 1, "a.io/plain": 1 }), script);
     let first = "0000:3b:02.0 0000:3b:02.1 100=1:5 101=1:7 vfio=1:3\n";
     eventually_eq(first, seen);
     let info = fs::read_to_string(format!(
@@ -60,7 +51,7 @@ fn a_pod_gets_vfs_through_cdi_and_without_and_cdi_follows_a_renumbered_group() {
             .filter_map(|file| fs::read_to_string(file.ok()?.path()).ok())
     };
     eventually_eq(true, || specs().any(|spec| spec.contains("/dev/vfio/42")));
-    put(&node.rig.path("out/quit"), "");
+    node.restart_observer();
     eventually_eq(format!("{first}0000:3b:02.0 0000:3b:02.1 101=1:7 42=1:5 vfio=1:3\n"), seen);
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 
-use devplug_testkit::{Daemon, Kubelet, Rig, Signal, eventually_eq};
+use devplug_testkit::{Daemon, Kubelet, Rig, Signal, entry, eventually_eq};
 
 use crate::EVENTS_ONLY;
 use crate::machine::{Udevd, rig, sh};
@@ -16,10 +16,7 @@ const NICS: &str = "example.com/nic";
 /// Each entry is a name and the rest of its table.
 fn serve(entries: &[(&str, &str)]) -> (Rig, Kubelet, Daemon) {
     let rig = rig();
-    let entry = |(name, rest): &(&str, &str)| {
-        format!("[[resource]]\nname = \"{name}\"\nbackend = \"sriov\"\n{rest}\n")
-    };
-    let text: String = entries.iter().map(entry).collect();
+    let text: String = entries.iter().map(|(name, rest)| entry(name, "sriov", rest)).collect();
     rig.config(&format!("[backend.sriov]\n{EVENTS_ONLY}\ndamping = \"300ms\"\n{text}"));
     let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
     eventually_eq(entries.len(), || kubelet.resources().len());

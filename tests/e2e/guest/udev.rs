@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use devplug_testkit::{Signal, eventually_eq};
+use devplug_testkit::{Signal, entry, eventually_eq};
 
 use crate::EVENTS_ONLY;
 use crate::machine::{Adapter, Udevd, rig, sh};
@@ -12,9 +12,8 @@ const A: &str = "usb-0403-6001-A-if0-ttyUSB";
 const B: &str = "usb-0403-6001-B-if0-ttyUSB";
 
 fn udev_config(options: &str, rule: &str) -> String {
-    format!(
-        "[backend.udev]\n{EVENTS_ONLY}\n{options}\n[[resource]]\nname = \"{SERIAL}\"\nbackend = \"udev\"\nmatch = {{ {rule} }}"
-    )
+    let entry = entry(SERIAL, "udev", &format!("match = {{ {rule} }}"));
+    format!("[backend.udev]\n{EVENTS_ONLY}\n{options}\n{entry}")
 }
 
 #[test]

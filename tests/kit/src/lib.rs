@@ -53,6 +53,11 @@ pub fn eventually_eq<T: PartialEq<U> + fmt::Debug, U: fmt::Debug>(
     });
 }
 
+/// A `[[resource]]` table that ends with `rest`.
+pub fn entry(name: &str, backend: &str, rest: &str) -> String {
+    format!("[[resource]]\nname = \"{name}\"\nbackend = \"{backend}\"\n{rest}\n")
+}
+
 /// Writes a file and its directories, so that a running daemon never reads half of it.
 pub fn put(path: &Path, contents: impl AsRef<[u8]>) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
