@@ -19,7 +19,6 @@ const INFINIBAND: &str = "infiniband";
 
 pub(crate) struct Reporter<'a> {
     sysfs: &'a Sysfs,
-    is_live: bool,
     errands: &'a mut Errands,
     old_notes: &'a Notes,
     notes: Notes,
@@ -36,7 +35,7 @@ struct Port {
 
 impl<'a> Reporter<'a> {
     pub(crate) fn new(sysfs: &'a Sysfs, errands: &'a mut Errands, old_notes: &'a Notes) -> Self {
-        Self { sysfs, is_live: sysfs.is_live(), errands, old_notes, notes: Notes::new() }
+        Self { sysfs, errands, old_notes, notes: Notes::new() }
     }
 
     pub(crate) fn report(mut self, hardware: &Hardware) -> Snapshot {
@@ -65,7 +64,7 @@ impl<'a> Reporter<'a> {
         let first = whole.interfaces.iter().flatten().next();
         let index = first.and_then(|interface| interface.index().ok()?);
         let ddp_profile = match whole.pci.driver.as_deref() {
-            Some(DDP_DRIVER) if self.is_live => {
+            Some(DDP_DRIVER) if self.sysfs.is_live() => {
                 self.errands.ask(Some(address), Question::Ddp(address, index))
             }
             _ => Ok(None),

@@ -11,32 +11,14 @@ use serde_json::json;
 use crate::device_info;
 use crate::hardware::Function;
 
-/// The nodes that belong to no one device. A container may not see the host's `/dev`, so sysfs
-/// counts too.
-pub(crate) struct Platform<'a> {
-    sysfs: &'a Sysfs,
-    has_vhost_net: bool,
-    has_rdma_cm: bool,
-}
-
-impl<'a> Platform<'a> {
-    pub(crate) fn new(sysfs: &'a Sysfs, dev_root: &Path) -> Self {
-        let has = |name: &str, dir: &str| {
-            sysfs.has_device("misc", name) || dev_root.join(dir).join(name).exists()
-        };
-        Self {
-            sysfs,
-            has_vhost_net: has("vhost-net", "") && has("tun", "net"),
-            has_rdma_cm: has("rdma_cm", "infiniband"),
-        }
-    }
-}
-
 /// What one entry of the config asks for.
 pub(crate) struct Request<'a> {
     request: &'a EditsRequest,
-    platform: &'a Platform<'a>,
+    sysfs: &'a Sysfs,
     variable: String,
+    // The nodes that belong to no one device: whether the entry wants them and the host has them.
+    gives_vhost_net: bool,
+    gives_rdma_cm: bool,
 }
 
 /// One device's nodes, and its part of the `_INFO` variable.
@@ -47,21 +29,32 @@ struct Handover {
 }
 
 impl<'a> Request<'a> {
-    pub(crate) fn new(request: &'a EditsRequest, platform: &'a Platform) -> Self {
+    pub(crate) fn new(request: &'a EditsRequest, sysfs: &'a Sysfs, dev_root: &Path) -> Self {
+        let wants = |option: &str| flag(request, option) == Some(true);
+        // A container may not see the host's `/dev`, so sysfs counts too.
+        let has = |name: &str, dir: &str| {
+            sysfs.has_device("misc", name) || dev_root.join(dir).join(name).exists()
+        };
         // Hyphens stay, although no shell can name such a variable.
         let name = format!("PCIDEVICE_{}", request.resource).to_ascii_uppercase();
-        Self { request, platform, variable: name.replace(['.', '/'], "_") }
+        Self {
+            request,
+            sysfs,
+            variable: name.replace(['.', '/'], "_"),
+            gives_vhost_net: wants("vhost_net") && has("vhost-net", "") && has("tun", "net"),
+            gives_rdma_cm: wants("rdma") && has("rdma_cm", "infiniband"),
+        }
     }
 
     /// What containers go without. Pods that ran without it under the other plugin must run on.
     pub(crate) fn shortfall(&self) -> Option<&'static str> {
-        (self.flag("vhost_net") == Some(true) && !self.platform.has_vhost_net).then_some(
+        (flag(self.request, "vhost_net") == Some(true) && !self.gives_vhost_net).then_some(
             "containers get no /dev/vhost-net and /dev/net/tun: load the module vhost_net",
         )
     }
 
     pub(crate) fn edits(&self, function: &Function) -> Result<Edits, Error> {
-        let (rdma, vdpa) = (self.flag("rdma") == Some(true), self.flag("vdpa") == Some(true));
+        let [rdma, vdpa] = ["rdma", "vdpa"].map(|name| flag(self.request, name) == Some(true));
         let (id, mut handover) = (function.id.as_str(), Handover::default());
         handover.note("generic", "deviceID", id);
         self.add_vfio(function, &mut handover)?;
@@ -74,14 +67,14 @@ impl<'a> Request<'a> {
         if vdpa {
             add_vdpa(function, &mut handover)?;
         }
-        if self.flag("vhost_net") == Some(true) && self.platform.has_vhost_net {
+        if self.gives_vhost_net {
             handover.add("vhost", "net-mount", "/dev/vhost-net")?;
             handover.add("vhost", "tun-mount", "/dev/net/tun")?;
         }
         self.add_extra(function, &mut handover);
 
         let info = json!({ id: handover.sections }).to_string();
-        let wants_file = self.flag("device_info") != Some(false);
+        let wants_file = flag(self.request, "device_info") != Some(false);
         let file =
             wants_file.then(|| device_info::file(&self.request.resource, function, rdma, vdpa));
         Ok(Edits {
@@ -94,10 +87,6 @@ impl<'a> Request<'a> {
             cdi_kind: self.cdi_kind(function),
             ..Edits::default()
         })
-    }
-
-    fn flag(&self, name: &str) -> Option<bool> {
-        self.request.options.get(name).map(|value| *value == Value::Boolean(true))
     }
 
     /// `None` for a domain that CDI refuses, which leaves the kind to the core.
@@ -114,7 +103,7 @@ impl<'a> Request<'a> {
         let (Some(vfio), Some(group)) = (&function.vfio, function.pci.group) else { return Ok(()) };
         let name = format!("{}{}", if group.no_iommu { "noiommu-" } else { "" }, group.number);
         // A kernel with iommufd may be built without the groups' nodes.
-        if vfio.node.is_none() || self.platform.sysfs.has_device("vfio", &name) {
+        if vfio.node.is_none() || self.sysfs.has_device("vfio", &name) {
             let path = format!("/dev/vfio/{}", group.number);
             handover.add("vfio", "mount", "/dev/vfio/vfio")?;
             handover.note("vfio", "dev-mount", &path);
@@ -132,7 +121,7 @@ impl<'a> Request<'a> {
         let (first, _) = function.rdma.first().ok_or(Error::failed("it has no RDMA device"))?;
         handover.note("rdma", "rdma_dev", first);
         let nodes = function.rdma.iter().flat_map(|(_, nodes)| nodes).map(String::as_str);
-        for node in nodes.chain(self.platform.has_rdma_cm.then_some("rdma_cm")) {
+        for node in nodes.chain(self.gives_rdma_cm.then_some("rdma_cm")) {
             let path = format!("/dev/infiniband/{node}");
             match node.trim_end_matches(|c: char| c.is_ascii_digit()) {
                 "ucm" => handover.nodes.push(Node::new(path.parse()?)),
@@ -153,6 +142,10 @@ impl<'a> Request<'a> {
             handover.sections.insert("extra", section);
         }
     }
+}
+
+fn flag(request: &EditsRequest, name: &str) -> Option<bool> {
+    request.options.get(name).map(|value| *value == Value::Boolean(true))
 }
 
 fn add_vdpa(function: &Function, handover: &mut Handover) -> Result<(), Error> {

@@ -21,7 +21,7 @@ use devplug_sdk::{
 use devplug_sysfs::Sysfs;
 
 use attributes::Reporter;
-use edits::{Platform, Request};
+use edits::Request;
 use errands::Errands;
 use hardware::{Function, Walker};
 
@@ -75,8 +75,7 @@ impl Backend for Sriov {
     }
 
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error> {
-        let platform = Platform::new(&self.sysfs, &self.setup.dev_root);
-        let wanted = Request::new(&request, &platform);
+        let wanted = Request::new(&request, &self.sysfs, &self.setup.dev_root);
         if let Some(warning) = wanted.shortfall().filter(|warning| self.warned.insert(warning)) {
             self.host.warn(warning);
         }
