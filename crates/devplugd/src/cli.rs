@@ -85,7 +85,7 @@ pub struct Common {
         value_name = "FILE",
         default_value = "/etc/devplugd/config.toml"
     )]
-    config: PathBuf,
+    pub config: PathBuf,
     /// Set if the config is the SR-IOV network device plugin's.
     #[arg(skip)]
     pub sriovdp: Option<Settings>,

@@ -31,8 +31,7 @@ pub fn check(common: &Common, output: &Output) -> Exit {
         );
     }
     let Some(config) = load_config(common) else { return Exit::BadUsage };
-    let mut text =
-        format!("{} is valid", output::printable(&common.source().path.to_string_lossy()));
+    let mut text = format!("{} is valid", output::printable(&common.config.to_string_lossy()));
     for Resource { name, backend } in resources(&config) {
         text += &format!("\n  {name} from {backend}");
     }

@@ -50,7 +50,7 @@ async fn serve(
     rank: Rank,
 ) -> io::Result<std::convert::Infallible> {
     let hangups = signal(SignalKind::hangup())?;
-    info!(version = env!("CARGO_PKG_VERSION"), instance = %common.instance, config = common.source().path.to_str(), "starting");
+    info!(version = env!("CARGO_PKG_VERSION"), instance = %common.instance, config = common.config.to_str(), "starting");
     // Before the first scan, so that no change falls between the two.
     let hotplug = Hotplug::start();
     let kubelet = Kubelet::start(common.layout()).await;
