@@ -1,14 +1,18 @@
 //! Keeps the manual true.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use devplug_sdk::Backend;
 
 use crate::*;
 
-fn page(name: &str) -> String {
-    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(name)).unwrap()
+fn checkout() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+pub fn page(name: &str) -> String {
+    fs::read_to_string(checkout().join(name)).unwrap()
 }
 
 #[test]
@@ -25,6 +29,32 @@ fn every_example_config_is_valid() {
             assert_eq!((outcome.status, outcome.stderr.as_str()), (0, ""), "{name}");
         }
     }
+}
+
+#[test]
+fn every_config_that_is_shipped_is_valid() {
+    let in_yaml = |name: &str| {
+        let text = page(name);
+        let lines = text.split_once("\nconfig: |\n").unwrap().1.lines();
+        Vec::from_iter(lines.take_while(|line| line.is_empty() || line.starts_with(' '))).join("\n")
+    };
+    let samples = fs::read_dir(checkout().join("deploy/samples")).unwrap();
+    let mut configs: Vec<String> =
+        samples.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    configs.push(in_yaml("deploy/chart/presets/gpu-operator.yaml"));
+    let rig = rig();
+    for config in configs {
+        let outcome = rig.config(&config).run(&["check"]);
+        assert_eq!((outcome.status, outcome.stderr.as_str()), (0, ""), "{config}");
+    }
+    // It warns that it offers nothing.
+    assert_eq!(rig.config(&in_yaml("deploy/chart/values.yaml")).run(&["check"]).status, 0);
+}
+
+#[test]
+fn the_tutorial_shows_the_example_as_it_is() {
+    let example = format!("```rust\n{}```", page("backends/example/src/lib.rs"));
+    assert!(page("docs/writing-a-backend.md").contains(&example));
 }
 
 #[test]
@@ -46,6 +76,9 @@ fn every_attribute_option_and_flag_is_documented() {
     let commands = [
         &["run", "--help"][..],
         &["sriovdp", "--help"],
+        &["verify", "--help"],
+        &["probe", "--help"],
+        &["copy-libraries", "--help"],
         &["import", "sriov", "--help"],
         &["import", "nvidia", "--help"],
     ];

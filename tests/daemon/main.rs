@@ -8,11 +8,13 @@ mod docs;
 mod handover;
 mod holds;
 mod nvidia;
+mod probes;
 mod registration;
 mod reload;
 mod service;
 mod sriov;
 mod udev;
+mod vendors;
 mod workers;
 
 use devplug_testkit::proto::Grant;

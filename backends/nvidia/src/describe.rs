@@ -61,7 +61,6 @@ pub(crate) fn description() -> Description {
             default("nvidia.com/gpu", "gpu"),
             default("nvidia.com/mig-{profile}", "mig"),
         ],
-        match_required: None,
         place_near: true,
         list_variable: Some(ListVariable {
             name: VISIBLE_DEVICES.to_owned(),
@@ -69,5 +68,6 @@ pub(crate) fn description() -> Description {
             alternatives: vec!["mounts".to_owned(), "nodes".to_owned()],
         }),
         triggers: vec![Trigger::Subsystem("pci".to_owned())],
+        ..Default::default()
     }
 }

@@ -56,7 +56,7 @@ impl Backend for Nvidia {
             Some(xids) => xids.iter().filter_map(|xid| xid.as_integer()?.try_into().ok()).collect(),
             None => health::xid::HARMLESS.into(),
         };
-        let (root, sysfs) = (Root::new(&setup.options), Sysfs::open(&setup.sysfs_root)?);
+        let (root, sysfs) = (Root::new(&setup), Sysfs::open(&setup.sysfs_root)?);
         let library = Library::load(&root)?;
         // Not before, since opening NVML can load the kernel module.
         let bindings = bindings(&sysfs);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use devplug_sdk::{AbsolutePath, Options, Value};
+use devplug_sdk::{AbsolutePath, Setup, Value};
 
 /// The kernel's own limit for one path.
 const MAX_LINKS: u32 = 40;
@@ -17,10 +17,11 @@ pub(crate) struct Root {
 }
 
 impl Root {
-    pub(crate) fn new(options: &Options) -> Self {
-        let path = |name: &str| options.get(name).and_then(Value::as_str).map(PathBuf::from);
-        let seen = path("driver_root").unwrap_or_else(|| "/".into());
-        Self { host: path("host_driver_root").unwrap_or_else(|| seen.clone()), seen }
+    pub(crate) fn new(setup: &Setup) -> Self {
+        let path = |name: &str| setup.options.get(name).and_then(Value::as_str).map(PathBuf::from);
+        let (seen, host) = (path("driver_root"), path("host_driver_root"));
+        let host = host.or(seen.clone()).unwrap_or_else(|| "/".into());
+        Self { seen: seen.unwrap_or_else(|| setup.host_root.clone()), host }
     }
 
     /// Whether it is this process's own root.

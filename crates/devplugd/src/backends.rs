@@ -1,18 +1,20 @@
 //! The backends that are linked in. No other code names one.
 
-use devplug_sdk::{Backend, Description};
-use devplug_worker::Opener;
+use std::sync::Arc;
+
+use devplug_sdk::wire::{Answerer, answerer};
+use devplug_sdk::{Backend, Description, Host};
 
 pub struct Builtin {
     pub name: &'static str,
     pub describe: fn() -> Description,
-    pub open: Opener,
+    pub start: fn(Arc<dyn Host>) -> Answerer,
 }
 
 impl Builtin {
     #[allow(dead_code, reason = "a build may have no backend's feature")]
     const fn of<B: Backend + 'static>(name: &'static str) -> Self {
-        Self { name, describe: B::describe, open: devplug_worker::open::<B> }
+        Self { name, describe: Description::of::<B>, start: answerer::<B> }
     }
 }
 

@@ -1,12 +1,17 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use devplug_kubelet::{Instance, Layout};
 
-use crate::config::Source;
+use devplug_sdk::Setup;
+use devplug_worker::Launch;
+
+use crate::config::{BackendConfig, Source};
 use crate::import::nvidia::Environment;
 use crate::import::sriov::Settings;
 use crate::sriovdp;
@@ -29,6 +34,24 @@ pub enum Command {
     Check(Output),
     /// Scan once and show what would be offered; needs no kubelet
     Devices(Output),
+    /// Check a vendor's backend against this machine's devices
+    Verify(Verify),
+    /// Ask the running daemon whether it is live, or ready
+    Probe {
+        /// `live`: it answers. `ready`: it serves, or stands by for a newer daemon
+        what: Probe,
+        /// How long to wait for that
+        #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5s")]
+        timeout: Duration,
+    },
+    /// Copy an image's libraries to a volume; the chart's init containers run this
+    CopyLibraries {
+        /// Where they go
+        dir: PathBuf,
+        /// Where they are
+        #[arg(long, value_name = "DIR", default_value = "/opt/devplugd")]
+        from: PathBuf,
+    },
     /// Print the TOML for another plugin's config
     #[command(subcommand)]
     Import(Import),
@@ -44,7 +67,27 @@ pub enum Command {
     },
     /// Run one backend for the daemon that started this process
     #[command(hide = true)]
-    Worker { backend: String },
+    Worker { backend: String, library: Option<PathBuf> },
+}
+
+#[derive(Debug, Args)]
+pub struct Verify {
+    /// The shared library. If the config names it, its settings there apply
+    pub library: PathBuf,
+    /// How often to scan, over three processes in turn
+    #[arg(long, value_name = "N", default_value = "30", value_parser = clap::value_parser!(u32).range(2..=100_000))]
+    pub scans: u32,
+    /// A scan that takes longer is reported
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "1s")]
+    pub slow: Duration,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Probe {
+    Live,
+    Ready,
 }
 
 #[derive(Debug, Subcommand)]
@@ -88,7 +131,7 @@ pub struct Output {
     pub json: bool,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
     /// The config file
@@ -100,6 +143,9 @@ pub struct Common {
         default_value = "/etc/devplugd/config.toml"
     )]
     pub config: PathBuf,
+    /// Whether the user named it.
+    #[arg(skip)]
+    pub is_config_named: bool,
     /// Set if the config is the SR-IOV network device plugin's.
     #[arg(skip)]
     pub sriovdp: Option<Settings>,
@@ -133,6 +179,15 @@ pub struct Common {
         default_value = "/var/lib/devplugd"
     )]
     pub state_dir: PathBuf,
+    /// Where the daemon's control socket is
+    #[arg(
+        long,
+        global = true,
+        env = "DEVPLUGD_RUN_DIR",
+        value_name = "DIR",
+        default_value = "/run/devplugd"
+    )]
+    pub run_dir: PathBuf,
     /// Where the container runtime reads CDI specs
     #[arg(
         long,
@@ -169,6 +224,15 @@ pub struct Common {
         default_value = "/dev"
     )]
     pub dev_root: PathBuf,
+    /// Where the host's / is mounted, for backends to find their drivers
+    #[arg(
+        long,
+        global = true,
+        env = "DEVPLUGD_HOST_ROOT",
+        value_name = "DIR",
+        default_value = "/"
+    )]
+    pub host_root: PathBuf,
     /// The form of the log, which goes to standard error
     #[arg(
         long,
@@ -217,11 +281,16 @@ impl Cli {
         }
         let matches = command.get_matches_from(args);
         let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let is_default = |id: &str| matches.value_source(id) == Some(ValueSource::DefaultValue);
+        cli.common.is_config_named = !is_default("config");
         if let Command::Sriovdp { config_file, settings, .. } = &cli.command {
             (cli.common.config, cli.common.sriovdp) = (config_file.clone(), Some(settings.clone()));
-            // The operator mounts nothing else that lasts.
-            if matches.value_source("state_dir") == Some(ValueSource::DefaultValue) {
-                cli.common.state_dir = cli.common.plugin_dir.join("devplugd");
+            // The operator mounts nothing else that lasts, or that can be written.
+            let Common { plugin_dir, state_dir, run_dir, .. } = &mut cli.common;
+            for (id, dir) in [("state_dir", state_dir), ("run_dir", run_dir)] {
+                if is_default(id) {
+                    *dir = plugin_dir.join("devplugd");
+                }
             }
         }
         cli
@@ -256,13 +325,32 @@ impl Common {
         self.state_dir.join(format!("{}/{name}.json", self.instance))
     }
 
-    /// The arguments of `backend`'s worker, which logs as we do.
-    pub fn worker_args(&self, backend: &str) -> Vec<std::ffi::OsString> {
+    /// How to start `backend`'s worker, which logs as we do.
+    pub fn launch(&self, backend: &BackendConfig) -> Launch {
         let flag =
             |name: &str, value: &dyn std::fmt::Debug| format!("--{name}={value:?}").to_lowercase();
         let logging = [flag("log-format", &self.log_format), flag("log-level", &self.log_level)];
-        ["worker".into(), backend.into()].into_iter().chain(logging.map(Into::into)).collect()
+        let words = ["worker".to_owned(), backend.name.clone()].into_iter();
+        let words = words.chain(backend.library.as_ref().map(ToString::to_string)).chain(logging);
+        Launch {
+            backend: backend.name.clone(),
+            args: words.map(OsString::from).collect(),
+            setup: Setup {
+                options: backend.options.clone(),
+                sysfs_root: self.sysfs_root.clone(),
+                dev_root: self.dev_root.clone(),
+                host_root: self.host_root.clone(),
+                timeout: backend.timeout,
+            },
+        }
     }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = humantime::parse_duration(text).ok();
+    duration
+        .filter(|d| !d.is_zero() && d.as_secs() <= 3600)
+        .ok_or("write it like 500ms or 5s, up to 1h")
 }
 
 /// Absolute, because replies name links in it.

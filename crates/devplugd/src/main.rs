@@ -4,12 +4,14 @@ mod backends;
 mod cli;
 mod commands;
 mod config;
+mod control;
 mod import;
 mod logging;
 mod pipeline;
 mod reload;
 mod sriovdp;
 mod state;
+mod systemd;
 
 use std::process::ExitCode;
 
@@ -33,7 +35,10 @@ fn main() -> ExitCode {
         Command::Import(what) => commands::import(&cli.common, what),
         Command::Check(output) => commands::check(&cli.common, output),
         Command::Devices(output) => commands::devices(&cli.common, output),
-        Command::Worker { backend } => commands::worker(backend),
+        Command::Verify(what) => commands::verify(&cli.common, what),
+        Command::Probe { what, timeout } => commands::probe(&cli.common, *what, *timeout),
+        Command::CopyLibraries { dir, from } => commands::copy_libraries(from, dir),
+        Command::Worker { backend, library } => commands::worker(backend, library.as_deref()),
     };
     ExitCode::from(exit as u8)
 }

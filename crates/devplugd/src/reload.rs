@@ -14,7 +14,7 @@ use tokio::time::sleep_until;
 use tracing::{error, info};
 
 use crate::cli::Common;
-use crate::config::{self, Config, Diagnostic, History, Watcher};
+use crate::config::{self, Config, Descriptions, Diagnostic, History, Watcher};
 use crate::pipeline::Fleet;
 use crate::state::{Access, State};
 
@@ -40,6 +40,7 @@ pub struct Reloader<'a> {
     history: History,
     watcher: Watcher,
     fleet: Fleet<'a>,
+    descriptions: watch::Receiver<Descriptions>,
     holds: watch::Receiver<Holds>,
     serving: watch::Receiver<bool>,
     /// Whether to log a reload that changes nothing, as after SIGHUP or a bad file.
@@ -53,11 +54,13 @@ impl<'a> Reloader<'a> {
         hotplug: Hotplug,
         kubelet: &Kubelet,
     ) -> io::Result<Self> {
+        let (announcer, descriptions) = watch::channel(Descriptions::new());
         Ok(Self {
             common,
+            descriptions,
             history: History::new(config),
             watcher: Watcher::start(common.source())?,
-            fleet: Fleet::new(common, hotplug, kubelet.clone()),
+            fleet: Fleet::new(common, hotplug, kubelet.clone(), announcer),
             holds: kubelet.holds(),
             serving: kubelet.serving(),
             owes_answer: false,
@@ -98,6 +101,10 @@ impl<'a> Reloader<'a> {
                     self.watcher.reload();
                 }
                 Some(done) = turns.recv() => (state, turn) = (self.adopt(), Some(done)),
+                Ok(()) = self.descriptions.changed() => {
+                    self.describe();
+                    applied.clear();
+                }
                 Ok(()) = self.holds.changed() => {}
                 Ok(()) = self.serving.changed() => {}
                 () = sleep_until(next.unwrap_or_else(Instant::now).into()), if next.is_some() => {}
@@ -110,11 +117,29 @@ impl<'a> Reloader<'a> {
 
     fn adopt(&mut self) -> State<Saved> {
         let state = State::<Saved>::open(self.common.state_file(FILE), Access::Write);
-        self.history.adopt(&state.get().configs);
+        self.history.adopt(&state.get().configs, &self.descriptions.borrow(), Instant::now());
         state
     }
 
+    /// Takes in what a library has said of itself.
+    fn describe(&mut self) {
+        let lines = |config: &Config| Vec::from_iter(config.warnings.iter().map(|w| w.line));
+        let warned = lines(self.history.current());
+        let errors = self.history.describe(&self.descriptions.borrow());
+        let warnings = self.history.current().warnings.iter().filter(|w| !warned.contains(&w.line));
+        errors.iter().chain(warnings).for_each(|problem| problem.report(self.common.log_format));
+        // A file that the last library refused may suit this one.
+        if self.owes_answer {
+            self.watcher.reload();
+        }
+    }
+
     fn take(&mut self, loaded: Result<Config, Vec<Diagnostic>>) {
+        let loaded = loaded.and_then(|mut config| {
+            let is_new = config.text != self.history.current().text;
+            let errors = config.describe(&self.descriptions.borrow());
+            if is_new && !errors.is_empty() { Err(errors) } else { Ok(config) }
+        });
         let owes_answer = std::mem::replace(&mut self.owes_answer, loaded.is_err());
         match loaded {
             Ok(config) if config.text == self.history.current().text => {

@@ -8,7 +8,7 @@ mod uevents;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use devplug_sdk::{Event, Trigger};
+use devplug_sdk::Event;
 use tracing::warn;
 
 pub use mailbox::{Batch, Mailbox};
@@ -33,9 +33,9 @@ impl Hotplug {
         hotplug
     }
 
-    /// A mailbox for the events that fire any of `triggers`.
-    pub fn subscribe(&self, triggers: Vec<Trigger>) -> Arc<Mailbox> {
-        let mailbox = Arc::new(Mailbox::new(triggers));
+    /// A mailbox, with no triggers yet.
+    pub fn subscribe(&self) -> Arc<Mailbox> {
+        let mailbox = Arc::new(Mailbox::new(Vec::new()));
         lock(&self.mailboxes).push(Arc::downgrade(&mailbox));
         mailbox
     }

@@ -28,7 +28,7 @@ pub struct Batch {
 /// Collects events until its owner takes them.
 #[derive(Debug)]
 pub struct Mailbox {
-    triggers: Vec<Trigger>,
+    triggers: Mutex<Vec<Trigger>>,
     burst: Mutex<Option<Burst>>,
     arrived: Notify,
 }
@@ -42,12 +42,17 @@ struct Burst {
 
 impl Mailbox {
     pub(crate) fn new(triggers: Vec<Trigger>) -> Self {
-        Self { triggers, burst: Mutex::default(), arrived: Notify::new() }
+        Self { triggers: Mutex::new(triggers), burst: Mutex::default(), arrived: Notify::new() }
+    }
+
+    /// From now on it takes the events that fire any of `triggers`.
+    pub fn set_triggers(&self, triggers: &[Trigger]) {
+        triggers.clone_into(&mut lock(&self.triggers));
     }
 
     pub(crate) fn deliver(&self, notice: &Notice) {
         if let Notice::Event(event) | Notice::Processed(event) = notice
-            && !self.triggers.iter().any(|trigger| trigger.fires(event))
+            && !lock(&self.triggers).iter().any(|trigger| trigger.fires(event))
         {
             return;
         }

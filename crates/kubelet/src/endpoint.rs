@@ -159,7 +159,12 @@ pub(crate) async fn remove_stale_sockets(layout: &Layout) {
     let prefix = layout.socket_prefix();
     let entries = fs::read_dir(&layout.plugin_dir).into_iter().flatten().flatten();
     let ours = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
-    for path in ours.map(|entry| entry.path()).collect::<Vec<_>>() {
+    remove_dead_sockets(ours.map(|entry| entry.path()).collect()).await;
+}
+
+/// Removes those of `sockets` on which no process listens.
+pub async fn remove_dead_sockets(sockets: Vec<PathBuf>) {
+    for path in sockets {
         if !is_listening(&path).await {
             let _ = fs::remove_file(path);
         }

@@ -1,12 +1,13 @@
 //! What the daemon holds of this crate.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 
 use devplug_inventory::{Holds, Resource};
 use devplug_sdk::ResourceName;
 use inotify::WatchMask;
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -17,7 +18,7 @@ use crate::link::Link;
 use crate::mounts::Mount;
 use crate::pod_resources::PodResources;
 use crate::service::Served;
-use crate::{Layout, Progress, Rank, plugin_dir};
+use crate::{Layout, Preparation, Progress, Rank, plugin_dir};
 
 /// What all resources share.
 #[derive(Debug)]
@@ -30,6 +31,10 @@ pub(crate) struct Shared {
     pub(crate) holds: watch::Sender<Holds>,
     /// Whether it is this daemon's turn.
     pub(crate) serving: watch::Sender<bool>,
+    /// Whether a newer daemon has asked for the turn.
+    pub(crate) is_succeeded: AtomicBool,
+    /// The resources of all backends.
+    served: watch::Sender<Vec<Weak<Served>>>,
     /// Closed while no resource has a link or a connection.
     pub(crate) engaged: watch::Sender<()>,
     /// Ticks when a daemon that overlapped with us has let go.
@@ -65,6 +70,8 @@ impl Kubelet {
             holders: Mutex::new(Holders::new(&layout)),
             holds: watch::Sender::default(),
             serving: watch::Sender::default(),
+            is_succeeded: AtomicBool::new(false),
+            served: watch::Sender::default(),
             engaged: watch::Sender::default(),
             overlaps: watch::Sender::default(),
             last_admission: watch::Sender::default(),
@@ -105,11 +112,36 @@ impl Kubelet {
         self.0.serving.subscribe()
     }
 
+    /// Whether this daemon serves, with every resource registered, or stands by for a newer one.
+    /// Both sides say how.
+    pub fn readiness(&self) -> Result<&'static str, String> {
+        if self.0.is_succeeded.load(Ordering::Relaxed) {
+            return Ok("standing by for a newer daemon");
+        } else if !*self.0.serving.borrow() {
+            return Err("it does not serve yet".to_owned());
+        }
+        let served = self.0.served.borrow();
+        // A name that has left the config may be another plugin's by now.
+        let is_missing = |served: &Arc<Served>| {
+            !served.is_registered.load(Ordering::Relaxed) && !served.resource.borrow().retired
+        };
+        match served.iter().filter_map(Weak::upgrade).find(is_missing) {
+            Some(missing) => Err(format!("{} is not registered with the kubelet", missing.name)),
+            None => Ok("serving"),
+        }
+    }
+
     /// A front for one backend's resources.
     pub fn front(&self, backend: &str) -> Front {
         let backend: Arc<str> = backend.into();
         let files = HostFiles::new(Arc::clone(&self.0.layout), Arc::clone(&backend));
-        Front { shared: Arc::clone(&self.0), backend, files, offered: BTreeMap::new() }
+        Front {
+            shared: Arc::clone(&self.0),
+            backend,
+            files,
+            preparer: None,
+            offered: BTreeMap::new(),
+        }
     }
 }
 
@@ -120,6 +152,7 @@ pub struct Front {
     shared: Arc<Shared>,
     backend: Arc<str>,
     files: HostFiles,
+    preparer: Option<mpsc::Sender<Preparation>>,
     offered: BTreeMap<ResourceName, Offered>,
 }
 
@@ -147,6 +180,15 @@ impl Front {
         }
     }
 
+    /// Sets who prepares devices for each container, if anyone. The kubelet hears of that only in a
+    /// registration, so a change ends those that there are, until the next offer.
+    pub fn set_preparer(&mut self, preparer: Option<&mpsc::Sender<Preparation>>) {
+        if preparer.is_some() != self.preparer.is_some() {
+            self.preparer = preparer.cloned();
+            self.offered.clear();
+        }
+    }
+
     /// Serves exactly these resources from now on. It does not yield, so no Allocate can come
     /// between a caller's last look at the holds and this change.
     pub fn offer(&mut self, resources: &[Arc<Resource>]) {
@@ -161,13 +203,19 @@ impl Front {
 
     fn serve(&self, first: &Arc<Resource>) -> Offered {
         let (sender, resource) = watch::channel(Arc::clone(first));
-        let served = Served {
+        let served = Arc::new(Served {
             name: first.name.clone(),
             backend: Arc::clone(&self.backend),
             resource,
             shared: Arc::clone(&self.shared),
+            preparer: self.preparer.clone(),
+            is_registered: AtomicBool::new(false),
             _engagement: self.shared.engaged.subscribe(),
-        };
+        });
+        self.shared.served.send_modify(|all| {
+            all.retain(|served| served.strong_count() > 0);
+            all.push(Arc::downgrade(&served));
+        });
         let link = tokio::spawn(Link::new(served).run());
         Offered { _link: AbortOnDropHandle::new(link), resource: sender }
     }

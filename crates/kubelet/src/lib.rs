@@ -11,14 +11,17 @@ mod link;
 mod mounts;
 mod plugin_dir;
 mod pod_resources;
+mod prepare;
 mod service;
 
 use std::path::Path;
 
+pub use endpoint::remove_dead_sockets;
 pub use front::{Front, Kubelet};
 pub use handover::{Progress, Rank};
 pub use host::write_atomically;
 pub use layout::{Instance, Layout};
+pub use prepare::Preparation;
 use tonic::transport::Channel;
 
 /// The generated wire types. They are public for the stand-in kubelet.

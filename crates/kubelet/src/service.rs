@@ -1,26 +1,23 @@
-//! The five calls of the device-plugin service. They read memory and nothing else, because the
-//! kubelet admits pods one at a time and with no timeout.
+//! The five calls of the device-plugin service. Those of admission read memory and nothing else,
+//! because the kubelet admits pods one at a time and with no timeout.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use devplug_inventory::{Grant, Refusal, Resource, Slot, SlotId};
 use devplug_sdk::{Health, ResourceName};
 use futures_util::stream::{BoxStream, StreamExt};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tokio_stream::wrappers::WatchStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
-use crate::Layout;
 use crate::endpoint::Activity;
 use crate::front::Shared;
 use crate::proto::plugin::{self as pb, device_plugin_server::DevicePlugin};
-
-/// The kubelet asks once for each registration, so they cannot depend on the devices.
-pub(crate) const OPTIONS: pb::Options =
-    pb::Options { pre_start: false, preferred_allocation: true };
+use crate::{Layout, Preparation, prepare};
 
 /// What outlasts a resource's registrations.
 #[derive(Debug)]
@@ -29,6 +26,8 @@ pub(crate) struct Served {
     pub(crate) backend: Arc<str>,
     pub(crate) resource: watch::Receiver<Arc<Resource>>,
     pub(crate) shared: Arc<Shared>,
+    pub(crate) preparer: Option<mpsc::Sender<Preparation>>,
+    pub(crate) is_registered: AtomicBool,
     /// Keeps [`Shared::engaged`] open for as long as a connection may be.
     pub(crate) _engagement: watch::Receiver<()>,
 }
@@ -79,7 +78,7 @@ impl DevicePlugin for Service {
     type ListAndWatchStream = BoxStream<'static, Result<pb::List, Status>>;
 
     async fn get_device_plugin_options(&self, _: Request<pb::Empty>) -> Reply<pb::Options> {
-        Ok(Response::new(OPTIONS))
+        Ok(Response::new(self.served.options()))
     }
 
     async fn list_and_watch(&self, _: Request<pb::Empty>) -> Reply<Self::ListAndWatchStream> {
@@ -137,14 +136,24 @@ impl DevicePlugin for Service {
         Ok(Response::new(pb::Grants { containers }))
     }
 
-    /// No backend has anything to do at a container's start, as [`OPTIONS`] tells the kubelet.
-    async fn pre_start_container(&self, _: Request<pb::Ids>) -> Reply<pb::Empty> {
-        debug!(resource = %self.served.name, "container starting");
+    async fn pre_start_container(&self, request: Request<pb::Ids>) -> Reply<pb::Empty> {
+        let (Served { name, preparer, .. }, ids) = (&*self.served, &request.get_ref().ids);
+        if let Some(preparer) = preparer {
+            prepare::ask(preparer, name, &slots(ids)).await.map_err(|reason| {
+                warn!(resource = %name, devices = ids.join(","), reason, "devices are not prepared");
+                Status::failed_precondition(format!("{name} is not prepared: {reason}"))
+            })?;
+        }
         Ok(Response::new(pb::Empty {}))
     }
 }
 
 impl Served {
+    /// The kubelet asks once for each registration, so they cannot depend on the devices.
+    pub(crate) fn options(&self) -> pb::Options {
+        pb::Options { pre_start: self.preparer.is_some(), preferred_allocation: true }
+    }
+
     fn encode(&self, grant: Grant) -> pb::Grant {
         let nodes = grant.nodes.into_values().map(|node| pb::Node {
             container_path: node.container_path.to_string(),

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Description, EditsRequest, Invalid, Options, ResourceEdits, ScanRequest, Snapshot};
+use crate::{
+    Description, DeviceId, EditsRequest, Invalid, Options, ResourceEdits, ResourceName,
+    ScanRequest, Snapshot,
+};
 
 /// Finds one family of hardware.
 ///
@@ -40,17 +43,55 @@ use crate::{Description, EditsRequest, Invalid, Options, ResourceEdits, ScanRequ
 ///         Ok(ResourceEdits { devices, ..Default::default() })
 ///     }
 /// }
+///
+/// export!(Fuse);
+///
+/// # struct Quiet;
+/// # impl Host for Quiet {
+/// #     fn wake(&self) {}
+/// #     fn warn(&self, _: &str) {}
+/// # }
+/// // A test points the backend at a made-up machine.
+/// let setup = Setup { dev_root: "/nowhere".into(), ..Default::default() };
+/// let mut fuse = Fuse::open(setup, Arc::new(Quiet))?;
+/// assert_eq!(fuse.scan(ScanRequest::default())?.devices, []);
+/// # Ok::<(), Error>(())
 /// ```
-pub trait Backend {
+pub trait Backend: Sized {
+    /// Resets devices between tenants. It runs before each start of a container that has them to
+    /// itself, restarts included, and never for shared ones. After an error the container does not
+    /// start, and the kubelet tries again. A scan follows either way.
+    ///
+    /// It is a constant because the kubelet must be told beforehand whether there is such a call.
+    ///
+    /// ```
+    /// # use devplug_sdk::*;
+    /// # struct Card;
+    /// impl Backend for Card {
+    ///     const PREPARE: Option<Prepare<Self>> = Some(Self::scrub);
+    /// #   fn describe() -> Description { Description::default() }
+    /// #   fn open(_: Setup, _: std::sync::Arc<dyn Host>) -> Result<Self, Error> { Ok(Self) }
+    /// #   fn scan(&mut self, _: ScanRequest) -> Result<Snapshot, Error> { Ok(Default::default()) }
+    /// #   fn edits(&mut self, _: EditsRequest) -> Result<ResourceEdits, Error> { Ok(Default::default()) }
+    /// }
+    ///
+    /// impl Card {
+    ///     fn scrub(&mut self, request: PrepareRequest) -> Result<(), Error> {
+    ///         for id in request.devices {
+    ///             std::fs::write(format!("/sys/class/acme/{id}/scrub"), "1").map_err(Error::failed)?;
+    ///         }
+    ///         Ok(())
+    ///     }
+    /// }
+    /// assert!(Description::of::<Card>().prepares);
+    /// ```
+    const PREPARE: Option<Prepare<Self>> = None;
+
     /// Names the backend's options, attributes, default resources and triggers. Touches no hardware.
-    fn describe() -> Description
-    where
-        Self: Sized;
+    fn describe() -> Description;
 
     /// Starts the backend. After an error the core tries again in a new worker.
-    fn open(setup: Setup, host: Arc<dyn Host>) -> Result<Self, Error>
-    where
-        Self: Sized;
+    fn open(setup: Setup, host: Arc<dyn Host>) -> Result<Self, Error>;
 
     /// Returns every device. One bad device is no reason to fail: report it as unhealthy or
     /// withheld. After an error the core tries again in a new worker.
@@ -59,6 +100,20 @@ pub trait Backend {
     /// Says what containers need for devices of the latest scan. The core asks before it offers
     /// them, never while a pod waits.
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error>;
+}
+
+/// The type of [`Backend::PREPARE`].
+pub type Prepare<B> = fn(&mut B, PrepareRequest) -> Result<(), Error>;
+
+/// Names the devices of a container that is about to start.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PrepareRequest {
+    /// The resource that they were granted as.
+    pub resource: ResourceName,
+    /// The `options` of the entry that took them.
+    pub options: Options,
+    /// Devices that a scan reported.
+    pub devices: Vec<DeviceId>,
 }
 
 /// What a backend starts with.
@@ -70,8 +125,24 @@ pub struct Setup {
     pub sysfs_root: PathBuf,
     /// Where this process sees the host's `/dev`. Paths in edits start with `/dev` all the same.
     pub dev_root: PathBuf,
+    /// Where this process sees the host's `/`, for a driver that is installed there. In a container
+    /// that lacks such a mount it is the container's own.
+    pub host_root: PathBuf,
     /// The deadline of a call; `open` has six times as long. Give up on a single device sooner.
     pub timeout: Duration,
+}
+
+/// As for a daemon on the host, with no options.
+impl Default for Setup {
+    fn default() -> Self {
+        Self {
+            options: Options::new(),
+            sysfs_root: "/sys".into(),
+            dev_root: "/dev".into(),
+            host_root: "/".into(),
+            timeout: Duration::from_secs(10),
+        }
+    }
 }
 
 /// What a backend can ask of the core, from any thread.

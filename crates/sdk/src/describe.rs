@@ -1,6 +1,6 @@
 //! What a backend says about itself without touching hardware.
 
-use crate::{Event, Kind, Value};
+use crate::{Backend, Event, Kind, Value};
 
 /// All that the core needs in order to check a config and to know when to scan.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -24,9 +24,26 @@ pub struct Description {
     pub list_variable: Option<ListVariable>,
     /// The events that prompt a scan. A timer does too.
     pub triggers: Vec<Trigger>,
+    /// Whether it has [`Backend::PREPARE`]. The SDK sets this.
+    pub prepares: bool,
+}
+
+impl Description {
+    /// What the core is told of `B`.
+    pub fn of<B: Backend>() -> Self {
+        Self { prepares: B::PREPARE.is_some(), ..B::describe() }
+    }
 }
 
 /// An option or an attribute.
+///
+/// ```
+/// use devplug_sdk::{Field, Kind};
+///
+/// let mode = Field::new("mode", Kind::String, "How the card runs.").one_of(["fast", "safe"]);
+/// assert!(mode.covers("mode"));
+/// assert!(Field::new("port.*", Kind::Boolean, "Whether a port is up.").covers("port.a"));
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Field {
     /// Its name. `property.*` stands for every name that starts with `property.`.
@@ -128,6 +145,13 @@ pub struct DefaultResource {
     pub name: String,
     /// The values that a device's attributes must have.
     pub matches: Vec<(String, Value)>,
+}
+
+impl DefaultResource {
+    /// One that takes every device that is left.
+    pub fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), matches: Vec::new() }
+    }
 }
 
 /// A class of events that prompts a scan.

@@ -5,6 +5,17 @@ use std::collections::BTreeMap;
 use crate::{DeviceId, PciAddress, Value};
 
 /// One piece of hardware that a pod can be given.
+///
+/// ```
+/// use devplug_sdk::{Device, DeviceId, Health, Value};
+///
+/// // An ID comes from what lasts, such as a serial number, and never from the kernel's numbering.
+/// let mut card = Device::new(DeviceId::fit("SN 0042/A"));
+/// card.set("cores", 64u32);
+/// card.health = Health::Unhealthy("it is at 105 °C".into());
+/// assert!(card.id.as_str().starts_with("SN-0042-A"));
+/// assert_eq!(card.attributes["cores"], Value::Integer(64));
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Device {
     /// Unique within the backend, and stable.

@@ -31,6 +31,19 @@ pub struct ResourceEdits {
 }
 
 /// Changes to a container, and to the host on its behalf.
+///
+/// ```
+/// use devplug_sdk::{Edits, Merge, Node, Variable};
+///
+/// // A container with two such cards sees `ACME_CARDS=0,1`.
+/// let edits = Edits {
+///     nodes: vec![Node::new("/dev/acme0".parse()?)],
+///     env: vec![Variable::new("ACME_CARDS", "0", Merge::Join)?],
+///     ..Default::default()
+/// };
+/// assert_eq!(edits.nodes[0].permissions.to_string(), "rw");
+/// # Ok::<(), devplug_sdk::Invalid>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Edits {
     /// Device nodes.
@@ -99,6 +112,13 @@ pub struct Mount {
     pub container_path: AbsolutePath,
     /// Whether the container may only read.
     pub read_only: bool,
+}
+
+impl Mount {
+    /// A read-only mount at the host's path.
+    pub fn new(path: AbsolutePath) -> Self {
+        Self { host_path: path.clone(), container_path: path, read_only: true }
+    }
 }
 
 /// An environment variable.

@@ -2,7 +2,14 @@
 //!
 //! A backend knows hardware and nothing of Kubernetes. It reports every device on each scan, and
 //! says what a container needs in order to use them. The core does the rest.
+//!
+//! Implement [`Backend`] in a crate of type `cdylib`, and [`export!`] it. A library that is built
+//! once loads in every later daemon.
+//!
+//! Later releases add fields and variants. To compile with them, build structures with their
+//! constructors or with `..Default::default()`, and give each `match` a wildcard.
 
+pub mod abi;
 mod backend;
 mod cdi;
 mod describe;
@@ -18,7 +25,7 @@ mod value;
 mod version;
 pub mod wire;
 
-pub use backend::{Backend, Error, Host, Setup};
+pub use backend::{Backend, Error, Host, Prepare, PrepareRequest, Setup};
 pub use cdi::{CdiEntry, CdiKind};
 pub use describe::{Check, DefaultResource, Description, Field, ListVariable, Shape, Trigger};
 pub use device::{Device, Effect, Finding, Health, Locality};

@@ -4,13 +4,16 @@
 //! [`serve`]. They talk over a socket pair that is the child's standard input; each message is a
 //! big-endian `u32` length and that many bytes of the SDK's protocol.
 
+mod library;
 mod process;
 mod serve;
 mod supervisor;
+mod trust;
 
 use std::time::Duration;
 
-pub use serve::{Opener, open, serve};
+pub use library::load;
+pub use serve::serve;
 pub use supervisor::{Launch, Supervisor};
 
 /// The largest message. A snapshot of 10,000 VFs takes about 4 MiB.

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use devplug_sdk::wire::{Reply, Request};
-use devplug_sdk::{EditsRequest, Error, Options, ResourceEdits, ScanRequest, Setup, Snapshot};
+use devplug_sdk::{
+    Description, EditsRequest, Error, PrepareRequest, ResourceEdits, ScanRequest, Setup, Snapshot,
+};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::debug;
@@ -40,6 +42,10 @@ pub struct Launch {
 pub struct Supervisor {
     launch: Launch,
     worker: Option<Process>,
+    /// Whether the running worker's backend is open.
+    is_open: bool,
+    /// As the running worker gave it.
+    description: Option<Description>,
     /// When the running worker first scanned.
     serving_since: Option<Instant>,
     backoff: ExponentialBackoff,
@@ -52,27 +58,61 @@ impl Supervisor {
         Self {
             launch,
             worker: None,
+            is_open: false,
+            description: None,
             serving_since: None,
             backoff: backoff(),
             dying: JoinSet::new(),
         }
     }
 
-    /// Changes how the backend runs. Only different options cost it its worker.
-    pub fn configure(&mut self, options: &Options, timeout: Duration) {
-        if *options != self.launch.setup.options {
+    /// Changes how the backend runs. Only other options or arguments cost it its worker.
+    pub fn configure(&mut self, launch: Launch) {
+        let was_opened_otherwise =
+            self.is_open && launch.setup.options != self.launch.setup.options;
+        if was_opened_otherwise || launch.args != self.launch.args {
             self.stop();
+        }
+        if (&launch.setup.options, &launch.args) != (&self.launch.setup.options, &self.launch.args)
+        {
             self.backoff = backoff();
         }
-        (self.launch.setup.options, self.launch.setup.timeout) = (options.clone(), timeout);
+        self.launch = launch;
     }
 
-    /// Scans, in a new worker if none is running.
-    pub async fn scan(&mut self, mut request: ScanRequest) -> Result<Snapshot, Outage> {
-        if self.worker.is_none() {
-            self.start().await?;
-            request.full = true;
+    /// The description, from a new worker if none is running. Each worker is asked once.
+    pub async fn describe(&mut self) -> Result<&Description, Outage> {
+        let description = match self.description.take() {
+            Some(known) => known,
+            None => {
+                self.start().await?;
+                match self.call(Request::Describe, self.launch.setup.timeout).await? {
+                    Reply::Description(description) => description,
+                    other => return Err(self.reject(other)),
+                }
+            }
+        };
+        Ok(self.description.insert(description))
+    }
+
+    /// Opens the backend unless it is open, in a new worker if none is running.
+    pub async fn open(&mut self) -> Result<(), Outage> {
+        if self.is_open {
+            return Ok(());
         }
+        self.start().await?;
+        let limit = self.launch.setup.timeout * OPEN_ALLOWANCE;
+        match self.call(Request::Open(self.launch.setup.clone()), limit).await? {
+            Reply::Opened => self.is_open = true,
+            other => return Err(self.reject(other)),
+        }
+        Ok(())
+    }
+
+    /// Scans, after opening the backend if need be.
+    pub async fn scan(&mut self, mut request: ScanRequest) -> Result<Snapshot, Outage> {
+        request.full |= !self.is_open;
+        self.open().await?;
         match self.call(Request::Scan(request), self.launch.setup.timeout).await? {
             Reply::Snapshot(snapshot) => {
                 self.serving_since.get_or_insert_with(Instant::now);
@@ -94,6 +134,16 @@ impl Supervisor {
         }
     }
 
+    /// Has the worker of the last scan prepare devices. The inner error concerns this request alone.
+    /// If this is cancelled, [`stop`](Self::stop) the worker.
+    pub async fn prepare(&mut self, request: PrepareRequest) -> Result<Result<(), Error>, Outage> {
+        match self.call(Request::Prepare(request), self.launch.setup.timeout).await? {
+            Reply::Prepared => Ok(Ok(())),
+            Reply::Failure(error) => Ok(Err(error)),
+            other => Err(self.reject(other)),
+        }
+    }
+
     /// Returns when the backend asks for a scan, or its worker ends. Cancelling it loses nothing.
     pub async fn woken(&mut self) -> Result<(), Outage> {
         let result = self.running()?.woken().await;
@@ -107,6 +157,7 @@ impl Supervisor {
 
     /// Ends the worker, which closes all that the backend holds open.
     pub fn stop(&mut self) {
+        (self.is_open, self.description) = (false, None);
         if let Some(worker) = self.worker.take() {
             self.dying.spawn(worker.kill());
         }
@@ -116,6 +167,9 @@ impl Supervisor {
     }
 
     async fn start(&mut self) -> Result<(), Outage> {
+        if self.worker.is_some() {
+            return Ok(());
+        }
         while self.dying.try_join_next().is_some() {}
         if self.dying.len() >= MAX_DYING {
             let freed = timeout(self.launch.setup.timeout, self.dying.join_next()).await;
@@ -124,11 +178,7 @@ impl Supervisor {
         let worker = Process::spawn(&self.launch.args).map_err(Outage::Spawn)?;
         debug!(backend = self.launch.backend, pid = worker.id(), "worker started");
         self.worker = Some(worker);
-        let limit = self.launch.setup.timeout * OPEN_ALLOWANCE;
-        match self.call(Request::Open(self.launch.setup.clone()), limit).await? {
-            Reply::Opened => Ok(()),
-            other => Err(self.reject(other)),
-        }
+        Ok(())
     }
 
     async fn call(&mut self, request: Request, limit: Duration) -> Result<Reply, Outage> {

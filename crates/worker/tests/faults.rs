@@ -35,8 +35,8 @@ impl Backend for Faulty {
             Some("panic on a thread") => drop(std::thread::spawn(|| panic!("on purpose"))),
             Some("garbage") => send(b"\0\0\0\x02\xff\xff"),
             Some("huge message") => send(b"\x7f\0\0\0"),
-            // A snapshot of one device, whose ID is "a,b".
-            Some("bad ID") => send(b"\0\0\0\x09\x22\x07\x0a\x05\x0a\x03a,b"),
+            // A snapshot with a fault of the device "a,b".
+            Some("bad ID") => send(b"\0\0\0\x09\x22\x07\x12\x05\x0a\x03a,b"),
             Some("wrong reply") => send(b"\0\0\0\x02\x1a\0"),
             Some(_) => {}
         }
@@ -52,33 +52,28 @@ impl Backend for Faulty {
 
 async fn fails_and_recovers(fault: &str, reason: &str) {
     let patient = Duration::from_secs(60);
-    let setup = Setup {
-        options: Options::new(),
-        sysfs_root: "/".into(),
-        dev_root: "/".into(),
-        timeout: patient,
+    let launch = |timeout| Launch {
+        backend: "faulty".into(),
+        args: vec!["worker".into()],
+        setup: Setup { timeout, ..Default::default() },
     };
-    let launch = Launch { backend: "faulty".into(), args: vec!["worker".into()], setup };
-    let mut supervisor = Supervisor::new(launch);
+    let mut supervisor = Supervisor::new(launch(patient));
     supervisor.scan(ScanRequest::default()).await.unwrap();
 
-    supervisor.configure(
-        &Options::new(),
-        if fault == "hang" { Duration::from_millis(50) } else { patient },
-    );
+    supervisor.configure(launch(if fault == "hang" { Duration::from_millis(50) } else { patient }));
     let notes = [(fault.to_owned(), String::new())].into();
     let outage =
         supervisor.scan(ScanRequest { notes, ..Default::default() }).await.unwrap_err().to_string();
     assert!(outage.contains(reason), "{outage}");
 
-    supervisor.configure(&Options::new(), patient);
+    supervisor.configure(launch(patient));
     assert_eq!(supervisor.scan(ScanRequest::default()).await.unwrap(), Snapshot::default());
 }
 
 fn main() {
     if std::env::args().nth(1).as_deref() == Some("worker") {
         SOCKET.set(std::io::stdin().as_fd().try_clone_to_owned().unwrap().into()).unwrap();
-        return devplug_worker::serve("faulty", devplug_worker::open::<Faulty>).unwrap();
+        return devplug_worker::serve("faulty", wire::answerer::<Faulty>).unwrap();
     }
     let cases = [
         ("error", "no luck"),

@@ -6,12 +6,14 @@ mod daemon;
 mod gpu_check;
 mod gpus;
 pub mod kubelet;
+mod libraries;
 mod nic;
 mod nvml;
 mod rig;
 mod sysfs;
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
@@ -54,6 +56,28 @@ pub fn eventually_eq<T: PartialEq<U> + fmt::Debug, U: fmt::Debug>(
     eventually(&format!("{expected:?}"), || {
         let seen = probe();
         if seen == expected { Ok(()) } else { Err(seen) }
+    });
+}
+
+/// Runs `work` while `background` repeats on each of `threads` threads.
+pub fn beside(threads: usize, background: impl Fn() + Sync, work: impl FnOnce()) {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let _stop = Stop(&done);
+        for _ in 0..threads {
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    background()
+                }
+            });
+        }
+        work();
     });
 }
 

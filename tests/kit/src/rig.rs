@@ -37,6 +37,7 @@ impl Rig {
         let flags = vec![
             ("config", "config.toml"),
             ("state-dir", "state"),
+            ("run-dir", "run"),
             ("plugin-dir", "kubelet/device-plugins"),
             ("kubelet-root", "kubelet"),
             ("cdi-dir", "cdi"),

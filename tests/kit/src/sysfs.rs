@@ -112,6 +112,19 @@ impl SysfsTree {
         dir
     }
 
+    /// Adds a card that can be reset, on a UIO driver, with the node `uio<number>`.
+    pub fn uio(&self, address: &str, number: u32) {
+        let (card, name) =
+            (self.pci(address, (0x1234, 0x11e8), 0x12_0000, 1), format!("uio{number}"));
+        let dir = card.join("uio").join(&name);
+        put(&card.join("reset"), "");
+        put(&dir.join("name"), "uio_pci_generic\n");
+        link(&dir.join("device"), format!("../../../{address}"));
+        put(&self.dev.join(&name), "");
+        let place = dir.strip_prefix(&self.sys).unwrap();
+        link(&self.sys.join("class/uio").join(name), Path::new("../..").join(place));
+    }
+
     /// Plugs in an adapter. Returns its directory.
     pub fn plug(&self, Usb { bus, port, serial, tty }: Usb) -> PathBuf {
         let hub = self.pci(XHCI, (0x8086, 0xa36d), 0x0c_0330, 0).join(format!("usb{bus}"));

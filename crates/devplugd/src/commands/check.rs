@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{diagnostics, load_config, output};
+use super::{block_on, describe_libraries, diagnostics, output, report};
 use crate::Exit;
 use crate::cli::{Common, Output};
 use crate::config::{Config, Diagnostic};
@@ -21,8 +21,17 @@ struct Resource<'a> {
 }
 
 pub fn check(common: &Common, output: &Output) -> Exit {
+    block_on(async { judge(load(common).await, common, output) })
+}
+
+async fn load(common: &Common) -> Result<Config, Vec<Diagnostic>> {
+    let mut config = common.source().load()?;
+    let errors = describe_libraries(&mut config, common).await;
+    if errors.is_empty() { Ok(config) } else { Err(errors) }
+}
+
+fn judge(result: Result<Config, Vec<Diagnostic>>, common: &Common, output: &Output) -> Exit {
     if output.json {
-        let result = common.source().load();
         let resources = result.as_ref().map(resources).unwrap_or_default();
         let verdict = Verdict { valid: result.is_ok(), problems: diagnostics(&result), resources };
         return output::print_json(
@@ -30,7 +39,7 @@ pub fn check(common: &Common, output: &Output) -> Exit {
             if verdict.valid { Exit::Fine } else { Exit::BadUsage },
         );
     }
-    let Some(config) = load_config(common) else { return Exit::BadUsage };
+    let Some(config) = report(result, common) else { return Exit::BadUsage };
     let mut text = format!("{} is valid", output::printable(&common.config.to_string_lossy()));
     for Resource { name, backend } in resources(&config) {
         text += &format!("\n  {name} from {backend}");

@@ -1,27 +1,41 @@
 //! The commands, and what they share.
 
 mod check;
+mod copy_libraries;
 mod devices;
 mod import;
 mod output;
+mod probe;
 mod run;
+mod verify;
 
+use std::path::Path;
+
+use devplug_worker::Supervisor;
+use futures_util::future::join_all;
 use tracing::error;
 
 use crate::cli::Common;
-use crate::config::{Config, Diagnostic};
+use crate::config::{BackendConfig, Config, Diagnostic};
 use crate::{Exit, backends};
 pub use check::check;
+pub use copy_libraries::copy_libraries;
 pub use devices::devices;
 pub use import::import;
+pub use probe::probe;
 pub use run::run;
+pub use verify::verify;
 
-pub fn worker(name: &str) -> Exit {
-    let Some(builtin) = backends::find(name) else {
-        error!(backend = name, "no such backend");
-        return Exit::BadUsage;
+pub fn worker(name: &str, library: Option<&Path>) -> Exit {
+    let result = match (library, backends::find(name)) {
+        (Some(path), _) => devplug_worker::serve(name, |host| devplug_worker::load(path, host)),
+        (None, Some(builtin)) => devplug_worker::serve(name, builtin.start),
+        (None, None) => {
+            error!(backend = name, "no such backend");
+            return Exit::BadUsage;
+        }
     };
-    match devplug_worker::serve(name, builtin.open) {
+    match result {
         Ok(()) => Exit::Fine,
         Err(error) => {
             error!(backend = name, %error, "the worker cannot talk to its daemon");
@@ -31,11 +45,10 @@ pub fn worker(name: &str) -> Exit {
 }
 
 /// Runs `command` on this thread, the only one that may start workers.
-fn with_config(config: Option<Config>, command: impl AsyncFnOnce(Config) -> Exit) -> Exit {
-    let Some(config) = config else { return Exit::BadUsage };
+fn block_on(command: impl Future<Output = Exit>) -> Exit {
     match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
-            let exit = runtime.block_on(command(config));
+            let exit = runtime.block_on(command);
             // This drops every task, which removes the sockets and kills the workers. A write that
             // hangs on a dead disk must not keep us alive.
             runtime.shutdown_timeout(std::time::Duration::from_secs(1));
@@ -48,8 +61,15 @@ fn with_config(config: Option<Config>, command: impl AsyncFnOnce(Config) -> Exit
     }
 }
 
-fn load_config(common: &Common) -> Option<Config> {
-    report(common.source().load(), common)
+/// Has each library of the config describe itself, in a worker. Returns the errors that this brings.
+async fn describe_libraries(config: &mut Config, common: &Common) -> Vec<Diagnostic> {
+    let describe = async |backend: &BackendConfig| {
+        let key = backend.library_key()?;
+        let description = Supervisor::new(common.launch(backend)).describe().await.cloned();
+        Some((key, description.map_err(|outage| outage.to_string())))
+    };
+    let known = join_all(config.backends.iter().map(describe)).await;
+    config.describe(&known.into_iter().flatten().collect())
 }
 
 /// Reports the config's errors or warnings on standard error.

@@ -23,7 +23,7 @@ pub(super) fn print_json(value: &impl Serialize, exit: Exit) -> Exit {
     serde_json::to_string_pretty(value).map_or(Exit::Failed, |text| print(&text, exit))
 }
 
-fn complain(text: &str) {
+pub(super) fn complain(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 

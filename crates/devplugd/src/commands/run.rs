@@ -11,13 +11,15 @@ use tracing::{error, info};
 use crate::cli::Common;
 use crate::config::Config;
 use crate::reload::{self, Reloader};
-use crate::{Exit, sriovdp};
+use crate::{Exit, control, sriovdp, systemd};
 
 pub fn run(common: &Common, pod_uid: Option<&str>) -> Exit {
     let rank = Rank::claim(&common.layout(), pod_uid);
     // The operator restarts us after each change, so one bad policy would stop every pool.
     let fall_back = || common.sriovdp.as_ref().and_then(|_| reload::last_good(common));
-    super::with_config(super::load_config(common).or_else(fall_back), async |config| {
+    let config = super::report(common.source().load(), common).or_else(fall_back);
+    let Some(config) = config else { return Exit::BadUsage };
+    super::block_on(async {
         match until_signal(serve(common, config, rank)).await {
             Ok(signal) => {
                 info!(signal, "stopping");
@@ -55,6 +57,8 @@ async fn serve(
     let hotplug = Hotplug::start();
     let kubelet = Kubelet::start(common.layout()).await;
     let reloader = Reloader::start(common, config, hotplug, &kubelet)?;
+    tokio::spawn(control::serve(common, kubelet.clone(), reloader.progress()));
+    tokio::spawn(systemd::report(reloader.progress()));
     let (turns, upcoming) = mpsc::channel(1);
     let before_serving = async || {
         let (done, wait) = oneshot::channel();

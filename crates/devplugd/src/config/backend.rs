@@ -3,23 +3,37 @@
 use std::time::Duration;
 
 use devplug_inventory::Entry;
-use devplug_sdk::{AbsolutePath, Description, Kind, Options};
+use devplug_sdk::{AbsolutePath, Description, Kind, Options, text};
 use humantime::format_duration;
 
+use super::Descriptions;
 use super::item::{Item, Key, Table};
 use super::problem::Problem;
 use crate::backends;
 
 /// The keys that the core reads for any backend.
-pub(super) const CORE_KEYS: [&str; 7] =
-    ["wait_for", "scan_interval", "timeout", "grace", "damping", "hold_down", "forget_after"];
+pub const CORE_KEYS: [&str; 8] = [
+    "library",
+    "wait_for",
+    "scan_interval",
+    "timeout",
+    "grace",
+    "damping",
+    "hold_down",
+    "forget_after",
+];
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A backend that is turned on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct BackendConfig {
     pub name: String,
-    pub description: Description,
+    /// Unless it is built in.
+    pub library: Option<AbsolutePath>,
+    /// A library's is unknown until a worker has loaded it. Till then only the core's keys are read.
+    pub description: Option<Description>,
+    /// Why the config cannot be read by that description. The backend must not run.
+    pub refusal: Option<String>,
     pub options: Options,
     /// The backend runs only while all of these exist.
     pub wait_for: Vec<AbsolutePath>,
@@ -40,22 +54,27 @@ pub struct BackendConfig {
     pub retired: bool,
 }
 
-pub(super) fn read(name: &Key, item: Item) -> Result<BackendConfig, Problem> {
+pub(super) fn read(name: &Key, item: Item, known: &Descriptions) -> Result<BackendConfig, Problem> {
     let table = item.table()?;
-    if let Some(library) = table.get("library") {
-        return Err(library.problem("this release cannot load a backend from a library"));
-    }
-    let builtin = backends::find(name.get_ref()).ok_or_else(|| {
-        let known: Vec<&str> = backends::ALL.iter().map(|builtin| builtin.name).collect();
-        Problem::unknown(name.span(), "backend", name.get_ref(), &known)
-    })?;
-    let description = (builtin.describe)();
+    // A library goes before a built-in backend, which a later release may add under the same name.
+    let (library, description) = match table.get("library") {
+        Some(item) => {
+            check_name(name)?;
+            let key = (name.get_ref().to_string(), item.parse::<AbsolutePath>()?);
+            let description = known.get(&key).cloned().transpose().map_err(|e| item.problem(e))?;
+            (Some(key.1), description)
+        }
+        None => (None, Some((builtin(name)?.describe)())),
+    };
+    let options = description.as_ref().map(|known| table.options(&known.options, &CORE_KEYS));
     let wait_for = table.get("wait_for").map(Item::items).unwrap_or_default();
     let (moment, second) = (Duration::from_millis(10), Duration::from_secs(1));
     Ok(BackendConfig {
-        name: builtin.name.to_owned(),
-        options: table.options(&description.options, &CORE_KEYS)?,
+        name: name.get_ref().to_string(),
+        library,
         description,
+        refusal: None,
+        options: options.transpose()?.unwrap_or_default(),
         wait_for: wait_for.into_iter().map(Item::parse).collect::<Result<_, _>>()?,
         scan_interval: duration(&table, "scan_interval", moment)?.unwrap_or(10 * second),
         timeout: duration(&table, "timeout", moment)?.unwrap_or(10 * second),
@@ -67,6 +86,23 @@ pub(super) fn read(name: &Key, item: Item) -> Result<BackendConfig, Problem> {
         entries: Vec::new(),
         retired: false,
     })
+}
+
+fn builtin(name: &Key) -> Result<&'static backends::Builtin, Problem> {
+    backends::find(name.get_ref()).ok_or_else(|| {
+        let known: Vec<&str> = backends::ALL.iter().map(|builtin| builtin.name).collect();
+        Problem::unknown(name.span(), "backend", name.get_ref(), &known)
+            .more_help("a vendor's backend needs `library`")
+    })
+}
+
+/// It becomes a part of files' names, in which a dot is the core's own.
+fn check_name(name: &Key) -> Result<(), Problem> {
+    if text::fit(name.get_ref(), "-_", 32) == *name.get_ref() {
+        return Ok(());
+    }
+    let problem = Problem::new(Some(name.span()), "a backend cannot have this name");
+    Err(problem.help("use up to 32 letters and digits, with `-` or `_` between them"))
 }
 
 fn duration(table: &Table, key: &str, least: Duration) -> Result<Option<Duration>, Problem> {

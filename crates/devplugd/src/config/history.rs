@@ -9,15 +9,17 @@ use std::time::{Duration, Instant};
 
 use devplug_inventory::{Entry, Holds, Standing};
 
-use super::{BackendConfig, Config};
+use super::{BackendConfig, Config, Descriptions, Diagnostic};
 
 /// A config is kept this long after it is replaced: a grant under its names may be under way.
 const LAST_GRANTS: Duration = Duration::from_secs(2);
+/// How long another daemon's config is kept for a library to name its default resources.
+const LAST_WORD: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub struct History {
     current: Config,
-    /// Newest first, each with the moment until which it is kept in any case, if it was ours.
+    /// Newest first, each with the moment until which it is kept in any case.
     former: Vec<(Config, Option<Instant>)>,
 }
 
@@ -37,11 +39,24 @@ impl History {
     }
 
     /// Takes in the [`texts`](Self::texts) that another daemon saved.
-    pub fn adopt(&mut self, texts: &[String]) {
+    pub fn adopt(&mut self, texts: &[String], descriptions: &Descriptions, now: Instant) {
         let known = self.texts();
         let new = texts.iter().filter(|text| !known.contains(text));
         let configs = new.filter_map(|text| super::parse(text, Path::new("")).ok());
-        self.former.splice(0..0, configs.map(|config| (config, None)));
+        self.former.splice(
+            0..0,
+            configs.map(|mut config| {
+                config.describe(descriptions);
+                let until = config.backends.iter().any(is_nameless).then_some(now + LAST_WORD);
+                (config, until)
+            }),
+        );
+    }
+
+    /// Reads all configs again. Returns the errors of the one in force.
+    pub fn describe(&mut self, known: &Descriptions) -> Vec<Diagnostic> {
+        self.former.iter_mut().for_each(|(config, _)| drop(config.describe(known)));
+        self.current.describe(known)
     }
 
     /// Newest first.
@@ -53,16 +68,16 @@ impl History {
     pub fn prune(&mut self, holds: &Holds, now: Instant) -> Option<Instant> {
         let mut index = 0;
         while let Some((config, until)) = self.former.get(index) {
+            let is_young = until.map_or(!holds.is_informed(), |until| now < until);
             let is_held = |entry: &Entry| holds.resources().any(|name| entry.name.covers(name));
             let is_needed = |backend: &BackendConfig, entry: &Entry| {
                 !self.all().take(index + 1).any(|newer| names(newer, backend, entry))
-                    && (until.map_or(!holds.is_informed(), |until| now < until) || is_held(entry))
+                    && (is_young || is_held(entry))
             };
-            if config
-                .backends
-                .iter()
-                .any(|backend| backend.entries.iter().any(|entry| is_needed(backend, entry)))
-            {
+            if config.backends.iter().any(|backend| {
+                (is_young && is_nameless(backend))
+                    || backend.entries.iter().any(|entry| is_needed(backend, entry))
+            }) {
                 index += 1;
             } else {
                 self.former.remove(index);
@@ -85,10 +100,13 @@ impl History {
                 let is_taken = rivals.any(|rival| {
                     rival.standing != Standing::Ceded && rival.name.overlaps(&entry.name)
                 });
-                Entry {
-                    standing: if is_taken { Standing::Ceded } else { Standing::Retired },
-                    ..entry.clone()
-                }
+                let standing = match own.first() {
+                    _ if is_taken => Standing::Ceded,
+                    // Its new library will most likely name the same, and nothing scans till then.
+                    Some(own) if is_nameless(own) && !own.retired => Standing::Live,
+                    _ => Standing::Retired,
+                };
+                Entry { standing, ..entry.clone() }
             };
             let entries: Vec<Entry> = backend.entries.iter().filter(is_new).map(retire).collect();
             match all.iter_mut().find(|other| other.name == backend.name) {
@@ -98,6 +116,7 @@ impl History {
         }
         all.retain(|backend| {
             !backend.retired
+                || is_nameless(backend)
                 || backend.entries.iter().any(|entry| entry.standing == Standing::Retired)
         });
         all
@@ -106,6 +125,11 @@ impl History {
     fn all(&self) -> impl Iterator<Item = &Config> {
         std::iter::once(&self.current).chain(self.former.iter().map(|(config, _)| config))
     }
+}
+
+/// Whether its resources are the defaults of a library that has yet to name them.
+fn is_nameless(backend: &BackendConfig) -> bool {
+    backend.description.is_none() && backend.entries.is_empty()
 }
 
 /// Whether `config` has the name of `entry` on the same backend.
@@ -160,7 +184,7 @@ mod tests {
         );
 
         let mut next = History::new(config(&[("nvidia", "z")]));
-        next.adopt(&history.texts());
+        next.adopt(&history.texts(), &Descriptions::new(), now);
         next.prune(&Holds::default(), now);
         assert_eq!(next.texts().len(), 3, "nothing is known of the pods yet");
         assert_eq!(next.prune(&holding("a.com/x"), now), None);

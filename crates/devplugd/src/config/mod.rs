@@ -6,20 +6,22 @@ mod cdi;
 mod edits;
 mod history;
 mod item;
+mod libraries;
 mod problem;
 mod resource;
 mod selector;
 mod source;
 mod watcher;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use devplug_inventory::{Entry, MAX_RESOURCES};
 use toml::de::DeTable;
 
-pub use backend::BackendConfig;
+pub use backend::{BackendConfig, CORE_KEYS};
 pub use history::History;
 use item::{Item, Table};
+pub use libraries::Descriptions;
 pub use problem::{Diagnostic, Problem, Severity};
 pub use source::{Source, read};
 pub use watcher::Watcher;
@@ -33,16 +35,22 @@ const MAX_ERRORS: usize = 10;
 pub struct Config {
     /// What it was read from.
     pub text: String,
+    pub path: PathBuf,
     pub backends: Vec<BackendConfig>,
     pub warnings: Vec<Diagnostic>,
 }
 
+/// It loads no library: see [`Config::describe`].
 pub fn parse(text: &str, path: &Path) -> Result<Config, Vec<Diagnostic>> {
+    parse_with(text, path, &Descriptions::new())
+}
+
+fn parse_with(text: &str, path: &Path, known: &Descriptions) -> Result<Config, Vec<Diagnostic>> {
     source::check_size(text.len(), path)?;
     let mut reader = Reader::default();
     let result = DeTable::parse(text)
         .map_err(|error| source::syntax_problem(&error, text))
-        .and_then(|root| reader.read(&Table::new(root.get_ref(), 0..0, text)));
+        .and_then(|root| reader.read(&Table::new(root.get_ref(), 0..0, text), known));
     reader.errors.extend(result.err());
     let locate = |problems: Vec<Problem>, severity: Severity| -> Vec<Diagnostic> {
         problems.into_iter().take(MAX_ERRORS).map(|p| p.locate(severity, path, text)).collect()
@@ -50,6 +58,7 @@ pub fn parse(text: &str, path: &Path) -> Result<Config, Vec<Diagnostic>> {
     if reader.errors.is_empty() {
         Ok(Config {
             text: text.to_owned(),
+            path: path.to_owned(),
             backends: reader.backends,
             warnings: locate(reader.warnings, Severity::Warning),
         })
@@ -66,7 +75,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn read(&mut self, root: &Table) -> Result<(), Problem> {
+    fn read(&mut self, root: &Table, known: &Descriptions) -> Result<(), Problem> {
         // First, since a later version's keys would be unknown.
         if let Some(version) = root.get("version")
             && version.integer()? != VERSION
@@ -85,7 +94,7 @@ impl Reader {
                 .help(format!("add the table `[backend.{name}]`"))
         })?;
         for (name, table) in tables.iter() {
-            match backend::read(&name, table) {
+            match backend::read(&name, table, known) {
                 Ok(backend) => self.backends.push(backend),
                 Err(problem) => self.errors.push(problem),
             }
@@ -112,7 +121,7 @@ impl Reader {
             for (index, ((_, table), places)) in tables.iter().zip(places).enumerate() {
                 let BackendConfig { description, entries, .. } = &self.backends[index];
                 let entries: Vec<(&Entry, Item)> = entries.iter().zip(places).collect();
-                let variable = description.list_variable.as_ref();
+                let variable = description.as_ref().and_then(|known| known.list_variable.as_ref());
                 self.warnings.extend(variable.and_then(|v| cdi::check_variable(v, &entries)));
                 self.add_defaults(index, table)?;
             }
@@ -133,21 +142,27 @@ impl Reader {
                 format!("this entry will get no device: `{}` takes them first", earlier.name);
             self.warnings.push(name.problem(message).help("put the narrower entry first"));
         }
+        if let Some(replicas) = table.get("replicas").filter(|_| entry.replicas > 1)
+            && self.backends[index].description.as_ref().is_some_and(|known| known.prepares)
+        {
+            let message = "this backend resets devices between tenants, and shared ones go without";
+            self.warnings.push(replicas.problem(message));
+        }
         self.push(index, entry, name).map(|()| (index, name))
     }
 
     fn add_defaults(&mut self, index: usize, table: Item) -> Result<(), Problem> {
         let backend = &self.backends[index];
-        if !backend.entries.is_empty() {
+        let (Some(description), []) = (&backend.description, &*backend.entries) else {
             return Ok(());
-        }
-        if backend.description.default_resources.is_empty() {
+        };
+        if description.default_resources.is_empty() {
             let message =
                 format!("backend `{}` has no resource, so it offers nothing", backend.name);
             let help = "add a `[[resource]]`; `devplugd devices` shows what it can match";
             self.warnings.push(table.problem(message).help(help));
         }
-        for default in backend.description.default_resources.clone() {
+        for default in description.default_resources.clone() {
             let entry = Entry::try_from(&default).map_err(|error| table.problem(error))?;
             self.push(index, entry, table)?;
         }

@@ -20,7 +20,7 @@ pub struct Problem {
     help: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
@@ -78,6 +78,11 @@ impl Problem {
 
     pub fn help(self, help: impl Display) -> Self {
         Self { help: Some(help.to_string()), ..self }
+    }
+
+    pub fn more_help(self, more: &str) -> Self {
+        let help = self.help.iter().map(|help| format!("{help} ({more})")).next();
+        Self { help: help.or_else(|| Some(more.to_owned())), ..self }
     }
 
     /// Adds what follows from it.

@@ -29,23 +29,14 @@ pub(super) const KEYS: [&str; 16] = [
 /// Returns the entry and the index of its backend.
 pub(super) fn read(table: &Table, backends: &[BackendConfig]) -> Result<(usize, Entry), Problem> {
     let index = table.get("backend").map(|item| find_backend(item, backends)).transpose()?;
-    check_keys(table, index.map(|index| &backends[index].description))?;
+    check_keys(table, index.and_then(|index| backends[index].description.as_ref()))?;
     let name = table.require("name")?;
     let index = index.ok_or_else(|| table.problem("`backend` is missing here"))?;
     let BackendConfig { name: backend, description, .. } = &backends[index];
 
     let mut entry = Entry::new(name.parse()?);
-    for attribute in entry.name.attributes() {
-        selector::field(&description.attributes, attribute, name.span())?;
-    }
-    let read_selector = |key: &str| {
-        table.get(key).map(|item| selector::read(item, &description.attributes)).transpose()
-    };
-    entry.matches = read_selector("match")?;
-    entry.exclude = read_selector("exclude")?;
-    if let (None, Some(danger)) = (&entry.matches, &description.match_required) {
-        let problem = table.problem(format!("a resource of backend `{backend}` needs a `match`"));
-        return Err(problem.help(format!("without one {danger}")));
+    if let Some(description) = description {
+        read_described(table, backend, description, &mut entry)?;
     }
     if let Some(item) = table.get("replicas") {
         let replicas =
@@ -53,9 +44,6 @@ pub(super) fn read(table: &Table, backends: &[BackendConfig]) -> Result<(usize, 
         entry.replicas = replicas.ok_or_else(|| {
             item.problem(format!("`replicas` must be from 1 to {}", Entry::MAX_REPLICAS))
         })?;
-    }
-    if let Some(item) = table.get("options") {
-        entry.options = item.table()?.options(&description.resource_options, &[])?;
     }
     if let Some(item) = table.get("devices_env") {
         let variable =
@@ -76,12 +64,38 @@ pub(super) fn read(table: &Table, backends: &[BackendConfig]) -> Result<(usize, 
             Some(max.ok_or_else(|| item.problem("`max_request` must be 1 or more"))?);
         agree(item, "`max_request`", &entry, earlier, |entry| entry.max_request)?;
     }
+    entry.fixed = edits::read(table)?;
+    Ok((index, entry))
+}
+
+/// The keys whose meaning depends on the backend.
+fn read_described(
+    table: &Table,
+    backend: &str,
+    description: &Description,
+    entry: &mut Entry,
+) -> Result<(), Problem> {
+    let name = table.require("name")?;
+    for attribute in entry.name.attributes() {
+        selector::field(&description.attributes, attribute, name.span())?;
+    }
+    let read_selector = |key: &str| {
+        table.get(key).map(|item| selector::read(item, &description.attributes)).transpose()
+    };
+    entry.matches = read_selector("match")?;
+    entry.exclude = read_selector("exclude")?;
+    if let (None, Some(danger)) = (&entry.matches, &description.match_required) {
+        let problem = table.problem(format!("a resource of backend `{backend}` needs a `match`"));
+        return Err(problem.help(format!("without one {danger}")));
+    }
+    if let Some(item) = table.get("options") {
+        entry.options = item.table()?.options(&description.resource_options, &[])?;
+    }
     let checks: Vec<&str> = description.checks.iter().map(|check| check.name.as_str()).collect();
     for item in table.get("ignore").map(Item::items).unwrap_or_default() {
         entry.ignore.push(checks[item.choice("check", &checks)?].to_owned());
     }
-    entry.fixed = edits::read(table)?;
-    Ok((index, entry))
+    Ok(())
 }
 
 /// For a setting that holds for a whole resource.
@@ -103,8 +117,9 @@ fn agree<T: PartialEq>(
 pub(super) fn default_placement(backend: &mut BackendConfig) {
     let others = backend.entries.iter().filter(|e| e.placement.is_some() || e.replicas > 1);
     let others: Vec<NameTemplate> = others.map(|entry| entry.name.clone()).collect();
+    let is_near = backend.description.as_ref().is_some_and(|known| known.place_near);
     for entry in &mut backend.entries {
-        if backend.description.place_near && !others.contains(&entry.name) {
+        if is_near && !others.contains(&entry.name) {
             entry.placement = Some(Placement::Near);
         }
     }
@@ -118,8 +133,9 @@ fn find_backend(item: Item, backends: &[BackendConfig]) -> Result<usize, Problem
                 .problem(format!("backend `{name}` is not turned on"))
                 .help(format!("add `[backend.{name}]`")),
             None => {
-                let known: Vec<&str> =
-                    crate::backends::ALL.iter().map(|builtin| builtin.name).collect();
+                let builtins = crate::backends::ALL.iter().map(|builtin| builtin.name);
+                let libraries = backends.iter().filter(|backend| backend.library.is_some());
+                let known: Vec<&str> = builtins.chain(libraries.map(|b| b.name.as_str())).collect();
                 Problem::unknown(item.span(), "backend", name, &known)
             }
         }

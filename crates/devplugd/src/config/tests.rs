@@ -106,12 +106,17 @@ fn errors_give_the_line_the_cause_and_the_cure() {
             "0: no backend is turned on; add the table `[backend.sriov]`",
         ),
         ("[backends.udev]", "1: unknown key `backends`; did you mean `backend`?"),
-        ("[backend.nvdia]", "1: unknown backend `nvdia`; did you mean `nvidia`?"),
-        ("[backend.acme]", "1: unknown backend `acme`; use one of `nvidia`, `sriov`, `udev`"),
         (
-            "[backend.acme]\nlibrary = \"/a.so\"",
-            "2: this release cannot load a backend from a library",
+            "[backend.nvdia]",
+            "1: unknown backend `nvdia`; did you mean `nvidia`? (a vendor's backend needs `library`)",
         ),
+        (
+            "[backend.acme]",
+            "1: unknown backend `acme`; use one of `nvidia`, `sriov`, `udev` (a vendor's backend needs `library`)",
+        ),
+        ("[backend.acme]\nlibrary = \"a.so\"", "2: \"a.so\" is not an absolute path"),
+        ("[backend.\"../a\"]\nlibrary = \"/a.so\"", "1: a backend cannot have this name"),
+        ("[backend.\"a.b\"]\nlibrary = \"/a.so\"", "1: a backend cannot have this name"),
         ("version = 2\nnew = 1", "1: this release reads only `version = 1`"),
         (
             "[backend.nvidia]\ndriverRoot = \"/\"",

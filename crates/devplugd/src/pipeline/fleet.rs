@@ -5,30 +5,39 @@ use std::sync::Arc;
 
 use devplug_hotplug::Hotplug;
 use devplug_kubelet::{Kubelet, Progress};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tracing::info;
 
 use super::publisher::{Progresses, Publisher};
+use super::scanner::Wiring;
 use super::{Report, Scanner};
 use crate::cli::Common;
-use crate::config::BackendConfig;
+use crate::config::{BackendConfig, Descriptions};
 
 pub struct Fleet<'a> {
     common: &'a Common,
     hotplug: Hotplug,
     kubelet: Kubelet,
+    descriptions: watch::Sender<Descriptions>,
     progresses: Progresses,
     pipelines: BTreeMap<String, (watch::Sender<Arc<BackendConfig>>, AbortHandle)>,
     tasks: JoinSet<()>,
 }
 
 impl<'a> Fleet<'a> {
-    pub fn new(common: &'a Common, hotplug: Hotplug, kubelet: Kubelet) -> Self {
+    /// What each library says of itself goes to `descriptions`.
+    pub fn new(
+        common: &'a Common,
+        hotplug: Hotplug,
+        kubelet: Kubelet,
+        descriptions: watch::Sender<Descriptions>,
+    ) -> Self {
         Self {
             common,
             hotplug,
             kubelet,
+            descriptions,
             progresses: Progresses::default(),
             pipelines: BTreeMap::new(),
             tasks: JoinSet::new(),
@@ -79,15 +88,22 @@ impl<'a> Fleet<'a> {
     }
 
     fn start(&mut self, backend: BackendConfig) {
-        let mailbox = self.hotplug.subscribe(backend.description.triggers.clone());
+        let (preparer, preparations) = mpsc::channel(1);
         let scanner =
             Scanner::new(&backend, self.common, self.kubelet.holds(), self.kubelet.serving());
         let name = backend.name.clone();
         let (config, reports) =
             (watch::Sender::new(Arc::new(backend)), watch::Sender::new(Report::default()));
-        let publisher = Publisher::new(config.subscribe(), reports.subscribe(), &self.kubelet)
-            .run(self.progresses.clone());
-        let scanner = scanner.run(config.subscribe(), mailbox, reports);
+        let publisher =
+            Publisher::new(config.subscribe(), reports.subscribe(), preparer, &self.kubelet)
+                .run(self.progresses.clone());
+        let scanner = scanner.run(Wiring {
+            configs: config.subscribe(),
+            mailbox: self.hotplug.subscribe(),
+            preparations,
+            descriptions: self.descriptions.clone(),
+            reports,
+        });
         let task = self.tasks.spawn(async {
             tokio::select! { () = scanner => {}, () = publisher => {} }
         });

@@ -6,6 +6,7 @@
 mod fleet;
 mod journal;
 mod memory;
+mod preparer;
 mod publisher;
 mod scanner;
 
@@ -30,6 +31,8 @@ pub struct Report {
     offers: Option<Arc<Offers>>,
     /// It is this daemon's turn, and the offers reflect what the last daemon saved.
     has_turn: bool,
+    /// The backend that made the offers has `prepare`.
+    prepares: bool,
     /// Since when and why the backend has not scanned.
     down: Option<(Instant, String)>,
 }

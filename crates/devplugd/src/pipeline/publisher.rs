@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_inventory::{Holds, Ledger, Offers, Resource};
-use devplug_kubelet::{Front, Kubelet, Progress};
-use tokio::sync::watch;
+use devplug_kubelet::{Front, Kubelet, Preparation, Progress};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::journal::Journal;
@@ -27,12 +27,14 @@ pub(super) struct Publisher {
     ledger: Ledger,
     journal: Journal,
     front: Front,
+    preparer: mpsc::Sender<Preparation>,
 }
 
 impl Publisher {
     pub(super) fn new(
         configs: Configs,
         reports: watch::Receiver<Report>,
+        preparer: mpsc::Sender<Preparation>,
         kubelet: &Kubelet,
     ) -> Self {
         let backend = configs.borrow().name.clone();
@@ -44,6 +46,7 @@ impl Publisher {
             ledger: Ledger::new([].into(), Duration::ZERO),
             journal: Journal::new(&backend),
             front: kubelet.front(&backend),
+            preparer,
             backend,
         }
     }
@@ -63,6 +66,7 @@ impl Publisher {
                 let config = self.configs.borrow_and_update();
                 self.ledger.configure(config.entries.as_slice().into(), config.forget_after);
             }
+            self.front.set_preparer(report.prepares.then_some(&self.preparer));
             let is_serving = *self.serving.borrow_and_update();
             let now = Instant::now();
             caught_up = is_serving

@@ -1,28 +1,43 @@
 //! Scans one backend whenever something may have changed.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_hotplug::{Batch, Mailbox};
 use devplug_inventory::{Damper, Holds, Offers, Plan};
-use devplug_sdk::{AbsolutePath, Error, ScanRequest, Setup};
-use devplug_worker::{Launch, Outage, Supervisor};
-use tokio::sync::watch;
+use devplug_kubelet::Preparation;
+use devplug_sdk::{EditsRequest, Error, ScanRequest};
+use devplug_worker::{Outage, Supervisor};
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, info, warn};
 
 use super::memory::Memory;
-use super::{Configs, Report};
+use super::{Configs, Report, preparer};
 use crate::cli::Common;
-use crate::config::BackendConfig;
+use crate::config::{BackendConfig, Descriptions};
 
 const WAIT_FOR_POLL: Duration = Duration::from_millis(250);
 /// The same while the paths exist, which is all the time that a node is idle.
 const LET_GO_POLL: Duration = Duration::from_secs(1);
 
+/// A running scanner's ties to the rest of the daemon.
+pub(super) struct Wiring {
+    pub(super) configs: Configs,
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) preparations: mpsc::Receiver<Preparation>,
+    pub(super) descriptions: watch::Sender<Descriptions>,
+    pub(super) reports: watch::Sender<Report>,
+}
+
 pub struct Scanner {
+    common: Common,
     config: Arc<BackendConfig>,
     supervisor: Supervisor,
+    /// What the last scan gave to each entry.
+    taken: Vec<EditsRequest>,
     damper: Damper,
     /// When time alone will change a device's health.
     recheck: Option<Instant>,
@@ -39,20 +54,11 @@ impl Scanner {
         holds: watch::Receiver<Holds>,
         serving: watch::Receiver<bool>,
     ) -> Self {
-        let launch = Launch {
-            backend: config.name.clone(),
-            args: common.worker_args(&config.name),
-            setup: Setup {
-                options: config.options.clone(),
-                sysfs_root: common.sysfs_root.clone(),
-                dev_root: common.dev_root.clone(),
-                timeout: config.timeout,
-            },
-        };
-
         Self {
             config: Arc::new(config.clone()),
-            supervisor: Supervisor::new(launch),
+            common: common.clone(),
+            supervisor: Supervisor::new(common.launch(config)),
+            taken: Vec::new(),
             damper: Damper::default(),
             recheck: None,
             memory: Memory::open(common.state_file(&config.name)),
@@ -63,8 +69,9 @@ impl Scanner {
 
     /// Scans, and asks for the edits of all that an entry takes.
     pub async fn scan(&mut self, Batch { events, overflowed }: Batch) -> Result<Offers, Outage> {
-        if let Some(path) = awaited_path(&self.config).await {
-            return Err(absence(path));
+        check_paths(&self.config).await?;
+        if let Some(refusal) = &self.config.refusal {
+            return Err(Error::failed(refusal).into());
         }
         self.take_turn();
         let (notes, faults) = (self.memory.notes.clone(), self.memory.faults.open());
@@ -84,8 +91,9 @@ impl Scanner {
             &served,
         );
         let mut answers = Vec::new();
-        for request in plan.requests() {
-            answers.push(self.supervisor.edits(request).await?);
+        self.taken = plan.requests();
+        for request in &self.taken {
+            answers.push(self.supervisor.edits(request.clone()).await?);
         }
         let offers = plan.complete(answers);
         self.memory.update(snapshot.notes, &offers.served, self.config.forget_after).await;
@@ -93,24 +101,20 @@ impl Scanner {
     }
 
     /// Never returns.
-    pub async fn run(
-        mut self,
-        mut configs: Configs,
-        mailbox: Arc<Mailbox>,
-        reports: watch::Sender<Report>,
-    ) {
+    pub(super) async fn run(mut self, mut wiring: Wiring) {
         loop {
-            let followed = configs.clone();
-            let outage = tokio::select! {
-                outage = self.follow(&mut configs, &mailbox, &reports) => outage,
+            let followed = wiring.configs.clone();
+            let Err(outage) = tokio::select! {
+                outage = self.follow(&mut wiring) => outage,
                 outage = until_a_path_goes(followed) => outage,
             };
             self.supervisor.stop();
-            self.report(&outage, &reports);
+            self.report(&outage, &wiring.reports);
             self.memory.save().await;
-            let is_awaiting = awaited_path(&self.config).await.is_some();
+            let is_awaiting = check_paths(&self.config).await.is_err();
             tokio::select! {
-                Ok(()) = configs.changed() => {}
+                Ok(()) = wiring.configs.changed() => {}
+                _ = preparer::refuse(&mut wiring.preparations, &outage) => {}
                 () = sleep(WAIT_FOR_POLL), if is_awaiting => {}
                 () = self.supervisor.back_off(), if !is_awaiting => {}
             }
@@ -122,29 +126,37 @@ impl Scanner {
         self.memory.set_serving(*self.serving.borrow_and_update())
     }
 
-    fn configure(&mut self, config: &Arc<BackendConfig>) {
-        self.supervisor.configure(&config.options, config.timeout);
-        self.config = Arc::clone(config);
+    /// Takes the latest config. For a library, that must have been read by the description that the
+    /// running worker gives.
+    async fn configure(&mut self, wiring: &mut Wiring) -> Result<(), Outage> {
+        loop {
+            self.config = Arc::clone(&wiring.configs.borrow_and_update());
+            self.supervisor.configure(self.common.launch(&self.config));
+            let Some(key) = self.config.library_key() else { return Ok(()) };
+            check_paths(&self.config).await?;
+            let description = self.supervisor.describe().await?;
+            if self.config.description.as_ref() == Some(description) {
+                return Ok(());
+            }
+            wiring.descriptions.send_modify(|all| drop(all.insert(key, Ok(description.clone()))));
+            wiring.configs.changed().await.map_err(Error::failed)?;
+        }
     }
 
     /// Scans on each prompt, until the backend is down.
-    async fn follow(
-        &mut self,
-        configs: &mut Configs,
-        mailbox: &Mailbox,
-        reports: &watch::Sender<Report>,
-    ) -> Outage {
+    async fn follow(&mut self, wiring: &mut Wiring) -> Result<Infallible, Outage> {
         // A full scan comes on time however many events come between.
         let mut full_scan = Instant::now();
         loop {
-            self.configure(&configs.borrow_and_update());
+            self.configure(wiring).await?;
+            let Wiring { configs, mailbox, preparations, reports, .. } = wiring;
+            let description = self.config.description.as_ref();
+            mailbox.set_triggers(description.map_or(&[], |known| &known.triggers));
+            let prepares = description.is_some_and(|known| known.prepares);
             let (mut batch, started) = (mailbox.take(), Instant::now());
             batch.overflowed |= started >= full_scan;
             let full = batch.overflowed;
-            let offers = match self.scan(batch).await {
-                Ok(offers) => Arc::new(offers),
-                Err(outage) => return outage,
-            };
+            let offers = Arc::new(self.scan(batch).await?);
             let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
             let took_us = u64::try_from(started.elapsed().as_micros()).ok();
             debug!(backend = self.config.name, full, tasks, took_us, "scanned");
@@ -155,6 +167,7 @@ impl Scanner {
             let last = reports.send_replace(Report {
                 offers: Some(Arc::clone(&offers)),
                 has_turn,
+                prepares,
                 down: None,
             });
             if last.offers.is_none() || last.down.is_some() {
@@ -163,15 +176,17 @@ impl Scanner {
             }
             loop {
                 self.memory.save().await;
+                let stale =
+                    self.holds.wait_for(|holds| offers.is_stale(&self.config.entries, holds));
                 tokio::select! {
                     () = mailbox.ready() => break,
                     () = sleep_until(self.recheck.map_or(full_scan, |at| at.min(full_scan))) => break,
                     Ok(()) = configs.changed() => break full_scan = Instant::now(),
-                    Ok(_) = self.holds.wait_for(|holds| offers.is_stale(&self.config.entries, holds)) => break,
-                    woken = self.supervisor.woken() => match woken {
-                        Ok(()) => break,
-                        Err(outage) => return outage,
-                    },
+                    true = stale.map(|holds| holds.is_ok()) => break,
+                    woken = self.supervisor.woken() => break woken?,
+                    Some(asked) = preparations.recv() => {
+                        break preparer::prepare(&mut self.supervisor, &self.taken, asked).await?;
+                    }
                     Ok(()) = self.serving.changed() => {}
                 }
                 if self.take_turn() {
@@ -199,29 +214,23 @@ impl Scanner {
     }
 }
 
-async fn awaited_path(config: &BackendConfig) -> Option<&AbsolutePath> {
+async fn check_paths(config: &BackendConfig) -> Result<(), Outage> {
     for path in &config.wait_for {
         if !tokio::fs::try_exists(path).await.unwrap_or(false) {
-            return Some(path);
+            return Err(Error::Waiting(format!("{path} does not exist")).into());
         }
     }
-    None
-}
-
-fn absence(path: &AbsolutePath) -> Outage {
-    Error::Waiting(format!("{path} does not exist")).into()
+    Ok(())
 }
 
 /// Whoever removes a path is waiting for the worker to let go of a driver, even in a call.
-async fn until_a_path_goes(mut configs: Configs) -> Outage {
+async fn until_a_path_goes(mut configs: Configs) -> Result<Infallible, Outage> {
     loop {
         if configs.wait_for(|config| !config.wait_for.is_empty()).await.is_err() {
             return std::future::pending().await;
         }
         sleep(LET_GO_POLL).await;
         let config = Arc::clone(&configs.borrow());
-        if let Some(path) = awaited_path(&config).await {
-            return absence(path);
-        }
+        check_paths(&config).await?;
     }
 }

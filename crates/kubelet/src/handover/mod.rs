@@ -10,6 +10,7 @@ mod readiness;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use inotify::WatchMask;
@@ -85,6 +86,8 @@ impl Handover {
             self.learn(&progress.borrow_and_update(), &peers);
             let is_on_board = self.announce();
             let is_serving = *self.shared.serving.borrow();
+            let is_succeeded = peers.iter().any(|peer| peer.facts.ready && peer.is_newer);
+            self.shared.is_succeeded.store(is_succeeded, Ordering::Relaxed);
             // A daemon that the others cannot see must not count on them to step down.
             let outranks =
                 |peer: &Peer| peer.facts.ready && (peer.is_newer || !(is_on_board || is_serving));

@@ -9,6 +9,7 @@ mod trouble;
 mod watchdog;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
@@ -63,8 +64,7 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) fn new(served: Served) -> Self {
-        let served = Arc::new(served);
+    pub(crate) fn new(served: Arc<Served>) -> Self {
         Self {
             endpoint: None,
             kubelet: Identity::of(&served.shared.layout.kubelet_socket()),
@@ -87,6 +87,7 @@ impl Link {
         let mut state = State::Settling { visible };
         loop {
             state = self.step(state).await;
+            self.served.is_registered.store(matches!(state, State::Serving), Ordering::Relaxed);
         }
     }
 

@@ -9,7 +9,7 @@ use crate::endpoint::Endpoint;
 use crate::plugin_dir::Identity;
 use crate::proto::plugin::Introduction;
 use crate::proto::plugin::registration_client::RegistrationClient;
-use crate::service::{OPTIONS, Served};
+use crate::service::Served;
 
 /// A working kubelet takes milliseconds.
 const LIMIT: Duration = Duration::from_secs(5);
@@ -59,7 +59,7 @@ async fn introduce(
         version: "v1beta1".to_owned(),
         endpoint: endpoint.path().file_name().unwrap_or_default().to_string_lossy().into(),
         resource: served.name.to_string(),
-        options: Some(OPTIONS),
+        options: Some(served.options()),
     };
     // On a task of its own, so that a stream that overtakes the reply does not cancel the call.
     let call = tokio::spawn(async move {

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use super::pb::variable::Merge as WireMerge;
 use super::{DecodeError, decode_all, encode_all, pb, value};
-use crate::{CdiEntry, Edits, EditsRequest, HostFile, Merge, Mount, Node, ResourceEdits, Variable};
+use crate::{
+    AbsolutePath, CdiEntry, Edits, EditsRequest, HostFile, Invalid, Merge, Mount, Node,
+    PrepareRequest, ResourceEdits, Variable,
+};
 
 impl From<EditsRequest> for pb::EditsRequest {
     fn from(request: EditsRequest) -> Self {
@@ -27,6 +30,23 @@ impl TryFrom<pb::EditsRequest> for EditsRequest {
             cdi: request.cdi,
             devices: request.devices.iter().map(|id| id.parse()).collect::<Result<_, _>>()?,
         })
+    }
+}
+
+impl From<PrepareRequest> for pb::PrepareRequest {
+    fn from(PrepareRequest { resource, options, devices }: PrepareRequest) -> Self {
+        let devices = devices.iter().map(ToString::to_string).collect();
+        Self { resource: resource.to_string(), options: value::encode_map(options), devices }
+    }
+}
+
+impl TryFrom<pb::PrepareRequest> for PrepareRequest {
+    type Error = DecodeError;
+
+    fn try_from(request: pb::PrepareRequest) -> Result<Self, DecodeError> {
+        let devices = request.devices.iter().map(|id| id.parse()).collect::<Result<_, _>>()?;
+        let options = value::decode_map(request.options)?;
+        Ok(Self { resource: request.resource.parse()?, options, devices })
     }
 }
 
@@ -140,10 +160,12 @@ impl TryFrom<pb::Node> for Node {
     type Error = DecodeError;
 
     fn try_from(node: pb::Node) -> Result<Self, DecodeError> {
+        let (host_path, container_path) = paths(&node.host_path, &node.container_path)?;
+        let permissions = Some(node.permissions).filter(|text| !text.is_empty());
         Ok(Self {
-            host_path: node.host_path.parse()?,
-            container_path: node.container_path.parse()?,
-            permissions: node.permissions.parse()?,
+            host_path,
+            container_path,
+            permissions: permissions.map(|text| text.parse()).transpose()?.unwrap_or_default(),
             alias: node.alias.map(|alias| alias.parse()).transpose()?,
         })
     }
@@ -163,12 +185,13 @@ impl TryFrom<pb::Mount> for Mount {
     type Error = DecodeError;
 
     fn try_from(mount: pb::Mount) -> Result<Self, DecodeError> {
-        Ok(Self {
-            host_path: mount.host_path.parse()?,
-            container_path: mount.container_path.parse()?,
-            read_only: mount.read_only,
-        })
+        let (host_path, container_path) = paths(&mount.host_path, &mount.container_path)?;
+        Ok(Self { host_path, container_path, read_only: mount.read_only })
     }
+}
+
+fn paths(host: &str, container: &str) -> Result<(AbsolutePath, AbsolutePath), Invalid> {
+    Ok((host.parse()?, if container.is_empty() { host } else { container }.parse()?))
 }
 
 impl From<Variable> for pb::Variable {

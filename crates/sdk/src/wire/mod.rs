@@ -2,6 +2,8 @@
 //!
 //! Decoding validates, so the core never holds an ID or a path that a faulty backend made up.
 
+mod answer;
+mod describe;
 mod edits;
 mod scan;
 mod value;
@@ -12,7 +14,12 @@ use std::time::Duration;
 
 use prost::Message;
 
-use crate::{EditsRequest, Error, Invalid, ResourceEdits, ScanRequest, Setup, Snapshot};
+use crate::{
+    Description, EditsRequest, Error, Invalid, PrepareRequest, ResourceEdits, ScanRequest, Setup,
+    Snapshot,
+};
+pub use answer::{Answerer, answerer};
+pub use scan::INVALID_DEVICE;
 
 mod pb {
     include!(concat!(env!("OUT_DIR"), "/devplug.backend.v1.rs"));
@@ -21,12 +28,16 @@ mod pb {
 /// A call to a backend.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
+    /// [`Backend::describe`](crate::Backend::describe).
+    Describe,
     /// [`Backend::open`](crate::Backend::open).
     Open(Setup),
     /// [`Backend::scan`](crate::Backend::scan).
     Scan(ScanRequest),
     /// [`Backend::edits`](crate::Backend::edits).
     Edits(EditsRequest),
+    /// [`Backend::PREPARE`](crate::Backend::PREPARE).
+    Prepare(PrepareRequest),
 }
 
 /// A message from a backend.
@@ -36,12 +47,16 @@ pub enum Reply {
     Failure(Error),
     /// [`Host::wake`](crate::Host::wake). It answers no call.
     Wake,
+    /// What the backend says of itself.
+    Description(Description),
     /// The backend is open.
     Opened,
     /// The result of a scan.
     Snapshot(Snapshot),
     /// The edits that were asked for.
     Edits(ResourceEdits),
+    /// The devices are ready for their container.
+    Prepared,
 }
 
 /// Bytes that are no valid message.
@@ -63,14 +78,17 @@ impl Request {
     pub fn encode(self) -> Vec<u8> {
         use pb::request::Call;
         let call = match self {
+            Self::Describe => Call::Describe(pb::Empty {}),
             Self::Open(setup) => Call::Open(pb::Setup {
                 options: value::encode_map(setup.options),
                 sysfs_root: setup.sysfs_root.into_os_string().into_vec(),
                 dev_root: setup.dev_root.into_os_string().into_vec(),
+                host_root: setup.host_root.into_os_string().into_vec(),
                 timeout_ms: setup.timeout.as_millis().try_into().unwrap_or(u64::MAX),
             }),
             Self::Scan(request) => Call::Scan(request.into()),
             Self::Edits(request) => Call::Edits(request.into()),
+            Self::Prepare(request) => Call::Prepare(request.into()),
         };
         pb::Request { call: Some(call) }.encode_to_vec()
     }
@@ -79,14 +97,17 @@ impl Request {
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         use pb::request::Call;
         Ok(match pb::Request::decode(bytes)?.call.ok_or(DecodeError::Unknown("call"))? {
+            Call::Describe(_) => Self::Describe,
             Call::Open(setup) => Self::Open(Setup {
                 options: value::decode_map(setup.options)?,
                 sysfs_root: OsString::from_vec(setup.sysfs_root).into(),
                 dev_root: OsString::from_vec(setup.dev_root).into(),
+                host_root: OsString::from_vec(setup.host_root).into(),
                 timeout: Duration::from_millis(setup.timeout_ms),
             }),
             Call::Scan(request) => Self::Scan(request.try_into()?),
             Call::Edits(request) => Self::Edits(request.try_into()?),
+            Call::Prepare(request) => Self::Prepare(request.try_into()?),
         })
     }
 }
@@ -101,6 +122,8 @@ impl Reply {
                 reason: error.to_string(),
             }),
             Self::Wake => Body::Wake(pb::Empty {}),
+            Self::Description(description) => Body::Description(description.into()),
+            Self::Prepared => Body::Prepared(pb::Empty {}),
             Self::Opened => Body::Opened(pb::Empty {}),
             Self::Snapshot(snapshot) => Body::Snapshot(snapshot.into()),
             Self::Edits(edits) => Body::Edits(edits.into()),
@@ -116,6 +139,8 @@ impl Reply {
                 Self::Failure(if waiting { Error::Waiting(reason) } else { Error::Failed(reason) })
             }
             Body::Wake(_) => Self::Wake,
+            Body::Description(description) => Self::Description(description.try_into()?),
+            Body::Prepared(_) => Self::Prepared,
             Body::Opened(_) => Self::Opened,
             Body::Snapshot(snapshot) => Self::Snapshot(snapshot.try_into()?),
             Body::Edits(edits) => Self::Edits(edits.try_into()?),

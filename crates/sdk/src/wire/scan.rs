@@ -4,7 +4,12 @@ use super::pb::device::Health as WireHealth;
 use super::pb::event::{Event as WireEvent, Uevent};
 use super::pb::finding::Effect as WireEffect;
 use super::{DecodeError, decode_all, encode_all, pb, value};
-use crate::{Device, Effect, Event, Fault, Finding, Health, Locality, ScanRequest, Snapshot};
+use crate::{
+    Device, DeviceId, Effect, Event, Fault, Finding, Health, Locality, ScanRequest, Snapshot,
+};
+
+/// How the reason starts for a device that is withheld because it breaks a rule of the model.
+pub const INVALID_DEVICE: &str = "the backend's report of it is invalid: ";
 
 impl From<ScanRequest> for pb::ScanRequest {
     fn from(request: ScanRequest) -> Self {
@@ -70,8 +75,14 @@ impl TryFrom<pb::Snapshot> for Snapshot {
     type Error = DecodeError;
 
     fn try_from(snapshot: pb::Snapshot) -> Result<Self, DecodeError> {
+        // A bad device costs only itself.
+        let device = |device: pb::Device| {
+            let id = device.id.parse().unwrap_or_else(|_| DeviceId::fit(&device.id));
+            Device::try_from(device)
+                .unwrap_or_else(|error| Device::withheld(id, format!("{INVALID_DEVICE}{error}")))
+        };
         Ok(Self {
-            devices: decode_all(snapshot.devices)?,
+            devices: snapshot.devices.into_iter().map(device).collect(),
             raise: decode_all(snapshot.raise)?,
             clear: decode_all(snapshot.clear)?,
             notes: snapshot.notes,
@@ -108,6 +119,9 @@ impl TryFrom<pb::Device> for Device {
     fn try_from(device: pb::Device) -> Result<Self, DecodeError> {
         let health = match device.health() {
             WireHealth::Healthy => Health::Healthy,
+            WireHealth::Unhealthy if device.health_reason.is_empty() => {
+                Health::Unhealthy("the backend does not call it healthy".to_owned())
+            }
             WireHealth::Unhealthy => Health::Unhealthy(device.health_reason),
         };
         let pci_path = device.pci_path.iter().map(|hop| hop.parse()).collect::<Result<_, _>>()?;

@@ -24,10 +24,17 @@ fn every_value() -> Options {
 #[test]
 fn requests_survive_the_wire() {
     let requests = [
+        Request::Describe,
+        Request::Prepare(PrepareRequest {
+            resource: "a.com/b".parse().unwrap(),
+            options: every_value(),
+            devices: vec![DeviceId::fit("a")],
+        }),
         Request::Open(Setup {
             options: every_value(),
             sysfs_root: "/s".into(),
             dev_root: "/d".into(),
+            host_root: "/h".into(),
             timeout: Duration::from_millis(1500),
         }),
         Request::Scan(ScanRequest {
@@ -92,7 +99,45 @@ fn replies_survive_the_wire() {
         let kind = "a.com/b".parse().unwrap();
         edits.cdi_entries.push(CdiEntry { kind, name, nodes, mounts, env }.into());
     }
+    let kinds = [
+        Kind::String,
+        Kind::Caseless,
+        Kind::Integer,
+        Kind::Boolean,
+        Kind::Version,
+        Kind::HexId,
+        Kind::PciAddress,
+        Kind::Size,
+        Kind::Path,
+        Kind::Permissions,
+    ];
+    let description = Description {
+        options: vec![Field::table("t", &kinds, Kind::Size, "h")],
+        resource_options: vec![Field::list("l", Kind::Path, "h").one_of(["/a"])],
+        attributes: vec![Field::new("a.*", Kind::HexId, "h")],
+        checks: vec![Check::new("c", "h")],
+        default_resources: vec![DefaultResource {
+            name: "a.com/{b}".into(),
+            matches: every_value().into_iter().collect(),
+        }],
+        match_required: Some("why".into()),
+        place_near: true,
+        list_variable: Some(ListVariable {
+            name: "V".into(),
+            option: "o".into(),
+            alternatives: vec!["a".into()],
+        }),
+        triggers: vec![
+            Trigger::Subsystem("pci".into()),
+            Trigger::Nodes,
+            Trigger::Links,
+            Trigger::Routes,
+        ],
+        prepares: true,
+    };
     let replies = [
+        Reply::Description(description),
+        Reply::Prepared,
         Reply::Wake,
         Reply::Opened,
         Reply::Failure(Error::Waiting("driver".into())),
@@ -115,10 +160,22 @@ fn replies_survive_the_wire() {
 }
 
 #[test]
-fn an_unknown_health_is_unhealthy_and_a_bad_id_is_refused() {
-    let device = |id: &str| pb::Device { id: id.into(), health: 7, ..Default::default() };
-    assert_ne!(Device::try_from(device("a")).unwrap().health, Health::Healthy);
-    assert!(Device::try_from(device("a,b")).is_err());
+fn an_unknown_health_is_unhealthy_and_a_bad_id_costs_only_its_own_device() {
+    let devices =
+        ["a", "a,b"].map(|id| pb::Device { id: id.into(), health: 7, ..Default::default() });
+    let snapshot = pb::Snapshot { devices: devices.into(), ..Default::default() };
+    let [good, bad] = &Snapshot::try_from(snapshot).unwrap().devices[..] else { panic!() };
+    assert!(good.health != Health::Healthy && good.withheld.is_none());
+    assert!(bad.withheld.as_ref().unwrap().contains("\"a,b\" is not a device ID"));
+}
+
+#[test]
+fn a_name_that_no_config_could_hold_is_refused() {
+    for name in ["", "*", "a b", "a\nb", "a*b"] {
+        let attributes = vec![Field::new(name, Kind::String, "")];
+        let reply = Reply::Description(Description { attributes, ..Default::default() });
+        assert!(Reply::decode(&reply.encode()).is_err(), "{name}");
+    }
 }
 
 #[test]

@@ -71,6 +71,15 @@ impl Kubelet {
         Ok(Admitted { ids, grant })
     }
 
+    /// Starts a container that has these IDs.
+    pub fn start_container(&self, resource: &str, ids: &[&str]) -> tonic::Result<()> {
+        if !self.seen(resource).pre_start {
+            return Ok(());
+        }
+        let ids = Ids { ids: ids.iter().map(ToString::to_string).collect() };
+        self.call(resource, async |plugin| plugin.pre_start_container(ids).await).map(drop)
+    }
+
     /// Has a pod's devices belong to an init container, which PodResources leaves out.
     pub fn as_init_container(&self, pod: &str) {
         self.shared

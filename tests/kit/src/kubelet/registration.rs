@@ -70,7 +70,9 @@ pub(super) async fn connect(shared: Shared, name: String, endpoint: String) -> t
     let dial = async {
         let mut plugin =
             Plugin::new(devplug_kubelet::dial(&socket).await.map_err(Status::unknown)?);
-        plugin.get_device_plugin_options(Empty {}).await.map(|_| plugin)
+        let options = plugin.get_device_plugin_options(Empty {}).await?;
+        shared.lock().resource(&name).seen.pre_start = options.get_ref().pre_start;
+        Ok::<Plugin, Status>(plugin)
     };
     let dialled = dial.await;
 

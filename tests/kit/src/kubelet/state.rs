@@ -48,6 +48,8 @@ pub struct Seen {
     pub streams: usize,
     /// The name of the latest registration's socket.
     pub endpoint: String,
+    /// Whether it asked for PreStartContainer.
+    pub pre_start: bool,
 }
 
 impl Seen {

@@ -75,7 +75,13 @@ struct Device {
 }
 
 pub fn devices(common: &Common, output: &Output) -> Exit {
-    super::with_config(super::load_config(common), async |config| {
+    super::block_on(async {
+        let mut loaded = common.source().load();
+        if let Ok(config) = &mut loaded {
+            // Each shows as its backend's failure.
+            super::describe_libraries(config, common).await;
+        }
+        let Some(config) = super::report(loaded, common) else { return Exit::BadUsage };
         let (_, no_holds) = watch::channel(Holds::default());
         let scan = async |backend: &BackendConfig| {
             Scanner::new(backend, common, no_holds.clone(), watch::channel(false).1)

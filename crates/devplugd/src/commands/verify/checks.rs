@@ -1,0 +1,197 @@
+//! What `verify` holds against a backend.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
+
+use devplug_inventory::{Entry, Offers};
+use devplug_sdk::wire::INVALID_DEVICE;
+use devplug_sdk::{AbsolutePath, Description, Device, DeviceId, Error, Field, Node, Shape, Value};
+use devplug_worker::Outage;
+use serde::Serialize;
+
+use crate::cli::Common;
+use crate::config::{CORE_KEYS, Severity};
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(super) struct Problem {
+    pub(super) severity: Severity,
+    pub(super) check: &'static str,
+    pub(super) message: String,
+}
+
+/// Each once, however many scans show it.
+#[derive(Default)]
+pub(super) struct Problems(pub(super) BTreeSet<Problem>);
+
+/// What the first scan showed.
+#[derive(Default)]
+pub(super) struct Sightings {
+    ids: Option<BTreeSet<DeviceId>>,
+    nodes: BTreeMap<DeviceId, BTreeSet<AbsolutePath>>,
+}
+
+impl Sightings {
+    pub(super) fn count(&self) -> usize {
+        self.ids.as_ref().map_or(0, BTreeSet::len)
+    }
+}
+
+impl Problems {
+    pub(super) fn passed(&self) -> bool {
+        self.0.iter().all(|problem| problem.severity != Severity::Error)
+    }
+
+    pub(super) fn error(&mut self, check: &'static str, message: impl Display) {
+        self.0.insert(Problem { severity: Severity::Error, check, message: message.to_string() });
+    }
+
+    pub(super) fn warning(&mut self, check: &'static str, message: impl Display) {
+        self.0.insert(Problem { severity: Severity::Warning, check, message: message.to_string() });
+    }
+
+    pub(super) fn outage(&mut self, outage: &Outage) {
+        let check = match outage {
+            Outage::Backend(Error::Waiting(_)) => "waiting",
+            Outage::Ended(_) => "crash",
+            Outage::Timeout(_) | Outage::Stuck(_) => "hang",
+            Outage::Protocol(_) => "bad_reply",
+            Outage::Backend(Error::Failed(_)) | Outage::Spawn(_) => "failure",
+        };
+        self.error(check, outage);
+    }
+
+    pub(super) fn check_description(&mut self, description: &Description) {
+        let Description { options, resource_options, attributes, .. } = description;
+        for fields in [options, resource_options, attributes] {
+            for name in repeated(fields.iter().map(|field| &field.name)) {
+                self.error("description", format!("`{name}` is declared twice"));
+            }
+        }
+        for field in options.iter().filter(|field| CORE_KEYS.contains(&field.name.as_str())) {
+            self.error("description", format!("the option `{}` is a key of the core", field.name));
+        }
+        for default in &description.default_resources {
+            let entry = Entry::try_from(default).inspect_err(|e| self.error("description", e));
+            let in_name = entry.iter().flat_map(|entry| entry.name.attributes());
+            for name in in_name.chain(default.matches.iter().map(|(name, _)| name)) {
+                if !attributes.iter().any(|field| field.covers(name)) {
+                    let message =
+                        format!("{} uses the undeclared attribute `{name}`", default.name);
+                    self.error("description", message);
+                }
+            }
+        }
+    }
+
+    pub(super) fn check_devices(
+        &mut self,
+        devices: &[Device],
+        description: &Description,
+        seen: &mut Sightings,
+    ) {
+        let ids: BTreeSet<DeviceId> = devices.iter().map(|device| device.id.clone()).collect();
+        for id in seen.ids.get_or_insert_with(|| ids.clone()).symmetric_difference(&ids) {
+            self.error("unstable_id", format!("{id} is in some scans and not in others"));
+        }
+        for id in repeated(devices.iter().map(|device| &device.id)) {
+            self.error("duplicate_id", format!("several devices have the ID {id}"));
+        }
+        for Device { id, attributes, findings, withheld, health, .. } in devices {
+            match withheld.as_deref().map(|why| why.strip_prefix(INVALID_DEVICE).ok_or(why)) {
+                Some(Ok(why)) => self.error("invalid_device", why),
+                Some(Err(why)) => self.warning("unusable", format!("{id} is withheld: {why}")),
+                None => {}
+            }
+            for why in health.reason().into_iter().chain(findings.iter().map(|f| f.reason.as_str()))
+            {
+                self.warning("unusable", format!("{id}: {why}"));
+            }
+            for (name, value) in attributes {
+                match description.attributes.iter().find(|field| field.covers(name)) {
+                    None => {
+                        self.error("undeclared", format!("the attribute `{name}` is not declared"))
+                    }
+                    Some(field) if !fits(field, value) => {
+                        let message = format!(
+                            "`{name}` is {value:?}, which does not fit its declaration as {:?}",
+                            field.kind
+                        );
+                        self.error("attribute_type", message);
+                    }
+                    Some(_) => {}
+                }
+            }
+            for finding in findings {
+                if !description.checks.iter().any(|check| check.name == finding.check) {
+                    self.error(
+                        "undeclared",
+                        format!("the check `{}` is not declared", finding.check),
+                    );
+                }
+            }
+        }
+    }
+
+    /// The devices were all healthy before their edits.
+    pub(super) fn check_offers(&mut self, offers: &Offers, common: &Common, seen: &mut Sightings) {
+        for offer in &offers.offered {
+            let id = &offer.device.id;
+            let Some(edits) = &offer.edits else {
+                self.error(
+                    "edits",
+                    format!("{id}: {}", offer.device.health.reason().unwrap_or_default()),
+                );
+                continue;
+            };
+            let in_cdi = edits.cdi_entries.iter();
+            let nodes = edits.nodes.iter().chain(in_cdi.clone().flat_map(|entry| &entry.nodes));
+            let nodes: BTreeSet<AbsolutePath> =
+                nodes.map(|node: &Node| node.host_path.clone()).collect();
+            for path in &nodes {
+                match local(path, common).metadata().map(|file| file.file_type()) {
+                    Ok(kind) if kind.is_char_device() || kind.is_block_device() => {}
+                    Ok(_) => {
+                        self.warning("not_a_node", format!("{path} of {id} is no device node"))
+                    }
+                    Err(error) => self.error("missing_node", format!("{path} of {id}: {error}")),
+                }
+            }
+            for mount in edits.mounts.iter().chain(in_cdi.flat_map(|entry| &entry.mounts)) {
+                if let Err(error) = local(&mount.host_path, common).metadata() {
+                    self.error("missing_mount", format!("{}: {error}", mount.host_path));
+                }
+            }
+            if *seen.nodes.entry(id.clone()).or_insert_with(|| nodes.clone()) != nodes {
+                self.error("unstable_id", format!("{id} has other nodes from scan to scan"));
+            }
+        }
+    }
+}
+
+/// Where this process sees a path of the host.
+fn local(path: &AbsolutePath, common: &Common) -> PathBuf {
+    let (path, from_root) = (path.as_str(), path.as_str().trim_start_matches('/'));
+    match (path.strip_prefix("/dev/"), path.strip_prefix("/sys/")) {
+        (Some(rest), _) => common.dev_root.join(rest),
+        (_, Some(rest)) => common.sysfs_root.join(rest),
+        _ => common.host_root.join(from_root),
+    }
+}
+
+/// Whether a config that spells out the value would match it.
+fn fits(field: &Field, value: &Value) -> bool {
+    let is_fit = |item: &Value| {
+        let text = item.to_string();
+        field.kind.parse(&text).as_ref() == Ok(item)
+            && (field.choices.is_empty() || field.choices.contains(&text))
+    };
+    (field.shape == Shape::List || !matches!(value, Value::List(_)))
+        && value.items().iter().all(is_fit)
+}
+
+fn repeated<T: Ord + Copy>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut seen: BTreeSet<T> = BTreeSet::new();
+    items.filter(|item| !seen.insert(*item)).collect()
+}

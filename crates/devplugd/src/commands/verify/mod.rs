@@ -1,0 +1,219 @@
+//! `devplugd verify`. [`Report`] is its JSON output, so fields may only be added.
+
+mod checks;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use devplug_inventory::{Entry, Faults, Holds, Offers, Plan};
+use devplug_sdk::{Description, Notes, ScanRequest};
+use devplug_worker::{Outage, Supervisor};
+use serde::Serialize;
+use toml_writer::{ToTomlValue, TomlStringBuilder};
+
+use super::output::{self, printable};
+use crate::Exit;
+use crate::cli::{Common, Verify};
+use crate::config::{self, BackendConfig, Config, Diagnostic, Severity};
+use checks::{Problem, Problems, Sightings};
+
+const WORKERS: u32 = 3;
+/// More slow scans or outages than this would only make the user wait.
+const MAX_SETBACKS: usize = 3;
+/// The most problems of one kind that a person is shown.
+const SHOWN: usize = 10;
+
+#[derive(Serialize)]
+struct Report {
+    library: String,
+    passed: bool,
+    /// Whether the settings came from the config.
+    configured: bool,
+    devices: usize,
+    scans: usize,
+    median_scan_ms: Option<f64>,
+    longest_scan_ms: Option<f64>,
+    problems: BTreeSet<Problem>,
+}
+
+/// A backend under test.
+struct Trial<'a> {
+    common: &'a Common,
+    supervisor: Supervisor,
+    notes: Notes,
+    faults: Faults,
+    sightings: Sightings,
+    times: Vec<Duration>,
+    problems: Problems,
+}
+
+pub fn verify(common: &Common, args: &Verify) -> Exit {
+    super::block_on(async {
+        match examine(common, args).await {
+            Ok(report) => {
+                let exit = if report.passed { Exit::Fine } else { Exit::Failed };
+                match args.output.json {
+                    true => output::print_json(&report, exit),
+                    false => output::print(&render(&report), exit),
+                }
+            }
+            Err(errors) => {
+                errors.iter().for_each(|error| error.report(common.log_format));
+                Exit::BadUsage
+            }
+        }
+    })
+}
+
+async fn examine(common: &Common, args: &Verify) -> Result<Report, Vec<Diagnostic>> {
+    let library = args.library.canonicalize().or_else(|_| std::path::absolute(&args.library));
+    let library = library.unwrap_or_else(|_| args.library.clone());
+    let named = named_in_config(common, &library)?;
+    let configured = named.is_some();
+    let (mut config, index) = named.map_or_else(|| with_defaults(&library), Ok)?;
+    let mut trial = Trial {
+        common,
+        supervisor: Supervisor::new(common.launch(&config.backends[index])),
+        notes: Notes::new(),
+        faults: Faults::default(),
+        sightings: Sightings::default(),
+        times: Vec::new(),
+        problems: Problems::default(),
+    };
+    match trial.supervisor.describe().await.cloned() {
+        Ok(description) => {
+            trial.problems.check_description(&description);
+            let known =
+                config.backends[index].library_key().map(|key| (key, Ok(description.clone())));
+            let errors = config.describe(&known.into_iter().collect());
+            // With a bad description, the errors are its own.
+            if !errors.is_empty() && trial.problems.passed() {
+                return Err(errors);
+            }
+            trial.run(&config.backends[index], &description, args).await;
+        }
+        Err(outage) => trial.problems.error("load", outage),
+    }
+
+    let Trial { sightings, mut times, problems, .. } = trial;
+    times.sort();
+    let ms = |time: &Duration| (time.as_secs_f64() * 1e6).round() / 1e3;
+    Ok(Report {
+        library: library.display().to_string(),
+        passed: problems.passed(),
+        configured,
+        devices: sightings.count(),
+        scans: times.len(),
+        median_scan_ms: times.get(times.len() / 2).map(ms),
+        longest_scan_ms: times.last().map(ms),
+        problems: problems.0,
+    })
+}
+
+/// The config and the index of the backend that has `library`, if there is one.
+fn named_in_config(
+    common: &Common,
+    library: &Path,
+) -> Result<Option<(Config, usize)>, Vec<Diagnostic>> {
+    if !common.is_config_named && !common.config.exists() {
+        return Ok(None);
+    }
+    let config = common.source().load()?;
+    let is_ours = |backend: &BackendConfig| {
+        let path = backend.library.as_ref().map(|path| Path::new(path.as_str()));
+        path.is_some_and(|path| path.canonicalize().is_ok_and(|path| path == library))
+    };
+    Ok(config.backends.iter().position(is_ours).map(|index| (config, index)))
+}
+
+fn with_defaults(library: &Path) -> Result<(Config, usize), Vec<Diagnostic>> {
+    let path = TomlStringBuilder::new(&library.to_string_lossy()).as_basic().to_toml_value();
+    Ok((config::parse(&format!("[backend.vendor]\nlibrary = {path}"), library)?, 0))
+}
+
+impl Trial<'_> {
+    async fn run(&mut self, backend: &BackendConfig, description: &Description, args: &Verify) {
+        self.supervisor.configure(self.common.launch(backend));
+        // Whatever the config leaves is checked too.
+        let rest = "example.com/verify".parse().map(Entry::new);
+        let entries: Vec<Entry> = backend.entries.iter().cloned().chain(rest).collect();
+        let mut setbacks = 0;
+        for number in 0..args.scans {
+            // An ID must outlast the process.
+            if number % args.scans.div_ceil(WORKERS) == 0 && number > 0 {
+                self.supervisor.stop();
+            }
+            match self.scan(&entries, description, number % 2 == 0).await {
+                Ok(offers) => self.problems.check_offers(&offers, self.common, &mut self.sightings),
+                Err(outage) => {
+                    setbacks += 1;
+                    self.problems.outage(&outage);
+                }
+            }
+            let slow = self.times.iter().filter(|time| **time > args.slow).count();
+            if slow + setbacks >= MAX_SETBACKS {
+                break;
+            }
+        }
+        if let Some(longest) = self.times.iter().max().filter(|time| **time > args.slow) {
+            let message = format!("a scan took {longest:.1?}, which is over {:?}", args.slow);
+            self.problems.error("slow_scan", message);
+        }
+        if self.sightings.count() == 0 && !self.times.is_empty() {
+            self.problems.warning("no_devices", "it finds no device here, so little was checked");
+        }
+    }
+
+    async fn scan(
+        &mut self,
+        entries: &[Entry],
+        description: &Description,
+        full: bool,
+    ) -> Result<Offers, Outage> {
+        self.supervisor.open().await?;
+        let (notes, faults, start) = (self.notes.clone(), self.faults.open(), Instant::now());
+        let mut snapshot =
+            self.supervisor.scan(ScanRequest { events: Vec::new(), full, faults, notes }).await?;
+        self.times.push(start.elapsed());
+        self.problems.check_devices(&snapshot.devices, description, &mut self.sightings);
+        self.faults.apply(&mut snapshot, Duration::ZERO, Instant::now());
+        self.notes = snapshot.notes;
+
+        // Only of a healthy device is it a flaw that it cannot be handed over.
+        snapshot
+            .devices
+            .retain(|device| device.health.reason().is_none() && device.findings.is_empty());
+        let plan = Plan::new(entries, snapshot.devices, &Holds::default(), &[].into());
+        let mut answers = Vec::new();
+        for request in plan.requests() {
+            answers.push(self.supervisor.edits(request).await?);
+        }
+        Ok(plan.complete(answers))
+    }
+}
+
+fn render(report: &Report) -> String {
+    let mut lines: Vec<String> = Vec::new();
+    let problems: Vec<&Problem> = report.problems.iter().collect();
+    for kind in problems.chunk_by(|a, b| a.check == b.check) {
+        for Problem { severity, check, message } in kind.iter().take(SHOWN) {
+            let severity = if *severity == Severity::Error { "error" } else { "warning" };
+            lines.push(format!("{severity}[{check}]: {}", printable(message)));
+        }
+        if kind.len() > SHOWN {
+            lines.push(format!("  and {} more of this kind", kind.len() - SHOWN));
+        }
+    }
+    let verdict = if report.passed { "passed" } else { "failed" };
+    lines.push(format!("{} {verdict}", printable(&report.library)));
+    if let Report { median_scan_ms: Some(median), longest_scan_ms: Some(longest), .. } = report {
+        let settings = if report.configured { "from the config" } else { "the defaults" };
+        lines.push(format!("  settings: {settings}\n  devices: {}", report.devices));
+        lines.push(format!(
+            "  scans: {}, median {median:.1} ms, longest {longest:.1} ms",
+            report.scans
+        ));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,40 @@
+//! Turns requests into calls of a backend, whether it is linked in or in a library.
+
+use std::sync::Arc;
+
+use super::{Reply, Request};
+use crate::{Backend, Description, Error, Host};
+
+/// Takes the bytes of a request, and returns those of its reply.
+pub type Answerer = Box<dyn FnMut(&[u8]) -> Vec<u8>>;
+
+/// Answers with one `B`.
+pub fn answerer<B: Backend + 'static>(host: Arc<dyn Host>) -> Answerer {
+    let mut backend: Option<B> = None;
+    Box::new(move |bytes: &[u8]| {
+        let request = Request::decode(bytes).map_err(Error::failed);
+        let reply = request.and_then(|request| answer(&mut backend, request, &host));
+        reply.unwrap_or_else(Reply::Failure).encode()
+    })
+}
+
+fn answer<B: Backend>(
+    slot: &mut Option<B>,
+    request: Request,
+    host: &Arc<dyn Host>,
+) -> Result<Reply, Error> {
+    match (request, &mut *slot) {
+        (Request::Describe, _) => Ok(Reply::Description(Description::of::<B>())),
+        (Request::Open(setup), None) => {
+            *slot = Some(B::open(setup, Arc::clone(host))?);
+            Ok(Reply::Opened)
+        }
+        (Request::Scan(request), Some(backend)) => backend.scan(request).map(Reply::Snapshot),
+        (Request::Edits(request), Some(backend)) => backend.edits(request).map(Reply::Edits),
+        (Request::Prepare(request), Some(backend)) => {
+            let prepare = B::PREPARE.ok_or_else(|| Error::failed("it has no `prepare`"))?;
+            prepare(backend, request).map(|()| Reply::Prepared)
+        }
+        _ => Err(Error::failed("`open` must come once, before any call but `describe`")),
+    }
+}

@@ -1,0 +1,144 @@
+//! Descriptions on the wire.
+
+use super::pb::field::Kind as WireKind;
+use super::pb::trigger::Trigger as WireTrigger;
+use super::{DecodeError, decode_all, encode_all, pb, value};
+use crate::{
+    Check, DefaultResource, Description, Field, Invalid, Kind, ListVariable, Shape, Trigger,
+};
+
+const KINDS: [(Kind, WireKind); 10] = [
+    (Kind::String, WireKind::String),
+    (Kind::Caseless, WireKind::Caseless),
+    (Kind::Integer, WireKind::Integer),
+    (Kind::Boolean, WireKind::Boolean),
+    (Kind::Version, WireKind::Version),
+    (Kind::HexId, WireKind::HexId),
+    (Kind::PciAddress, WireKind::PciAddress),
+    (Kind::Size, WireKind::Size),
+    (Kind::Path, WireKind::Path),
+    (Kind::Permissions, WireKind::Permissions),
+];
+
+impl From<Description> for pb::Description {
+    fn from(description: Description) -> Self {
+        let check = |Check { name, help }: Check| pb::Check { name, help };
+        let resource = |DefaultResource { name, matches }: DefaultResource| pb::DefaultResource {
+            name,
+            matches: value::encode_map(matches.into_iter().collect()),
+        };
+        let variable = |ListVariable { name, option, alternatives }: ListVariable| {
+            pb::ListVariable { name, option, alternatives }
+        };
+        Self {
+            options: encode_all(description.options),
+            resource_options: encode_all(description.resource_options),
+            attributes: encode_all(description.attributes),
+            checks: description.checks.into_iter().map(check).collect(),
+            default_resources: description.default_resources.into_iter().map(resource).collect(),
+            match_required: description.match_required,
+            place_near: description.place_near,
+            list_variable: description.list_variable.map(variable),
+            triggers: encode_all(description.triggers),
+            prepares: description.prepares,
+        }
+    }
+}
+
+impl TryFrom<pb::Description> for Description {
+    type Error = DecodeError;
+
+    fn try_from(wire: pb::Description) -> Result<Self, DecodeError> {
+        let check = |pb::Check { name, help }: pb::Check| Ok(Check { name: key(name)?, help });
+        let resource = |pb::DefaultResource { name, matches }: pb::DefaultResource| {
+            Ok(DefaultResource { name, matches: value::decode_map(matches)?.into_iter().collect() })
+        };
+        let variable = |pb::ListVariable { name, option, alternatives }: pb::ListVariable| {
+            ListVariable { name, option, alternatives }
+        };
+        let resources = wire.default_resources.into_iter().map(resource);
+        Ok(Self {
+            options: decode_all(wire.options)?,
+            resource_options: decode_all(wire.resource_options)?,
+            attributes: decode_all(wire.attributes)?,
+            checks: wire.checks.into_iter().map(check).collect::<Result<_, Invalid>>()?,
+            default_resources: resources.collect::<Result<_, DecodeError>>()?,
+            match_required: wire.match_required,
+            place_near: wire.place_near,
+            list_variable: wire.list_variable.map(variable),
+            triggers: decode_all(wire.triggers)?,
+            prepares: wire.prepares,
+        })
+    }
+}
+
+impl From<Field> for pb::Field {
+    fn from(Field { name, kind, shape, choices, help }: Field) -> Self {
+        let encode = |kind: Kind| KINDS.iter().find(|k| k.0 == kind).map_or(-1, |k| k.1.into());
+        let list = shape == Shape::List;
+        let keys = if let Shape::Table(keys) = shape { keys } else { Vec::new() };
+        Self {
+            name,
+            kind: encode(kind),
+            list,
+            keys: keys.into_iter().map(encode).collect(),
+            choices,
+            help,
+        }
+    }
+}
+
+impl TryFrom<pb::Field> for Field {
+    type Error = DecodeError;
+
+    fn try_from(field: pb::Field) -> Result<Self, DecodeError> {
+        let decode = |number: i32| {
+            let kind = KINDS.iter().find(|k| i32::from(k.1) == number);
+            kind.map(|k| k.0).ok_or(DecodeError::Unknown("field's type"))
+        };
+        let shape = match (field.keys.is_empty(), field.list) {
+            (true, false) => Shape::One,
+            (true, true) => Shape::List,
+            (false, _) => {
+                Shape::Table(field.keys.into_iter().map(decode).collect::<Result<_, _>>()?)
+            }
+        };
+        let (name, kind) = (key(field.name)?, decode(field.kind)?);
+        Ok(Self { name, kind, shape, choices: field.choices, help: field.help })
+    }
+}
+
+impl From<Trigger> for pb::Trigger {
+    fn from(trigger: Trigger) -> Self {
+        let trigger = match trigger {
+            Trigger::Subsystem(name) => WireTrigger::Subsystem(name),
+            Trigger::Nodes => WireTrigger::Nodes(pb::Empty {}),
+            Trigger::Links => WireTrigger::Links(pb::Empty {}),
+            Trigger::Routes => WireTrigger::Routes(pb::Empty {}),
+        };
+        Self { trigger: Some(trigger) }
+    }
+}
+
+impl TryFrom<pb::Trigger> for Trigger {
+    type Error = DecodeError;
+
+    fn try_from(trigger: pb::Trigger) -> Result<Self, DecodeError> {
+        Ok(match trigger.trigger.ok_or(DecodeError::Unknown("trigger"))? {
+            WireTrigger::Subsystem(name) => Self::Subsystem(name),
+            WireTrigger::Nodes(_) => Self::Nodes,
+            WireTrigger::Links(_) => Self::Links,
+            WireTrigger::Routes(_) => Self::Routes,
+        })
+    }
+}
+
+/// An admin types these names, and error messages quote them.
+fn key(name: String) -> Result<String, Invalid> {
+    let stem = name.strip_suffix('*').unwrap_or(&name);
+    if stem.is_empty() || !stem.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
+        let what = "a name for an option, an attribute or a check";
+        return Err(Invalid::new(&name, what, "use letters, digits, `_`, `-` and `.`"));
+    }
+    Ok(name)
+}

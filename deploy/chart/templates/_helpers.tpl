@@ -1,0 +1,113 @@
+{{/* A DNS label. Text that has to change gains its digest, so that different names stay different. */}}
+{{- define "devplugd.fit" -}}
+{{- if regexMatch "^[a-z0-9-]{1,63}$" . }}{{ . }}
+{{- else }}{{ replace "." "-" . | trunc 54 }}-{{ sha256sum . | trunc 8 }}
+{{- end }}
+{{- end }}
+
+{{/* Each group's values, laid over the release's, with what follows from them. */}}
+{{- define "devplugd.groups" -}}
+{{- $all := dict }}
+{{- $release := ternary .Release.Name (print .Release.Name "-devplugd") (contains "devplugd" .Release.Name) }}
+{{- range $group, $own := .Values.groups | default (dict "default" dict) }}
+{{- $v := mergeOverwrite (deepCopy (omit $.Values "groups")) ($own | default dict) }}
+{{- $_ := set $v "name" (include "devplugd.fit" (ternary $release (print $release "-" $group) (eq $group "default"))) }}
+{{- $_ := set $v "instance" ($.Values.instance | default (include "devplugd.fit" (print $.Release.Name "-" $.Release.Namespace))) }}
+{{- $_ := set $v "selector" (dict "app.kubernetes.io/name" "devplugd" "app.kubernetes.io/instance" $.Release.Name "app.kubernetes.io/component" $group) }}
+{{- $toml := fromToml $v.config }}
+{{- if hasKey $toml "Error" }}{{ fail (printf "the config of group %s is not TOML: %s" $group $toml.Error) }}{{ end }}
+{{- if not (and $toml.backend (kindIs "map" $toml.backend)) }}{{ fail (printf "the config of group %s turns on no backend; pass a file with --set-file" $group) }}{{ end }}
+{{- $_ := set $v "builtins" dict }}
+{{- $_ := set $v "awaited" list }}
+{{- range $name, $table := $toml.backend }}
+{{- if not (kindIs "map" $table) }}{{ fail (printf "in the config of group %s, backend.%s must be a table" $group $name) }}{{ end }}
+{{- if $table.library }}{{ $_ := set $v "hasLibrary" true }}{{ else }}{{ $_ := set $v.builtins $name $table }}{{ end }}
+{{- with $table.wait_for }}{{ $_ := set $v "awaited" (concat $v.awaited (ternary . (list .) (kindIs "slice" .))) }}{{ end }}
+{{- end }}
+{{- if hasKey $v.builtins "nvidia" }}
+{{- $_ := set $v "driverRoot" ($v.builtins.nvidia.driver_root | default "/host" | clean) }}
+{{- end }}
+{{- $_ := set $all $group $v }}
+{{- end }}
+{{- toYaml $all }}
+{{- end }}
+
+{{/* What the pod needs of the host, and why. */}}
+{{- define "devplugd.hostPaths" -}}
+- why: Registration, the handover between pods, and links to nodes that can be renumbered.
+  name: device-plugins
+  path: {{ quote .pluginDir }}
+  readOnly: false
+- why: Which pod holds which device.
+  name: pod-resources
+  path: {{ print .kubeletRoot "/pod-resources" | clean | quote }}
+  mountPath: /var/lib/kubelet/pod-resources
+- why: Faults, stable IDs and draining across restarts.
+  name: state
+  path: {{ print .stateDir "/" .instance | clean | quote }}
+  mountPath: /var/lib/devplugd/{{ .instance }}
+  readOnly: false
+- why: Specs for the resources that use CDI.
+  name: cdi
+  path: {{ quote .cdiDir }}
+  mountPath: /var/run/cdi
+  readOnly: false
+{{- if hasKey .builtins "sriov" }}
+- why: Each VF's address, for Multus.
+  name: devinfo
+  path: /var/run/k8s.cni.cncf.io/devinfo/dp
+  readOnly: false
+{{- end }}
+{{- if hasKey .builtins "udev" }}
+- why: udev's links, tags and properties.
+  name: udev
+  path: /run/udev
+{{- end }}
+{{- if and .driverRoot (ne .driverRoot "/") }}
+- why: NVML and the driver's other files. They may be mounted there after the pod has started.
+  name: driver
+  path: {{ coalesce .builtins.nvidia.host_driver_root .builtins.nvidia.driver_root "/" | quote }}
+  mountPath: {{ quote .driverRoot }}
+  follows: true
+{{- end }}
+{{- if or (hasKey .builtins "udev") .driverRoot .hasLibrary }}
+- why: Which device nodes exist. Only a privileged container can open them.
+  name: dev
+  path: /dev
+  mountPath: /host-dev
+{{- end }}
+{{- range $index, $_ := .hostPaths }}
+- {{ merge (dict "why" "From hostPaths." "name" (print "host-" $index) "follows" true) . | toJson }}
+{{- end }}
+{{- end }}
+
+{{/* Root, because the kubelet's directories are root's. It needs no capability. */}}
+{{- define "devplugd.confined" -}}
+runAsUser: 0
+readOnlyRootFilesystem: true
+allowPrivilegeEscalation: false
+capabilities: {drop: [ALL]}
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{/* NVML opens the GPUs' nodes, which only NVIDIA's runtime can allow without privilege. */}}
+{{- define "devplugd.securityContext" -}}
+{{- $context := include "devplugd.confined" . | fromYaml }}
+{{- if and .driverRoot (ne .driverRoot "/") }}{{ $_ := set $context "privileged" true }}{{ end }}
+{{- $context = mergeOverwrite $context .securityContext }}
+{{- if $context.privileged }}{{ $context = omit $context "allowPrivilegeEscalation" "capabilities" "seccompProfile" }}{{ end }}
+{{- toYaml $context }}
+{{- end }}
+
+{{- define "devplugd.env" -}}
+{{- $env := dict "DEVPLUGD_INSTANCE" .instance "DEVPLUGD_PLUGIN_DIR" .pluginDir "DEVPLUGD_DEV_ROOT" "/host-dev" }}
+{{- if eq (toString .driverRoot) "/host" }}{{ $_ := set $env "DEVPLUGD_HOST_ROOT" "/host" }}{{ end }}
+{{- if eq (toString .driverRoot) "/" }}
+{{- $env = merge $env (dict "NVIDIA_VISIBLE_DEVICES" "all" "NVIDIA_DRIVER_CAPABILITIES" "utility") }}
+{{- end -}}
+- name: DEVPLUGD_POD_UID
+  valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+{{- range $name, $value := mergeOverwrite $env .env }}
+- {name: {{ quote $name }}, value: {{ toString $value | quote }}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,107 @@
+{{- range $group, $v := include "devplugd.groups" . | fromYaml }}
+{{- $image := print .image.repository ":" (.image.tag | default $.Chart.AppVersion) }}
+{{- $paths := include "devplugd.hostPaths" . | fromYamlArray }}
+{{- range $awaited := .awaited }}
+{{- $isMounted := false }}
+{{- range $paths }}{{ $isMounted = or $isMounted (hasPrefix (print (.mountPath | default .path | clean) "/") (print $awaited "/")) }}{{ end }}
+{{- if not $isMounted }}{{ fail (printf "group %s waits for %v, which its pod could never see; add the directory to hostPaths" $group $awaited) }}{{ end }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ quote .name }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- toYaml .selector | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- toYaml .selector | nindent 6 }}
+  # The new pod starts beside the old and takes over. The old one stands by until the new one has
+  # been ready for a while.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: {{ .maxSurge }}, maxUnavailable: 0}
+  minReadySeconds: 10
+  template:
+    metadata:
+      labels: {{- toYaml (merge (dict) .selector .podLabels) | nindent 8 }}
+      {{- with .podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      # For the host's interfaces, routes and udev events. Two pods share it, so no port is opened.
+      hostNetwork: true
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      nodeSelector: {{- toYaml (merge (dict) .nodeSelector (dict "kubernetes.io/os" "linux")) | nindent 8 }}
+      {{- range $key := list "affinity" "tolerations" "priorityClassName" "runtimeClassName" "imagePullSecrets" }}
+      {{- with get $v $key }}{{ toYaml (dict $key .) | nindent 6 }}{{ end }}
+      {{- end }}
+      {{- if .libraries }}
+      initContainers:
+        {{- /* The volume hides the image's own libraries, so they are copied too. */}}
+        {{- range $index, $from := prepend .libraries $image }}
+        - name: libraries-{{ $index }}
+          image: {{ quote $from }}
+          imagePullPolicy: {{ $v.image.pullPolicy }}
+          command: [/usr/bin/devplugd, copy-libraries, /volume/libraries]
+          securityContext: {{- include "devplugd.confined" . | nindent 12 }}
+          resources: {{- toYaml $v.resources | nindent 12 }}
+          volumeMounts:
+            - {name: libraries, mountPath: /volume}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: devplugd
+          image: {{ quote $image }}
+          imagePullPolicy: {{ .image.pullPolicy }}
+          args: [run]
+          env: {{- include "devplugd.env" . | nindent 12 }}
+          securityContext: {{- include "devplugd.securityContext" . | nindent 12 }}
+          resources: {{- toYaml .resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          # The daemon itself answers. No device, backend or kubelet can fail this.
+          livenessProbe:
+            exec: {command: [/usr/bin/devplugd, probe, live]}
+            periodSeconds: 15
+            timeoutSeconds: 10
+          # This pod serves, or stands by for a newer one.
+          readinessProbe:
+            exec: {command: [/usr/bin/devplugd, probe, ready]}
+            periodSeconds: 15
+            timeoutSeconds: 10
+          volumeMounts:
+            # The config. The whole directory, so that changes arrive.
+            - {name: config, mountPath: /etc/devplugd, readOnly: true}
+            # This pod's own control socket, for the probes.
+            - {name: run, mountPath: /run/devplugd}
+            {{- if .libraries }}
+            # Vendors' libraries. Anyone may write to the volume's root, and so none loads from there.
+            - {name: libraries, mountPath: /opt/devplugd, subPath: libraries, readOnly: true}
+            {{- end }}
+            {{- range $paths }}
+            # {{ .why }}
+            - name: {{ .name }}
+              mountPath: {{ .mountPath | default .path | quote }}
+              {{- if ne (toString .readOnly) "false" }}
+              readOnly: true
+              {{- end }}
+              {{- if .follows }}
+              mountPropagation: HostToContainer
+              {{- end }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ quote .name }}}
+        - name: run
+          emptyDir: {}
+        {{- if .libraries }}
+        - name: libraries
+          emptyDir: {}
+        {{- end }}
+        {{- range $paths }}
+        - name: {{ .name }}
+          hostPath: {path: {{ quote .path }}, type: DirectoryOrCreate}
+        {{- end }}
+{{- end }}
