@@ -1,4 +1,4 @@
-use devplug_testkit::{Daemon, Kubelet, Signal, eventually_eq, put};
+use devplug_testkit::{Daemon, Kubelet, Signal, beside, eventually_eq, put};
 
 use crate::*;
 
@@ -38,6 +38,59 @@ fn the_newer_daemon_takes_over_with_one_registration_and_the_olds_exit_changes_n
         (sockets(&rig), new.records("").iter().filter(|r| r["level"] == "WARN").count()),
         (1, 0)
     );
+}
+
+#[test]
+fn with_one_config_no_call_fails_in_a_handover() {
+    let (rig, kubelet, mut old) = incumbent(&[]);
+    let admit = || {
+        kubelet.admit("pod", VFS, 1).unwrap();
+        kubelet.end("pod");
+    };
+    beside(1, admit, || {
+        for registrations in 2..=3 {
+            let new = rig.daemon();
+            eventually_eq(registrations, || kubelet.seen(VFS).registrations);
+            old.expect_log("standing by", "reason", "a newer daemon serves");
+            new.await_scans("sriov");
+            assert!(std::mem::replace(&mut old, new).stop(Signal::SIGTERM).success());
+        }
+    });
+    expect_alone(&kubelet, BOTH, 3);
+    assert!(old.records("").iter().all(|record| record["level"] != "WARN"), "{}", old.log());
+    // The kubelet notices the end of a daemon that came in over a bridge.
+    old.stop(Signal::SIGKILL);
+    eventually_eq(0, || kubelet.seen(VFS).healthy().len());
+}
+
+#[test]
+fn a_kubelet_that_allows_no_bridge_gets_an_ordinary_handover() {
+    let rig = rig_with_vfs("");
+    let kubelet = rig.kubelet();
+    kubelet.faults(|faults| faults.keyed_by_socket = true);
+    let _old = rig.daemon();
+    kubelet.expect(VFS, BOTH);
+    kubelet.faults(|faults| faults.teardown = std::time::Duration::from_millis(50));
+    let new = rig.daemon();
+    new.expect_count("registered with the kubelet", 1);
+    new.await_scans("sriov");
+    expect_alone(&kubelet, BOTH, 2);
+}
+
+#[test]
+fn a_bridged_name_that_the_newcomer_does_not_serve_is_withdrawn() {
+    let rig = rig_with_vfs("");
+    rig.config(&sriov(&entry("b.com/{driver}", "sriov", "")));
+    let (kubelet, _old) = (rig.kubelet(), rig.daemon());
+    kubelet.expect("b.com/iavf", BOTH);
+    let other = crate::rig();
+    other.tree.pf(PF, "ens1f0", 0);
+    other.tree.vf(PF, 0, Some("igbvf"));
+    let _new = rig.daemon_with(&["--sysfs-root", other.path("sys").to_str().unwrap()]);
+    kubelet.expect("b.com/igbvf", "0000:3b:02.0");
+    eventually_eq((0, false), || {
+        (kubelet.seen("b.com/iavf").healthy().len(), kubelet.reaches("b.com/iavf"))
+    });
 }
 
 #[test]

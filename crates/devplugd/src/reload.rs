@@ -37,6 +37,7 @@ pub fn last_good(common: &Common) -> Option<Config> {
 
 pub struct Reloader<'a> {
     common: &'a Common,
+    kubelet: Kubelet,
     history: History,
     watcher: Watcher,
     fleet: Fleet<'a>,
@@ -57,6 +58,7 @@ impl<'a> Reloader<'a> {
         let (announcer, descriptions) = watch::channel(Descriptions::new());
         Ok(Self {
             common,
+            kubelet: kubelet.clone(),
             descriptions,
             history: History::new(config),
             watcher: Watcher::start(common.source())?,
@@ -86,6 +88,7 @@ impl<'a> Reloader<'a> {
             let texts = self.history.texts();
             if texts != applied {
                 self.fleet.apply(self.history.backends());
+                self.kubelet.set_config(&self.history.current().text);
                 applied = texts;
             }
             if let Some(turn) = turn.take() {

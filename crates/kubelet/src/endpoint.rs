@@ -18,8 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::debug;
 
 use crate::Layout;
-use crate::proto::plugin::device_plugin_server::DevicePluginServer;
-use crate::service::{Served, Service};
+use crate::proto::plugin::device_plugin_server::{DevicePlugin, DevicePluginServer};
 
 /// A choice names every free ID, and may name some twice.
 const MAX_REQUEST: usize = 2 * devplug_inventory::MAX_LIST_BYTES;
@@ -61,8 +60,11 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     /// Each attempt has a new name: newer kubelets refuse a path that they believe connected.
-    pub(crate) fn bind(served: &Arc<Served>) -> io::Result<Self> {
-        let layout = &served.shared.layout;
+    /// `service` gets the record to keep, and the token that ends its streams.
+    pub(crate) fn bind<S: DevicePlugin>(
+        layout: &Layout,
+        service: impl FnOnce(watch::Sender<Activity>, CancellationToken) -> S,
+    ) -> io::Result<Self> {
         let path = layout.plugin_dir.join(format!(
             "{}{:08x}.sock",
             layout.socket_prefix(),
@@ -77,17 +79,9 @@ impl Endpoint {
             allocated: false,
         });
         let closing = CancellationToken::new();
-        let service = Service {
-            served: Arc::clone(served),
-            activity: activity.clone(),
-            closing: closing.clone(),
-        };
-        Ok(Self {
-            path,
-            activity,
-            closing,
-            _server: AbortOnDropHandle::new(tokio::spawn(serve(listener, service))),
-        })
+        let service = service(activity.clone(), closing.clone());
+        let server = tokio::spawn(serve(listener, service, activity.clone()));
+        Ok(Self { path, activity, closing, _server: AbortOnDropHandle::new(server) })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -109,6 +103,11 @@ impl Endpoint {
         self.closing.cancel();
     }
 
+    /// Removes the socket, and keeps the connections.
+    pub(crate) fn unlink(&self) {
+        let _ = fs::remove_file(&self.path);
+    }
+
     /// Returns when a stream is open that will last.
     pub(crate) async fn streaming(&self) {
         self.until(|activity| activity.streams.now > 0 && !self.closing.is_cancelled()).await;
@@ -117,13 +116,16 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        self.unlink();
     }
 }
 
 /// tonic's own server detaches its connections, so that nothing could cut them.
-async fn serve(listener: UnixListener, service: Service) {
-    let activity = service.activity.clone();
+async fn serve(
+    listener: UnixListener,
+    service: impl DevicePlugin,
+    activity: watch::Sender<Activity>,
+) {
     let service = DevicePluginServer::new(service).max_decoding_message_size(MAX_REQUEST);
     let mut connections = JoinSet::new();
     loop {

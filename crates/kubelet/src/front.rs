@@ -1,6 +1,6 @@
 //! What the daemon holds of this crate.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -34,7 +34,11 @@ pub(crate) struct Shared {
     /// Whether a newer daemon has asked for the turn.
     pub(crate) is_succeeded: AtomicBool,
     /// The resources of all backends.
-    served: watch::Sender<Vec<Weak<Served>>>,
+    pub(crate) served: watch::Sender<Vec<Weak<Served>>>,
+    /// The names that the last daemon to serve left open, and that no link has taken yet.
+    pub(crate) left_open: watch::Sender<BTreeSet<ResourceName>>,
+    /// The digest of the config in force.
+    pub(crate) config: watch::Sender<String>,
     /// Closed while no resource has a link or a connection.
     pub(crate) engaged: watch::Sender<()>,
     /// Ticks when a daemon that overlapped with us has let go.
@@ -72,6 +76,8 @@ impl Kubelet {
             serving: watch::Sender::default(),
             is_succeeded: AtomicBool::new(false),
             served: watch::Sender::default(),
+            left_open: watch::Sender::default(),
+            config: watch::Sender::default(),
             engaged: watch::Sender::default(),
             overlaps: watch::Sender::default(),
             last_admission: watch::Sender::default(),
@@ -100,6 +106,12 @@ impl Kubelet {
         std::io::Error::other(format!(
             "the host has replaced the directory that is mounted at {dir}; it must be mounted afresh"
         ))
+    }
+
+    /// Names the config in force. Two daemons with the same one hand over with no gap.
+    pub fn set_config(&self, text: &str) {
+        let digest = devplug_sdk::text::digest(text);
+        self.0.config.send_if_modified(|known| std::mem::replace(known, digest) != *known);
     }
 
     /// Follows what pods may hold.
@@ -210,7 +222,8 @@ impl Front {
             shared: Arc::clone(&self.shared),
             preparer: self.preparer.clone(),
             is_registered: AtomicBool::new(false),
-            _engagement: self.shared.engaged.subscribe(),
+            engagement: Some(self.shared.engaged.subscribe()).into(),
+            bridge: watch::Sender::default(),
         });
         self.shared.served.send_modify(|all| {
             all.retain(|served| served.strong_count() > 0);

@@ -1,8 +1,8 @@
 //! The five calls of the device-plugin service. Those of admission read memory and nothing else,
 //! because the kubelet admits pods one at a time and with no timeout.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 
 use devplug_inventory::{Grant, Refusal, Resource, Slot, SlotId};
 use devplug_sdk::{Health, ResourceName};
@@ -16,6 +16,7 @@ use tracing::{info, warn};
 
 use crate::endpoint::Activity;
 use crate::front::Shared;
+use crate::link::bridge::Bridge;
 use crate::proto::plugin::{self as pb, device_plugin_server::DevicePlugin};
 use crate::{Layout, Preparation, prepare};
 
@@ -28,8 +29,9 @@ pub(crate) struct Served {
     pub(crate) shared: Arc<Shared>,
     pub(crate) preparer: Option<mpsc::Sender<Preparation>>,
     pub(crate) is_registered: AtomicBool,
-    /// Keeps [`Shared::engaged`] open for as long as a connection may be.
-    pub(crate) _engagement: watch::Receiver<()>,
+    /// Keeps [`Shared::engaged`] open for as long as a connection may be, unless it is a bridge.
+    pub(crate) engagement: Mutex<Option<watch::Receiver<()>>>,
+    pub(crate) bridge: watch::Sender<Bridge>,
 }
 
 /// The service of one registration.
@@ -71,7 +73,7 @@ impl Drop for OpenStream {
     }
 }
 
-type Reply<T> = Result<Response<T>, Status>;
+pub(crate) type Reply<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl DevicePlugin for Service {
@@ -106,10 +108,10 @@ impl DevicePlugin for Service {
     }
 
     async fn allocate(&self, request: Request<pb::Allocations>) -> Reply<pb::Grants> {
-        let Served { name, resource, shared, .. } = &*self.served;
+        let Served { name, resource, shared, bridge, .. } = &*self.served;
         shared.last_admission.send_replace(Some(Instant::now()));
         // Its devices may be on offer elsewhere by now, and the connection is about to be cut.
-        if resource.has_changed().is_err() {
+        if resource.has_changed().is_err() && *bridge.borrow() != Bridge::Open {
             return Err(Status::unavailable(format!("{name} is no longer served here")));
         }
         self.activity.send_modify(|activity| activity.allocated = true);
@@ -152,6 +154,11 @@ impl Served {
     /// The kubelet asks once for each registration, so they cannot depend on the devices.
     pub(crate) fn options(&self) -> pb::Options {
         pb::Options { pre_start: self.preparer.is_some(), preferred_allocation: true }
+    }
+
+    /// Lets the next daemon begin while our connection is still open.
+    pub(crate) fn disengage(&self) {
+        drop(self.engagement.lock().map(|mut engagement| engagement.take()));
     }
 
     fn encode(&self, grant: Grant) -> pb::Grant {

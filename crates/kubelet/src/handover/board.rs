@@ -1,14 +1,17 @@
 //! The files through which the daemons of one instance see each other.
 //!
 //! Each daemon holds a lock on `<rank>-<nonce>.peer` for as long as it lives, and appends a line to
-//! it for each fact: `scanned <backend>`, `ready`, `overlap <n>`. Readers skip lines that they do not know. The
-//! daemon that serves holds a lock on `serving.peer`.
+//! it for each fact: `scanned <backend>`, `config <n> <digest>`, `ready`, `overlap <n>`. Readers skip
+//! lines that they do not know. The daemon that serves holds a lock on `serving.peer`, and leaves a
+//! line `open <resource>` in it for each name that it has bridged.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use devplug_sdk::ResourceName;
 
 use super::Rank;
 
@@ -20,6 +23,9 @@ const SERVING: &str = "serving.peer";
 pub(super) struct Facts {
     /// The backends that have had a good scan.
     pub(super) scanned: BTreeSet<String>,
+    /// The digest of its config, and how many it has had.
+    pub(super) config: String,
+    pub(super) configs: usize,
     /// It can serve all that the others can.
     pub(super) ready: bool,
     /// How often it has stepped down after serving without the lock, so perhaps beside another.
@@ -78,7 +84,10 @@ impl Board {
         };
         let scanned = facts.scanned.iter().map(|backend| format!("scanned {backend}\n"));
         let overlaps = (0..facts.overlaps).map(|n| format!("overlap {n}\n"));
-        for line in scanned.chain(overlaps).chain(facts.ready.then(|| "ready\n".to_owned())) {
+        let config = format!("config {} {}\n", facts.configs, facts.config);
+        for line in
+            scanned.chain([config]).chain(overlaps).chain(facts.ready.then(|| "ready\n".to_owned()))
+        {
             if !written.contains(&line) {
                 file.write_all(line.as_bytes())?;
                 written.insert(line);
@@ -122,7 +131,21 @@ impl Board {
         self.serving.is_some()
     }
 
-    pub(super) fn release(&mut self) {
+    /// The names that the last holder of the lock left open. Only the first call has them.
+    pub(super) fn take_open(&self) -> BTreeSet<ResourceName> {
+        let path = self.dir.join(SERVING);
+        let text = self.serving.as_ref().and_then(|_| fs::read_to_string(&path).ok());
+        let text = text.filter(|text| !text.is_empty() && fs::write(&path, "").is_ok());
+        let lines = text.iter().flat_map(|text| text.lines());
+        lines.filter_map(|line| line.strip_prefix("open ")?.parse().ok()).collect()
+    }
+
+    pub(super) fn release(&mut self, open: &BTreeSet<ResourceName>) {
+        if self.has_lock() && !open.is_empty() {
+            // Without it the next daemon only waits for a teardown that does not come.
+            let lines: String = open.iter().map(|name| format!("open {name}\n")).collect();
+            let _ = fs::write(self.dir.join(SERVING), lines);
+        }
         if self.serving.take().is_some() {
             // Closing a file that was open for writing wakes the others.
             let _ = File::options().append(true).open(self.dir.join(SERVING));
@@ -150,7 +173,10 @@ fn read_if_alive(path: &Path) -> Option<Facts> {
     file.read_to_string(&mut text).ok()?;
     let scanned = text.lines().filter_map(|line| line.strip_prefix("scanned ")).map(str::to_owned);
     let overlaps = text.lines().filter(|line| line.starts_with("overlap ")).count();
+    let configs: Vec<&str> = text.lines().filter(|line| line.starts_with("config ")).collect();
     Some(Facts {
+        config: configs.last().and_then(|line| line.split(' ').nth(2)).unwrap_or("").to_owned(),
+        configs: configs.len(),
         scanned: scanned.collect(),
         overlaps,
         ready: text.lines().any(|line| line == "ready"),

@@ -2,24 +2,29 @@
 //!
 //! A newcomer scans, and then says that it is ready. The incumbent sees that, cuts its connections
 //! and lets go of a lock; the newcomer takes it and registers. The incumbent stands by, and serves
-//! again if the newcomer dies.
+//! again if the newcomer dies. Where both have one config, a [bridge] takes the place of the cut.
 
 mod board;
 mod rank;
 mod readiness;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use devplug_sdk::ResourceName;
+use futures_util::future::join_all;
 use inotify::WatchMask;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use crate::endpoint::remove_stale_sockets;
 use crate::front::Shared;
+use crate::link::bridge::{self, Bridge};
+use crate::service::Served;
 use crate::{holders, plugin_dir};
 use board::{Board, Facts, Peer};
 pub use rank::Rank;
@@ -51,6 +56,7 @@ pub(crate) struct Handover {
     is_unseen: bool,
     /// Each peer's [`Facts::overlaps`] at the last look.
     overlaps: BTreeMap<String, usize>,
+    withdrawal: Option<AbortOnDropHandle<()>>,
 }
 
 impl Handover {
@@ -65,6 +71,7 @@ impl Handover {
             status: "",
             is_unseen: false,
             overlaps: BTreeMap::new(),
+            withdrawal: None,
         }
     }
 
@@ -78,11 +85,14 @@ impl Handover {
         let mask = WatchMask::MODIFY | WatchMask::CLOSE_WRITE | WatchMask::MOVED_TO;
         let mut ticks = plugin_dir::watch(self.shared.layout.handover_dir(), board::SUFFIX, mask);
         let mut rechecks: Vec<Duration> = Vec::new();
+        let mut config = self.shared.config.subscribe();
         loop {
+            // In this order, so that a board that is wiped just now is not taken for an empty one.
+            let peers = self.board.peers();
             if self.board.was_wiped() {
                 self.regroup().await;
+                continue;
             }
-            let peers = self.board.peers();
             self.learn(&progress.borrow_and_update(), &peers);
             let is_on_board = self.announce();
             let is_serving = *self.shared.serving.borrow();
@@ -94,6 +104,7 @@ impl Handover {
             if !self.facts.ready || peers.iter().any(outranks) {
                 self.stand_by(&peers).await;
             } else if self.may_serve(is_on_board) && !is_serving {
+                self.inherit();
                 holders::catch_up(&self.shared).await;
                 before_serving().await;
                 self.shared.serving.send_replace(true);
@@ -109,6 +120,7 @@ impl Handover {
             tokio::select! {
                 Ok(()) = ticks.changed() => rechecks = RECHECKS.into(),
                 Ok(()) = progress.changed() => {}
+                Ok(()) = config.changed() => {}
                 () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
             }
         }
@@ -137,6 +149,10 @@ impl Handover {
         let scanned = progress.iter().filter(|(_, progress)| **progress == Progress::Scanned);
         self.facts.scanned.extend(scanned.map(|(backend, _)| backend.clone()));
         self.facts.ready |= is_ready(progress, peers);
+        if self.facts.config != *self.shared.config.borrow() {
+            self.facts.config.clone_from(&self.shared.config.borrow());
+            self.facts.configs += 1;
+        }
     }
 
     /// Returns whether the others can see us.
@@ -174,9 +190,17 @@ impl Handover {
     }
 
     async fn stand_by(&mut self, peers: &[Peer]) {
-        (self.forced, self.waiting_since) = (false, None);
+        (self.forced, self.waiting_since, self.withdrawal) = (false, None, None);
+        let mut open = self.shared.left_open.send_replace(BTreeSet::new());
         if *self.shared.serving.borrow() {
             let _ = timeout(LULL_LIMIT, self.lull()).await;
+            // With another config, it could offer elsewhere what we grant in the meantime.
+            let next = peers.iter().filter(|peer| peer.facts.ready).max_by_key(|peer| &peer.name);
+            if self.board.has_lock()
+                && next.is_some_and(|next| next.facts.config == self.facts.config)
+            {
+                open.extend(self.bridge().await);
+            }
             self.shared.serving.send_replace(false);
             self.shared.engaged.closed().await;
             if !self.board.has_lock() {
@@ -184,7 +208,7 @@ impl Handover {
                 self.announce();
             }
         }
-        self.board.release();
+        self.board.release(&open);
         let status = match self.facts.ready {
             true if self.is_unseen => "another daemon serves, and cannot see us",
             true => "a newer daemon serves",
@@ -196,6 +220,34 @@ impl Handover {
         if std::mem::replace(&mut self.status, status) != status {
             info!(reason = status, "standing by");
         }
+    }
+
+    /// Returns the names that are left open.
+    async fn bridge(&self) -> Vec<ResourceName> {
+        let all: Vec<Arc<Served>> =
+            self.shared.served.borrow().iter().filter_map(Weak::upgrade).collect();
+        let can_admit = |served: &&Arc<Served>| {
+            served.is_registered.load(Ordering::Relaxed)
+                && served.resource.borrow().healthy().next().is_some()
+        };
+        let bridges = all.iter().filter(can_admit).map(async |served| {
+            served.bridge.send_replace(Bridge::Asked);
+            let mut state = served.bridge.subscribe();
+            let _ = timeout(bridge::LIMIT, state.wait_for(|state| *state != Bridge::Asked)).await;
+            (*served.bridge.borrow() == Bridge::Open).then(|| served.name.clone())
+        });
+        join_all(bridges).await.into_iter().flatten().collect()
+    }
+
+    /// Takes on the names that were left open, and withdraws those that we turn out not to serve.
+    fn inherit(&mut self) {
+        self.shared.left_open.send_replace(self.board.take_open());
+        let shared = Arc::clone(&self.shared);
+        self.withdrawal = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            sleep(bridge::UNCLAIMED).await;
+            let names = shared.left_open.send_replace(BTreeSet::new());
+            join_all(names.iter().map(|name| bridge::withdraw(&shared.layout, name))).await;
+        })));
     }
 
     /// A pod whose admission straddles the handover would fail for good.

@@ -46,7 +46,7 @@ mod tests {
             let facts = theirs.map(|scanned| Facts {
                 scanned: scanned.iter().map(ToString::to_string).collect(),
                 ready: true,
-                overlaps: 0,
+                ..Facts::default()
             });
             is_ready(
                 &progress,

@@ -4,6 +4,7 @@
 //! drops the newest. So a link has one socket at a time, and registers only after the kubelet has
 //! finished with the last.
 
+pub(crate) mod bridge;
 mod register;
 mod trouble;
 mod watchdog;
@@ -13,7 +14,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use futures_util::future::OptionFuture;
+use futures_util::future::{FutureExt, OptionFuture};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::{info, warn};
@@ -21,6 +22,7 @@ use tracing::{info, warn};
 use crate::endpoint::Endpoint;
 use crate::plugin_dir::Identity;
 use crate::service::Served;
+use bridge::Bridge;
 use register::Failure;
 use trouble::{Cause, Trouble};
 use watchdog::Watchdog;
@@ -45,6 +47,8 @@ enum State {
     Serving,
     /// Backing off for this long, or until there is a new kubelet.
     Waiting(Duration),
+    /// The name is the next daemon's.
+    PassedOn,
 }
 
 pub(crate) struct Link {
@@ -84,7 +88,9 @@ impl Link {
         let was_allocatable =
             self.served.shared.pod_resources.belief.borrow().recent.contains_key(&self.served.name);
         let visible = was_allocatable && self.served.resource.borrow().healthy().next().is_some();
-        let mut state = State::Settling { visible };
+        let is_open =
+            self.served.shared.left_open.send_if_modified(|names| names.remove(&self.served.name));
+        let mut state = if is_open { State::Ready } else { State::Settling { visible } };
         loop {
             state = self.step(state).await;
             self.served.is_registered.store(matches!(state, State::Serving), Ordering::Relaxed);
@@ -106,6 +112,7 @@ impl Link {
             }
             State::Ready => self.attempt().await,
             State::Serving => self.serve().await,
+            State::PassedOn => std::future::pending().await,
         }
     }
 
@@ -186,6 +193,7 @@ impl Link {
         self.trouble.registered();
         let since = Instant::now();
         let (socket, kubelet) = (self.served.shared.layout.kubelet_socket(), self.kubelet);
+        let mut wish = self.served.bridge.subscribe();
         let cause = tokio::select! {
             biased;
             () = endpoint.until(|activity| activity.streams.now == 0) => Cause::Stream,
@@ -193,6 +201,10 @@ impl Link {
             () = until(&self.served, || Identity::of(&socket).is_some_and(|now| Some(now) != kubelet || !endpoint.path().exists())) => Cause::Socket,
             _ = self.overlaps.changed() => Cause::Overlap,
             cause = self.watchdog.alarm(&endpoint) => cause,
+            true = wish.wait_for(|wish| *wish == Bridge::Asked).map(|seen| seen.is_ok()) => {
+                self.served.bridge.send_replace(bridge::open(&self.served, endpoint).await);
+                return State::PassedOn;
+            }
         };
         if cause != Cause::Stream {
             endpoint.end_streams();

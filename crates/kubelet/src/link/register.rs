@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use devplug_sdk::ResourceName;
 use tokio::time::{sleep, timeout};
+use tonic::transport::Channel;
 
 use crate::endpoint::Endpoint;
 use crate::plugin_dir::Identity;
-use crate::proto::plugin::Introduction;
 use crate::proto::plugin::registration_client::RegistrationClient;
-use crate::service::Served;
+use crate::proto::plugin::{Introduction, Options};
+use crate::service::{Served, Service};
 
 /// A working kubelet takes milliseconds.
 const LIMIT: Duration = Duration::from_secs(5);
@@ -40,10 +42,26 @@ pub(super) async fn attempt(
     kubelet: Option<Identity>,
     slot: &mut Option<Endpoint>,
 ) -> Result<(), Failure> {
-    timeout(LIMIT, introduce(served, kubelet, slot)).await.unwrap_or(Err(Failure::Silence))
+    timeout(LIMIT, register(served, kubelet, slot)).await.unwrap_or(Err(Failure::Silence))
 }
 
-async fn introduce(
+/// The Register call.
+pub(super) fn introduce(
+    channel: Channel,
+    endpoint: &Endpoint,
+    name: &ResourceName,
+    options: Options,
+) -> impl Future<Output = tonic::Result<()>> + use<> {
+    let introduction = Introduction {
+        version: "v1beta1".to_owned(),
+        endpoint: endpoint.path().file_name().unwrap_or_default().to_string_lossy().into(),
+        resource: name.to_string(),
+        options: Some(options),
+    };
+    async { RegistrationClient::new(channel).register(introduction).await.map(drop) }
+}
+
+async fn register(
     served: &Arc<Served>,
     kubelet: Option<Identity>,
     slot: &mut Option<Endpoint>,
@@ -54,20 +72,15 @@ async fn introduce(
     if Identity::of(&socket) != kubelet {
         return Err(Failure::Restarted);
     }
-    let endpoint = &*slot.insert(Endpoint::bind(served).map_err(|e| Failure::Bind(e.to_string()))?);
-    let introduction = Introduction {
-        version: "v1beta1".to_owned(),
-        endpoint: endpoint.path().file_name().unwrap_or_default().to_string_lossy().into(),
-        resource: served.name.to_string(),
-        options: Some(served.options()),
-    };
+    let service = |activity, closing| Service { served: Arc::clone(served), activity, closing };
+    let endpoint = Endpoint::bind(&served.shared.layout, service);
+    let endpoint = &*slot.insert(endpoint.map_err(|e| Failure::Bind(e.to_string()))?);
     // On a task of its own, so that a stream that overtakes the reply does not cancel the call.
-    let call = tokio::spawn(async move {
-        timeout(LIMIT, RegistrationClient::new(channel).register(introduction)).await
-    });
+    let call = introduce(channel, endpoint, &served.name, served.options());
+    let call = tokio::spawn(timeout(LIMIT, call));
     let failure = async {
         match call.await {
-            Ok(Ok(Ok(_))) => {
+            Ok(Ok(Ok(()))) => {
                 endpoint
                     .until(|activity| {
                         activity.connections.ever > 0 && activity.connections.now == 0
