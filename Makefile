@@ -1,4 +1,4 @@
-.PHONY: build demo gpu-check test e2e lint packages
+.PHONY: build demo gpu-check test e2e e2e-deploy lint manifest packages
 
 build: packages
 	cargo build --locked --release -p devplugd
@@ -19,12 +19,25 @@ e2e: packages
 	tests/lab/nvml-header
 	tests/lab/e2e
 
+e2e-deploy: packages
+	tests/lab/packages lab
+	tests/lab/packages images
+	tests/lab/images build
+	tests/lab/e2e deploy
+
+manifest:
+	tests/lab/chart manifest >deploy/devplugd.yaml
+
 lint: packages
 	tests/lab/packages lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test cluster --test guest --test soak -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test cluster --test deploy --test guest --test soak -- -D warnings
 	cargo clippy --locked -p devplugd --no-default-features -- -D warnings
-	shellcheck .ci/run tests/lab/*
+	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps -p devplug-sdk
+	shellcheck .ci/run deploy/rootfs tests/lab/*
+	tests/lab/tool actionlint .github/workflows/*.yml
+	tests/lab/tool cargo-deny --locked check bans licenses sources
+	tests/lab/chart
 
 packages:
 	@tests/lab/packages build

@@ -38,7 +38,7 @@ podAnnotations: {}
 
 # There is no CPU limit, because a throttled plugin holds up the admission of every pod.
 resources:
-  requests: {cpu: 10m, memory: 32Mi}
+  requests: {cpu: 20m, memory: 64Mi}
   limits: {memory: 512Mi}
 
 # How many nodes run an old pod and a new one at once during an update.

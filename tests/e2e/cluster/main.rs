@@ -3,7 +3,10 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod devices;
+#[allow(dead_code, reason = "the soak suite uses the rest")]
+mod kubelet_log;
 mod node;
 mod nvidia;
 mod reliability;
 mod sriov;
+mod vendors;

@@ -1,9 +1,11 @@
 //! Drives the lab's node from inside it.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::Command;
 
-use devplug_testkit::{Rig, entry, eventually_eq, put};
+use devplug_testkit::{FakeNvml, Rig, entry, eventually_eq, put};
 use serde_json::{Value, json};
 
 pub const QUICK: &str = "scan_interval = \"50ms\"\nforget_after = \"1s\"";
@@ -21,6 +23,11 @@ pub fn container(name: &str, limits: Value, script: &str) -> Value {
         "name": name, "image": "localhost/busybox:test", "imagePullPolicy": "Never",
         "command": ["sh", "-c", script], "resources": { "limits": limits },
     })
+}
+
+pub fn put_program(path: &Path, contents: &[u8]) {
+    put(path, contents);
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 /// `E2E_BINARY` names another build, such as a release.
@@ -120,6 +127,18 @@ impl Node {
         let (major, minor) = number.split_once(':').unwrap();
         let _ = fs::remove_file(path);
         self.lab(&["exec", "mknod", "-m666", path, "c", major, minor]);
+    }
+
+    /// Busybox with glibc and no `ld.so.cache`, and `load`, which opens libraries by name.
+    pub fn import_glibc_image(&self) {
+        let root = self.rig.path("image");
+        self.lab(&["exec", "cp", "-a", "/var/lib/busybox", root.to_str().unwrap()]);
+        put_program(&root.join("bin/load"), FakeNvml::LOADER);
+        let needed = self.lab(&["exec", "ldd", root.join("bin/load").to_str().unwrap()]);
+        for path in needed.split_whitespace().filter(|word| word.starts_with('/')) {
+            put_program(&root.join(&path[1..]), &fs::read(path).unwrap());
+        }
+        self.lab(&["image", "glibc", root.to_str().unwrap(), "sh"]);
     }
 
     /// The Node object's capacity and allocatable count.

@@ -1,21 +1,14 @@
 //! A fake NVIDIA driver reaches pods, on a node with no container toolkit.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 
-use devplug_testkit::{FakeNvml, Gpus, Signal, entry, eventually_eq, put};
+use devplug_testkit::{FakeNvml, Gpus, Signal, entry, eventually_eq};
 use serde_json::json;
 
-use crate::node::{Node, QUICK, container};
+use crate::node::{Node, QUICK, container, put_program};
 
 const GPUS: &str = "nvidia.com/gpu";
 const LARGE: &str = "nvidia.com/mig-3g.20gb";
-
-fn put_program(path: &Path, contents: &[u8]) {
-    put(path, contents);
-    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
-}
 
 /// The mixed machine, whose nodes are real: a card's is `/dev/zero` under another name.
 fn machine(entries: &str) -> (Node, FakeNvml) {
@@ -40,24 +33,12 @@ fn machine(entries: &str) -> (Node, FakeNvml) {
     (node, nvml)
 }
 
-/// Busybox with glibc and no `ld.so.cache`, and `load`, which opens libraries by name.
-fn import_glibc_image(node: &Node) {
-    let root = node.rig.path("image");
-    node.lab(&["exec", "cp", "-a", "/var/lib/busybox", root.to_str().unwrap()]);
-    put_program(&root.join("bin/load"), FakeNvml::LOADER);
-    let needed = node.lab(&["exec", "ldd", root.join("bin/load").to_str().unwrap()]);
-    for path in needed.split_whitespace().filter(|word| word.starts_with('/')) {
-        put_program(&root.join(&path[1..]), &fs::read(path).unwrap());
-    }
-    node.lab(&["image", "glibc", root.to_str().unwrap(), "sh"]);
-}
-
 #[test]
 fn a_pod_loads_the_driver_by_name_from_two_resources_and_follows_an_upgrade() {
     let entries = entry(GPUS, "nvidia", "match.kind = \"gpu\"\ncdi = true")
         + &entry(LARGE, "nvidia", "match.profile = \"3g.20gb\"\ncdi_annotation = true");
     let (node, nvml) = machine(&entries);
-    import_glibc_image(&node);
+    node.import_glibc_image();
     let daemon = node.rig.daemon();
     node.expect(GPUS, 1, 1);
     node.expect(LARGE, 1, 1);

@@ -6,6 +6,7 @@ use std::process::Command;
 use devplug_testkit::{Daemon, Signal, eventually_eq, put};
 use serde_json::json;
 
+use crate::kubelet_log::KubeletLog;
 use crate::node::{Node, VFS, binary, container, vf_config};
 
 const REGISTERED: &str = "registered with the kubelet";
@@ -66,6 +67,20 @@ fn a_handover_and_a_fall_back_each_take_one_registration() {
     old.stop(Signal::SIGTERM);
     assert_eq!(node.admit("after-exit"), SECOND);
     assert_eq!([&old, &new].map(|daemon| daemon.records(REGISTERED).len()), [2, 1]);
+}
+
+#[test]
+fn with_one_config_the_kubelet_stops_nothing_in_a_handover_and_still_notices_the_end() {
+    let node = Node::with_vfs("");
+    let mut old = start(&node);
+    let log = KubeletLog::from_now();
+    let mut new = start(&node);
+    old.stop(Signal::SIGTERM);
+    node.admit("from-new");
+    assert_eq!(log.teardowns(), 0);
+    new.stop(Signal::SIGKILL);
+    node.expect(VFS, 2, 0);
+    assert_eq!(log.teardowns(), 1);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod machine;
 mod nic;
 mod sriov;
 mod udev;
+mod vendors;
 
 /// The timer never fires, so only the kernel's events can make these tests pass.
 const EVENTS_ONLY: &str = "scan_interval = \"24h\"\nforget_after = \"1s\"\ntimeout = \"1m\"";

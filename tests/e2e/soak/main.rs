@@ -2,68 +2,23 @@
 //! docs/reliability.md.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+#[path = "../cluster/kubelet_log.rs"]
+mod kubelet_log;
 #[allow(dead_code, reason = "the cluster suite uses the rest")]
 #[path = "../cluster/node.rs"]
 mod node;
+mod stream;
 
 use std::fs;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
+use std::time::Instant;
 
-use devplug_testkit::{Daemon, Signal, eventually, eventually_eq};
+use devplug_testkit::{Daemon, Signal, beside, eventually_eq};
 use serde_json::{Value, json};
 
+use kubelet_log::KubeletLog;
 use node::{Node, VFS, container};
-
-/// Follows one resource in the kubelet's log.
-struct KubeletLog {
-    start: usize,
-}
-
-impl KubeletLog {
-    fn from_now() -> Self {
-        Self { start: Self::text().len() }
-    }
-
-    fn text() -> String {
-        fs::read_to_string("/var/log/kubelet.log").unwrap()
-    }
-
-    /// The milliseconds from each teardown to the next list, sorted. Fails if a registration ever
-    /// overtook the teardown before it, which leaves the resource silently stopped.
-    fn gaps(&self) -> Vec<f64> {
-        let (mut gaps, mut down, mut is_connected) = (Vec::new(), None, true);
-        for line in Self::text()[self.start..].lines().filter(|line| line.contains(VFS)) {
-            let time = || {
-                line[6..21]
-                    .split(':')
-                    .fold(0.0, |sum, part| sum * 60.0 + part.parse::<f64>().unwrap())
-            };
-            if line.contains("Endpoint became unhealthy") {
-                (down, is_connected) = (Some(time()), false);
-            } else if line.contains("Device plugin connected") {
-                assert!(
-                    !std::mem::replace(&mut is_connected, true),
-                    "a registration came before the teardown: {line}"
-                );
-            } else if line.contains("State pushed for device plugin") {
-                gaps.extend(down.take().map(|down| (time() - down).rem_euclid(86_400.0) * 1000.0));
-            }
-        }
-        gaps.sort_by(f64::total_cmp);
-        gaps
-    }
-
-    fn report(&self, what: &str, expected: usize) {
-        eventually_eq(expected, || self.gaps().len());
-        let gaps = self.gaps();
-        println!(
-            "{expected} {what}: gap median {:.1} ms, longest {:.1} ms",
-            gaps[expected / 2],
-            gaps[expected - 1]
-        );
-    }
-}
 
 fn start(node: &Node) -> Daemon {
     let daemon = node.rig.daemon();
@@ -78,32 +33,14 @@ fn hand_over(node: &Node, old: &mut Daemon) {
     assert!(std::mem::replace(old, new).stop(Signal::SIGTERM).success());
 }
 
-fn pods(node: &Node) -> Vec<Value> {
-    let list: Value =
-        serde_json::from_str(&node.lab(&["kubectl", "get", "pods", "-ojson"])).unwrap();
-    list["items"].as_array().unwrap().clone()
-}
-
-/// Runs `work` while `background` repeats on each of `threads` threads.
-fn beside(threads: usize, background: impl Fn() + Sync, work: impl FnOnce()) {
-    struct Stop<'a>(&'a AtomicBool);
-    impl Drop for Stop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
-    let done = AtomicBool::new(false);
-    thread::scope(|scope| {
-        let _stop = Stop(&done);
-        for _ in 0..threads {
-            scope.spawn(|| {
-                while !done.load(Ordering::Relaxed) {
-                    background()
-                }
-            });
-        }
-        work();
-    });
+/// The newcomer's config differs by a comment, which rules out a bridge.
+fn hand_over_with_a_gap(node: &Node, old: &mut Daemon, round: usize) {
+    old.await_scans("sriov");
+    let text = fs::read_to_string(node.rig.path("config.toml")).unwrap();
+    let config = node.rig.other_config(&format!("{round}.toml"), &format!("{text}\n# {round}"));
+    let new = node.rig.daemon_with(&[&config]);
+    new.expect_count("registered with the kubelet", 1);
+    assert!(std::mem::replace(old, new).stop(Signal::SIGTERM).success());
 }
 
 #[test]
@@ -136,7 +73,7 @@ fn fifty_kubelet_restarts_kill_no_pod() {
                 container["state"]["running"].is_object()
             )
         };
-        pods(&node).iter().map(state).collect::<Vec<_>>()
+        node.pods().iter().map(state).collect::<Vec<_>>()
     };
     let expected = [0, 0, 1, 1].map(|restarts| format!("\"Running\" {restarts} true"));
     eventually_eq(expected.to_vec(), states);
@@ -151,57 +88,51 @@ fn fifty_kubelet_restarts_kill_no_pod() {
     println!("50 kubelet restarts: 4 of 4 pods still run, with no new container restart");
 }
 
-#[test]
-fn handovers_when_idle_and_under_a_stream_of_pods() {
-    let node = Node::with_vfs("replicas = 100");
-    let mut daemon = start(&node);
-    node.expect(VFS, 200, 200);
-    let log = KubeletLog::from_now();
-    for _ in 0..20 {
-        // About a second, for the node to be idle again.
-        (0..6).for_each(|_| daemon.await_scans("sriov"));
-        hand_over(&node, &mut daemon);
-    }
-    log.report("idle handovers", 20);
-
-    let (log, began, created) =
-        (KubeletLog::from_now(), std::time::Instant::now(), std::sync::atomic::AtomicUsize::new(0));
+/// Calls `hand_over` 20 times among new pods. Returns the messages of those that were rejected.
+fn among_pods(node: &Node, mut hand_over: impl FnMut(usize)) -> Vec<String> {
+    let (began, created) = (Instant::now(), AtomicUsize::new(0));
     let create = || {
-        // Bound already, so that the scheduler cannot hold a pod back during the gap.
-        let main = container("main", json!({ VFS: 1 }), "true");
-        let spec =
-            json!({ "nodeName": "127.0.0.1", "restartPolicy": "Never", "containers": [main] });
-        node.create(&format!("pod-{}", created.load(Ordering::Relaxed)), spec);
+        node.create_bound(&format!("pod-{}", created.load(Ordering::Relaxed)), VFS);
         created.fetch_add(1, Ordering::Relaxed);
     };
     beside(1, create, || {
         for round in 1..=20 {
             eventually_eq(true, || created.load(Ordering::Relaxed) >= round * 3);
-            hand_over(&node, &mut daemon);
+            hand_over(round);
         }
     });
-    let seconds = began.elapsed().as_secs_f64();
-    log.report("handovers under a stream of pods", 20);
-    let ended = eventually("the pods to end", || {
-        Some(pods(&node))
-            .filter(|pods| {
-                pods.iter().all(|pod| {
-                    pod["status"]["phase"] == "Succeeded" || pod["status"]["phase"] == "Failed"
-                })
-            })
-            .ok_or(())
-    });
-    let rejected: Vec<&Value> = ended
-        .iter()
-        .filter(|pod| pod["status"]["phase"] == "Failed")
-        .map(|pod| &pod["status"]["message"])
-        .collect();
-    println!(
-        "{} pods in {seconds:.0} s, of which {} were rejected {rejected:?}",
-        ended.len(),
-        rejected.len()
-    );
+    let (time, count, rejected) = (began.elapsed(), created.into_inner(), node.failures());
+    println!("{count} pods in {time:.0?}, of which {} were rejected {rejected:?}", rejected.len());
     assert!(node.admit("afterwards").starts_with("0000"));
+    rejected
+}
+
+#[test]
+fn handovers_to_another_config_when_idle_and_among_pods() {
+    let node = Node::with_vfs("replicas = 100");
+    let mut daemon = start(&node);
+    node.expect(VFS, 200, 200);
+    let log = KubeletLog::from_now();
+    for round in 1..=20 {
+        // About a second, for the node to be idle again.
+        (0..6).for_each(|_| daemon.await_scans("sriov"));
+        hand_over_with_a_gap(&node, &mut daemon, 100 + round);
+    }
+    log.report("idle handovers to another config", 20);
+
+    let log = KubeletLog::from_now();
+    among_pods(&node, |round| hand_over_with_a_gap(&node, &mut daemon, round));
+    log.report("handovers to another config among pods", 20);
+}
+
+#[test]
+fn handovers_with_one_config_among_pods() {
+    let node = Node::with_vfs("replicas = 100");
+    let mut daemon = start(&node);
+    node.expect(VFS, 200, 200);
+    let log = KubeletLog::from_now();
+    assert_eq!(among_pods(&node, |_| hand_over(&node, &mut daemon)), [""; 0]);
+    assert_eq!(log.teardowns(), 0);
 }
 
 #[test]
@@ -223,8 +154,12 @@ fn a_thousand_reconnects_and_handovers_under_cpu_load() {
         log.report("reconnects under load", 500);
         node.admit("after-reconnects");
         let log = KubeletLog::from_now();
-        (0..500).for_each(|_| hand_over(&node, &mut daemon));
-        log.report("handovers under load", 500);
+        (0..250).for_each(|_| hand_over(&node, &mut daemon));
+        println!("250 handovers with one config under load: {} teardowns", log.teardowns());
+        node.admit("after-bridges");
+        let log = KubeletLog::from_now();
+        (0..250).for_each(|round| hand_over_with_a_gap(&node, &mut daemon, round));
+        log.report("handovers to another config under load", 250);
         node.admit("after-handovers");
     });
 }

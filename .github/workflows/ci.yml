@@ -1,0 +1,32 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  checks:
+    name: ${{ matrix.command }}
+    strategy:
+      fail-fast: false
+      matrix:
+        command: [.ci/run, make e2e-deploy]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    container:
+      # The lab needs Debian 12, and makes namespaces and cgroups.
+      image: rust:1.95-bookworm
+      options: --privileged
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+          micromamba-binary-path: /usr/local/bin/micromamba
+      - run: rustup component add clippy rustfmt
+      - run: ${{ matrix.command }}

@@ -1,0 +1,139 @@
+# Rendered from deploy/chart with its default values, by `make manifest`.
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: "devplugd"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/component: default
+    app.kubernetes.io/instance: devplugd
+    app.kubernetes.io/name: devplugd
+data:
+  config.toml: |
+    [backend.sriov]
+    [backend.udev]
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: "devplugd"
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/component: default
+    app.kubernetes.io/instance: devplugd
+    app.kubernetes.io/name: devplugd
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: default
+      app.kubernetes.io/instance: devplugd
+      app.kubernetes.io/name: devplugd
+  # The new pod starts beside the old and takes over. The old one stands by until the new one has
+  # been ready for a while.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}
+  minReadySeconds: 10
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: default
+        app.kubernetes.io/instance: devplugd
+        app.kubernetes.io/name: devplugd
+    spec:
+      # For the host's interfaces, routes and udev events. Two pods share it, so no port is opened.
+      hostNetwork: true
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - operator: Exists
+      priorityClassName: system-node-critical
+      containers:
+        - name: devplugd
+          image: "devplugd:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [run]
+          env:
+            - name: DEVPLUGD_POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+            - {name: "DEVPLUGD_DEV_ROOT", value: "/host-dev"}
+            - {name: "DEVPLUGD_INSTANCE", value: "devplugd-kube-system"}
+            - {name: "DEVPLUGD_PLUGIN_DIR", value: "/var/lib/kubelet/device-plugins"}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsUser: 0
+            seccompProfile:
+              type: RuntimeDefault
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 20m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          # The daemon itself answers. No device, backend or kubelet can fail this.
+          livenessProbe:
+            exec: {command: [/usr/bin/devplugd, probe, live]}
+            periodSeconds: 15
+            timeoutSeconds: 10
+          # This pod serves, or stands by for a newer one.
+          readinessProbe:
+            exec: {command: [/usr/bin/devplugd, probe, ready]}
+            periodSeconds: 15
+            timeoutSeconds: 10
+          volumeMounts:
+            # The config. The whole directory, so that changes arrive.
+            - {name: config, mountPath: /etc/devplugd, readOnly: true}
+            # This pod's own control socket, for the probes.
+            - {name: run, mountPath: /run/devplugd}
+            # Registration, the handover between pods, and links to nodes that can be renumbered.
+            - name: device-plugins
+              mountPath: "/var/lib/kubelet/device-plugins"
+            # Which pod holds which device.
+            - name: pod-resources
+              mountPath: "/var/lib/kubelet/pod-resources"
+              readOnly: true
+            # Faults, stable IDs and draining across restarts.
+            - name: state
+              mountPath: "/var/lib/devplugd/devplugd-kube-system"
+            # Specs for the resources that use CDI.
+            - name: cdi
+              mountPath: "/var/run/cdi"
+            # Each VF's address, for Multus.
+            - name: devinfo
+              mountPath: "/var/run/k8s.cni.cncf.io/devinfo/dp"
+            # udev's links, tags and properties.
+            - name: udev
+              mountPath: "/run/udev"
+              readOnly: true
+            # Which device nodes exist. Only a privileged container can open them.
+            - name: dev
+              mountPath: "/host-dev"
+              readOnly: true
+      volumes:
+        - name: config
+          configMap: {name: "devplugd"}
+        - name: run
+          emptyDir: {}
+        - name: device-plugins
+          hostPath: {path: "/var/lib/kubelet/device-plugins", type: DirectoryOrCreate}
+        - name: pod-resources
+          hostPath: {path: "/var/lib/kubelet/pod-resources", type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: "/var/lib/devplugd/devplugd-kube-system", type: DirectoryOrCreate}
+        - name: cdi
+          hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}
+        - name: devinfo
+          hostPath: {path: "/var/run/k8s.cni.cncf.io/devinfo/dp", type: DirectoryOrCreate}
+        - name: udev
+          hostPath: {path: "/run/udev", type: DirectoryOrCreate}
+        - name: dev
+          hostPath: {path: "/dev", type: DirectoryOrCreate}

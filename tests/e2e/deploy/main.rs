@@ -1,0 +1,14 @@
+//! The real images, installed with Helm. `make e2e-deploy` builds them, and runs this inside the node
+//! of `tests/lab/cluster`, one test at a time.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod backends;
+#[allow(dead_code, reason = "the cluster suite uses the rest")]
+#[path = "../cluster/node.rs"]
+mod node;
+mod nvidia;
+mod release;
+#[path = "../soak/stream.rs"]
+mod stream;
+mod updates;
+mod vendors;

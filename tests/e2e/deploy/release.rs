@@ -1,0 +1,170 @@
+//! Drives Helm, and looks at the pods that it makes.
+
+use std::process::Command;
+use std::sync::Once;
+
+use devplug_testkit::{eventually, eventually_eq, put};
+use serde_json::{Value, json};
+
+use crate::node::Node;
+
+pub const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+/// A release in kube-system. Dropping it uninstalls it.
+pub struct Release<'a> {
+    node: &'a Node,
+    name: &'a str,
+    /// What the next [`upgrade`](Self::upgrade) applies.
+    pub values: Value,
+    /// More arguments for Helm.
+    pub args: Vec<String>,
+}
+
+impl<'a> Release<'a> {
+    /// Not installed yet. It has our image, and none of the chart's other values is changed.
+    pub fn new(node: &'a Node, name: &'a str) -> Self {
+        static IMPORT: Once = Once::new();
+        IMPORT.call_once(|| {
+            let cache = node.lab(&["exec", &format!("{CHECKOUT}/tests/lab/images"), "cache"]);
+            for image in ["devplugd", "devplugd-next", "example"] {
+                node.lab(&[
+                    "exec",
+                    "ctr",
+                    "-n",
+                    "k8s.io",
+                    "images",
+                    "import",
+                    &format!("{cache}/{image}.tar"),
+                ]);
+            }
+        });
+        let values = json!({ "image": { "repository": "localhost/devplugd", "tag": "test" } });
+        Self { node, name, values, args: Vec::new() }
+    }
+
+    /// Shows the pod the rig's made-up sysfs.
+    pub fn with_made_up_sysfs(mut self, is_read_only: bool) -> Self {
+        let path = self.node.rig.path("sys");
+        self.values["hostPaths"] = json!([{ "path": path, "readOnly": is_read_only }]);
+        self.values["env"] = json!({ "DEVPLUGD_SYSFS_ROOT": path });
+        self
+    }
+
+    #[track_caller]
+    pub fn install(mut self, config: &str) -> Self {
+        self.values["config"] = json!(config);
+        self.upgrade();
+        self.await_rollout();
+        self
+    }
+
+    #[track_caller]
+    pub fn upgrade(&self) {
+        let file = self.node.rig.path("values.json");
+        put(&file, self.values.to_string());
+        let mut helm = self.helm(&["upgrade", "--install", self.name, "deploy/chart", "-f"]);
+        let output = helm.arg(file).args(&self.args).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    /// Waits until the node has one pod, which is ready and of the latest template.
+    #[track_caller]
+    pub fn await_rollout(&self) {
+        eventually("the rollout", || {
+            let sets = self.get("daemonsets");
+            let is_done = |set: &Value| {
+                let status = &set["status"];
+                let count = |key: &str| status[key].as_u64().unwrap_or(0);
+                let wanted = count("desiredNumberScheduled");
+                status["observedGeneration"] == set["metadata"]["generation"]
+                    && (count("updatedNumberScheduled"), count("numberReady")) == (wanted, wanted)
+            };
+            let pods = self.get("pods");
+            match sets.iter().all(is_done) && pods.len() == 1 {
+                true => Ok(()),
+                false => Err(Vec::from_iter(pods.iter().map(|pod| pod["status"].to_string()))),
+            }
+        });
+    }
+
+    /// The release's objects of a kind.
+    pub fn get(&self, kind: &str) -> Vec<Value> {
+        let list: Value =
+            serde_json::from_str(&self.kubectl(&["get", kind, &self.selector(), "-ojson"]))
+                .unwrap();
+        list["items"].as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn pod(&self) -> Value {
+        let [pod] = self.get("pods").try_into().unwrap();
+        pod
+    }
+
+    /// The status of the daemon's container.
+    #[track_caller]
+    pub fn container(&self) -> Value {
+        self.pod()["status"]["containerStatuses"][0].clone()
+    }
+
+    /// Runs `devplugd` in the pod.
+    #[track_caller]
+    pub fn exec(&self, args: &[&str]) -> String {
+        let pod = self.pod();
+        let name = pod["metadata"]["name"].as_str().unwrap();
+        self.kubectl(&[&["exec", name, "-c", "devplugd", "--", "devplugd"], args].concat())
+    }
+
+    /// A kubelet that has just started does not know the pod yet.
+    pub fn log(&self) -> String {
+        let args = ["-n", "kube-system", "logs", &self.selector(), "-c", "devplugd", "--tail=-1"];
+        eventually("the log", || {
+            let output = Command::new("kubectl").args(args).output().unwrap();
+            let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
+            if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+        })
+    }
+
+    /// Shows that the chart's mounts and privileges were enough.
+    #[track_caller]
+    pub fn expect_no_complaint(&self) {
+        let log = self.log();
+        assert!(log.contains("registered with the kubelet"), "{log}");
+        // The kubelet may remember the devices of an earlier test.
+        let mut lines = log.lines().filter(|line| !line.contains("it is gone"));
+        assert!(lines.all(|line| line.contains(" INFO ")), "{log}");
+        assert_eq!(self.container()["restartCount"], 0);
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> String {
+        self.node.lab(&[&["kubectl", "-n", "kube-system"], args].concat())
+    }
+
+    pub fn selector(&self) -> String {
+        format!("-lapp.kubernetes.io/instance={}", self.name)
+    }
+
+    fn helm(&self, args: &[&str]) -> Command {
+        let mut helm = Command::new(format!("{CHECKOUT}/tests/lab/tool"));
+        helm.current_dir(CHECKOUT).args(["helm", "-n", "kube-system"]).args(args);
+        helm
+    }
+}
+
+impl Drop for Release<'_> {
+    fn drop(&mut self) {
+        let is_failing = std::thread::panicking();
+        if is_failing {
+            let show = format!(
+                "kubectl -n kube-system describe pods {0}; kubectl -n kube-system logs --tail=50 {0}",
+                self.selector()
+            );
+            let _ = Command::new("sh").args(["-c", &show]).status();
+        }
+        self.node.delete_pods();
+        let _ = self.helm(&["uninstall", self.name]).output();
+        if !is_failing {
+            eventually_eq(0, || self.get("pods").len());
+        }
+    }
+}
