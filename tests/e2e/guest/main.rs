@@ -5,6 +5,7 @@
 mod machine;
 mod nic;
 mod sriov;
+mod systemd;
 mod udev;
 mod vendors;
 
