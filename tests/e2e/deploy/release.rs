@@ -87,6 +87,12 @@ impl<'a> Release<'a> {
         });
     }
 
+    /// The DaemonSet controller keeps one timer for `minReadySeconds`, so it can miss that of a pod
+    /// which starts before this returns.
+    pub fn await_available(&self) {
+        eventually_eq(Some(1), || self.get("daemonsets")[0]["status"]["numberAvailable"].as_u64());
+    }
+
     /// The release's objects of a kind.
     pub fn get(&self, kind: &str) -> Vec<Value> {
         let list: Value =

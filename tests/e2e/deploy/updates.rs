@@ -46,6 +46,7 @@ fn new_images_under_a_stream_of_pods_reject_none() {
         .with_made_up_sysfs(true)
         .install(&vf_config(VFS, "replicas = 400"));
     node.expect(VFS, 800, 800);
+    release.await_available();
     let (created, began) = (AtomicUsize::new(0), Instant::now());
     let create = || {
         let number = created.fetch_add(1, Relaxed);
