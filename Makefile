@@ -1,4 +1,4 @@
-.PHONY: build demo gpu-check test e2e e2e-deploy lint manifest packages
+.PHONY: bench build demo gpu-check test e2e e2e-deploy lint generate packages
 
 build: packages
 	cargo build --locked --release -p devplugd
@@ -6,6 +6,13 @@ build: packages
 demo: packages
 	cargo build --locked --workspace --bins
 	@cargo run --locked --quiet --bin demo
+
+# PEERS="nvidia=PATH sriov=PATH generic=PATH" adds columns, and ONLY=start,idle picks works.
+bench: packages
+	tests/lab/packages lab
+	cargo build --locked --release -p devplugd
+	cargo build --locked --release -p devplug-bench
+	target/release/bench $(if $(ONLY),--only $(ONLY)) devplugd=target/release/devplugd $(PEERS)
 
 gpu-check: packages
 	cargo build --locked --workspace --bins
@@ -25,7 +32,10 @@ e2e-deploy: packages
 	tests/lab/images build
 	tests/lab/e2e deploy
 
-manifest:
+# The files that are made from others.
+generate: packages
+	cargo run --locked --quiet -p devplugd -- schema >deploy/config.schema.json
+	cargo run --locked --quiet -p devplugd -- schema --markdown >docs/config-reference.md
 	tests/lab/chart manifest >deploy/devplugd.yaml
 
 lint: packages
@@ -37,6 +47,7 @@ lint: packages
 	shellcheck .ci/run deploy/rootfs tests/lab/*
 	tests/lab/tool actionlint .github/workflows/*.yml
 	tests/lab/tool cargo-deny --locked check bans licenses sources
+	tests/lab/tool promtool test rules tests/alerts.yaml
 	tests/lab/chart
 
 packages:

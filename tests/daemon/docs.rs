@@ -3,8 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use devplug_sdk::Backend;
-
 use crate::*;
 
 fn checkout() -> PathBuf {
@@ -15,36 +13,36 @@ pub fn page(name: &str) -> String {
     fs::read_to_string(checkout().join(name)).unwrap()
 }
 
-#[test]
-fn every_example_config_is_valid() {
-    let rig = rig();
-    for name in
-        ["README.md", "docs/configuration.md", "docs/nvidia.md", "docs/sriov.md", "docs/udev.md"]
-    {
-        let text = page(name);
-        let examples: Vec<&str> = text.split("```toml\n").skip(1).collect();
-        assert!(!examples.is_empty(), "{name}");
-        for example in examples {
-            let outcome = rig.config(example.split("```").next().unwrap()).run(&["check"]);
-            assert_eq!((outcome.status, outcome.stderr.as_str()), (0, ""), "{name}");
-        }
-    }
+/// The configs in the manual.
+pub fn examples() -> Vec<String> {
+    let of_page = |name: &str| {
+        let text = page(&format!("{name}.md"));
+        let blocks = text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+        Some(Vec::from_iter(blocks.map(str::to_owned))).filter(|all| !all.is_empty()).expect(name)
+    };
+    ["README", "docs/configuration", "docs/metrics", "docs/nvidia", "docs/sriov", "docs/udev"]
+        .map(of_page)
+        .concat()
+}
+
+fn in_yaml(name: &str) -> String {
+    let text = page(name);
+    let lines = text.split_once("\nconfig: |\n").unwrap().1.lines();
+    Vec::from_iter(lines.take_while(|line| line.is_empty() || line.starts_with(' '))).join("\n")
+}
+
+/// The configs that are shipped.
+pub fn samples() -> Vec<String> {
+    let files = fs::read_dir(checkout().join("deploy/samples")).unwrap();
+    let files = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
+    files.chain([in_yaml("deploy/chart/presets/gpu-operator.yaml")]).collect()
 }
 
 #[test]
-fn every_config_that_is_shipped_is_valid() {
-    let in_yaml = |name: &str| {
-        let text = page(name);
-        let lines = text.split_once("\nconfig: |\n").unwrap().1.lines();
-        Vec::from_iter(lines.take_while(|line| line.is_empty() || line.starts_with(' '))).join("\n")
-    };
-    let samples = fs::read_dir(checkout().join("deploy/samples")).unwrap();
-    let mut configs: Vec<String> =
-        samples.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-    configs.push(in_yaml("deploy/chart/presets/gpu-operator.yaml"));
+fn every_example_and_sample_is_valid() {
     let rig = rig();
-    for config in configs {
-        let outcome = rig.config(&config).run(&["check"]);
+    for config in examples().iter().chain(&samples()) {
+        let outcome = rig.config(config).run(&["check"]);
         assert_eq!((outcome.status, outcome.stderr.as_str()), (0, ""), "{config}");
     }
     // It warns that it offers nothing.
@@ -58,33 +56,21 @@ fn the_tutorial_shows_the_example_as_it_is() {
 }
 
 #[test]
-fn every_attribute_option_and_flag_is_documented() {
-    for (name, description) in [
-        ("docs/nvidia.md", devplug_nvidia::Nvidia::describe()),
-        ("docs/sriov.md", devplug_sriov::Sriov::describe()),
-        ("docs/udev.md", devplug_udev::Udev::describe()),
-    ] {
-        let fields = [description.attributes, description.options, description.resource_options];
-        let words = fields
-            .concat()
-            .into_iter()
-            .flat_map(|field| field.choices.into_iter().chain([field.name]));
-        for word in words.chain(description.checks.into_iter().map(|check| check.name)) {
-            assert!(page(name).contains(&format!("`{word}`")), "{name} lacks {word}");
-        }
+fn every_command_and_flag_is_documented() {
+    let (manual, rig) = (page("docs/commands.md"), rig());
+    let overview = rig.run(&["--help"]).stdout;
+    let lines =
+        overview.split_once("Commands:\n").unwrap().1.lines().take_while(|line| !line.is_empty());
+    let mut help = String::new();
+    for command in
+        lines.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help")
+    {
+        assert!(manual.contains(&format!("`devplugd {command}")), "{command}");
+        help += &rig.run(&[command, "--help"]).stdout;
     }
-    let commands = [
-        &["run", "--help"][..],
-        &["sriovdp", "--help"],
-        &["verify", "--help"],
-        &["probe", "--help"],
-        &["copy-libraries", "--help"],
-        &["import", "sriov", "--help"],
-        &["import", "nvidia", "--help"],
-    ];
-    let help = commands.map(|args| rig().run(args).stdout).concat();
-    let flags = help.split(|c: char| c.is_whitespace() || c == '[');
+    help.extend(["sriov", "nvidia"].map(|what| rig.run(&["import", what, "--help"]).stdout));
+    let flags = help.split(|c: char| !c.is_alphanumeric() && c != '-');
     for flag in flags.filter(|word| word.starts_with("--") && *word != "--help") {
-        assert!(page("docs/commands.md").contains(&format!("`{flag}`")), "{flag}");
+        assert!(manual.contains(&format!("`{flag}")), "{flag}");
     }
 }

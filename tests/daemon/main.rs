@@ -8,6 +8,7 @@ mod docs;
 mod handover;
 mod holds;
 mod nvidia;
+mod operate;
 mod probes;
 mod registration;
 mod reload;

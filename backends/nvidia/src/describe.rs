@@ -14,41 +14,96 @@ pub(crate) fn description() -> Description {
             Field::new(
                 "driver_root",
                 Kind::Path,
-                "Where this process sees the root that the driver is installed in.",
+                "Where the daemon sees the root that the driver is installed in. With `/`, \
+                 the loader's path is searched too. Default: `--host-root`, which is `/`.",
             ),
-            Field::new("host_driver_root", Kind::Path, "Where the host has that root."),
+            Field::new(
+                "host_driver_root",
+                Kind::Path,
+                "Where the host has the driver's root. CDI specs name files there. Default: \
+                 `driver_root` if that is set, else `/`.",
+            ),
             Field::new(
                 "host_dev_root",
                 Kind::Path,
-                "The host's directory whose `dev` holds the driver's nodes.",
+                "The host's directory whose `dev` holds the nodes. Default: \
+                 `host_driver_root` if its `dev` has `nvidiactl`, else `/`.",
             ),
-            Field::list("ignore_xids", Kind::Integer, "The XIDs that leave a card healthy."),
+            Field::list(
+                "ignore_xids",
+                Kind::Integer,
+                "The XIDs that leave a card healthy. A list replaces the default. Default: \
+                 `[13, 31, 43, 45, 68, 109]`.",
+            ),
         ],
         resource_options: vec![
             Field::list(
                 "hand_over",
                 Kind::String,
-                "The ways besides CDI by which a container gets its devices.",
+                "The ways besides CDI by which a container gets its devices. Default: \
+                 `variable`, or none with CDI.",
             )
             .one_of(["variable", "mounts", "nodes"]),
-            Field::new("ids", Kind::String, "How the reply names devices.")
-                .one_of(["uuid", "index"]),
-            Field::new("gds", Kind::Boolean, "Adds GPUDirect Storage."),
-            Field::new("mofed", Kind::Boolean, "Adds the node's InfiniBand devices."),
-            Field::new("gdrcopy", Kind::Boolean, "Adds GDRCopy."),
+            Field::new(
+                "ids",
+                Kind::String,
+                "With `index`, the reply names a card `0` and a slice `0:1`. The kubelet's \
+                 IDs stay UUIDs. Default: `uuid`.",
+            )
+            .one_of(["uuid", "index"]),
+            Field::new(
+                "gds",
+                Kind::Boolean,
+                "Sets `NVIDIA_GDS=enabled`. With CDI it also adds any `/dev/nvidia-fs*`, with \
+                 `/run/udev` and `/etc/cufile.json`.",
+            ),
+            Field::new(
+                "mofed",
+                Kind::Boolean,
+                "Sets `NVIDIA_MOFED=enabled`. With CDI it also adds any \
+                 `/dev/infiniband/uverbs*` and `rdma_cm`.",
+            ),
+            Field::new(
+                "gdrcopy",
+                Kind::Boolean,
+                "Sets `NVIDIA_GDRCOPY=enabled`. With CDI it also adds `/dev/gdrdrv`, if that \
+                 exists.",
+            ),
         ],
         attributes: vec![
             Field::new("kind", Kind::String, "A whole card or a MIG slice.").one_of(["gpu", "mig"]),
-            Field::new("index", Kind::Integer, "The card's number in `nvidia-smi`."),
-            Field::new("uuid", Kind::Caseless, "The device's UUID, which is its ID too."),
+            Field::new(
+                "index",
+                Kind::Integer,
+                "The card's number in `nvidia-smi`. It changes when cards come or go.",
+            ),
+            Field::new(
+                "uuid",
+                Kind::Caseless,
+                "`GPU-…` or `MIG-…`, in either case. It is the device's ID.",
+            ),
             Field::new("card_uuid", Kind::Caseless, "The card's UUID."),
-            Field::new("model", Kind::String, "The card's product name."),
-            Field::new("memory", Kind::Size, "The device's total memory."),
-            Field::new("compute_capability", Kind::Version, "Its CUDA compute capability."),
+            Field::new("model", Kind::String, "Such as `NVIDIA A100-SXM4-40GB`."),
+            Field::new(
+                "memory",
+                Kind::Size,
+                "What NVML reports. Compare it with `>=` or `<=`: an 80 GB H100 has \
+                 `81559Mi`, which is less than `80Gi`.",
+            ),
+            Field::new("compute_capability", Kind::Version, "Such as `8.0`."),
             Field::new("pci_address", Kind::PciAddress, "The card's address."),
-            Field::new("numa_node", Kind::Integer, "The card's NUMA node."),
-            Field::new("profile", Kind::String, "A slice's MIG profile."),
-            Field::new("mig_index", Kind::Integer, "A slice's number on its card."),
+            Field::new("numa_node", Kind::Integer, "Absent if the firmware names none."),
+            Field::new(
+                "profile",
+                Kind::String,
+                "Of a slice: `1g.5gb`, `1g.5gb+me`, or `1c.3g.20gb` for a part of a GPU \
+                 instance.",
+            ),
+            Field::new(
+                "mig_index",
+                Kind::Integer,
+                "A slice's number on its card, as in `nvidia-smi -L`.",
+            ),
         ],
         checks: vec![
             Check::new("xid", "No XID occurred that is not ignored."),

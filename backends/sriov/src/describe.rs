@@ -22,12 +22,16 @@ pub(crate) fn description() -> Description {
     let subsystems = subsystems.map(|name| Trigger::Subsystem(name.to_owned()));
     Description {
         options: vec![
-            Field::list("classes", Kind::String, "The PCI classes to report. Default `network`.")
-                .one_of(class::NAMES),
+            Field::list(
+                "classes",
+                Kind::String,
+                "The PCI base classes to report. Default: `[\"network\"]`.",
+            )
+            .one_of(class::NAMES),
             Field::list(
                 "aux_types",
                 Kind::String,
-                "The auxiliary devices to report. Default `sf`.",
+                "The types of auxiliary device to report. Default: `[\"sf\"]`.",
             ),
         ],
         resource_options: resource_options(),
@@ -60,28 +64,54 @@ fn resource_options() -> Vec<Field> {
 
 fn attributes() -> Vec<Field> {
     vec![
-        Field::new("kind", Kind::String, "What sort of function it is.")
-            .one_of(["vf", "pf", "plain", "sf", "aux"]),
+        Field::new(
+            "kind",
+            Kind::String,
+            "A `pf` can have VFs, and a `plain` function cannot, like a cloud VM's NIC. \
+             `aux` is an auxiliary device that is no subfunction.",
+        )
+        .one_of(["vf", "pf", "plain", "sf", "aux"]),
         Field::new("class", Kind::String, "Its PCI base class.").one_of(class::NAMES),
         Field::new("class_id", Kind::HexId, "Its PCI class and subclass, such as `0200`."),
-        Field::new("pci_address", Kind::PciAddress, "Its address, which is its ID too."),
+        Field::new("pci_address", Kind::PciAddress, "Its address. An auxiliary device has none."),
         Field::new("vendor", Kind::HexId, "Its vendor ID."),
         Field::new("device", Kind::HexId, "Its device ID. A VF's differs from its PF's."),
-        Field::new("driver", Kind::String, "Its PCI driver."),
-        Field::new("pf_name", Kind::Caseless, "Its PF's network interface."),
+        Field::new("driver", Kind::String, "The PCI driver."),
+        Field::new(
+            "pf_name",
+            Kind::Caseless,
+            "The PF's interface: the uplink in switchdev mode, or else the first by name. \
+             A PF has none itself.",
+        ),
         Field::new("pf_address", Kind::PciAddress, "Its PF's address."),
         Field::new("vf_index", Kind::Integer, "A VF's number on its PF, from 0."),
         Field::new("sf_index", Kind::Integer, "A subfunction's `sfnum`."),
-        Field::new("aux_type", Kind::String, "The middle part of an auxiliary device's name."),
+        Field::new("aux_type", Kind::String, "The middle part of an auxiliary name."),
         Field::new("link_type", Kind::String, "The type of its link.")
             .one_of(["ether", "infiniband"]),
-        Field::new("link_speed", Kind::Integer, "The last speed that its link had, in Mb/s."),
+        Field::new(
+            "link_speed",
+            Kind::Integer,
+            "In Mb/s, of the PF or the NIC. While the link is down, the last that it had.",
+        ),
         Field::new("acpi_index", Kind::Integer, "The firmware's number for it."),
-        Field::new("pkey", Kind::HexId, "Its first InfiniBand partition key."),
-        Field::new("rdma", Kind::Boolean, "Whether it has an RDMA device."),
-        Field::new("vdpa_type", Kind::String, "The driver of its vDPA device.")
-            .one_of(["vhost", "virtio"]),
-        Field::new("ddp_profile", Kind::String, "The DDP package that its card runs."),
+        Field::new("pkey", Kind::HexId, "The first partition key, on InfiniBand links."),
+        Field::new(
+            "rdma",
+            Kind::Boolean,
+            "Whether it has an RDMA device. The nodes need the option of this name too.",
+        ),
+        Field::new(
+            "vdpa_type",
+            Kind::String,
+            "The driver of its vDPA device. The node needs the option `vdpa`.",
+        )
+        .one_of(["vhost", "virtio"]),
+        Field::new(
+            "ddp_profile",
+            Kind::String,
+            "The card's running package, from devlink's `fw.app.name` (Intel E800).",
+        ),
         Field::new("numa_node", Kind::Integer, "Its NUMA node."),
         Field::new("iommu_group", Kind::Integer, "Its IOMMU group."),
     ]

@@ -19,14 +19,27 @@ pub(crate) fn fields() -> Vec<Field> {
         Field::new("vendor", Kind::HexId, "The USB or PCI vendor ID."),
         Field::new("product", Kind::HexId, "The USB product ID or PCI device ID."),
         Field::new("serial", Kind::String, "The USB serial number."),
-        Field::new("port", Kind::String, "The USB port, such as `1-2.3`."),
+        Field::new(
+            "port",
+            Kind::String,
+            "The USB port as the kernel names it, such as `1-2.3`. The bus number can \
+             change with a reboot.",
+        ),
         Field::new("interface", Kind::Integer, "The USB interface's number."),
-        Field::new("pci_address", Kind::PciAddress, "The address of a PCI device."),
-        Field::new("numa_node", Kind::Integer, "The NUMA node of a PCI device."),
+        Field::new("pci_address", Kind::PciAddress, "Of a PCI device."),
+        Field::new("numa_node", Kind::Integer, "Of a PCI device."),
         Field::new("wwid", Kind::String, "The world-wide ID of a disk or SCSI device."),
-        Field::list("symlink", Kind::Path, "The links that udev made to the node."),
-        Field::list("tag", Kind::String, "udev's tags."),
-        Field::new("property.*", Kind::String, "A property that udev's rules set."),
+        Field::list(
+            "symlink",
+            Kind::Path,
+            "The node's links in udev's database, such as `/dev/serial/by-id/…`.",
+        ),
+        Field::list("tag", Kind::String, "Its tags in udev's database."),
+        Field::new(
+            "property.*",
+            Kind::String,
+            "A property from udev's database: `property.ID_MODEL = \"FT232R*\"`.",
+        ),
     ]
 }
 

@@ -13,11 +13,12 @@ pub(crate) struct Member {
 
 pub(crate) fn options() -> Vec<Field> {
     vec![
-        Field::new("permissions", Kind::Permissions, "What the container may do with the nodes."),
+        Field::new("permissions", Kind::Permissions, "Any of `r`, `w` and `m`. Default: `rw`."),
         Field::new(
             "container_path",
             Kind::Path,
-            "The node's path in the container or, with a final slash, its directory.",
+            "The node's path in the container or, with a final slash, its directory. \
+             Default: the host's path.",
         ),
     ]
 }

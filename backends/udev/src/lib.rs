@@ -43,12 +43,13 @@ impl Backend for Udev {
                 Field::list(
                     "group",
                     Kind::String,
-                    "The subsystems whose nodes form one device for each piece of hardware.",
+                    "Subsystems whose nodes form one device for each piece of hardware. It has \
+                     the attributes of all its nodes.",
                 ),
                 Field::new(
                     "database",
                     Kind::Path,
-                    "Where this process sees the host's udev database.",
+                    "Where the daemon sees udev's database. Default: `/run/udev/data`.",
                 ),
             ],
             resource_options: edits::options(),

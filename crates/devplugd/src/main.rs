@@ -5,8 +5,12 @@ mod cli;
 mod commands;
 mod config;
 mod control;
+mod cordons;
+mod daemon;
 mod import;
+mod inspect;
 mod logging;
+mod metrics;
 mod pipeline;
 mod reload;
 mod sriovdp;
@@ -35,6 +39,15 @@ fn main() -> ExitCode {
         Command::Import(what) => commands::import(&cli.common, what),
         Command::Check(output) => commands::check(&cli.common, output),
         Command::Devices(output) => commands::devices(&cli.common, output),
+        Command::Status { all, output } => commands::status(&cli.common, *all, output),
+        Command::Explain(what) => commands::explain(&cli.common, what),
+        Command::Topology(look) => commands::topology(&cli.common, look),
+        Command::Doctor(output) => commands::doctor(&cli.common, output),
+        Command::Cordon { what, reason } => commands::cordon(&cli.common, what, Some(reason)),
+        Command::Uncordon(what) => commands::cordon(&cli.common, what, None),
+        Command::Metrics => commands::metrics(&cli.common),
+        Command::Schema { markdown } => commands::schema(&cli.common, *markdown),
+        Command::Completions { shell } => commands::completions(*shell),
         Command::Verify(what) => commands::verify(&cli.common, what),
         Command::Probe { what, timeout } => commands::probe(&cli.common, *what, *timeout),
         Command::CopyLibraries { dir, from } => commands::copy_libraries(from, dir),

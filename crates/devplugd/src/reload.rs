@@ -1,12 +1,11 @@
 //! Applies each new config to the running daemon.
 
-use std::collections::BTreeMap;
 use std::io;
+use std::sync::Arc;
 use std::time::Instant;
 
 use devplug_hotplug::Hotplug;
 use devplug_inventory::Holds;
-use devplug_kubelet::{Kubelet, Progress};
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::Signal;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -15,6 +14,8 @@ use tracing::{error, info};
 
 use crate::cli::Common;
 use crate::config::{self, Config, Descriptions, Diagnostic, History, Watcher};
+use crate::daemon::Daemon;
+use crate::inspect::ConfigView;
 use crate::pipeline::Fleet;
 use crate::state::{Access, State};
 
@@ -37,7 +38,7 @@ pub fn last_good(common: &Common) -> Option<Config> {
 
 pub struct Reloader<'a> {
     common: &'a Common,
-    kubelet: Kubelet,
+    daemon: Arc<Daemon>,
     history: History,
     watcher: Watcher,
     fleet: Fleet<'a>,
@@ -53,24 +54,20 @@ impl<'a> Reloader<'a> {
         common: &'a Common,
         config: Config,
         hotplug: Hotplug,
-        kubelet: &Kubelet,
+        daemon: &Arc<Daemon>,
     ) -> io::Result<Self> {
         let (announcer, descriptions) = watch::channel(Descriptions::new());
         Ok(Self {
             common,
-            kubelet: kubelet.clone(),
+            daemon: Arc::clone(daemon),
             descriptions,
             history: History::new(config),
             watcher: Watcher::start(common.source())?,
-            fleet: Fleet::new(common, hotplug, kubelet.clone(), announcer),
-            holds: kubelet.holds(),
-            serving: kubelet.serving(),
+            fleet: Fleet::new(common, hotplug, Arc::clone(daemon), announcer),
+            holds: daemon.kubelet.holds(),
+            serving: daemon.kubelet.serving(),
             owes_answer: false,
         })
-    }
-
-    pub fn progress(&self) -> watch::Receiver<BTreeMap<String, Progress>> {
-        self.fleet.progress()
     }
 
     /// Answers each of `turns` once the pipelines know what the last daemon to serve had in its
@@ -88,7 +85,7 @@ impl<'a> Reloader<'a> {
             let texts = self.history.texts();
             if texts != applied {
                 self.fleet.apply(self.history.backends());
-                self.kubelet.set_config(&self.history.current().text);
+                self.daemon.kubelet.set_config(&self.history.current().text);
                 applied = texts;
             }
             if let Some(turn) = turn.take() {
@@ -131,6 +128,11 @@ impl<'a> Reloader<'a> {
         let errors = self.history.describe(&self.descriptions.borrow());
         let warnings = self.history.current().warnings.iter().filter(|w| !warned.contains(&w.line));
         errors.iter().chain(warnings).for_each(|problem| problem.report(self.common.log_format));
+        self.daemon.config.send_modify(|view| {
+            let ConfigView { since, refused, .. } = ConfigView::clone(view);
+            let new = ConfigView::new(self.history.current(), self.common);
+            *view = ConfigView { since, refused, ..new }.into();
+        });
         // A file that the last library refused may suit this one.
         if self.owes_answer {
             self.watcher.reload();
@@ -148,16 +150,22 @@ impl<'a> Reloader<'a> {
             Ok(config) if config.text == self.history.current().text => {
                 if owes_answer {
                     info!("the config is unchanged");
+                    self.daemon.config.send_modify(|view| Arc::make_mut(view).refused = None);
                 }
             }
             Ok(config) => {
                 config.warnings.iter().for_each(|warning| warning.report(self.common.log_format));
                 info!("the config is reloaded");
+                self.daemon.meters.count_reload(true);
+                self.daemon.config.send_replace(ConfigView::new(&config, self.common).into());
                 self.history.replace(config, Instant::now());
             }
             Err(errors) => {
                 errors.iter().for_each(|error| error.report(self.common.log_format));
                 error!("the config is refused; the last good one stays in force");
+                self.daemon.meters.count_reload(false);
+                let refused = Some((errors, Instant::now()));
+                self.daemon.config.send_modify(|view| Arc::make_mut(view).refused = refused);
             }
         }
     }

@@ -35,7 +35,7 @@ pub struct State<T> {
     path: PathBuf,
     access: Access,
     value: T,
-    /// The last write failed, and the next call tries again.
+    /// The last change was not written, and the next call tries again.
     behind: bool,
 }
 
@@ -62,10 +62,16 @@ impl<T: Default + PartialEq + Serialize + DeserializeOwned> State<T> {
         &self.value
     }
 
+    /// Whether no change is in memory alone.
+    pub fn is_saved(&self) -> bool {
+        !self.behind
+    }
+
     pub async fn set(&mut self, value: T) {
-        let changed = value != self.value;
+        let is_due = value != self.value || self.behind;
         self.value = value;
-        if self.access == Access::Read || !(changed || self.behind) {
+        if self.access == Access::Read || !is_due {
+            self.behind = is_due;
             return;
         }
         let path = self.path.clone();

@@ -33,6 +33,11 @@ impl Hotplug {
         hotplug
     }
 
+    /// Whether uevents, and link changes, could be received. Must be called within a tokio runtime.
+    pub fn try_sources() -> [std::io::Result<()>; 2] {
+        [uevents::listen(Self::default()), links::listen(Self::default())]
+    }
+
     /// A mailbox, with no triggers yet.
     pub fn subscribe(&self) -> Arc<Mailbox> {
         let mailbox = Arc::new(Mailbox::new(Vec::new()));

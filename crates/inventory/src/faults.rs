@@ -93,6 +93,13 @@ impl Faults {
         }
     }
 
+    /// Forgets the faults of these devices, with their hold-downs. Returns those that counted.
+    pub fn forgive(&mut self, devices: &[DeviceId]) -> Vec<Fault> {
+        let records = devices.iter().filter_map(|device| self.0.remove(device));
+        let counting = records.flat_map(BTreeMap::into_values).filter(Record::counts);
+        counting.map(|record| record.fault).collect()
+    }
+
     fn records(&self) -> impl Iterator<Item = &Record> {
         self.0.values().flat_map(BTreeMap::values)
     }

@@ -19,6 +19,7 @@ mod plan;
 mod resource;
 mod selector;
 mod template;
+mod verdict;
 
 pub use damper::Damper;
 pub use entry::{Cdi, Entry, Standing};
@@ -27,11 +28,12 @@ pub use grant::{Grant, Refusal};
 pub use holds::{Evidence, Held, Holds};
 pub use ledger::{Ledger, Listing, MAX_LIST_BYTES};
 pub use pattern::Pattern;
-pub use placement::Placement;
+pub use placement::{Placement, Reach, link_weight};
 pub use plan::{MAX_RESOURCES, Offer, Offers, Plan, Unoffered};
 pub use resource::{Resource, Slot, SlotId};
 pub use selector::{Condition, Selector};
 pub use template::NameTemplate;
+pub use verdict::{Miss, Verdict};
 
 #[cfg(test)]
 mod tests;

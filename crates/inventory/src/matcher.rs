@@ -148,6 +148,13 @@ mod tests {
                 });
                 taken += usize::from(expected.is_some());
                 assert_eq!(matcher.first_taker(&device), expected);
+                let mut live =
+                    entries.iter().enumerate().filter(|(_, e)| e.standing == Standing::Live);
+                let explained = live.find_map(|(n, entry)| match entry.judge(&device) {
+                    crate::Verdict::Takes(name) => Some((n, name)),
+                    _ => None,
+                });
+                assert_eq!(explained, expected);
             }
         }
         assert!((1000..4000).contains(&taken), "{taken}");

@@ -1,8 +1,11 @@
 //! One value of a `match`, read by the type of its attribute.
 
+use std::fmt;
 use std::ops::{Bound, RangeBounds};
 
 use devplug_sdk::{Invalid, Kind, Size, Value};
+
+use crate::verdict::{join, quoted};
 
 /// A test of one value.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,6 +76,23 @@ impl Pattern {
             (Test::Caseless(glob), _) => glob.matches(&item.to_string().to_lowercase()),
             (Test::Ranges(ranges), _) => ranges.iter().any(|range| holds(range, item)),
         })
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let show = |range: &Range| match range {
+            (Bound::Included(low), Bound::Included(high)) if low == high => low.to_string(),
+            (Bound::Included(low), Bound::Included(high)) => format!("{low}-{high}"),
+            (Bound::Included(low), _) => format!(">={low}"),
+            (_, Bound::Included(high)) => format!("<={high}"),
+            _ => "*".to_owned(),
+        };
+        match &self.0 {
+            Test::Equal(value) => f.write_str(&quoted(value)),
+            Test::Glob(glob) | Test::Caseless(glob) => write!(f, "{:?}", glob.as_str()),
+            Test::Ranges(ranges) => f.write_str(&join(ranges.iter().map(show), ",")),
+        }
     }
 }
 

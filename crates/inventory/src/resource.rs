@@ -112,6 +112,13 @@ impl Resource {
         }
     }
 
+    /// Its slots by the ID of their device.
+    pub fn by_device(&self) -> BTreeMap<&str, Vec<(&SlotId, &Slot)>> {
+        let mut devices: BTreeMap<&str, Vec<(&SlotId, &Slot)>> = BTreeMap::new();
+        self.slots.iter().for_each(|slot| devices.entry(slot.0.device()).or_default().push(slot));
+        devices
+    }
+
     /// Makes healthy slots unhealthy, for devices that `reason` has a reason for.
     pub fn disable(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
         for slot in self.slots.values_mut().filter(|slot| slot.health == Health::Healthy) {

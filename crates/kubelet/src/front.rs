@@ -16,9 +16,9 @@ use crate::holders::{self, Holders};
 use crate::host::HostFiles;
 use crate::link::Link;
 use crate::mounts::Mount;
-use crate::pod_resources::PodResources;
+use crate::pod_resources::{PodResources, Tenants};
 use crate::service::Served;
-use crate::{Layout, Preparation, Progress, Rank, plugin_dir};
+use crate::{Layout, LinkState, Meters, Preparation, Progress, Rank, plugin_dir};
 
 /// What all resources share.
 #[derive(Debug)]
@@ -45,6 +45,7 @@ pub(crate) struct Shared {
     pub(crate) overlaps: watch::Sender<()>,
     /// The kubelet's latest call on behalf of a pod.
     pub(crate) last_admission: watch::Sender<Option<Instant>>,
+    pub(crate) meters: Meters,
     mount: Option<Mount>,
     mount_died: Notify,
 }
@@ -68,9 +69,7 @@ impl Kubelet {
         let mask = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
         let shared = Arc::new(Shared {
             ticks: plugin_dir::watch(layout.plugin_dir.clone(), ".sock", mask),
-            pod_resources: PodResources::new(
-                layout.kubelet_root.join("pod-resources/kubelet.sock"),
-            ),
+            pod_resources: PodResources::new(layout.pod_resources_socket()),
             holders: Mutex::new(Holders::new(&layout)),
             holds: watch::Sender::default(),
             serving: watch::Sender::default(),
@@ -81,6 +80,7 @@ impl Kubelet {
             engaged: watch::Sender::default(),
             overlaps: watch::Sender::default(),
             last_admission: watch::Sender::default(),
+            meters: Meters::default(),
             mount: Mount::of(&layout.plugin_dir),
             mount_died: Notify::new(),
             layout: Arc::new(layout),
@@ -135,12 +135,35 @@ impl Kubelet {
         let served = self.0.served.borrow();
         // A name that has left the config may be another plugin's by now.
         let is_missing = |served: &Arc<Served>| {
-            !served.is_registered.load(Ordering::Relaxed) && !served.resource.borrow().retired
+            !served.link.borrow().is_registered && !served.resource.borrow().retired
         };
         match served.iter().filter_map(Weak::upgrade).find(is_missing) {
             Some(missing) => Err(format!("{} is not registered with the kubelet", missing.name)),
             None => Ok("serving"),
         }
+    }
+
+    /// How each resource that is served stands with the kubelet.
+    pub fn links(&self) -> BTreeMap<ResourceName, LinkState> {
+        let served = self.0.served.borrow();
+        // One that was passed on lingers beside its successor, which is the later.
+        let live = served.iter().filter_map(Weak::upgrade);
+        live.map(|served| (served.name.clone(), served.link.borrow().clone())).collect()
+    }
+
+    /// The containers that held each slot at the last look.
+    pub fn tenants(&self) -> Arc<Tenants> {
+        Arc::clone(&self.0.pod_resources.tenants.borrow())
+    }
+
+    /// Asks what pods hold, ahead of the next poll.
+    pub async fn refresh(&self) {
+        holders::look(&self.0, false, holders::INTERVAL).await;
+    }
+
+    /// What it counts and times.
+    pub fn meters(&self) -> &Meters {
+        &self.0.meters
     }
 
     /// A front for one backend's resources.
@@ -221,7 +244,7 @@ impl Front {
             resource,
             shared: Arc::clone(&self.shared),
             preparer: self.preparer.clone(),
-            is_registered: AtomicBool::new(false),
+            link: watch::Sender::default(),
             engagement: Some(self.shared.engaged.subscribe()).into(),
             bridge: watch::Sender::default(),
         });

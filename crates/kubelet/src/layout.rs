@@ -49,8 +49,14 @@ impl Layout {
     /// The longest plugin directory that leaves room for our sockets in a path of 107 bytes.
     pub const MAX_PLUGIN_DIR_LEN: usize = 107 - "/devplugd-0123456789-01234567.sock".len();
 
-    pub(crate) fn kubelet_socket(&self) -> PathBuf {
+    /// Where the kubelet takes registrations.
+    pub fn kubelet_socket(&self) -> PathBuf {
         self.plugin_dir.join("kubelet.sock")
+    }
+
+    /// Where it tells what pods hold.
+    pub fn pod_resources_socket(&self) -> PathBuf {
+        self.kubelet_root.join("pod-resources/kubelet.sock")
     }
 
     /// It names no resource, since a socket's path may have only 107 bytes.
@@ -111,6 +117,13 @@ impl Layout {
     /// Where another program keeps its spec of this kind, by CDI's convention.
     pub(crate) fn rival_cdi_spec(&self, kind: &str) -> PathBuf {
         self.cdi_dir.join(format!("{}.json", kind.replace('/', "-")))
+    }
+
+    /// Whether a spec of this kind is neither ours nor one that we would replace.
+    pub fn is_foreign_spec(&self, spec: &std::path::Path, kind: &str) -> bool {
+        let name = spec.file_name().unwrap_or_default().to_string_lossy();
+        !name.starts_with(&format!("devplugd.{}+", self.instance))
+            && spec != self.rival_cdi_spec(kind)
     }
 
     /// Each resource has a key of its own, since the kubelet keeps one value for a key.

@@ -8,11 +8,13 @@ mod holders;
 mod host;
 mod layout;
 mod link;
+mod meters;
 mod mounts;
 mod plugin_dir;
 mod pod_resources;
 mod prepare;
 mod service;
+mod survey;
 
 use std::path::Path;
 
@@ -21,6 +23,9 @@ pub use front::{Front, Kubelet};
 pub use handover::{Progress, Rank};
 pub use host::write_atomically;
 pub use layout::{Instance, Layout};
+pub use link::LinkState;
+pub use meters::Meters;
+pub use pod_resources::{Tenant, Tenants};
 pub use prepare::Preparation;
 use tonic::transport::Channel;
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use devplug_inventory::{Held, SlotId};
 use devplug_sdk::ResourceName;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 use tonic::transport::Channel;
@@ -25,13 +26,28 @@ const BURST: u32 = 5;
 const RECENT: Duration = Duration::from_secs(3);
 
 type Client = PodResourcesListerClient<Channel>;
+type Healthy = BTreeMap<ResourceName, BTreeSet<SlotId>>;
+
+/// The containers that have each slot. Init containers are not among them.
+pub type Tenants = BTreeMap<Held, Vec<Arc<Tenant>>>;
+
+/// A container that has devices.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Tenant {
+    /// Its pod's namespace.
+    pub namespace: String,
+    /// Its pod's name.
+    pub pod: String,
+    /// Its own.
+    pub container: String,
+}
 
 /// What the kubelet believes to be healthy.
 #[derive(Debug)]
 pub(crate) struct Belief {
     pub(crate) asked: Instant,
     /// `None` if the kubelet did not answer.
-    healthy: Option<BTreeMap<ResourceName, BTreeSet<SlotId>>>,
+    healthy: Option<Healthy>,
     /// The names that had healthy devices in this answer or a recent one, and when last.
     pub(crate) recent: BTreeMap<ResourceName, Instant>,
 }
@@ -49,6 +65,7 @@ pub(crate) struct PodResources {
     pub(crate) socket: PathBuf,
     /// The latest answer, whoever asked.
     pub(crate) belief: watch::Sender<Arc<Belief>>,
+    pub(crate) tenants: watch::Sender<Arc<Tenants>>,
     connection: Mutex<Connection>,
 }
 
@@ -69,6 +86,7 @@ impl PodResources {
         Self {
             socket,
             belief,
+            tenants: watch::Sender::default(),
             connection: Mutex::new(Connection { client: None, paced: Instant::now() }),
         }
     }
@@ -81,8 +99,22 @@ impl PodResources {
             .call(&mut connection, |mut client| async move { client.list(Empty {}).await })
             .await?
             .pods;
-        let containers = pods.iter().flat_map(|pod| &pod.containers);
-        Ok(containers.flat_map(|container| slots(&container.devices)).collect())
+        let mut tenants = Tenants::new();
+        for pod in &pods {
+            for container in pod.containers.iter().filter(|one| !one.devices.is_empty()) {
+                let tenant = Arc::new(Tenant {
+                    namespace: pod.namespace.clone(),
+                    pod: pod.name.clone(),
+                    container: container.name.clone(),
+                });
+                for held in slots(&container.devices) {
+                    tenants.entry(held).or_default().push(Arc::clone(&tenant));
+                }
+            }
+        }
+        let held = tenants.keys().cloned().collect();
+        self.tenants.send_replace(tenants.into());
+        Ok(held)
     }
 
     /// An answer to a question that was asked after this call began.
@@ -94,16 +126,7 @@ impl PodResources {
             // So that the links that wake together can all use this answer.
             tokio::task::yield_now().await;
             let asked = Instant::now();
-            let ask = |mut client: Client| async move {
-                client.get_allocatable_resources(Empty {}).await
-            };
-            let healthy = self.call(&mut connection, ask).await.ok().map(|reply| {
-                let mut healthy: BTreeMap<ResourceName, BTreeSet<SlotId>> = BTreeMap::new();
-                for (resource, slot) in slots(&reply.devices) {
-                    healthy.entry(resource).or_default().insert(slot);
-                }
-                healthy
-            });
+            let healthy = self.healthy(&mut connection).await.ok();
             let mut recent = self.belief.borrow().recent.clone();
             recent.retain(|_, last| asked < *last + RECENT);
             recent
@@ -111,6 +134,21 @@ impl PodResources {
             self.belief.send_replace(Arc::new(Belief { asked, healthy, recent }));
         }
         Arc::clone(&self.belief.borrow())
+    }
+
+    /// Asks once, apart from the belief.
+    pub(crate) async fn allocatable(&self) -> Result<Healthy, String> {
+        self.healthy(&mut *self.connection.lock().await).await
+    }
+
+    async fn healthy(&self, connection: &mut Connection) -> Result<Healthy, String> {
+        let ask =
+            |mut client: Client| async move { client.get_allocatable_resources(Empty {}).await };
+        let mut healthy = Healthy::new();
+        for (resource, slot) in slots(&self.call(connection, ask).await?.devices) {
+            healthy.entry(resource).or_default().insert(slot);
+        }
+        Ok(healthy)
     }
 
     async fn call<T, F>(

@@ -1,7 +1,6 @@
 //! The five calls of the device-plugin service. Those of admission read memory and nothing else,
 //! because the kubelet admits pods one at a time and with no timeout.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use devplug_inventory::{Grant, Refusal, Resource, Slot, SlotId};
@@ -18,7 +17,7 @@ use crate::endpoint::Activity;
 use crate::front::Shared;
 use crate::link::bridge::Bridge;
 use crate::proto::plugin::{self as pb, device_plugin_server::DevicePlugin};
-use crate::{Layout, Preparation, prepare};
+use crate::{Layout, LinkState, Preparation, prepare};
 
 /// What outlasts a resource's registrations.
 #[derive(Debug)]
@@ -28,7 +27,7 @@ pub(crate) struct Served {
     pub(crate) resource: watch::Receiver<Arc<Resource>>,
     pub(crate) shared: Arc<Shared>,
     pub(crate) preparer: Option<mpsc::Sender<Preparation>>,
-    pub(crate) is_registered: AtomicBool,
+    pub(crate) link: watch::Sender<LinkState>,
     /// Keeps [`Shared::engaged`] open for as long as a connection may be, unless it is a bridge.
     pub(crate) engagement: Mutex<Option<watch::Receiver<()>>>,
     pub(crate) bridge: watch::Sender<Bridge>,
@@ -96,6 +95,7 @@ impl DevicePlugin for Service {
         &self,
         request: Request<pb::Choices>,
     ) -> Reply<pb::Preferences> {
+        let _stopwatch = self.served.shared.meters.time("GetPreferredAllocation");
         self.served.shared.last_admission.send_replace(Some(Instant::now()));
         let resource = self.served.resource.borrow();
         let containers = request.get_ref().containers.iter().map(|choice| {
@@ -109,9 +109,11 @@ impl DevicePlugin for Service {
 
     async fn allocate(&self, request: Request<pb::Allocations>) -> Reply<pb::Grants> {
         let Served { name, resource, shared, bridge, .. } = &*self.served;
+        let _stopwatch = shared.meters.time("Allocate");
         shared.last_admission.send_replace(Some(Instant::now()));
         // Its devices may be on offer elsewhere by now, and the connection is about to be cut.
         if resource.has_changed().is_err() && *bridge.borrow() != Bridge::Open {
+            shared.meters.refusals.inc();
             return Err(Status::unavailable(format!("{name} is no longer served here")));
         }
         self.activity.send_modify(|activity| activity.allocated = true);
@@ -121,6 +123,7 @@ impl DevicePlugin for Service {
             wanted.iter().map(|ids| resource.borrow().grant(ids)).collect();
         let grants = grants.map_err(|refusal| {
             warn!(resource = %name, reason = refusal.to_string(), "allocation refused");
+            shared.meters.refusals.inc();
             let message = format!("{name}: {refusal}");
             match refusal {
                 Refusal::Unknown(_) => Status::not_found(message),
@@ -140,6 +143,7 @@ impl DevicePlugin for Service {
 
     async fn pre_start_container(&self, request: Request<pb::Ids>) -> Reply<pb::Empty> {
         let (Served { name, preparer, .. }, ids) = (&*self.served, &request.get_ref().ids);
+        let _stopwatch = self.served.shared.meters.time("PreStartContainer");
         if let Some(preparer) = preparer {
             prepare::ask(preparer, name, &slots(ids)).await.map_err(|reason| {
                 warn!(resource = %name, devices = ids.join(","), reason, "devices are not prepared");
@@ -154,6 +158,11 @@ impl Served {
     /// The kubelet asks once for each registration, so they cannot depend on the devices.
     pub(crate) fn options(&self) -> pb::Options {
         pb::Options { pre_start: self.preparer.is_some(), preferred_allocation: true }
+    }
+
+    /// Records why the kubelet does not call us.
+    pub(crate) fn obstruct(&self, reason: &str) {
+        self.link.send_modify(|link| link.obstacle = Some(reason.to_owned()));
     }
 
     /// Lets the next daemon begin while our connection is still open.

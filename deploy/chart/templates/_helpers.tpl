@@ -17,6 +17,7 @@
 {{- $toml := fromToml $v.config }}
 {{- if hasKey $toml "Error" }}{{ fail (printf "the config of group %s is not TOML: %s" $group $toml.Error) }}{{ end }}
 {{- if not (and $toml.backend (kindIs "map" $toml.backend)) }}{{ fail (printf "the config of group %s turns on no backend; pass a file with --set-file" $group) }}{{ end }}
+{{- if kindIs "map" $toml.metrics }}{{ $_ := set $v "metricsPort" (toString $toml.metrics.listen | trim | regexFind "[0-9]+$" | atoi) }}{{ end }}
 {{- $_ := set $v "builtins" dict }}
 {{- $_ := set $v "awaited" list }}
 {{- range $name, $table := $toml.backend }}

@@ -29,7 +29,7 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      # For the host's interfaces, routes and udev events. Two pods share it, so no port is opened.
+      # For the host's interfaces, routes and udev events. Two pods share it, so no port is declared.
       hostNetwork: true
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -74,7 +74,7 @@ spec:
           volumeMounts:
             # The config. The whole directory, so that changes arrive.
             - {name: config, mountPath: /etc/devplugd, readOnly: true}
-            # This pod's own control socket, for the probes.
+            # This pod's own control socket, for the probes and commands.
             - {name: run, mountPath: /run/devplugd}
             {{- if .libraries }}
             # Vendors' libraries. Anyone may write to the volume's root, and so none loads from there.

@@ -9,7 +9,6 @@ mod import;
 mod placement;
 mod recovery;
 mod replies;
-mod speed;
 
 use devplug_testkit::{Daemon, FakeNvml, Gpus, Kubelet, Signal, Slice, eventually_eq, put};
 use serde_json::json;

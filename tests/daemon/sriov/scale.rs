@@ -1,7 +1,5 @@
 //! The cost of a scan.
 
-use std::time::Duration;
-
 use super::*;
 
 const PER_PF: u32 = 125;
@@ -19,7 +17,7 @@ fn node(pfs: u32) -> Rig {
 }
 
 /// Resources that share the VFs out by index. Those past the last index stay empty.
-fn configure(rig: &Rig, resources: u32, interval: &str) {
+fn configure(rig: &Rig, resources: u32) {
     let entries = (0..resources).map(|n| {
         let indexes = if n + 1 == resources { format!(">={n}") } else { n.to_string() };
         let rest = format!(
@@ -27,14 +25,14 @@ fn configure(rig: &Rig, resources: u32, interval: &str) {
         );
         entry(&format!("a.com/r{n}"), "sriov", &rest)
     });
-    let backend = format!("[backend.sriov]\nscan_interval = \"{interval}\"\ntimeout = \"5m\"\n");
+    let backend = "[backend.sriov]\nscan_interval = \"24h\"\ntimeout = \"5m\"\n".to_owned();
     rig.config(&(backend + &entries.collect::<String>()));
 }
 
 /// The files that the worker reads in its first scan, as the kernel counts them.
 fn reads(pfs: u32, resources: u32) -> u32 {
     let rig = node(pfs);
-    configure(&rig, resources, "24h");
+    configure(&rig, resources);
     let daemon = rig.daemon();
     daemon.expect_count("the backend is up", 1);
     let io = fs::read_to_string(format!("/proc/{}/io", daemon.worker("sriov").pid())).unwrap();
@@ -46,22 +44,4 @@ fn reads_grow_with_the_vfs_and_not_with_the_resources() {
     let (one, many, larger) = (reads(1, 1), reads(1, 100), reads(4, 1));
     assert!(one > PER_PF && many <= one + one / 20, "{one} {many}");
     assert!((3 * one..=4 * one).contains(&larger), "{one} {larger}");
-}
-
-#[test]
-#[ignore = "a benchmark: see docs/sriov.md"]
-fn benchmark() {
-    for pfs in [1, 8, 80] {
-        let rig = node(pfs);
-        for resources in [1, 8, 256] {
-            configure(&rig, resources, "500ms");
-            let daemon = rig.daemon();
-            eventually_eq(true, || daemon.records("scanned").len() >= 11);
-            let took = |scan: &Value| Duration::from_micros(scan["took_us"].as_u64().unwrap());
-            let mut times: Vec<Duration> =
-                daemon.records("scanned").iter().take(11).map(took).collect();
-            times.sort();
-            println!("{} VFs, {resources} resources: {:.1?}", pfs * PER_PF, times[5]);
-        }
-    }
 }

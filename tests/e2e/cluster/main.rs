@@ -7,6 +7,7 @@ mod devices;
 mod kubelet_log;
 mod node;
 mod nvidia;
+mod operate;
 mod reliability;
 mod sriov;
 mod vendors;

@@ -7,6 +7,7 @@ mod backends;
 #[path = "../cluster/node.rs"]
 mod node;
 mod nvidia;
+mod operate;
 mod release;
 #[path = "../soak/stream.rs"]
 mod stream;

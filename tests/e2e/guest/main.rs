@@ -4,6 +4,7 @@
 
 mod machine;
 mod nic;
+mod operate;
 mod sriov;
 mod systemd;
 mod udev;

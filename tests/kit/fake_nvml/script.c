@@ -10,6 +10,7 @@
 
 char script_path[4096];
 int script_dir = -1;
+static long lean = -1;
 
 static void find_script(void) {
     Dl_info self;
@@ -22,6 +23,7 @@ static void find_script(void) {
     }
     free(dir);
     if (script_dir < 0) abort();
+    scan(NO_CARD, "lean", "%ld", &lean);
 }
 
 bool scan(int card, const char *name, const char *format, ...) {
@@ -43,6 +45,7 @@ bool scan(int card, const char *name, const char *format, ...) {
 bool is_present(int card) { return scan(card, "uuid", "%*s"); }
 
 long setting(const char *name, const char *function, int card) {
+    if (lean >= 0) return -1;
     char narrow[96];
     long value = 0;
     snprintf(narrow, sizeof narrow, "%s.%s", name, function);
@@ -54,6 +57,8 @@ long setting(const char *name, const char *function, int card) {
 nvmlReturn_t enter(const char *function, int card) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, find_script);
+    if (lean > 0) usleep(lean);
+    if (lean >= 0) return NVML_SUCCESS;
     int log = openat(script_dir, "calls", O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0644);
     dprintf(log, "%s %d\n", function, card);
     close(log);

@@ -12,6 +12,8 @@
  *   gpuN/migK      "UUID GI CI PROFILE GI_SLICES CI_SLICES MIB"
  *   events         append "CARD TYPE DATA GI CI" to send one
  *   spoilt_sets    this many of a process's first event sets fail
+ *   lean           for benchmarks, read once: each call takes this many microseconds, keeps no
+ *                  record and heeds none of the settings below
  *   calls          gains a line for each call: the function, then the card or -1
  *
  * These work at the top, for all calls, and in gpuN/, for one card's. With the suffix `.FUNCTION`

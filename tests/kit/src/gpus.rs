@@ -28,7 +28,8 @@ const MESH: [(u32, u32, usize); 16] = [
 ];
 
 impl Gpus {
-    fn count(self) -> u32 {
+    /// How many cards it has.
+    pub fn count(self) -> u32 {
         match self {
             Self::MixedMig => 3,
             Self::BridgedPairs | Self::Cloud => 4,

@@ -33,7 +33,12 @@ impl Rig {
     /// A node with no hardware yet, for the `devplugd` at `binary`.
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         // Not $TMPDIR, which may be too long for a socket's path.
-        let dir = tempfile::Builder::new().prefix("devplugd-").tempdir_in("/tmp").unwrap();
+        Self::within("/tmp", binary)
+    }
+
+    /// The same under another directory.
+    pub fn within(parent: &str, binary: impl Into<PathBuf>) -> Self {
+        let dir = tempfile::Builder::new().prefix("devplugd-").tempdir_in(parent).unwrap();
         let flags = vec![
             ("config", "config.toml"),
             ("state-dir", "state"),
@@ -110,7 +115,13 @@ impl Rig {
 
     /// The output of `devplugd devices --json`, which must succeed.
     pub fn devices(&self) -> serde_json::Value {
-        let outcome = self.run(&["devices", "--json"]);
+        self.json(&["devices"])
+    }
+
+    /// The same for any command.
+    #[track_caller]
+    pub fn json(&self, args: &[&str]) -> serde_json::Value {
+        let outcome = self.run(&[args, &["--json"]].concat());
         assert_eq!(outcome.status, 0, "{outcome:?}");
         serde_json::from_str(&outcome.stdout).unwrap()
     }

@@ -24,7 +24,7 @@ pub fn check(common: &Common, output: &Output) -> Exit {
     block_on(async { judge(load(common).await, common, output) })
 }
 
-async fn load(common: &Common) -> Result<Config, Vec<Diagnostic>> {
+pub(super) async fn load(common: &Common) -> Result<Config, Vec<Diagnostic>> {
     let mut config = common.source().load()?;
     let errors = describe_libraries(&mut config, common).await;
     if errors.is_empty() { Ok(config) } else { Err(errors) }

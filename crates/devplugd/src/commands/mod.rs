@@ -2,11 +2,18 @@
 
 mod check;
 mod copy_libraries;
+mod cordon;
 mod devices;
+mod doctor;
+mod explain;
 mod import;
+mod offline;
 mod output;
+mod print;
 mod probe;
 mod run;
+mod status;
+mod topology;
 mod verify;
 
 use std::path::Path;
@@ -20,10 +27,16 @@ use crate::config::{BackendConfig, Config, Diagnostic};
 use crate::{Exit, backends};
 pub use check::check;
 pub use copy_libraries::copy_libraries;
+pub use cordon::cordon;
 pub use devices::devices;
+pub use doctor::doctor;
+pub use explain::explain;
 pub use import::import;
+pub use print::{completions, metrics, schema};
 pub use probe::probe;
 pub use run::run;
+pub use status::status;
+pub use topology::topology;
 pub use verify::verify;
 
 pub fn worker(name: &str, library: Option<&Path>) -> Exit {

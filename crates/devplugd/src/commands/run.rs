@@ -1,6 +1,7 @@
 //! `devplugd run`.
 
 use std::io;
+use std::sync::Arc;
 
 use devplug_hotplug::Hotplug;
 use devplug_kubelet::{Kubelet, Rank};
@@ -10,8 +11,9 @@ use tracing::{error, info};
 
 use crate::cli::Common;
 use crate::config::Config;
+use crate::daemon::Daemon;
 use crate::reload::{self, Reloader};
-use crate::{Exit, control, sriovdp, systemd};
+use crate::{Exit, control, metrics, sriovdp, systemd};
 
 pub fn run(common: &Common, pod_uid: Option<&str>) -> Exit {
     let rank = Rank::claim(&common.layout(), pod_uid);
@@ -56,20 +58,23 @@ async fn serve(
     // Before the first scan, so that no change falls between the two.
     let hotplug = Hotplug::start();
     let kubelet = Kubelet::start(common.layout()).await;
-    let reloader = Reloader::start(common, config, hotplug, &kubelet)?;
-    tokio::spawn(control::serve(common, kubelet.clone(), reloader.progress()));
-    tokio::spawn(systemd::report(reloader.progress()));
+    let daemon = Arc::new(Daemon::new(common, &config, kubelet.clone()));
+    let reloader = Reloader::start(common, config, hotplug, &daemon)?;
+    tokio::spawn(control::serve(common, Arc::clone(&daemon)));
+    tokio::spawn(metrics::serve(Arc::clone(&daemon)));
+    tokio::spawn(systemd::report(daemon.progress.subscribe()));
     let (turns, upcoming) = mpsc::channel(1);
     let before_serving = async || {
         let (done, wait) = oneshot::channel();
         let _ = turns.send(done).await;
         let _ = wait.await;
+        daemon.cordons.adopt().await;
         if common.sriovdp.as_ref().is_some_and(|settings| settings.use_cdi) {
             sriovdp::remove_specs(&common.cdi_dir);
         }
     };
     tokio::select! {
-        error = kubelet.take_turns(rank, reloader.progress(), before_serving) => Err(error),
+        error = kubelet.take_turns(rank, daemon.progress.subscribe(), before_serving) => Err(error),
         error = reloader.run(hangups, upcoming) => Err(error),
     }
 }

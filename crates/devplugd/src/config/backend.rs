@@ -4,24 +4,13 @@ use std::time::Duration;
 
 use devplug_inventory::Entry;
 use devplug_sdk::{AbsolutePath, Description, Kind, Options, text};
-use humantime::format_duration;
 
 use super::Descriptions;
 use super::item::{Item, Key, Table};
+use super::keys::{self, Form};
 use super::problem::Problem;
 use crate::backends;
 
-/// The keys that the core reads for any backend.
-pub const CORE_KEYS: [&str; 8] = [
-    "library",
-    "wait_for",
-    "scan_interval",
-    "timeout",
-    "grace",
-    "damping",
-    "hold_down",
-    "forget_after",
-];
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A backend that is turned on.
@@ -66,9 +55,10 @@ pub(super) fn read(name: &Key, item: Item, known: &Descriptions) -> Result<Backe
         }
         None => (None, Some((builtin(name)?.describe)())),
     };
-    let options = description.as_ref().map(|known| table.options(&known.options, &CORE_KEYS));
+    let options = description
+        .as_ref()
+        .map(|known| table.options(&known.options, &keys::names(keys::BACKEND)));
     let wait_for = table.get("wait_for").map(Item::items).unwrap_or_default();
-    let (moment, second) = (Duration::from_millis(10), Duration::from_secs(1));
     Ok(BackendConfig {
         name: name.get_ref().to_string(),
         library,
@@ -76,13 +66,12 @@ pub(super) fn read(name: &Key, item: Item, known: &Descriptions) -> Result<Backe
         refusal: None,
         options: options.transpose()?.unwrap_or_default(),
         wait_for: wait_for.into_iter().map(Item::parse).collect::<Result<_, _>>()?,
-        scan_interval: duration(&table, "scan_interval", moment)?.unwrap_or(10 * second),
-        timeout: duration(&table, "timeout", moment)?.unwrap_or(10 * second),
-        grace: duration(&table, "grace", Duration::ZERO)?.unwrap_or(10 * second),
-        damping: duration(&table, "damping", Duration::ZERO)?.unwrap_or(2 * second),
-        hold_down: duration(&table, "hold_down", Duration::ZERO)?.unwrap_or(30 * second),
-        // The kubelet must learn that a device is unhealthy before it can safely lose it.
-        forget_after: duration(&table, "forget_after", second)?.unwrap_or(30 * second),
+        scan_interval: duration(&table, "scan_interval")?,
+        timeout: duration(&table, "timeout")?,
+        grace: duration(&table, "grace")?,
+        damping: duration(&table, "damping")?,
+        hold_down: duration(&table, "hold_down")?,
+        forget_after: duration(&table, "forget_after")?,
         entries: Vec::new(),
         retired: false,
     })
@@ -105,13 +94,21 @@ fn check_name(name: &Key) -> Result<(), Problem> {
     Err(problem.help("use up to 32 letters and digits, with `-` or `_` between them"))
 }
 
-fn duration(table: &Table, key: &str, least: Duration) -> Result<Option<Duration>, Problem> {
-    let Some(item) = table.get(key) else { return Ok(None) };
+/// Its least value and its default are those of the reference.
+fn duration(table: &Table, name: &str) -> Result<Duration, Problem> {
+    let (least, default) = match keys::BACKEND.iter().find(|key| key.name == name) {
+        Some(keys::Key { form: Form::Duration(least), default: Some(default), .. }) => {
+            (*least, *default)
+        }
+        _ => return Err(table.problem(format!("`{name}` is no duration"))),
+    };
+    let known = |text: &str| humantime::parse_duration(text.trim_matches('"')).unwrap_or_default();
+    let Some(item) = table.get(name) else { return Ok(known(default)) };
     let duration = humantime::parse_duration(&item.text(Kind::String)?).map_err(|_| {
         item.problem("this is not a duration").help("write it like \"500ms\", \"10s\" or \"2m\"")
     })?;
-    if !(least..=LONGEST).contains(&duration) {
-        return Err(item.problem(format!("`{key}` must be from {} to 24h", format_duration(least))));
+    if !(known(least)..=LONGEST).contains(&duration) {
+        return Err(item.problem(format!("`{name}` must be from {least} to 24h")));
     }
-    Ok(Some(duration))
+    Ok(duration)
 }

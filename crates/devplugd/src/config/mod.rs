@@ -6,23 +6,29 @@ mod cdi;
 mod edits;
 mod history;
 mod item;
+pub mod keys;
 mod libraries;
+mod metrics;
 mod problem;
+pub mod reference;
 mod resource;
+pub mod schema;
 mod selector;
 mod source;
 mod watcher;
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use devplug_inventory::{Entry, MAX_RESOURCES};
 use toml::de::DeTable;
 
-pub use backend::{BackendConfig, CORE_KEYS};
+pub use backend::BackendConfig;
 pub use history::History;
 use item::{Item, Table};
 pub use libraries::Descriptions;
-pub use problem::{Diagnostic, Problem, Severity};
+pub use problem::{Diagnostic, Problem, Severity, nearest};
 pub use source::{Source, read};
 pub use watcher::Watcher;
 
@@ -37,6 +43,10 @@ pub struct Config {
     pub text: String,
     pub path: PathBuf,
     pub backends: Vec<BackendConfig>,
+    /// The line of each entry, by backend. Default resources have none.
+    pub lines: BTreeMap<String, Vec<usize>>,
+    /// Where to serve them.
+    pub metrics: Option<SocketAddr>,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -56,7 +66,15 @@ fn parse_with(text: &str, path: &Path, known: &Descriptions) -> Result<Config, V
         problems.into_iter().take(MAX_ERRORS).map(|p| p.locate(severity, path, text)).collect()
     };
     if reader.errors.is_empty() {
+        let breaks = Vec::from_iter(text.match_indices('\n').map(|(at, _)| at));
+        let line = |offset: usize| breaks.partition_point(|at| *at < offset) + 1;
+        let lines = reader
+            .offsets
+            .into_iter()
+            .map(|(name, all)| (name, all.into_iter().map(line).collect()));
         Ok(Config {
+            lines: lines.collect(),
+            metrics: reader.metrics,
             text: text.to_owned(),
             path: path.to_owned(),
             backends: reader.backends,
@@ -70,6 +88,9 @@ fn parse_with(text: &str, path: &Path, known: &Descriptions) -> Result<Config, V
 #[derive(Default)]
 struct Reader {
     backends: Vec<BackendConfig>,
+    /// Where each backend's entries are named.
+    offsets: BTreeMap<String, Vec<usize>>,
+    metrics: Option<SocketAddr>,
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
 }
@@ -82,7 +103,8 @@ impl Reader {
         {
             return Err(version.problem(format!("this release reads only `version = {VERSION}`")));
         }
-        root.allow(&["version", "backend", "resource"])?;
+        root.allow(&["version", "backend", "resource", "metrics"])?;
+        self.metrics = root.get("metrics").map(metrics::read).transpose()?;
         let tables =
             root.get("backend").map(Item::table).transpose()?.filter(|tables| !tables.is_empty());
         let tables = tables.ok_or_else(|| {
@@ -119,7 +141,9 @@ impl Reader {
         }
         if self.errors.is_empty() {
             for (index, ((_, table), places)) in tables.iter().zip(places).enumerate() {
-                let BackendConfig { description, entries, .. } = &self.backends[index];
+                let BackendConfig { name, description, entries, .. } = &self.backends[index];
+                self.offsets
+                    .insert(name.clone(), places.iter().map(|at| at.span().start).collect());
                 let entries: Vec<(&Entry, Item)> = entries.iter().zip(places).collect();
                 let variable = description.as_ref().and_then(|known| known.list_variable.as_ref());
                 self.warnings.extend(variable.and_then(|v| cdi::check_variable(v, &entries)));

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use devplug_sdk::text::abridge;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tracing::{error, warn};
 
 use crate::cli::LogFormat;
@@ -20,7 +20,7 @@ pub struct Problem {
     help: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
@@ -28,7 +28,7 @@ pub enum Severity {
 }
 
 /// A problem as a person or a program is told of it.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Diagnostic {
     pub severity: Severity,
     pub file: String,
@@ -55,6 +55,27 @@ impl Diagnostic {
     }
 }
 
+/// On one line.
+impl Display for Diagnostic {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let line = self.line.map(|line| format!("line {line}: ")).unwrap_or_default();
+        let help = self.help.as_ref().map(|help| format!(" ({help})")).unwrap_or_default();
+        write!(f, "{line}{}{help}", self.message)
+    }
+}
+
+/// The one of `known` that is most like `name`, if by at least `least` of 1.
+pub fn nearest<'a>(name: &str, known: &[&'a str], least: f64) -> Option<&'a str> {
+    let name = abridge(name, 320).to_lowercase();
+    let likeness = |other: &str| {
+        let (a, b) = (&name, &other.to_lowercase());
+        strsim::normalized_damerau_levenshtein(a, b).max(strsim::jaro_winkler(a, b) - 0.25)
+    };
+    let scored = known.iter().map(|other| (likeness(other), *other));
+    let (score, best) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (score >= least).then_some(best)
+}
+
 impl Problem {
     pub fn new(span: Option<Range<usize>>, message: impl Display) -> Self {
         Self { span, message: message.to_string(), help: None }
@@ -63,15 +84,10 @@ impl Problem {
     /// `name` is not one of the `known` names for a `what`.
     pub fn unknown(span: Range<usize>, what: &str, name: &str, known: &[&str]) -> Self {
         let name = abridge(name, 60);
-        let likeness = |other: &&str| {
-            let (a, b) = (name.to_lowercase(), other.to_lowercase());
-            strsim::normalized_damerau_levenshtein(&a, &b).max(strsim::jaro_winkler(&a, &b) - 0.25)
-        };
-        let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        let help = match nearest {
-            Some(nearest) if likeness(nearest) >= 0.55 => format!("did you mean `{nearest}`?"),
-            Some(_) => format!("use one of `{}`", known.join("`, `")),
-            None => format!("no {what} can stand here"),
+        let help = match nearest(&name, known, 0.55) {
+            Some(nearest) => format!("did you mean `{nearest}`?"),
+            None if known.is_empty() => format!("no {what} can stand here"),
+            None => format!("use one of `{}`", known.join("`, `")),
         };
         Self::new(Some(span), format!("unknown {what} `{}`", name.escape_debug())).help(help)
     }

@@ -5,26 +5,7 @@ use devplug_sdk::{Description, Field, Merge, Variable};
 
 use super::item::{Item, Table};
 use super::problem::Problem;
-use super::{BackendConfig, cdi, edits, selector};
-
-pub(super) const KEYS: [&str; 16] = [
-    "name",
-    "backend",
-    "match",
-    "exclude",
-    "replicas",
-    "max_request",
-    "options",
-    "nodes",
-    "mounts",
-    "env",
-    "devices_env",
-    "cdi",
-    "cdi_annotation",
-    "topology",
-    "placement",
-    "ignore",
-];
+use super::{BackendConfig, cdi, edits, keys, selector};
 
 /// Returns the entry and the index of its backend.
 pub(super) fn read(table: &Table, backends: &[BackendConfig]) -> Result<(usize, Entry), Problem> {
@@ -54,7 +35,7 @@ pub(super) fn read(table: &Table, backends: &[BackendConfig]) -> Result<(usize, 
     entry.topology = table.get("topology").map_or(Ok(true), Item::boolean)?;
     let earlier = &backends[index].entries;
     if let Some(item) = table.get("placement") {
-        let choice = item.choice("placement", &["pack", "spread", "near"])?;
+        let choice = item.choice("placement", keys::PLACEMENTS)?;
         entry.placement = Some([Placement::Pack, Placement::Spread, Placement::Near][choice]);
         agree(item, "placement", &entry, earlier, |entry| entry.placement)?;
     }
@@ -144,9 +125,10 @@ fn find_backend(item: Item, backends: &[BackendConfig]) -> Result<usize, Problem
 
 /// A key that is valid elsewhere was misplaced, not mistyped.
 fn check_keys(table: &Table, description: Option<&Description>) -> Result<(), Problem> {
-    let Some(key) = table.stranger(&KEYS) else { return Ok(()) };
+    let known = keys::names(keys::RESOURCE);
+    let Some(key) = table.stranger(&known) else { return Ok(()) };
     let name = *key.get_ref();
-    let problem = Problem::unknown(key.span(), "key", name, &KEYS);
+    let problem = Problem::unknown(key.span(), "key", name, &known);
     let has = |fields: &[Field]| fields.iter().any(|field| field.covers(name));
     Err(match description {
         Some(d) if has(&d.attributes) => {
@@ -155,7 +137,7 @@ fn check_keys(table: &Table, description: Option<&Description>) -> Result<(), Pr
         Some(d) if has(&d.resource_options) => {
             problem.help(format!("write `options = {{ {name} = ... }}`"))
         }
-        Some(d) if has(&d.options) || super::backend::CORE_KEYS.contains(&name) => {
+        Some(d) if has(&d.options) || keys::names(keys::BACKEND).contains(&name) => {
             problem.help("it belongs in the backend's own table")
         }
         _ => problem,

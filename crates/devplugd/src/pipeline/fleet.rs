@@ -4,23 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use devplug_hotplug::Hotplug;
-use devplug_kubelet::{Kubelet, Progress};
+use devplug_kubelet::Progress;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tracing::info;
 
-use super::publisher::{Progresses, Publisher};
+use super::publisher::Publisher;
 use super::scanner::Wiring;
 use super::{Report, Scanner};
 use crate::cli::Common;
 use crate::config::{BackendConfig, Descriptions};
+use crate::daemon::Daemon;
 
 pub struct Fleet<'a> {
     common: &'a Common,
     hotplug: Hotplug,
-    kubelet: Kubelet,
+    daemon: Arc<Daemon>,
     descriptions: watch::Sender<Descriptions>,
-    progresses: Progresses,
     pipelines: BTreeMap<String, (watch::Sender<Arc<BackendConfig>>, AbortHandle)>,
     tasks: JoinSet<()>,
 }
@@ -30,22 +30,17 @@ impl<'a> Fleet<'a> {
     pub fn new(
         common: &'a Common,
         hotplug: Hotplug,
-        kubelet: Kubelet,
+        daemon: Arc<Daemon>,
         descriptions: watch::Sender<Descriptions>,
     ) -> Self {
         Self {
             common,
             hotplug,
-            kubelet,
+            daemon,
             descriptions,
-            progresses: Progresses::default(),
             pipelines: BTreeMap::new(),
             tasks: JoinSet::new(),
         }
-    }
-
-    pub fn progress(&self) -> watch::Receiver<BTreeMap<String, Progress>> {
-        self.progresses.subscribe()
     }
 
     /// Runs exactly these backends. One whose config is the same is not disturbed.
@@ -55,10 +50,11 @@ impl<'a> Fleet<'a> {
             if !stays {
                 info!(backend = name, "the backend is turned off");
                 task.abort();
+                self.daemon.views.send_modify(|all| drop(all.remove(name)));
             }
             stays
         });
-        self.progresses.send_modify(|all| {
+        self.daemon.progress.send_modify(|all| {
             let progress = |backend: &BackendConfig| match all.get(&backend.name) {
                 _ if backend.retired => Progress::Draining,
                 None | Some(Progress::Draining) => Progress::Pending,
@@ -88,21 +84,28 @@ impl<'a> Fleet<'a> {
     }
 
     fn start(&mut self, backend: BackendConfig) {
-        let (preparer, preparations) = mpsc::channel(1);
-        let scanner =
-            Scanner::new(&backend, self.common, self.kubelet.holds(), self.kubelet.serving());
+        let Daemon { kubelet, cordons, meters, progress, views, .. } = &*self.daemon;
+        let ((preparer, preparations), (pardoner, pardons)) = (mpsc::channel(1), mpsc::channel(1));
+        let scanner = Scanner::new(&backend, self.common, kubelet.holds(), kubelet.serving());
         let name = backend.name.clone();
         let (config, reports) =
             (watch::Sender::new(Arc::new(backend)), watch::Sender::new(Report::default()));
-        let publisher =
-            Publisher::new(config.subscribe(), reports.subscribe(), preparer, &self.kubelet)
-                .run(self.progresses.clone());
+        let publisher = Publisher::new(
+            config.subscribe(),
+            reports.subscribe(),
+            preparer,
+            cordons.follow(),
+            kubelet,
+        )
+        .run(progress.clone(), views.clone(), pardoner);
         let scanner = scanner.run(Wiring {
             configs: config.subscribe(),
             mailbox: self.hotplug.subscribe(),
             preparations,
             descriptions: self.descriptions.clone(),
             reports,
+            pardons,
+            meters: meters.of_backend(&name),
         });
         let task = self.tasks.spawn(async {
             tokio::select! { () = scanner => {}, () = publisher => {} }

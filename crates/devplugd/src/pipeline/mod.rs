@@ -8,31 +8,19 @@ mod journal;
 mod memory;
 mod preparer;
 mod publisher;
+mod report;
 mod scanner;
+mod view;
 
 use std::sync::Arc;
-
-use devplug_inventory::Offers;
-use tokio::time::Instant;
 
 use crate::config::BackendConfig;
 pub use fleet::Fleet;
 #[cfg(test)]
 pub use memory::Saved;
-pub use scanner::Scanner;
+pub use report::Report;
+pub use scanner::{Pardon, Scanner};
+pub use view::{BackendView, Condition, Listed, Views};
 
 /// Follows one backend's part of the config.
 type Configs = tokio::sync::watch::Receiver<Arc<BackendConfig>>;
-
-/// What the scanner tells the publisher.
-#[derive(Debug, Clone, Default)]
-pub struct Report {
-    /// From the last good scan.
-    offers: Option<Arc<Offers>>,
-    /// It is this daemon's turn, and the offers reflect what the last daemon saved.
-    has_turn: bool,
-    /// The backend that made the offers has `prepare`.
-    prepares: bool,
-    /// Since when and why the backend has not scanned.
-    down: Option<(Instant, String)>,
-}

@@ -10,7 +10,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::journal::Journal;
-use super::{Configs, Report};
+use super::{BackendView, Configs, Listed, Pardon, Report, Views};
+use crate::cordons::{self, Cordon};
 
 /// How long a turn's first list waits for the scanner to take in the last daemon's faults.
 const CATCH_UP: Duration = Duration::from_millis(250);
@@ -28,6 +29,8 @@ pub(super) struct Publisher {
     journal: Journal,
     front: Front,
     preparer: mpsc::Sender<Preparation>,
+    cordons: watch::Receiver<Arc<[Cordon]>>,
+    listed: Option<Arc<Listed>>,
 }
 
 impl Publisher {
@@ -35,6 +38,7 @@ impl Publisher {
         configs: Configs,
         reports: watch::Receiver<Report>,
         preparer: mpsc::Sender<Preparation>,
+        cordons: watch::Receiver<Arc<[Cordon]>>,
         kubelet: &Kubelet,
     ) -> Self {
         let backend = configs.borrow().name.clone();
@@ -47,12 +51,19 @@ impl Publisher {
             journal: Journal::new(&backend),
             front: kubelet.front(&backend),
             preparer,
+            cordons,
+            listed: None,
             backend,
         }
     }
 
     /// Returns when the scanner is gone. Nothing registers before the first good scan.
-    pub(super) async fn run(mut self, progresses: Progresses) {
+    pub(super) async fn run(
+        mut self,
+        progresses: Progresses,
+        views: Views,
+        pardons: mpsc::Sender<Pardon>,
+    ) {
         self.configs.mark_changed();
         let mut caught_up: Option<Instant> = None;
         loop {
@@ -68,19 +79,26 @@ impl Publisher {
             }
             self.front.set_preparer(report.prepares.then_some(&self.preparer));
             let is_serving = *self.serving.borrow_and_update();
+            let cordons = Arc::clone(&self.cordons.borrow_and_update());
             let now = Instant::now();
             caught_up = is_serving
                 .then(|| if report.has_turn { now } else { caught_up.unwrap_or(now + CATCH_UP) });
             let next = match (&report.offers, caught_up) {
                 (Some(offers), Some(at)) if at <= now => {
-                    self.publish(offers, report.down.as_ref()).await
+                    self.publish(offers, &report, &cordons).await
                 }
                 _ => {
                     self.front.offer(&[]);
+                    self.listed = None;
                     caught_up.filter(|at| now < *at)
                 }
             };
+            let (config, listed) = (Arc::clone(&self.configs.borrow()), self.listed.clone());
+            let view =
+                BackendView { config, report, listed, cordons, pardons: Some(pardons.clone()) };
+            views.send_modify(|all| drop(all.insert(self.backend.clone(), view)));
             tokio::select! {
+                Ok(()) = self.cordons.changed() => {}
                 changed = self.reports.changed() => if changed.is_err() { return },
                 Ok(()) = self.configs.changed() => self.configs.mark_changed(),
                 Ok(()) = self.serving.changed() => {}
@@ -94,14 +112,16 @@ impl Publisher {
     async fn publish(
         &mut self,
         offers: &Offers,
-        down: Option<&(Instant, String)>,
+        report: &Report,
+        cordons: &[Cordon],
     ) -> Option<Instant> {
         let now = Instant::now();
         let listing = self.ledger.resolve(offers, &self.holds.borrow_and_update(), now.into_std());
         let mut resources = listing.resources.clone();
-        let end_of_grace = down.map(|(since, _)| *since + self.configs.borrow().grace);
-        if let Some((_, reason)) = down.filter(|_| end_of_grace <= Some(now)) {
-            let reason = format!("its backend is down: {reason}");
+        cordons::apply(cordons, &self.backend, &mut resources);
+        let end_of_grace = report.down.as_ref().map(|_| report.since + self.configs.borrow().grace);
+        if let Some(down) = report.down.as_ref().filter(|_| end_of_grace <= Some(now)) {
+            let reason = format!("its backend is down: {}", down.reason);
             resources.iter_mut().for_each(|resource| resource.suspend(&reason));
         }
         let resources = self.front.prepare(resources).await;
@@ -119,21 +139,13 @@ impl Publisher {
         let resources: Vec<Arc<Resource>> = resources.into_iter().map(Arc::new).collect();
         self.front.offer(&resources);
         self.journal.record(&resources, offers.unoffered.iter().chain(&listing.left_out));
+        let last = self.listed.take().unwrap_or_default();
+        self.listed = Some(last.followed_by(resources, listing.left_out).into());
         listing
             .expires
             .map(Instant::from_std)
             .into_iter()
             .chain(end_of_grace.filter(|end| now < *end))
             .min()
-    }
-}
-
-impl Report {
-    fn progress(&self) -> Progress {
-        match (&self.offers, &self.down) {
-            (Some(_), _) => Progress::Scanned,
-            (None, Some(_)) => Progress::Failed,
-            (None, None) => Progress::Pending,
-        }
     }
 }

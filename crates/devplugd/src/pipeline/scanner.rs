@@ -7,10 +7,10 @@ use std::time::Duration;
 use devplug_hotplug::{Batch, Mailbox};
 use devplug_inventory::{Damper, Holds, Offers, Plan};
 use devplug_kubelet::Preparation;
-use devplug_sdk::{EditsRequest, Error, ScanRequest};
+use devplug_sdk::{DeviceId, EditsRequest, Error, Fault, ScanRequest};
 use devplug_worker::{Outage, Supervisor};
 use futures_util::FutureExt;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, info, warn};
 
@@ -18,6 +18,7 @@ use super::memory::Memory;
 use super::{Configs, Report, preparer};
 use crate::cli::Common;
 use crate::config::{BackendConfig, Descriptions};
+use crate::metrics::BackendMeters;
 
 const WAIT_FOR_POLL: Duration = Duration::from_millis(250);
 /// The same while the paths exist, which is all the time that a node is idle.
@@ -30,6 +31,16 @@ pub(super) struct Wiring {
     pub(super) preparations: mpsc::Receiver<Preparation>,
     pub(super) descriptions: watch::Sender<Descriptions>,
     pub(super) reports: watch::Sender<Report>,
+    pub(super) pardons: mpsc::Receiver<Pardon>,
+    pub(super) meters: BackendMeters,
+}
+
+/// Asks for the faults of some devices to be forgotten. A scan follows.
+#[derive(Debug)]
+pub struct Pardon {
+    pub devices: Vec<DeviceId>,
+    /// Takes the faults, and the moment from which scans are without them.
+    pub done: oneshot::Sender<(Vec<Fault>, Instant)>,
 }
 
 pub struct Scanner {
@@ -109,12 +120,13 @@ impl Scanner {
                 outage = until_a_path_goes(followed) => outage,
             };
             self.supervisor.stop();
-            self.report(&outage, &wiring.reports);
+            self.report(&outage, &wiring);
             self.memory.save().await;
             let is_awaiting = check_paths(&self.config).await.is_err();
             tokio::select! {
                 Ok(()) = wiring.configs.changed() => {}
                 _ = preparer::refuse(&mut wiring.preparations, &outage) => {}
+                Some(pardon) = wiring.pardons.recv() => self.forgive(pardon).await,
                 () = sleep(WAIT_FOR_POLL), if is_awaiting => {}
                 () = self.supervisor.back_off(), if !is_awaiting => {}
             }
@@ -149,7 +161,7 @@ impl Scanner {
         let mut full_scan = Instant::now();
         loop {
             self.configure(wiring).await?;
-            let Wiring { configs, mailbox, preparations, reports, .. } = wiring;
+            let Wiring { configs, mailbox, preparations, reports, pardons, meters, .. } = wiring;
             let description = self.config.description.as_ref();
             mailbox.set_triggers(description.map_or(&[], |known| &known.triggers));
             let prepares = description.is_some_and(|known| known.prepares);
@@ -157,23 +169,20 @@ impl Scanner {
             batch.overflowed |= started >= full_scan;
             let full = batch.overflowed;
             let offers = Arc::new(self.scan(batch).await?);
+            meters.scans.observe(started.elapsed().as_secs_f64());
             let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
             let took_us = u64::try_from(started.elapsed().as_micros()).ok();
             debug!(backend = self.config.name, full, tasks, took_us, "scanned");
             if full {
                 full_scan = Instant::now() + self.config.scan_interval;
             }
-            let has_turn = self.memory.is_serving;
-            let last = reports.send_replace(Report {
-                offers: Some(Arc::clone(&offers)),
-                has_turn,
-                prepares,
-                down: None,
+            reports.send_modify(|report| {
+                (report.has_turn, report.prepares) = (self.memory.is_serving, prepares);
+                if report.succeed(&offers, started) {
+                    let devices = offers.offered.len() + offers.unoffered.len();
+                    info!(backend = self.config.name, devices, "the backend is up");
+                }
             });
-            if last.offers.is_none() || last.down.is_some() {
-                let devices = offers.offered.len() + offers.unoffered.len();
-                info!(backend = self.config.name, devices, "the backend is up");
-            }
             loop {
                 self.memory.save().await;
                 let stale =
@@ -187,6 +196,7 @@ impl Scanner {
                     Some(asked) = preparations.recv() => {
                         break preparer::prepare(&mut self.supervisor, &self.taken, asked).await?;
                     }
+                    Some(pardon) = pardons.recv() => break self.forgive(pardon).await,
                     Ok(()) = self.serving.changed() => {}
                 }
                 if self.take_turn() {
@@ -197,20 +207,35 @@ impl Scanner {
         }
     }
 
-    fn report(&self, outage: &Outage, reports: &watch::Sender<Report>) {
-        let (backend, reason) = (&self.config.name, outage.to_string());
-        reports.send_if_modified(|report| {
-            if report.down.as_ref().is_some_and(|(_, last)| *last == reason) {
-                return false;
-            } else if outage.is_waiting() {
-                info!(backend, reason, "the backend is waiting");
-            } else {
-                warn!(backend, reason, "the backend is down; restarting it");
+    async fn forgive(&mut self, Pardon { devices, done }: Pardon) {
+        // Whoever asked has been told that the faults stay.
+        if done.is_closed() {
+            return;
+        }
+        let faults = self.memory.faults.forgive(&devices);
+        for Fault { device, name, .. } in &faults {
+            info!(
+                backend = self.config.name,
+                device = device.as_str(),
+                fault = name,
+                "an admin cleared a fault"
+            );
+        }
+        self.memory.save().await;
+        let _ = done.send((faults, Instant::now()));
+    }
+
+    fn report(&self, outage: &Outage, wiring: &Wiring) {
+        if !outage.is_waiting() {
+            wiring.meters.restarts.inc();
+        }
+        if wiring.reports.send_if_modified(|report| report.fail(outage)) {
+            let (backend, reason) = (&self.config.name, outage.to_string());
+            match outage.is_waiting() {
+                true => info!(backend, reason, "the backend is waiting"),
+                false => warn!(backend, reason, "the backend is down; restarting it"),
             }
-            let since = report.down.as_ref().map_or_else(Instant::now, |(since, _)| *since);
-            report.down = Some((since, reason));
-            true
-        });
+        }
     }
 }
 

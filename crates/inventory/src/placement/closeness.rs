@@ -2,26 +2,50 @@
 
 use devplug_sdk::{Device, Locality};
 
-/// The score of a pair: its PCIe level, and the better of the links that its two sides report.
-pub(super) fn score(a: &Device, b: &Device) -> u64 {
-    let link = |from: &Device, to: &Device| from.locality.links.get(&to.id).copied();
-    pcie_level(&a.locality, &b.locality) + u64::from(link(a, b).max(link(b, a)).unwrap_or(0))
+/// The nearest thing on PCIe that two devices share, with its score.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// Only the machine, as far as is known.
+    Machine = 10,
+    /// A NUMA node.
+    Node = 20,
+    /// A PCI root.
+    Root = 30,
+    /// A root port, through several switches.
+    Port = 40,
+    /// One switch.
+    Switch = 50,
+    /// One bus, as the functions of a card do.
+    Bus = 60,
 }
 
-fn pcie_level(a: &Locality, b: &Locality) -> u64 {
-    let same_node = a.numa_node.zip(b.numa_node).map(|(a, b)| a == b);
-    // A virtual machine may hang the devices of all its sockets on one root.
-    if same_node == Some(false) || a.pci_root.is_none() || a.pci_root != b.pci_root {
-        return if same_node == Some(true) { 20 } else { 10 };
+impl Reach {
+    /// That of two places.
+    pub fn between(a: &Locality, b: &Locality) -> Self {
+        let same_node = a.numa_node.zip(b.numa_node).map(|(a, b)| a == b);
+        // A virtual machine may hang the devices of all its sockets on one root.
+        if same_node == Some(false) || a.pci_root.is_none() || a.pci_root != b.pci_root {
+            return if same_node == Some(true) { Self::Node } else { Self::Machine };
+        }
+        let shared = a.pci_path.iter().zip(&b.pci_path).take_while(|(a, b)| a == b).count();
+        // Below a switch's upstream port come one downstream port and the device.
+        match (shared, a.pci_path.len().max(b.pci_path.len()) - shared) {
+            (0, _) => Self::Root,
+            (_, 3..) => Self::Port,
+            (_, 2) => Self::Switch,
+            _ => Self::Bus,
+        }
     }
-    let shared = a.pci_path.iter().zip(&b.pci_path).take_while(|(a, b)| a == b).count();
-    // Below a switch's upstream port come one downstream port and the device.
-    match (shared, a.pci_path.len().max(b.pci_path.len()) - shared) {
-        (0, _) => 30,
-        (_, 3..) => 40,
-        (_, 2) => 50,
-        _ => 60,
-    }
+}
+
+/// The better of the links that the two sides of a pair report.
+pub fn link_weight(a: &Device, b: &Device) -> u32 {
+    let link = |from: &Device, to: &Device| from.locality.links.get(&to.id).copied();
+    link(a, b).max(link(b, a)).unwrap_or(0)
+}
+
+pub(super) fn score(a: &Device, b: &Device) -> u64 {
+    Reach::between(&a.locality, &b.locality) as u64 + u64::from(link_weight(a, b))
 }
 
 #[cfg(test)]

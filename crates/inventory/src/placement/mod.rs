@@ -3,6 +3,8 @@
 mod closeness;
 mod near;
 
+pub use closeness::{Reach, link_weight};
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 

@@ -227,7 +227,7 @@ impl Handover {
         let all: Vec<Arc<Served>> =
             self.shared.served.borrow().iter().filter_map(Weak::upgrade).collect();
         let can_admit = |served: &&Arc<Served>| {
-            served.is_registered.load(Ordering::Relaxed)
+            served.link.borrow().is_registered
                 && served.resource.borrow().healthy().next().is_some()
         };
         let bridges = all.iter().filter(can_admit).map(async |served| {

@@ -10,7 +10,6 @@ mod trouble;
 mod watchdog;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
@@ -24,7 +23,9 @@ use crate::plugin_dir::Identity;
 use crate::service::Served;
 use bridge::Bridge;
 use register::Failure;
-use trouble::{Cause, Trouble};
+pub(crate) use trouble::Cause;
+pub use trouble::LinkState;
+use trouble::Trouble;
 use watchdog::Watchdog;
 
 /// How long the kubelet gets to hang up, and then to forget the devices.
@@ -93,7 +94,6 @@ impl Link {
         let mut state = if is_open { State::Ready } else { State::Settling { visible } };
         loop {
             state = self.step(state).await;
-            self.served.is_registered.store(matches!(state, State::Serving), Ordering::Relaxed);
         }
     }
 
@@ -148,6 +148,7 @@ impl Link {
                 {
                     if std::mem::replace(&mut pause, LONGEST_DELAY) != LONGEST_DELAY {
                         info!(resource = %resource.name, "another plugin serves this name now; leaving it alone");
+                        self.served.obstruct("another plugin serves this name now");
                     }
                 }
                 Some(ids) if !ids.is_empty() => {

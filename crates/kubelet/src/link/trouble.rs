@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
+use std::time::Instant;
 
 use tracing::{info, warn};
 
@@ -13,7 +14,7 @@ use crate::service::Served;
 
 /// Why a registration ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     #[error("the kubelet stopped or restarted")]
     Kubelet,
     #[error("the stream ended")]
@@ -28,6 +29,53 @@ pub(super) enum Cause {
     Rival,
     #[error("another daemon of this instance served beside us")]
     Overlap,
+}
+
+impl Cause {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Kubelet,
+        Self::Stream,
+        Self::Socket,
+        Self::Directory,
+        Self::Disbelief,
+        Self::Rival,
+        Self::Overlap,
+    ];
+
+    pub(crate) fn label(self) -> [(&'static str, &'static str); 1] {
+        let name = match self {
+            Self::Kubelet => "kubelet",
+            Self::Stream => "stream",
+            Self::Socket => "socket",
+            Self::Directory => "directory",
+            Self::Disbelief => "disbelief",
+            Self::Rival => "rival",
+            Self::Overlap => "overlap",
+        };
+        [("cause", name)]
+    }
+}
+
+/// How a resource stands with the kubelet.
+#[derive(Debug, Clone)]
+pub struct LinkState {
+    /// Whether the kubelet's stream is open.
+    pub is_registered: bool,
+    /// When that last changed.
+    pub since: Instant,
+    /// Why the kubelet does not call us, if that is known. A rival leaves our stream open.
+    pub obstacle: Option<String>,
+    /// Why and when a registration last ended.
+    pub last_drop: Option<(String, Instant)>,
+    /// How many have ended.
+    pub drops: u64,
+}
+
+impl Default for LinkState {
+    fn default() -> Self {
+        let since = Instant::now();
+        Self { is_registered: false, since, obstacle: None, last_drop: None, drops: 0 }
+    }
 }
 
 pub(super) struct Trouble {
@@ -53,11 +101,19 @@ impl Trouble {
 
     pub(super) fn lost(&mut self, cause: Cause, kubelet: Option<Identity>) {
         self.loss = Some((cause, kubelet));
+        self.served.link.send_modify(|link| {
+            let (since, drops) = (Instant::now(), link.drops + 1);
+            let last_drop = Some((cause.to_string(), since));
+            *link = LinkState { is_registered: false, since, obstacle: None, last_drop, drops };
+        });
     }
 
     pub(super) fn registered(&mut self) {
         self.log_loss(true);
         self.failure = None;
+        self.served.link.send_modify(|link| {
+            (link.is_registered, link.since, link.obstacle) = (true, Instant::now(), None);
+        });
         info!(resource = %self.served.name, "registered with the kubelet");
     }
 
@@ -76,8 +132,10 @@ impl Trouble {
         let (resource, cause) = (&self.served.name, failure.to_string());
         if !is_up || matches!(failure, Failure::Dial(_) | Failure::Restarted) {
             info!(%resource, socket = socket.to_str(), cause, count, "waiting for the kubelet");
+            self.served.obstruct(&format!("no kubelet answers at {}", socket.display()));
         } else {
             warn!(%resource, cause, count, "cannot register; trying again");
+            self.served.obstruct(&cause);
         }
     }
 
@@ -88,6 +146,10 @@ impl Trouble {
             cause = Cause::Kubelet;
         }
         let count = *self.counts.entry(cause).and_modify(|count| *count += 1).or_insert(1);
+        self.served.shared.meters.reconnects.get_or_create(&cause.label()).inc();
+        self.served.link.send_modify(|link| {
+            link.last_drop.iter_mut().for_each(|(said, _)| *said = cause.to_string());
+        });
         info!(resource = %self.served.name, cause = cause.to_string(), count, "lost the kubelet");
     }
 }

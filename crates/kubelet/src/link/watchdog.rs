@@ -70,6 +70,7 @@ impl Watchdog {
                         (_, Verdict::Believed) => {}
                         (Verdict::Rival, _) | (_, Verdict::Rival) => {
                             warn!(resource = %served.name, retry_in = ?self.truce, "another plugin claims this name");
+                            served.obstruct("another plugin claims this name");
                             rival_since = Some(Instant::now());
                         }
                         _ => {

@@ -28,7 +28,7 @@ use tonic::transport::Channel;
 
 pub use pods::Admitted;
 use state::State;
-pub use state::{Faults, Seen};
+pub use state::{Faults, Seen, Tally};
 
 /// A connection to a plugin.
 pub type Plugin = DevicePluginClient<Channel>;
@@ -80,6 +80,7 @@ impl Kubelet {
             serve(&runtime, &self.root.join("pod-resources/kubelet.sock"), lister);
         }
         let registrar = RegistrationServer::new(registration::Registrar(self.shared.clone()));
+        (state.started, state.listed) = (Some(std::time::Instant::now()), None);
         serve(&runtime, &state.plugin_dir.join("kubelet.sock"), registrar);
         self.runtime = Some(runtime);
     }
@@ -157,6 +158,19 @@ impl Kubelet {
     /// What it knows of a resource since its start.
     pub fn seen(&self, resource: &str) -> Seen {
         self.shared.lock().resources.get(resource).map(|r| r.seen.clone()).unwrap_or_default()
+    }
+
+    /// The sums over all resources.
+    pub fn tally(&self) -> Tally {
+        let state = self.shared.lock();
+        let seen = state.resources.values().map(|resource| &resource.seen);
+        let devices = seen.clone().flat_map(|seen| seen.devices.values());
+        Tally {
+            started: state.started.unwrap(),
+            listed: state.listed,
+            lists: seen.map(|seen| seen.lists).sum(),
+            healthy: devices.filter(|device| device.health == "Healthy").count(),
+        }
     }
 
     /// The names that have registered since its start.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -71,8 +71,23 @@ impl Seen {
     }
 }
 
+/// All resources together, since the kubelet's start.
+#[derive(Debug, Clone, Copy)]
+pub struct Tally {
+    /// When it began to listen.
+    pub started: Instant,
+    /// When the latest list came.
+    pub listed: Option<Instant>,
+    /// How many lists have come.
+    pub lists: usize,
+    /// How many devices are healthy.
+    pub healthy: usize,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct State {
+    pub(super) started: Option<Instant>,
+    pub(super) listed: Option<Instant>,
     pub(super) plugin_dir: PathBuf,
     pub(super) faults: Faults,
     pub(super) resources: BTreeMap<String, Resource>,
@@ -113,6 +128,7 @@ impl State {
     }
 
     pub(super) fn take_list(&mut self, name: &str, devices: Vec<Device>) {
+        self.listed = Some(Instant::now());
         let devices: BTreeMap<String, Device> =
             devices.into_iter().map(|d| (d.id.clone(), d)).collect();
         for allocation in self.allocations.iter().filter(|allocation| allocation.resource == name) {

@@ -3,21 +3,15 @@
 mod text;
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
-use devplug_hotplug::Batch;
-use devplug_inventory::{Holds, Ledger, Offer, Offers};
 use devplug_sdk::Value;
-use futures_util::future::join_all;
 use serde::Serialize;
-use serde_json::json;
-use tokio::sync::watch;
 
-use super::output;
+use super::{offline, output};
 use crate::Exit;
 use crate::cli::{Common, Output};
-use crate::config::BackendConfig;
-use crate::pipeline::Scanner;
+use crate::inspect::{Node, Place, attribute_json};
+use crate::pipeline::Condition;
 
 #[derive(Default, Serialize)]
 struct Survey {
@@ -29,16 +23,8 @@ struct Survey {
 #[derive(Serialize)]
 struct Backend {
     name: String,
-    status: Status,
+    status: Condition,
     reason: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    Ok,
-    Waiting,
-    Failed,
 }
 
 #[derive(Serialize)]
@@ -52,7 +38,7 @@ struct Resource {
 struct Offered {
     #[serde(flatten)]
     device: Device,
-    replicas: u32,
+    replicas: usize,
     healthy: bool,
     reason: Option<String>,
 }
@@ -76,34 +62,10 @@ struct Device {
 
 pub fn devices(common: &Common, output: &Output) -> Exit {
     super::block_on(async {
-        let mut loaded = common.source().load();
-        if let Ok(config) = &mut loaded {
-            // Each shows as its backend's failure.
-            super::describe_libraries(config, common).await;
-        }
-        let Some(config) = super::report(loaded, common) else { return Exit::BadUsage };
-        let (_, no_holds) = watch::channel(Holds::default());
-        let scan = async |backend: &BackendConfig| {
-            Scanner::new(backend, common, no_holds.clone(), watch::channel(false).1)
-                .scan(Batch::default())
-                .await
-        };
-        let mut survey = Survey::default();
-        for (backend, result) in
-            config.backends.iter().zip(join_all(config.backends.iter().map(scan)).await)
-        {
-            let status = match &result {
-                Ok(offers) => {
-                    survey.add(backend, offers);
-                    Status::Ok
-                }
-                Err(outage) if outage.is_waiting() => Status::Waiting,
-                Err(_) => Status::Failed,
-            };
-            let reason = result.err().map(|outage| outage.to_string());
-            survey.backends.push(Backend { name: backend.name.clone(), status, reason });
-        }
-        let failed = survey.backends.iter().any(|backend| backend.status == Status::Failed);
+        let config = super::report(offline::load(common).await, common);
+        let Some(config) = config else { return Exit::BadUsage };
+        let survey = Survey::of(&offline::scan(&config, common).await);
+        let failed = survey.backends.iter().any(|backend| backend.status == Condition::Failed);
         let exit = if failed { Exit::Failed } else { Exit::Fine };
         if output.json {
             output::print_json(&survey, exit)
@@ -114,34 +76,35 @@ pub fn devices(common: &Common, output: &Output) -> Exit {
 }
 
 impl Survey {
-    fn add(&mut self, backend: &BackendConfig, offers: &Offers) {
-        let mut ledger = Ledger::new(backend.entries.clone().into(), backend.forget_after);
-        let listing = ledger.resolve(offers, &Holds::default(), Instant::now());
-        for resource in &listing.resources {
-            let mut offers: Vec<&Offer> = resource.offers().collect();
-            offers.sort_by_key(|offer| offer.rank);
-            let devices = offers.into_iter().map(|offer| {
-                let reason = offer.device.health.reason().map(str::to_owned);
-                Offered {
-                    device: (&offer.device).into(),
-                    replicas: offer.replicas,
-                    healthy: reason.is_none(),
-                    reason,
-                }
-            });
-            let (name, backend) = (resource.name.to_string(), backend.name.clone());
-            self.resources.push(Resource { name, backend, devices: devices.collect() });
+    fn of(node: &Node) -> Self {
+        let mut survey = Self::default();
+        for (view, listed) in &node.backends {
+            let (name, reason) = (&view.config.name, view.reason().map(str::to_owned));
+            survey.backends.push(Backend { name: name.clone(), status: view.condition(), reason });
+            survey.resources.extend(listed.resources.iter().map(|resource| Resource {
+                name: resource.name.to_string(),
+                backend: name.clone(),
+                devices: Vec::new(),
+            }));
         }
-        self.unoffered.extend(offers.unoffered.iter().chain(&listing.left_out).map(|unoffered| {
-            Unoffered {
-                backend: backend.name.clone(),
-                device: (&unoffered.device).into(),
-                reason: unoffered
-                    .reason
-                    .clone()
-                    .unwrap_or_else(|| "no resource takes it".to_owned()),
-            }
-        }));
+        for seen in node.sightings() {
+            let Some(device) = seen.device.map(Device::from) else { continue };
+            let reason = match &seen.place {
+                Place::Withheld(reason) => reason,
+                Place::Unwanted => "no resource takes it",
+                Place::Listed(member) => {
+                    let (replicas, reason) =
+                        (member.slots.len(), member.reason().map(str::to_owned));
+                    let offered = Offered { device, replicas, healthy: reason.is_none(), reason };
+                    let resource = survey.resources.iter_mut().find(|one| seen.is_in(&one.name));
+                    resource.into_iter().zip([offered]).for_each(|(to, one)| to.devices.push(one));
+                    continue;
+                }
+            };
+            let (backend, reason) = (seen.backend_name().to_owned(), reason.to_owned());
+            survey.unoffered.push(Unoffered { backend, device, reason });
+        }
+        survey
     }
 }
 
@@ -160,15 +123,5 @@ fn attributes<S: serde::Serializer>(
     all: &BTreeMap<String, Value>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(all.iter().map(|(name, value)| (name, to_json(value))))
-}
-
-/// As the config would match it.
-fn to_json(value: &Value) -> serde_json::Value {
-    match value {
-        Value::Integer(number) => json!(number),
-        Value::Boolean(flag) => json!(flag),
-        Value::List(items) => items.iter().map(to_json).collect(),
-        other => json!(other.to_string()),
-    }
+    serializer.collect_map(all.iter().map(|(name, value)| (name, attribute_json(value))))
 }

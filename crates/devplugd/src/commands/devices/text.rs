@@ -1,7 +1,9 @@
 //! `devplugd devices` for a person.
 
-use super::{Device, Status, Survey, to_json};
+use super::{Device, Survey};
 use crate::commands::output::{printable, table};
+use crate::inspect::attribute_json;
+use crate::pipeline::Condition;
 
 /// The long list comes first, so that what is offered stays on the screen.
 pub(super) fn render(survey: &Survey) -> String {
@@ -18,7 +20,7 @@ pub(super) fn render(survey: &Survey) -> String {
     }
     for resource in &survey.resources {
         let healthy = resource.devices.iter().filter(|offered| offered.healthy);
-        let allocatable: u64 = healthy.map(|offered| u64::from(offered.replicas)).sum();
+        let allocatable: usize = healthy.map(|offered| offered.replicas).sum();
         let mut section =
             format!("{}: {allocatable} allocatable, from {}", resource.name, resource.backend);
         if !resource.devices.is_empty() {
@@ -41,7 +43,7 @@ pub(super) fn render(survey: &Survey) -> String {
     }
     for backend in &survey.backends {
         if let Some(reason) = &backend.reason {
-            let state = if backend.status == Status::Waiting { "is waiting" } else { "failed" };
+            let state = if backend.status == Condition::Waiting { "is waiting" } else { "failed" };
             sections.push(format!("Backend {} {state}: {}", backend.name, printable(reason)));
         }
     }
@@ -51,5 +53,8 @@ pub(super) fn render(survey: &Survey) -> String {
 /// Ready to paste into a `match`. Families such as `property.*` run to dozens, and are left to JSON.
 fn attributes(device: &Device) -> String {
     let plain = device.attributes.iter().filter(|(name, _)| !name.contains('.'));
-    plain.map(|(name, value)| format!("{name}={}", to_json(value))).collect::<Vec<_>>().join(", ")
+    plain
+        .map(|(name, value)| format!("{name}={}", attribute_json(value)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }

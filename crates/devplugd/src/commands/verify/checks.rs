@@ -12,7 +12,7 @@ use devplug_worker::Outage;
 use serde::Serialize;
 
 use crate::cli::Common;
-use crate::config::{CORE_KEYS, Severity};
+use crate::config::{Severity, keys};
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) struct Problem {
@@ -69,7 +69,9 @@ impl Problems {
                 self.error("description", format!("`{name}` is declared twice"));
             }
         }
-        for field in options.iter().filter(|field| CORE_KEYS.contains(&field.name.as_str())) {
+        for field in
+            options.iter().filter(|field| keys::BACKEND.iter().any(|key| key.name == field.name))
+        {
             self.error("description", format!("the option `{}` is a key of the core", field.name));
         }
         for default in &description.default_resources {

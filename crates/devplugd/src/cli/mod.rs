@@ -1,20 +1,18 @@
 //! The command line.
 
-use std::ffi::OsString;
+mod common;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use devplug_kubelet::{Instance, Layout};
 
-use devplug_sdk::Setup;
-use devplug_worker::Launch;
-
-use crate::config::{BackendConfig, Source};
+use crate::control::MAX_REASON;
 use crate::import::nvidia::Environment;
 use crate::import::sriov::Settings;
 use crate::sriovdp;
+pub use common::{Common, LogFormat, LogLevel};
 
 /// A Kubernetes device plugin for GPUs, SR-IOV NICs and any device node
 #[derive(Debug, Parser)]
@@ -34,6 +32,40 @@ pub enum Command {
     Check(Output),
     /// Scan once and show what would be offered; needs no kubelet
     Devices(Output),
+    /// Show the running daemon's backends, resources, devices and config
+    Status {
+        /// List every healthy, free device too
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Say why a device is where it is, or why a resource has what it has
+    Explain(Explain),
+    /// Show the devices by NUMA node and PCIe root, and the links between GPUs
+    Topology(Look),
+    /// Check the node for what devplugd needs, and give the fix for each finding
+    Doctor(Output),
+    /// Take a device and its parts out of service; running pods keep it
+    Cordon {
+        #[command(flatten)]
+        what: Cordoning,
+        /// Why, for whoever finds it cordoned
+        #[arg(long, value_name = "TEXT", value_parser = reason)]
+        reason: String,
+    },
+    /// Put a device back in service, and clear its recorded faults
+    Uncordon(Cordoning),
+    /// Print the running daemon's Prometheus metrics
+    Metrics,
+    /// Print the config's JSON Schema; with --config, its libraries' keys too
+    Schema {
+        /// Print a reference for people instead
+        #[arg(long)]
+        markdown: bool,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Check a vendor's backend against this machine's devices
     Verify(Verify),
     /// Ask the running daemon whether it is live, or ready
@@ -68,6 +100,39 @@ pub enum Command {
     /// Run one backend for the daemon that started this process
     #[command(hide = true)]
     Worker { backend: String, library: Option<PathBuf> },
+}
+
+#[derive(Debug, Args)]
+pub struct Explain {
+    /// A resource's name, or a device's ID, PCI address or node
+    #[arg(value_name = "DEVICE|RESOURCE", value_parser = name)]
+    pub name: String,
+    /// Say why the device is or is not in this resource
+    #[arg(value_parser = name)]
+    pub resource: Option<String>,
+    #[command(flatten)]
+    pub look: Look,
+}
+
+#[derive(Debug, Args)]
+pub struct Look {
+    /// Go by the config file and a fresh scan, even if a daemon runs
+    #[arg(long)]
+    pub scan: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Debug, Args)]
+pub struct Cordoning {
+    /// Its ID, PCI address or node
+    #[arg(value_parser = name)]
+    pub device: String,
+    /// Its backend, if several have such a device
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    pub backend: Option<String>,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Debug, Args)]
@@ -131,143 +196,6 @@ pub struct Output {
     pub json: bool,
 }
 
-#[derive(Debug, Clone, Args)]
-#[command(next_help_heading = "Common options")]
-pub struct Common {
-    /// The config file
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_CONFIG",
-        value_name = "FILE",
-        default_value = "/etc/devplugd/config.toml"
-    )]
-    pub config: PathBuf,
-    /// Whether the user named it.
-    #[arg(skip)]
-    pub is_config_named: bool,
-    /// Set if the config is the SR-IOV network device plugin's.
-    #[arg(skip)]
-    pub sriovdp: Option<Settings>,
-    /// Tells daemons on one node apart; scopes state, sockets and CDI files
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_INSTANCE",
-        value_name = "NAME",
-        default_value = "default"
-    )]
-    pub instance: Instance,
-    /// The kubelet's plugin directory, at the path that it has on the host
-    #[arg(long, global = true, env = "DEVPLUGD_PLUGIN_DIR", value_name = "DIR", value_parser = plugin_dir, default_value = "/var/lib/kubelet/device-plugins")]
-    pub plugin_dir: PathBuf,
-    /// The directory that holds the kubelet's pod-resources
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_KUBELET_ROOT",
-        value_name = "DIR",
-        default_value = "/var/lib/kubelet"
-    )]
-    pub kubelet_root: PathBuf,
-    /// Where state is kept across restarts
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_STATE_DIR",
-        value_name = "DIR",
-        default_value = "/var/lib/devplugd"
-    )]
-    pub state_dir: PathBuf,
-    /// Where the daemon's control socket is
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_RUN_DIR",
-        value_name = "DIR",
-        default_value = "/run/devplugd"
-    )]
-    pub run_dir: PathBuf,
-    /// Where the container runtime reads CDI specs
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_CDI_DIR",
-        value_name = "DIR",
-        default_value = "/var/run/cdi"
-    )]
-    pub cdi_dir: PathBuf,
-    /// What stands for the host's / in the paths of files for other programs, such as Multus
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_FILES_ROOT",
-        value_name = "DIR",
-        default_value = "/"
-    )]
-    pub files_root: PathBuf,
-    /// Where the host's /sys is mounted
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_SYSFS_ROOT",
-        value_name = "DIR",
-        default_value = "/sys"
-    )]
-    pub sysfs_root: PathBuf,
-    /// Where the host's /dev is mounted
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_DEV_ROOT",
-        value_name = "DIR",
-        default_value = "/dev"
-    )]
-    pub dev_root: PathBuf,
-    /// Where the host's / is mounted, for backends to find their drivers
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_HOST_ROOT",
-        value_name = "DIR",
-        default_value = "/"
-    )]
-    pub host_root: PathBuf,
-    /// The form of the log, which goes to standard error
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_LOG_FORMAT",
-        value_name = "FORMAT",
-        default_value = "text"
-    )]
-    pub log_format: LogFormat,
-    /// The least level that is logged
-    #[arg(
-        long,
-        global = true,
-        env = "DEVPLUGD_LOG_LEVEL",
-        value_name = "LEVEL",
-        ignore_case = true,
-        default_value = "info"
-    )]
-    pub log_level: LogLevel,
-}
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
-}
-
 impl Cli {
     /// Parses the command line, or exits. An empty variable, as templates leave one, counts as unset.
     pub fn read() -> Self {
@@ -305,47 +233,6 @@ fn without_empty_variables(command: clap::Command) -> clap::Command {
     command.mut_args(unset).mut_subcommands(without_empty_variables)
 }
 
-impl Common {
-    pub fn source(&self) -> Source {
-        Source { path: self.config.clone(), sriovdp: self.sriovdp.clone() }
-    }
-
-    pub fn layout(&self) -> Layout {
-        Layout {
-            instance: self.instance.clone(),
-            plugin_dir: self.plugin_dir.clone(),
-            kubelet_root: self.kubelet_root.clone(),
-            cdi_dir: self.cdi_dir.clone(),
-            files_root: self.files_root.clone(),
-        }
-    }
-
-    /// A file of this instance's saved state.
-    pub fn state_file(&self, name: &str) -> PathBuf {
-        self.state_dir.join(format!("{}/{name}.json", self.instance))
-    }
-
-    /// How to start `backend`'s worker, which logs as we do.
-    pub fn launch(&self, backend: &BackendConfig) -> Launch {
-        let flag =
-            |name: &str, value: &dyn std::fmt::Debug| format!("--{name}={value:?}").to_lowercase();
-        let logging = [flag("log-format", &self.log_format), flag("log-level", &self.log_level)];
-        let words = ["worker".to_owned(), backend.name.clone()].into_iter();
-        let words = words.chain(backend.library.as_ref().map(ToString::to_string)).chain(logging);
-        Launch {
-            backend: backend.name.clone(),
-            args: words.map(OsString::from).collect(),
-            setup: Setup {
-                options: backend.options.clone(),
-                sysfs_root: self.sysfs_root.clone(),
-                dev_root: self.dev_root.clone(),
-                host_root: self.host_root.clone(),
-                timeout: backend.timeout,
-            },
-        }
-    }
-}
-
 fn duration(text: &str) -> Result<Duration, &'static str> {
     let duration = humantime::parse_duration(text).ok();
     duration
@@ -353,15 +240,15 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("write it like 500ms or 5s, up to 1h")
 }
 
-/// Absolute, because replies name links in it.
-fn plugin_dir(text: &str) -> Result<PathBuf, String> {
-    let path: PathBuf =
-        std::path::absolute(text).map_err(|error| error.to_string())?.components().collect();
-    if path.as_os_str().len() > Layout::MAX_PLUGIN_DIR_LEN {
-        let limit = Layout::MAX_PLUGIN_DIR_LEN;
-        return Err(format!(
-            "its full path may have {limit} bytes at most, to leave room for a socket's name"
-        ));
-    }
-    Ok(path)
+fn name(text: &str) -> Result<String, String> {
+    limited(text, 4096)
+}
+
+fn reason(text: &str) -> Result<String, String> {
+    limited(text, MAX_REASON)
+}
+
+fn limited(text: &str, max: usize) -> Result<String, String> {
+    let fits = (1..=max).contains(&text.trim().chars().count());
+    fits.then(|| text.trim().to_owned()).ok_or_else(|| format!("give 1 to {max} characters"))
 }

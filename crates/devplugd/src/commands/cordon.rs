@@ -1,0 +1,45 @@
+//! `devplugd cordon` and `devplugd uncordon`.
+
+use super::output::{self, Tone};
+use crate::Exit;
+use crate::cli::{Common, Cordoning};
+use crate::control::{self, Change, Request, Target};
+use crate::inspect::counted;
+
+/// Further parts are left to JSON.
+const SHOWN: usize = 10;
+
+/// With no `reason` it uncordons.
+pub fn cordon(common: &Common, args: &Cordoning, reason: Option<&str>) -> Exit {
+    let target = Target { device: args.device.clone(), backend: args.backend.clone() };
+    let request = match reason {
+        Some(reason) => Request::Cordon { target, reason: reason.to_owned() },
+        None => Request::Uncordon { target },
+    };
+    super::block_on(async {
+        let answer = control::ask::<Change>(common, &request).await;
+        if answer.as_ref().is_ok_and(|change| !change.saved) {
+            output::complain(
+                "warning: the daemon cannot write its state, so a restart will undo this",
+            );
+        }
+        output::show(answer, &args.output, |change| render(change, reason.is_some()))
+    })
+}
+
+fn render(change: &Change, is_cordon: bool) -> String {
+    let deed = match (is_cordon, change.was_cordoned) {
+        (true, false) => "is cordoned",
+        (true, true) => "stays cordoned, with the new reason",
+        (false, true) => "is uncordoned",
+        (false, false) => "was not cordoned",
+    };
+    let mut lines = vec![format!("{} {deed}.", change.device)];
+    lines.extend(change.cleared.iter().map(|reason| format!("Cleared a fault: {reason}")));
+    let shown = change.devices.iter().take(SHOWN);
+    lines.extend(shown.map(|device| format!("  {}: {}", device.id, device.summary)));
+    if let Some(rest @ 1..) = change.devices.len().checked_sub(SHOWN) {
+        lines.push(format!("  and {}", counted(rest, "other part")));
+    }
+    Vec::from_iter(lines.iter().map(|line| Tone::Plain.paint(line))).join("\n")
+}

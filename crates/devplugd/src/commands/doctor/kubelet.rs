@@ -1,0 +1,100 @@
+//! The directories, the kubelet, and the daemon.
+
+use std::io::ErrorKind;
+
+use devplug_kubelet::Layout;
+
+use super::{Check, Report, may_write, rivals};
+use crate::cli::Common;
+use crate::control::Failure;
+use crate::inspect::Node;
+use crate::inspect::status::Status;
+
+const AS_ROOT: &str = "run this as root, or in the daemon's pod";
+
+pub(super) async fn examine(
+    report: &mut Report,
+    common: &Common,
+    node: Option<&Node>,
+    status: &Result<Status, Failure>,
+) {
+    let layout = common.layout();
+    plugin_dir(report.check("plugin_dir"), &layout);
+    let state = common.state_dir.join(common.instance.to_string());
+    match may_write(&state) {
+        Ok(()) => report.check("state_dir").ok(format!("{} can be written", state.display())),
+        Err(error) => report.check("state_dir").warn(
+            format!(
+                "cannot write {}: {error}; faults and cordons will not outlast a restart",
+                state.display()
+            ),
+            "mount a directory of the host there, or name one with --state-dir",
+        ),
+    }
+    kubelet(report.check("kubelet"), &layout).await;
+    daemon(report.check("daemon"), status);
+
+    let (socket, believed) = (layout.pod_resources_socket(), layout.allocatable().await);
+    match &believed {
+        Ok(_) => report.check("pod_resources").ok(format!("it answers at {}", socket.display())),
+        Err(error) => report.check("pod_resources").warn(
+            format!(
+                "no answer at {}: {error}; releases and rivals cannot be seen",
+                socket.display()
+            ),
+            "mount the kubelet's pod-resources directory, or name its parent with --kubelet-root",
+        ),
+    }
+
+    rivals::examine(report.check("rivals"), &layout, node, status.as_ref().ok(), believed.ok())
+        .await;
+}
+
+fn plugin_dir(mut check: Check, layout: &Layout) {
+    let dir = layout.plugin_dir.display();
+    match layout.plugin_dir.read_dir().and_then(|_| may_write(&layout.plugin_dir)) {
+        Ok(()) if layout.is_cut_off() => check.fail(
+            format!("the host has deleted the directory that is mounted at {dir}"),
+            "restart this container",
+        ),
+        Ok(()) => check.ok(format!("{dir} can be written")),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            check.fail(format!("cannot write {dir}: {error}"), format!("{AS_ROOT}; under SELinux the pod needs the type spc_t"));
+        }
+        Err(error) => check.fail(
+            format!("cannot write {dir}: {error}"),
+            "mount the kubelet's device-plugins directory there, writable, or name it with --plugin-dir",
+        ),
+    }
+}
+
+async fn kubelet(mut check: Check<'_>, layout: &Layout) {
+    let socket = layout.kubelet_socket();
+    let Err(error) = layout.reach_kubelet().await else {
+        return check.ok(format!("it listens at {}", socket.display()));
+    };
+    let fix = match error.kind() {
+        ErrorKind::ConnectionRefused => "start the kubelet; a stopped one left this socket",
+        ErrorKind::PermissionDenied => AS_ROOT,
+        _ => "start the kubelet, or name the directory of its kubelet.sock with --plugin-dir",
+    };
+    check.fail(format!("cannot reach {}: {error}", socket.display()), fix);
+}
+
+fn daemon(mut check: Check, status: &Result<Status, Failure>) {
+    match status {
+        Ok(status) if status.ready => {
+            check.ok(format!("release {} is {}", status.version, status.reason))
+        }
+        Ok(status) => check.fail(
+            format!("it is not ready: {}", status.reason),
+            "mend the other findings; `devplugd status` has more",
+        ),
+        Err(failure @ Failure::Absent(_)) => {
+            check.warn(failure, "start `devplugd run`, or run this in its pod")
+        }
+        Err(failure) => {
+            check.fail(failure, format!("{AS_ROOT}; restart a daemon that does not answer"))
+        }
+    }
+}

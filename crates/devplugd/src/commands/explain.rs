@@ -1,0 +1,66 @@
+//! `devplugd explain`.
+
+use super::offline::ask_or_scan;
+use super::output::{Tone, toned_table};
+use crate::Exit;
+use crate::cli::{Common, Explain};
+use crate::control::Request;
+use crate::inspect::explain::{DeviceStory, Explanation, Group, Outcome, ResourceStory};
+use crate::inspect::{Node, counted, some_of};
+
+/// Further reasons are left to JSON.
+const SHOWN: usize = 10;
+
+pub fn explain(common: &Common, Explain { name, resource, look }: &Explain) -> Exit {
+    let request = Request::Explain { name: name.clone(), resource: resource.clone() };
+    let work_out = |node: &Node| node.explain(name, resource.as_deref());
+    ask_or_scan(common, request, look, work_out, render)
+}
+
+fn render(explanation: &Explanation) -> String {
+    let resources = explanation.resources.iter().map(resource);
+    Vec::from_iter(explanation.devices.iter().map(device).chain(resources)).join("\n\n")
+}
+
+fn device(story: &DeviceStory) -> String {
+    let tone = if story.healthy { Tone::Heading } else { Tone::Notice };
+    let mut sections =
+        vec![tone.paint(&format!("{} of backend {}: {}", story.id, story.backend, story.summary))];
+    if !story.entries.is_empty() {
+        let rows = story.entries.iter().map(|entry| {
+            let line = entry.line.map_or("default".to_owned(), |line| line.to_string());
+            let tone = if entry.outcome == Outcome::Takes { Tone::Heading } else { Tone::Plain };
+            (tone, [entry.name.clone(), line, entry.reason.clone()])
+        });
+        sections.push(toned_table(["ENTRY", "LINE", "VERDICT"], rows));
+    }
+    if !story.attributes.is_empty() {
+        let rows =
+            story.attributes.iter().map(|(k, value)| (Tone::Plain, [k.clone(), value.to_string()]));
+        sections.push(toned_table(["ATTRIBUTE", "VALUE"], rows));
+    }
+    sections.join("\n\n")
+}
+
+fn resource(story: &ResourceStory) -> String {
+    let head =
+        format!("{} of backend {}: {} allocatable", story.name, story.backend, story.allocatable);
+    let mut sections = vec![match &story.obstacle {
+        Some(why) => Tone::Bad.paint(&format!("{head}; {why}")),
+        None => Tone::Heading.paint(&head),
+    }];
+    sections.extend(groups(["IN IT", "STATE"], &story.members));
+    sections.extend(groups(["NOT IN IT", "REASON"], &story.others));
+    sections.join("\n\n")
+}
+
+fn groups(header: [&str; 2], groups: &[Group]) -> Option<String> {
+    let rows = groups.iter().take(SHOWN).map(|group| {
+        (Tone::Plain, [some_of(group.devices.iter().map(String::as_str)), group.reason.clone()])
+    });
+    let table = (!groups.is_empty()).then(|| toned_table(header, rows))?;
+    Some(match groups.iter().skip(SHOWN).map(|group| group.devices.len()).sum() {
+        0 => table,
+        rest => format!("{table}\nand {}; --json shows all", counted(rest, "other")),
+    })
+}

@@ -1,0 +1,170 @@
+//! `devplugd status`.
+
+use super::output::{self, Tone, age, toned_table};
+use crate::Exit;
+use crate::cli::{Common, Output};
+use crate::control::{self, Failure, Request};
+use crate::inspect::status::{Backend, Device, Resource, Status};
+use crate::inspect::{counted, some_of};
+use crate::pipeline::Condition;
+
+/// Without `--all`, a list has this many lines that call for no attention.
+const SHOWN: usize = 16;
+
+pub fn status(common: &Common, all: bool, output: &Output) -> Exit {
+    super::block_on(async {
+        let answer =
+            control::ask(common, &Request::Status).await.map_err(|failure| match failure {
+                Failure::Absent(text) => format!("{text} (`devplugd doctor` needs none)"),
+                other => other.to_string(),
+            });
+        output::show(answer, output, |status| render(status, if all { usize::MAX } else { SHOWN }))
+    })
+}
+
+/// The long lists come first, so that the summary stays on the screen.
+fn render(status: &Status, shown: usize) -> String {
+    let mut sections: Vec<String> = Vec::new();
+    if !status.withheld.is_empty() {
+        let rows =
+            status.withheld.iter().take(shown).map(|one| {
+                (Tone::Plain, [one.id.clone(), one.backend.clone(), one.reason.clone()])
+            });
+        let table = toned_table(["NOT OFFERED", "BACKEND", "REASON"], rows);
+        sections.push(table + &more(status.withheld.len().saturating_sub(shown), ""));
+    }
+    let listed = status.resources.iter().filter(|resource| !resource.devices.is_empty());
+    sections.extend(listed.map(|resource| devices(resource, shown)));
+    if !status.cordons.is_empty() {
+        let rows = status
+            .cordons
+            .iter()
+            .cloned()
+            .map(|one| (Tone::Notice, [one.device, one.backend, one.since, one.reason]));
+        sections.push(toned_table(["CORDONED", "BACKEND", "SINCE", "REASON"], rows));
+    }
+    let header = ["BACKEND", "STATUS", "AGE", "DEVICES", "LAST SCAN", "RESTARTS", "REASON"];
+    sections.push(toned_table(header, status.backends.iter().map(backend)));
+    if !status.resources.is_empty() {
+        let header = ["RESOURCE", "BACKEND", "ALLOCATABLE", "HELD", "KUBELET", "LAST DROP"];
+        sections.push(toned_table(header, status.resources.iter().map(resource)));
+    }
+    sections.push(summary(status).join("\n"));
+    sections.join("\n\n")
+}
+
+fn summary(status: &Status) -> Vec<String> {
+    let Status { version, instance, reason, config, .. } = status;
+    let tone = if status.ready { Tone::Plain } else { Tone::Bad };
+    let mut lines = vec![
+        tone.paint(&format!(
+            "devplugd {version}, instance {instance}, up {}: {reason}",
+            age(status.age_s)
+        )),
+        Tone::Plain.paint(&format!(
+            "Config {} ({}), in force for {}",
+            config.file,
+            config.digest,
+            age(config.age_s)
+        )),
+    ];
+    lines
+        .extend(config.warnings.iter().map(|one| Tone::Notice.paint(&format!("  warning: {one}"))));
+    if let Some(refusal) = &config.refused {
+        lines.push(
+            Tone::Bad.paint(&format!("A newer config was refused {} ago", age(refusal.age_s))),
+        );
+        lines.extend(refusal.problems.iter().map(|one| Tone::Bad.paint(&format!("  {one}"))));
+    }
+    for resource in &status.resources {
+        let line = |why: &String| format!("No pod can get {}: {why}", resource.name);
+        lines.extend(resource.obstacle.as_ref().map(|why| tone_of(resource).paint(&line(why))));
+    }
+    lines
+}
+
+fn backend(backend: &Backend) -> (Tone, [String; 7]) {
+    let tone = match backend.status {
+        Condition::Ok => Tone::Plain,
+        Condition::Starting | Condition::Waiting => Tone::Notice,
+        Condition::Failed => Tone::Bad,
+    };
+    let draining = if backend.draining { ", draining" } else { "" };
+    let row = [
+        backend.name.clone(),
+        format!("{}{draining}", backend.status.name()),
+        age(backend.age_s),
+        backend.devices.to_string(),
+        backend.scan_age_s.map_or("never".to_owned(), |seconds| format!("{} ago", age(seconds))),
+        backend.restarts.to_string(),
+        backend.reason.clone().unwrap_or_default(),
+    ];
+    (tone, row)
+}
+
+fn tone_of(resource: &Resource) -> Tone {
+    let is_linked =
+        resource.link.as_ref().is_some_and(|link| link.registered && link.reason.is_none());
+    match resource.allocatable {
+        healthy if healthy == 0 || !is_linked => Tone::Bad,
+        healthy if healthy < resource.capacity => Tone::Notice,
+        _ => Tone::Plain,
+    }
+}
+
+fn resource(resource: &Resource) -> (Tone, [String; 6]) {
+    let link = resource.link.as_ref();
+    let state = link.map_or("not offered".to_owned(), |link| {
+        format!("{}registered for {}", if link.registered { "" } else { "un" }, age(link.age_s))
+    });
+    let last_drop = link.and_then(|link| {
+        let last = link.last_drop.as_ref()?;
+        Some(format!("{} ago: {} ({} in all)", age(last.age_s), last.cause, link.drops))
+    });
+    let row = [
+        resource.name.clone(),
+        resource.backend.clone(),
+        format!("{} of {}", resource.allocatable, resource.capacity),
+        resource.held.to_string(),
+        state,
+        last_drop.unwrap_or_default(),
+    ];
+    (tone_of(resource), row)
+}
+
+fn devices(resource: &Resource, shown: usize) -> String {
+    let mut plain: usize = 0;
+    let rows = resource.devices.iter().filter(|device| {
+        let is_plain = device.healthy && device.held == 0;
+        plain += usize::from(is_plain);
+        !is_plain || plain <= shown
+    });
+    let table =
+        toned_table([&resource.name, "HEALTH", "AGE", "HELD BY", "REASON"], rows.map(device));
+    table + &more(plain.saturating_sub(shown), ", healthy and free")
+}
+
+fn device(device: &Device) -> (Tone, [String; 5]) {
+    let (tone, health) = match (device.cordoned, device.healthy, device.draining) {
+        (true, ..) => (Tone::Notice, "cordoned"),
+        (_, false, _) => (Tone::Bad, "unhealthy"),
+        (_, _, true) => (Tone::Notice, "draining"),
+        _ => (Tone::Plain, "healthy"),
+    };
+    let mut pods =
+        Vec::from_iter(device.holders.iter().map(|t| format!("{}/{}", t.namespace, t.pod)));
+    pods.dedup();
+    let mut holders = some_of(pods.iter().map(String::as_str));
+    if holders.is_empty() && device.held > 0 {
+        holders = "a pod".to_owned();
+    }
+    if device.replicas > 1 && device.held > 0 {
+        holders += &format!(" ({} of {})", device.held, counted(device.replicas, "replica"));
+    }
+    let reason = device.reason.clone().unwrap_or_default();
+    (tone, [device.id.clone(), health.to_owned(), age(device.age_s), holders, reason])
+}
+
+fn more(count: usize, what: &str) -> String {
+    if count == 0 { String::new() } else { format!("\nand {count} more{what}; --all shows them") }
+}

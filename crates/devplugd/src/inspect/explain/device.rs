@@ -1,0 +1,159 @@
+//! The story of one device.
+
+use std::collections::BTreeMap;
+
+use devplug_inventory::Verdict;
+use serde::{Deserialize, Serialize};
+
+use super::{is_named, verdicts};
+use crate::cordons::Cordon;
+use crate::inspect::{Member, Node, Place, Sighting, attribute_json, some_of};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DeviceStory {
+    pub id: String,
+    pub backend: String,
+    /// The resource that lists it.
+    pub resource: Option<String>,
+    /// Whether the kubelet may grant it.
+    pub healthy: bool,
+    pub summary: String,
+    /// What each of its backend's entries makes of it, in the config's order.
+    pub entries: Vec<EntryStory>,
+    pub attributes: BTreeMap<String, serde_json::Value>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EntryStory {
+    pub name: String,
+    pub line: Option<usize>,
+    pub outcome: Outcome,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Takes,
+    /// It would, and an earlier entry did.
+    TooLate,
+    Mismatch,
+    Excluded,
+    /// Its name needs an attribute that the device lacks.
+    Nameless,
+}
+
+impl Node {
+    /// With a `resource`, the summary says why the device is or is not in that.
+    pub fn device_story(&self, seen: &Sighting, resource: Option<&str>) -> DeviceStory {
+        let mut taker: Option<usize> = None;
+        let mut entries = Vec::new();
+        for (index, entry, verdict) in verdicts(seen) {
+            let (outcome, reason) = match (&verdict, taker) {
+                (Verdict::Takes(_), Some(first)) => {
+                    let first = self.cite(seen.backend, first);
+                    (Outcome::TooLate, format!("it matches, but {first} comes first"))
+                }
+                (Verdict::Takes(_), None) => {
+                    taker = Some(index);
+                    (Outcome::Takes, verdict.to_string())
+                }
+                (Verdict::Mismatch(_), _) => (Outcome::Mismatch, verdict.to_string()),
+                (Verdict::Excluded(_), _) => (Outcome::Excluded, verdict.to_string()),
+                (Verdict::Nameless(_), _) => (Outcome::Nameless, verdict.to_string()),
+            };
+            if resource.is_none_or(|name| is_named(entry, name)) || outcome == Outcome::Takes {
+                let (name, line) = (entry.name.to_string(), self.line(seen.backend, index));
+                entries.push(EntryStory { name, line, outcome, reason });
+            }
+        }
+        let summary = match resource.filter(|name| !seen.is_in(name)) {
+            Some(name) => format!("it is not in {name}: {}", self.why_not(seen, name).1),
+            None => self.whereabouts(seen),
+        };
+        let attributes = seen.device.iter().flat_map(|device| &device.attributes);
+        DeviceStory {
+            id: seen.id.to_owned(),
+            backend: seen.backend_name().to_owned(),
+            resource: seen.member().map(|member| member.resource.name.to_string()),
+            healthy: seen.member().is_some_and(|member| member.reason().is_none()),
+            summary,
+            entries,
+            attributes: attributes.map(|(k, value)| (k.clone(), attribute_json(value))).collect(),
+        }
+    }
+
+    fn whereabouts(&self, seen: &Sighting) -> String {
+        let cordon = |device| Cordon::over(&self.cordons, seen.backend_name(), device);
+        let cordon = seen.device.and_then(cordon).map(|cordon| cordon.explain(seen.id));
+        let main = match &seen.place {
+            Place::Listed(member) => {
+                format!("it is in {}, {}", member.resource.name, self.membership(member))
+            }
+            Place::Withheld(reason) => format!("it is not offered: {reason}"),
+            Place::Unwanted if seen.backend.config.entries.is_empty() => {
+                format!("the config has no resource for backend {}", seen.backend_name())
+            }
+            Place::Unwanted => "no resource takes it".to_owned(),
+        };
+        // A fault hides a cordon in the list, and so does being in none.
+        match cordon.filter(|cordon| !main.contains(cordon)) {
+            Some(cordon) => format!("{main}; {cordon}"),
+            None => main,
+        }
+    }
+
+    /// How a listed device is.
+    pub(super) fn membership(&self, member: &Member) -> String {
+        let mut parts =
+            vec![member.reason().map_or("healthy".to_owned(), |why| format!("unhealthy: {why}"))];
+        let (tenants, held) = self.holders(member);
+        let pods = Vec::from_iter(tenants.iter().map(|t| format!("{}/{}", t.namespace, t.pod)));
+        if held > 0 {
+            let who = some_of(pods.iter().map(String::as_str));
+            parts.push(format!("held by {}", if who.is_empty() { "a pod" } else { &who }));
+        }
+        if member.is_draining() {
+            parts.push("the config has moved it, and it stays until its pod lets go".to_owned());
+        }
+        parts.join("; ")
+    }
+
+    /// Why a device is not in `resource`, and how far it is from being: 0 if the config wants it
+    /// there, and more for each key that fails.
+    pub(super) fn why_not(&self, seen: &Sighting, resource: &str) -> (usize, String) {
+        let verdicts = verdicts(seen);
+        let taker = verdicts.iter().find(|(.., verdict)| matches!(verdict, Verdict::Takes(_)));
+        let ours = verdicts.iter().filter(|(_, entry, _)| is_named(entry, resource));
+        let reasons = ours.map(|(index, entry, verdict)| match (verdict, taker) {
+            (Verdict::Takes(name), _)
+                if name.as_str() != resource && entry.name.to_string() != resource =>
+            {
+                (2, format!("its attributes name it {name}"))
+            }
+            (Verdict::Takes(_), Some((first, ..))) if first != index => {
+                (1, format!("{} takes it first", self.cite(seen.backend, *first)))
+            }
+            (Verdict::Takes(_), _) => match &seen.place {
+                Place::Withheld(reason) => (0, (*reason).to_owned()),
+                Place::Listed(member) if member.is_draining() => {
+                    (0, format!("a pod still holds it in {}", member.resource.name))
+                }
+                Place::Listed(member) => (0, format!("it is in {}", member.resource.name)),
+                Place::Unwanted => {
+                    (0, "the backend has not scanned since the config changed".into())
+                }
+            },
+            (Verdict::Mismatch(misses), _) => (2 + misses.len(), verdict.to_string()),
+            (Verdict::Excluded(_), _) => (1, verdict.to_string()),
+            (Verdict::Nameless(_), _) => (3, verdict.to_string()),
+        });
+        reasons.min_by_key(|(distance, _)| *distance).unwrap_or_else(|| {
+            let backend = seen.backend_name();
+            match seen.device {
+                Some(_) => (usize::MAX, format!("backend {backend} has no such resource")),
+                None => (usize::MAX, "it is gone".to_owned()),
+            }
+        })
+    }
+}

@@ -1,0 +1,244 @@
+//! All that a daemon has to say of itself.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use devplug_inventory::Standing;
+use devplug_kubelet::{LinkState, Tenant};
+use devplug_sdk::{ResourceName, text};
+use serde::{Deserialize, Serialize};
+
+use super::{Member, Node, Place, Sighting};
+use crate::config::Diagnostic;
+use crate::cordons::Cordon;
+use crate::daemon::Daemon;
+use crate::pipeline::{BackendView, Condition, Listed};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub instance: String,
+    pub age_s: u64,
+    pub serving: bool,
+    pub ready: bool,
+    /// How it is ready, or why it is not.
+    pub reason: String,
+    pub config: Config,
+    pub backends: Vec<Backend>,
+    pub resources: Vec<Resource>,
+    pub withheld: Vec<Withheld>,
+    pub cordons: Vec<Cordon>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Config {
+    pub file: String,
+    pub digest: String,
+    pub text: String,
+    pub age_s: u64,
+    pub warnings: Vec<Diagnostic>,
+    pub refused: Option<Refusal>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    pub age_s: u64,
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Backend {
+    pub name: String,
+    pub status: Condition,
+    pub reason: Option<String>,
+    pub age_s: u64,
+    pub scan_age_s: Option<u64>,
+    pub devices: usize,
+    pub restarts: u64,
+    /// It has left the config.
+    pub draining: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Resource {
+    pub name: String,
+    pub backend: String,
+    pub capacity: usize,
+    pub allocatable: usize,
+    pub held: usize,
+    /// Why no further pod can have it.
+    pub obstacle: Option<String>,
+    /// `None` until it has a list to register.
+    pub link: Option<Link>,
+    pub devices: Vec<Device>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Link {
+    pub registered: bool,
+    pub age_s: u64,
+    pub reason: Option<String>,
+    pub drops: u64,
+    pub last_drop: Option<Drop>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Drop {
+    pub cause: String,
+    pub age_s: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Device {
+    pub id: String,
+    pub healthy: bool,
+    pub reason: Option<String>,
+    pub age_s: u64,
+    pub cordoned: bool,
+    pub draining: bool,
+    pub replicas: usize,
+    /// How many of those may be held. The kubelet does not name every holder.
+    pub held: usize,
+    pub holders: Vec<Tenant>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Withheld {
+    pub backend: String,
+    pub id: String,
+    pub reason: String,
+}
+
+fn age(since: impl Into<Instant>) -> u64 {
+    since.into().elapsed().as_secs()
+}
+
+impl Status {
+    pub fn of(daemon: &Daemon) -> Self {
+        let (node, readiness) = (daemon.node(), daemon.readiness());
+        let (all, config) = (node.sightings(), &node.config);
+        let withheld = all.iter().filter_map(|seen| {
+            let Place::Withheld(reason) = seen.place else { return None };
+            let (backend, id) = (seen.backend_name().to_owned(), seen.id.to_owned());
+            Some(Withheld { backend, id, reason: reason.to_owned() })
+        });
+        let refusal = |(problems, since): &(Vec<Diagnostic>, Instant)| Refusal {
+            age_s: age(*since),
+            problems: problems.clone(),
+        };
+        Self {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            instance: daemon.instance.clone(),
+            age_s: age(daemon.started),
+            serving: daemon.is_serving(),
+            ready: readiness.is_ok(),
+            reason: readiness.map_or_else(|why| why, str::to_owned),
+            config: Config {
+                file: config.file.clone(),
+                digest: text::digest(&config.text),
+                text: config.text.clone(),
+                age_s: age(config.since),
+                warnings: config.warnings.clone(),
+                refused: config.refused.as_ref().map(refusal),
+            },
+            backends: node.backends.iter().map(|(view, _)| Backend::of(view, daemon)).collect(),
+            resources: node.resources(&all),
+            withheld: withheld.collect(),
+            cordons: node.cordons.to_vec(),
+        }
+    }
+}
+
+impl Backend {
+    fn of(view: &BackendView, daemon: &Daemon) -> Self {
+        let BackendView { config, report, .. } = view;
+        Self {
+            name: config.name.clone(),
+            status: view.condition(),
+            reason: view.reason().map(str::to_owned),
+            age_s: age(report.since),
+            scan_age_s: report.scanned.map(age),
+            devices: report.offers.as_ref().map_or(0, |o| o.offered.len() + o.unoffered.len()),
+            restarts: daemon.meters.of_backend(&config.name).restarts.get(),
+            draining: config.retired,
+        }
+    }
+}
+
+impl Node {
+    /// Those that are listed, and those of the config that are not.
+    pub fn resources(&self, all: &[Sighting]) -> Vec<Resource> {
+        let mut members: BTreeMap<&ResourceName, Vec<(&str, &Member)>> = BTreeMap::new();
+        for (id, member) in all.iter().filter_map(|seen| Some((seen.id, seen.member()?))) {
+            members.entry(&member.resource.name).or_default().push((id, member));
+        }
+        let mut resources = Vec::new();
+        for (backend, listed) in &self.backends {
+            for name in names(backend, listed) {
+                let key: Option<ResourceName> = name.parse().ok();
+                let members = key.as_ref().and_then(|key| members.remove(key)).unwrap_or_default();
+                let link = self.live.as_ref().zip(key).and_then(|(live, key)| live.links.get(&key));
+                let devices = Vec::from_iter(members.iter().map(|(id, one)| self.device(id, one)));
+                let lists: Vec<&Member> = members.iter().map(|(_, member)| *member).collect();
+                let allocatable = lists.iter().map(|member| member.allocatable()).sum();
+                resources.push(Resource {
+                    backend: backend.config.name.clone(),
+                    capacity: devices.iter().map(|device| device.replicas).sum(),
+                    held: devices.iter().map(|device| device.held).sum(),
+                    // The whole story takes a look at every device of the backend.
+                    obstacle: match allocatable {
+                        0 => self.resource_story(all, &name).ok().and_then(|story| story.obstacle),
+                        _ => self.kubelets_obstacle(&lists),
+                    },
+                    link: link.map(Link::from),
+                    allocatable,
+                    devices,
+                    name,
+                });
+            }
+        }
+        resources
+    }
+
+    fn device(&self, id: &str, member: &Member) -> Device {
+        let (holders, held) = self.holders(member);
+        Device {
+            id: id.to_owned(),
+            healthy: member.reason().is_none(),
+            reason: member.reason().map(str::to_owned),
+            age_s: member.since.map_or(0, age),
+            cordoned: member.cordon.is_some(),
+            draining: member.is_draining(),
+            replicas: member.slots.len(),
+            held,
+            holders,
+        }
+    }
+}
+
+/// A default resource with `{attribute}` is left out while it yields nothing: nobody asked for it.
+fn names(backend: &BackendView, listed: &Listed) -> Vec<String> {
+    let listed = Vec::from_iter(listed.resources.iter().map(|resource| &resource.name));
+    let mut names: Vec<String> = listed.iter().map(ToString::to_string).collect();
+    let defaults = backend.config.description.iter().flat_map(|known| &known.default_resources);
+    for entry in backend.config.entries.iter().filter(|entry| entry.standing == Standing::Live) {
+        let name = entry.name.to_string();
+        let is_idle = entry.name.plain().is_none() && defaults.clone().any(|d| d.name == name);
+        if !is_idle && !names.contains(&name) && !listed.iter().any(|one| entry.name.covers(one)) {
+            names.push(name);
+        }
+    }
+    names
+}
+
+impl From<&LinkState> for Link {
+    fn from(link: &LinkState) -> Self {
+        Self {
+            registered: link.is_registered,
+            age_s: age(link.since),
+            reason: link.obstacle.clone(),
+            drops: link.drops,
+            last_drop: link.last_drop.clone().map(|(cause, at)| Drop { cause, age_s: age(at) }),
+        }
+    }
+}

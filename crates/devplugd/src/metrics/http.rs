@@ -1,0 +1,103 @@
+//! Serves the metrics on the port that the config names.
+//!
+//! An old pod and a new one share the host's ports, so only the daemon that serves listens.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{info, warn};
+
+use crate::daemon::Daemon;
+
+const RETRY: Duration = Duration::from_millis(250);
+/// The daemon before us may need a moment to let go of the port.
+const QUIET_RETRIES: u32 = 8;
+const MAX_CONNECTIONS: usize = 16;
+const CONNECTION_LIMIT: Duration = Duration::from_secs(10);
+/// Scrapes share the thread that admits pods. After each, it rests this many times as long.
+const REST: u32 = 4;
+
+/// Follows the config and the turn. Never returns.
+pub async fn serve(daemon: Arc<Daemon>) {
+    let (mut configs, mut serving) = (daemon.config.subscribe(), daemon.kubelet.serving());
+    loop {
+        let (address, is_serving) = (configs.borrow().metrics, *serving.borrow());
+        let listener = async { listen(&daemon, address.filter(|_| is_serving)?).await };
+        tokio::select! {
+            Some(never) = listener => match never {},
+            _ = configs.wait_for(|config| config.metrics != address) => {}
+            _ = serving.wait_for(|now| *now != is_serving) => {}
+        }
+    }
+}
+
+async fn listen(daemon: &Arc<Daemon>, address: SocketAddr) -> Option<Infallible> {
+    let listener = bind(address).await;
+    info!(address = %listener.local_addr().unwrap_or(address), "serving metrics");
+    let rested = Arc::new(Mutex::new(Instant::now()));
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => {
+                let Ok((stream, _)) = accepted else {
+                    sleep(RETRY).await;
+                    continue;
+                };
+                let (daemon, rested) = (Arc::clone(daemon), Arc::clone(&rested));
+                let service = service_fn(move |request| answer(request, Arc::clone(&daemon), Arc::clone(&rested)));
+                let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+                connections.spawn(timeout(CONNECTION_LIMIT, connection));
+            }
+        }
+    }
+}
+
+/// Devices matter more than their metrics, so a port that is taken is no reason to stop.
+async fn bind(address: SocketAddr) -> TcpListener {
+    let mut failures: u32 = 0;
+    loop {
+        match TcpListener::bind(address).await {
+            Ok(listener) => return listener,
+            Err(error) if failures == QUIET_RETRIES => {
+                warn!(%address, %error, "cannot serve metrics; trying again");
+            }
+            Err(_) => {}
+        }
+        failures = failures.saturating_add(1);
+        sleep(RETRY).await;
+    }
+}
+
+async fn answer<B>(
+    request: Request<B>,
+    daemon: Arc<Daemon>,
+    rested: Arc<Mutex<Instant>>,
+) -> Result<Response<String>, Infallible> {
+    let mut response = Response::new("The metrics are at /metrics.\n".to_owned());
+    match (request.method(), request.uri().path()) {
+        (&Method::GET | &Method::HEAD, "/metrics") => {
+            let mut rested = rested.lock().await;
+            tokio::time::sleep_until(*rested).await;
+            let start = Instant::now();
+            *response.body_mut() = super::render(&daemon);
+            *rested = Instant::now() + start.elapsed() * REST;
+        }
+        (_, "/metrics") => *response.status_mut() = StatusCode::METHOD_NOT_ALLOWED,
+        _ => *response.status_mut() = StatusCode::NOT_FOUND,
+    }
+    let kind = HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8");
+    response.headers_mut().insert(CONTENT_TYPE, kind);
+    Ok(response)
+}

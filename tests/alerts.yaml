@@ -1,0 +1,168 @@
+# For promtool. Each alert is silent at first, and then fires for node `a` alone.
+rule_files: [../deploy/alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - series: 'up{instance="a"}'
+        values: 1 1 0x20
+      - series: 'up{instance="b"}'
+        values: 0x22
+      - series: 'devplugd_build_info{instance="a"}'
+        values: 1 1 stale
+    alert_rule_test:
+      - {eval_time: 4m, alertname: DevplugdDown}
+      - eval_time: 15m
+        alertname: DevplugdDown
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations: {summary: "devplugd on a does not answer, or does not serve."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_registered{instance="a",resource="r"}'
+        values: 1 0x9
+      - series: 'devplugd_registered{instance="b",resource="r"}'
+        values: 1 0 1x8
+    alert_rule_test:
+      - {eval_time: 2m, alertname: DevplugdNotRegistered}
+      - eval_time: 4m
+        alertname: DevplugdNotRegistered
+        exp_alerts:
+          - exp_labels: {instance: a, resource: r, severity: critical}
+            exp_annotations: {summary: "The kubelet on a does not get r from devplugd."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_backend_status{instance="a",backend="x",status="failed"}'
+        values: 1x9
+      - series: 'devplugd_backend_status{instance="b",backend="x",status="waiting"}'
+        values: 1x9
+    alert_rule_test:
+      - {eval_time: 1m, alertname: DevplugdBackendFailed}
+      - eval_time: 3m
+        alertname: DevplugdBackendFailed
+        exp_alerts:
+          - exp_labels: {instance: a, backend: x, status: failed, severity: critical}
+            exp_annotations: {summary: "Backend x on a cannot scan."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_backend_status{instance="a",backend="x",status="waiting"}'
+        values: 1x40
+      - series: 'devplugd_backend_status{instance="b",backend="x",status="ok"}'
+        values: 1x40
+    alert_rule_test:
+      - {eval_time: 20m, alertname: DevplugdBackendWaiting}
+      - eval_time: 31m
+        alertname: DevplugdBackendWaiting
+        exp_alerts:
+          - exp_labels: {instance: a, backend: x, status: waiting, severity: warning}
+            exp_annotations: {summary: "Backend x on a is still waiting."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_devices{instance="a",resource="r",health="unhealthy"}'
+        values: 2x9
+      - series: 'devplugd_devices{instance="b",resource="r",health="cordoned"}'
+        values: 1x9
+    alert_rule_test:
+      - {eval_time: 3m, alertname: DevplugdDeviceUnhealthy}
+      - eval_time: 6m
+        alertname: DevplugdDeviceUnhealthy
+        exp_alerts:
+          - exp_labels: {instance: a, resource: r, health: unhealthy, severity: warning}
+            exp_annotations: {summary: "2 of r on a are unhealthy."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_unhealthy_device_info{instance="a",device="d",reason="x"}'
+        values: 1x9
+      - series: 'devplugd_device_holder_info{instance="a",device="d",holder_namespace="ns",holder_pod="p"}'
+        values: 1x9
+      - series: 'devplugd_device_holder_info{instance="b",device="d",holder_namespace="ns",holder_pod="q"}'
+        values: 1x9
+    alert_rule_test:
+      - {eval_time: 0m, alertname: DevplugdHeldDeviceUnhealthy}
+      - eval_time: 2m
+        alertname: DevplugdHeldDeviceUnhealthy
+        exp_alerts:
+          - exp_labels: {instance: a, device: d, holder_namespace: ns, holder_pod: p, severity: critical}
+            exp_annotations: {summary: "Pod ns/p holds the unhealthy d."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_devices{instance="a",resource="r",health="healthy"}'
+        values: 8x70 7x30
+      - series: 'devplugd_devices{instance="b",resource="r",health="healthy"}'
+        values: 8x70 7x30
+      - series: 'devplugd_config_reloads_total{instance="b",result="applied"}'
+        values: 0x70 1x30
+    alert_rule_test:
+      - {eval_time: 75m, alertname: DevplugdDevicesLost}
+      - eval_time: 90m
+        alertname: DevplugdDevicesLost
+        exp_alerts:
+          - exp_labels: {instance: a, resource: r, severity: warning}
+            exp_annotations: {summary: "r on a has fewer devices than an hour ago."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_config_refused{instance="a"}'
+        values: 1x9
+      - series: 'devplugd_config_refused{instance="b"}'
+        values: 1 1 0x7
+    alert_rule_test:
+      - {eval_time: 3m, alertname: DevplugdConfigRefused}
+      - eval_time: 6m
+        alertname: DevplugdConfigRefused
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "devplugd on a refuses its config, and would not start with it."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_worker_restarts_total{instance="a",backend="x"}'
+        values: 0+1x20
+      - series: 'devplugd_worker_restarts_total{instance="b",backend="x"}'
+        values: 0 1x19
+    alert_rule_test:
+      - {eval_time: 1m, alertname: DevplugdWorkerRestarting}
+      - eval_time: 10m
+        alertname: DevplugdWorkerRestarting
+        exp_alerts:
+          - exp_labels: {instance: a, backend: x, severity: warning}
+            exp_annotations: {summary: "The worker of x on a keeps failing."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_reconnects_total{instance="a",cause="stream"}'
+        values: 0+1x20
+      - series: 'devplugd_registered{instance="a",resource="r"}'
+        values: 1x20
+      - series: 'devplugd_reconnects_total{instance="b",cause="kubelet"}'
+        values: 0x4 8x15
+      - series: 'devplugd_registered{instance="b",resource="r"}'
+        values: 1x20
+      - series: 'devplugd_registered{instance="b",resource="s"}'
+        values: 1x20
+    alert_rule_test:
+      - {eval_time: 2m, alertname: DevplugdReconnecting}
+      - eval_time: 10m
+        alertname: DevplugdReconnecting
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "devplugd on a keeps losing the kubelet."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_refused_allocations_total{instance="a"}'
+        values: 0x4 1x9
+      - series: 'devplugd_refused_allocations_total{instance="b"}'
+        values: 3x14
+    alert_rule_test:
+      - {eval_time: 3m, alertname: DevplugdAllocationRefused}
+      - eval_time: 6m
+        alertname: DevplugdAllocationRefused
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "A pod on a failed because devplugd refused its devices."}

@@ -1,0 +1,193 @@
+//! How long things take.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use devplug_testkit::proto::{Choice, Choices, Empty};
+use devplug_testkit::{FakeNvml, Gpus};
+
+use crate::plugin::{Kind, Running};
+use crate::stage::{Hardware, Stage, add_vf, pf, serial_port};
+use crate::{Results, median, rounds, time, uevents};
+
+/// A plugin that has not reacted by then never does. The slowest known poll is 5 s, twice over.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// Between rounds, so that each meets a plugin at rest.
+const REST: Duration = Duration::from_millis(400);
+
+impl Results {
+    /// Fills rows from each plugin that serves such a node, once it runs there.
+    pub fn on<const N: usize>(
+        &mut self,
+        names: [&str; N],
+        hardware: Hardware,
+        mut measure: impl FnMut(&mut Stage, &Running) -> Option<[String; N]>,
+    ) {
+        self.add(
+            names,
+            |plugin| plugin.devices(hardware) > 0,
+            |plugin| {
+                let mut stage = Stage::new(hardware);
+                let running = plugin.start(&stage)?;
+                measure(&mut stage, &running)
+            },
+        );
+    }
+}
+
+pub fn start(results: &mut Results) {
+    let large = Hardware::nics(8, 128);
+    for (name, hardware) in
+        [("1,024 VFs in 8 resources", large), ("8 GPUs", Hardware::gpus(Gpus::Switched8))]
+    {
+        results.add(
+            [&format!("Start to full list, {name}")],
+            |plugin| plugin.devices(hardware) > 0,
+            |plugin| {
+                let mut stage = Stage::new(hardware);
+                let round = |_| {
+                    stage.wipe();
+                    Some(plugin.start(&stage)?.took)
+                };
+                Some([time(median(rounds(15, round)?))])
+            },
+        );
+    }
+    results.add(
+        ["Floor: six sysfs reads of each of 1,024 VFs"],
+        |plugin| plugin.kind == Kind::Devplugd,
+        |_| {
+            let _stage = Stage::new(large);
+            Some([time(median(rounds(15, |_| Some(bare_reads()))?))])
+        },
+    );
+}
+
+fn bare_reads() -> Duration {
+    let start = Instant::now();
+    for function in fs::read_dir("/sys/bus/pci/devices").unwrap().flatten() {
+        let files = ["vendor", "device", "class", "numa_node"];
+        drop(files.map(|name| fs::read(function.path().join(name))));
+        drop(["driver", "iommu_group"].map(|name| fs::read_link(function.path().join(name))));
+    }
+    start.elapsed()
+}
+
+pub fn reconnect(results: &mut Results) {
+    for (name, hardware) in [
+        ("8 GPUs", Hardware::gpus(Gpus::Switched8)),
+        ("128 VFs", Hardware::nics(1, 128)),
+        ("4 serial ports", Hardware::serial()),
+    ] {
+        results.on([&format!("New kubelet.sock to list, {name}")], hardware, |stage, running| {
+            let round = |_| {
+                sleep(REST);
+                stage.kubelet.stop();
+                sleep(REST / 4);
+                stage.kubelet.start();
+                Some(stage.until(running.devices, PATIENCE)? - stage.kubelet.tally().started)
+            };
+            Some([time(median(rounds(21, round)?))])
+        });
+    }
+}
+
+pub fn prefer(results: &mut Results) {
+    let names = [
+        "Preferred allocation, 4 of 16 GPUs",
+        "Preferred allocation, 8 of 16 GPUs",
+        "Floor: an empty call",
+    ];
+    results.on(names, Hardware::gpus(Gpus::Switched16), |Stage { kubelet, .. }, _| {
+        let resource = kubelet.resources().pop()?;
+        let choose = |size: u8| {
+            let available = Vec::from_iter((0..16).map(FakeNvml::uuid));
+            let choice = Choice { available, must_include: Vec::new(), size: size.into() };
+            rounds(501, |_| {
+                let (choices, start) =
+                    (Choices { containers: vec![choice.clone()] }, Instant::now());
+                let reply =
+                    kubelet.call(&resource, async |to| to.get_preferred_allocation(choices).await);
+                (reply.ok()?.containers.first()?.ids.len() == usize::from(size))
+                    .then(|| start.elapsed())
+            })
+        };
+        let empty = rounds(501, |_| {
+            let start = Instant::now();
+            let reply =
+                kubelet.call(&resource, async |to| to.get_device_plugin_options(Empty {}).await);
+            reply.ok().map(|_| start.elapsed())
+        });
+        Some([choose(4)?, choose(8)?, empty?].map(|times| time(median(times))))
+    });
+}
+
+pub fn hotplug(results: &mut Results) {
+    let names = ["A serial port appears, to list", "A serial port goes, to list"];
+    results.on(names, Hardware::serial(), |stage, running| {
+        let mut port = None;
+        come_and_go(stage, running, &["SUBSYSTEM=tty", "DEVNAME=ttyUSB4"], || match port.take() {
+            None => port = Some(stage.rig.tree.plug(serial_port(4))),
+            Some(dir) => stage.rig.tree.unplug(&dir),
+        })
+    });
+    let names = ["A VF appears among 128, to list", "A VF goes among 128, to list"];
+    results.on(names, Hardware::nics(1, 128), |stage, running| {
+        let mut is_there = false;
+        come_and_go(stage, running, &["SUBSYSTEM=pci"], || {
+            is_there = !is_there;
+            if is_there {
+                add_vf(&stage.rig, 0, 128)
+            } else {
+                stage.rig.tree.remove_vf(&pf(0), 128)
+            }
+        })
+    });
+}
+
+/// `toggle` adds a device or removes it again.
+fn come_and_go(
+    stage: &Stage,
+    running: &Running,
+    keys: &[&str],
+    mut toggle: impl FnMut(),
+) -> Option<[String; 2]> {
+    let mut step = |action: &str, count: usize, round: usize| {
+        // Uneven, or a plugin that polls would always be met at the same point of its wait.
+        sleep(REST / 4 + REST * u32::try_from(round * 3 % 7).ok()?);
+        toggle();
+        let start = Instant::now();
+        uevents::announce(action, keys);
+        Some(stage.until(count, PATIENCE)?.saturating_duration_since(start))
+    };
+    let round = |number: usize| {
+        Some((
+            step("add", running.devices + 1, number)?,
+            step("remove", running.devices, number + 3)?,
+        ))
+    };
+    let (comings, goings): (Vec<Duration>, Vec<Duration>) =
+        (0..5).map(round).collect::<Option<_>>()?;
+    Some([comings, goings].map(|times| time(median(times))))
+}
+
+pub fn xid(results: &mut Results) {
+    for (name, latency) in [("", 0), (", NVML at 5 ms a call", 5)] {
+        let hardware = Hardware {
+            nvml_latency: Duration::from_millis(latency),
+            ..Hardware::gpus(Gpus::Switched8)
+        };
+        results.on([&format!("XID to list, 8 GPUs{name}")], hardware, |stage, running| {
+            sleep(2 * REST);
+            // Each card can fail once.
+            let round = |card: usize| {
+                sleep(2 * REST);
+                let start = Instant::now();
+                stage.nvml.as_ref()?.xid(card.try_into().ok()?, 79);
+                Some(stage.until(running.devices - card - 1, PATIENCE)? - start)
+            };
+            Some([time(median(rounds(7, round)?))])
+        });
+    }
+}

@@ -1,0 +1,124 @@
+//! `make bench`. docs/performance.md has the method.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod costs;
+mod latencies;
+mod plugin;
+mod stage;
+mod uevents;
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use comfy_table::{Table, presets};
+
+use plugin::Plugin;
+
+/// Measures device plugins side by side on made-up nodes, in namespaces of its own
+#[derive(Parser)]
+struct Args {
+    /// Each as KIND=PATH. The kinds are devplugd, nvidia, sriov, generic and other
+    #[arg(required = true)]
+    plugins: Vec<Plugin>,
+    /// Only the works with these names
+    #[arg(long, value_delimiter = ',', value_parser = WORKS.map(|(name, _)| name))]
+    only: Vec<String>,
+    #[arg(long, hide = true)]
+    inside: bool,
+}
+
+/// Measures each plugin that can do it, and adds rows.
+type Work = fn(&mut Results);
+
+const WORKS: [(&str, Work); 10] = [
+    ("start", latencies::start),
+    ("reconnect", latencies::reconnect),
+    ("prefer", latencies::prefer),
+    ("hotplug", latencies::hotplug),
+    ("xid", latencies::xid),
+    ("memory", costs::memory),
+    ("idle", costs::idle),
+    ("scale", costs::scale),
+    ("storm", costs::storm),
+    ("leak", costs::leak),
+];
+
+/// The table so far.
+struct Results {
+    plugins: Vec<Plugin>,
+    rows: Vec<(String, Vec<String>)>,
+}
+
+impl Results {
+    /// Fills these rows for each plugin that `can`.
+    fn add<const N: usize>(
+        &mut self,
+        names: [&str; N],
+        can: impl Fn(&Plugin) -> bool,
+        mut measure: impl FnMut(&Plugin) -> Option<[String; N]>,
+    ) {
+        let first = self.rows.len();
+        self.rows.extend(names.map(|name| (name.to_owned(), Vec::new())));
+        for plugin in &self.plugins {
+            let missing = |word: &str| names.map(|_| word.to_owned());
+            let cells = match can(plugin) {
+                true => measure(plugin).unwrap_or_else(|| missing("never")),
+                false => missing(""),
+            };
+            for ((name, row), cell) in self.rows[first..].iter_mut().zip(cells) {
+                if !cell.is_empty() {
+                    eprintln!("{name}: {} {cell}", plugin.name);
+                }
+                row.push(cell);
+            }
+        }
+    }
+}
+
+/// Up to `most` rounds, and after the third only until 10 s have passed. `None` if one fails.
+fn rounds<T>(most: usize, mut round: impl FnMut(usize) -> Option<T>) -> Option<Vec<T>> {
+    let start = Instant::now();
+    let is_due = |number: &usize| *number < 3 || start.elapsed() < Duration::from_secs(10);
+    (0..most).take_while(is_due).map(&mut round).collect()
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}
+
+fn time(time: Duration) -> String {
+    match time.as_secs_f64() {
+        seconds @ 1.0.. => format!("{seconds:.1} s"),
+        seconds @ 0.01.. => format!("{:.0} ms", seconds * 1e3),
+        seconds => format!("{:.2} ms", seconds * 1e3),
+    }
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    if !args.inside {
+        let mut unshare = Command::new("unshare");
+        unshare.args((!nix::unistd::geteuid().is_root()).then_some("--map-root-user"));
+        unshare.args(["--mount", "--net", "--pid", "--mount-proc", "--kill-child"]);
+        unshare.arg(std::env::current_exe().unwrap()).arg("--inside");
+        eprintln!("cannot run unshare: {}", unshare.args(std::env::args_os().skip(1)).exec());
+        return ExitCode::FAILURE;
+    }
+    assert_eq!(std::process::id(), 1, "this mounts over /sys and /dev; leave out --inside");
+    stage::prepare();
+    let mut results = Results { plugins: args.plugins, rows: Vec::new() };
+    for (name, work) in WORKS {
+        if args.only.is_empty() || args.only.iter().any(|only| only == name) {
+            work(&mut results);
+        }
+    }
+    let mut table = Table::new();
+    let names = results.plugins.iter().map(|plugin| plugin.name.as_str());
+    table.load_style(presets::ASCII_MARKDOWN).set_header(["Median"].into_iter().chain(names));
+    table.add_rows(results.rows.into_iter().map(|(name, cells)| [vec![name], cells].concat()));
+    println!("{table}");
+    ExitCode::SUCCESS
+}

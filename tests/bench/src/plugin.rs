@@ -1,0 +1,189 @@
+//! Starts a plugin in its own dialect, and reads what it costs.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use devplug_testkit::{entry, put};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use crate::stage::{Hardware, Stage};
+
+const FIRST_LIST: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Devplugd,
+    Nvidia,
+    Sriov,
+    Generic,
+    /// It gets no arguments, and must offer all devices of the node. A script can adapt any plugin.
+    Other,
+}
+
+#[derive(Clone)]
+pub struct Plugin {
+    pub name: String,
+    pub kind: Kind,
+    path: PathBuf,
+}
+
+/// Dropping it kills it and its children.
+pub struct Running {
+    child: Child,
+    /// From its start to its full list.
+    pub took: Duration,
+    /// How many devices it offers.
+    pub devices: usize,
+}
+
+impl FromStr for Plugin {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, path) = text.split_once('=').ok_or("write KIND=PATH")?;
+        let kind = match name {
+            "devplugd" => Kind::Devplugd,
+            "nvidia" => Kind::Nvidia,
+            "sriov" => Kind::Sriov,
+            "generic" => Kind::Generic,
+            "other" => Kind::Other,
+            _ => return Err("the kinds are devplugd, nvidia, sriov, generic and other".to_owned()),
+        };
+        let path =
+            fs::canonicalize(path).map_err(|error| format!("cannot find {path}: {error}"))?;
+        Ok(Self { name: name.to_owned(), kind, path })
+    }
+}
+
+impl Plugin {
+    /// How many of a node's devices it offers.
+    pub fn devices(&self, node: Hardware) -> usize {
+        let (gpus, vfs, ports) = (node.gpu_count(), node.vf_count(), node.serial_ports as usize);
+        match self.kind {
+            Kind::Nvidia => gpus,
+            Kind::Sriov => vfs,
+            Kind::Generic => ports,
+            Kind::Devplugd | Kind::Other => gpus + vfs + ports,
+        }
+    }
+
+    /// Waits for its full list. If that does not come, it shows the end of its log.
+    pub fn start(&self, stage: &Stage) -> Option<Running> {
+        let log = stage.rig.path("plugin.log");
+        let (mut command, file) = (self.command(stage), File::create(&log).unwrap());
+        command.stdout(file.try_clone().unwrap()).stderr(file).process_group(0);
+        let (start, devices) = (Instant::now(), self.devices(stage.hardware));
+        let child =
+            command.spawn().unwrap_or_else(|error| panic!("{}: {error}", self.path.display()));
+        let mut running = Running { child, took: Duration::ZERO, devices };
+        while start.elapsed() < FIRST_LIST && running.child.try_wait().unwrap().is_none() {
+            if let Some(listed) = stage.until(devices, Duration::from_secs(2)) {
+                running.took = listed - start;
+                return Some(running);
+            }
+        }
+        let log = String::from_utf8_lossy(&fs::read(log).unwrap()).into_owned();
+        eprintln!("{} did not list {devices} devices:", self.name);
+        log.lines()
+            .skip(log.lines().count().saturating_sub(15))
+            .for_each(|line| eprintln!("  {line}"));
+        None
+    }
+
+    fn command(&self, Stage { rig, hardware, .. }: &Stage) -> Command {
+        let (driver, pfs) = (rig.path("driver"), 0..hardware.nics.0);
+        let mut command = Command::new(&self.path);
+        match self.kind {
+            Kind::Devplugd => {
+                rig.config(&config(*hardware));
+                command
+                    .args(["run", "--run-dir=/var/lib/run", "--config"])
+                    .arg(rig.path("config.toml"))
+            }
+            Kind::Nvidia => command
+                .args(["--device-discovery-strategy=nvml", "--container-driver-root"])
+                .arg(&driver)
+                .env("LD_LIBRARY_PATH", driver.join("usr/lib64")),
+            Kind::Sriov => {
+                let pool = |n: u32| json!({ "resourceName": format!("pool{n}"), "selectors": { "pfNames": [format!("port{n}")] } });
+                put(
+                    &rig.path("config.json"),
+                    json!({ "resourceList": Vec::from_iter(pfs.map(pool)) }).to_string(),
+                );
+                command.args(["--logtostderr", "--config-file"]).arg(rig.path("config.json"))
+            }
+            Kind::Generic => {
+                let device = json!({ "name": "serial", "groups": [{ "paths": [{ "path": "/dev/ttyUSB*" }] }] });
+                command.args(["--device", &device.to_string()])
+            }
+            Kind::Other => command.env("LD_LIBRARY_PATH", driver.join("usr/lib64")),
+        };
+        command
+    }
+}
+
+/// All else is at its default.
+fn config(hardware: Hardware) -> String {
+    let mut text = String::new();
+    if hardware.gpus.is_some() {
+        text += "[backend.nvidia]\ndriver_root = \"$RIG/driver\"\n";
+    }
+    if hardware.serial_ports > 0 {
+        text += "[backend.udev]\n";
+        text += &entry("example.com/serial", "udev", "match.devnode = \"/dev/ttyUSB*\"");
+    }
+    if hardware.vf_count() > 0 {
+        text += "[backend.sriov]\n";
+        let pool = |n: u32| {
+            entry(&format!("example.com/pool{n}"), "sriov", &format!("match.pf_name = \"port{n}\""))
+        };
+        text.extend((0..hardware.nics.0).map(pool));
+    }
+    text
+}
+
+impl Running {
+    /// It and its descendants.
+    fn processes(&self) -> Vec<i32> {
+        let mut all = vec![self.child.id().cast_signed()];
+        let mut next = 0;
+        while let Some(pid) = all.get(next) {
+            let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            let lists =
+                threads.flat_map(|thread| fs::read_to_string(thread.path().join("children")));
+            all.extend(lists.collect::<String>().split_whitespace().flat_map(str::parse::<i32>));
+            next += 1;
+        }
+        all
+    }
+
+    /// The proportional set size of all its processes.
+    pub fn mebibytes(&self) -> f64 {
+        let kibibytes = |pid: i32| {
+            let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
+            text.split_once("\nPss:")?.1.split_whitespace().next()?.parse::<f64>().ok()
+        };
+        self.processes().into_iter().filter_map(kibibytes).sum::<f64>() / 1024.0
+    }
+
+    /// The CPU time of all its processes.
+    pub fn cpu(&self) -> Duration {
+        let time = |pid: i32| nix::time::clock_getcpuclockid(Pid::from_raw(pid)).ok()?.now().ok();
+        self.processes().into_iter().filter_map(time).map(Duration::from).sum()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let all = self.processes();
+        all.iter().for_each(|pid| drop(killpg(Pid::from_raw(*pid), Signal::SIGKILL)));
+        // As the namespace's first process, we inherit its children.
+        all.iter().for_each(|pid| drop(nix::sys::wait::waitpid(Pid::from_raw(*pid), None)));
+    }
+}

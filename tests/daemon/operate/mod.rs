@@ -1,0 +1,61 @@
+//! The commands and metrics by which a node explains itself.
+
+mod cordon;
+mod doctor;
+mod explain;
+mod metrics;
+mod schema;
+mod status;
+mod topology;
+
+use devplug_testkit::{Daemon, FakeNvml, Gpus, Kubelet, Signal, eventually_eq, put};
+use serde_json::json;
+
+use crate::*;
+
+const FIRST: &str = "0000:3b:02.0";
+const SECOND: &str = "0000:3b:02.1";
+const NVIDIA: &str = "[backend.nvidia]\ndriver_root = \"$RIG/driver\"\n";
+
+/// Returns once the daemon knows that it is registered.
+fn serve(rig: &Rig) -> (Kubelet, Daemon) {
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    eventually_eq(0, || rig.run(&["probe", "ready"]).status);
+    eventually_eq(true, || kubelet.tally().lists > 0);
+    (kubelet, daemon)
+}
+
+/// What a command that succeeds prints, with single spaces.
+#[track_caller]
+fn text(rig: &Rig, args: &[&str]) -> String {
+    let outcome = rig.run(args);
+    assert_eq!(outcome.status, 0, "{outcome:?}");
+    let lines =
+        outcome.stdout.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" "));
+    Vec::from_iter(lines).join("\n")
+}
+
+/// What a command that fails says.
+#[track_caller]
+fn error(rig: &Rig, args: &[&str]) -> String {
+    let outcome = rig.run(args);
+    assert_eq!((outcome.status, outcome.stdout.as_str()), (1, ""), "{outcome:?}");
+    outcome.stderr
+}
+
+#[track_caller]
+fn expect_all(text: &str, parts: &[&str]) {
+    parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in:\n{text}"));
+}
+
+#[test]
+fn each_shell_gets_completions_of_commands_and_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        expect_all(&text(&rig(), &["completions", shell]), &["uncordon", "plugin-dir"]);
+    }
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(devplugd top) COMP_CWORD=1
+                    _devplugd devplugd top devplugd; echo "${COMPREPLY[@]}""#;
+    let mut bash = std::process::Command::new("bash");
+    let output = bash.args(["-c", script, env!("CARGO_BIN_EXE_devplugd")]).output().unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), "topology\n");
+}

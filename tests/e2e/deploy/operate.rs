@@ -1,0 +1,41 @@
+//! The commands and the metrics, in the chart's own pod.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use devplug_testkit::eventually;
+use serde_json::json;
+
+use crate::node::{Node, VFS, vf_config};
+use crate::release::Release;
+
+#[test]
+fn a_pod_explains_itself_and_its_successor_gets_its_cordons_and_its_port() {
+    let node = Node::with_vfs("");
+    let config = vf_config(VFS, "[metrics]\nlisten = 9420");
+    let mut release = Release::new(&node, "observed").with_made_up_sysfs(true).install(&config);
+    node.expect(VFS, 2, 2);
+    node.hold("holder");
+    assert!(release.exec(&["status"]).contains("default/holder"));
+    let findings = release.exec(&["doctor"]);
+    assert!(!findings.contains("fix:"), "{findings}");
+    release.exec(&["cordon", "0000:3b:02.1", "--reason=spare"]);
+
+    release.await_available();
+    release.values["image"]["repository"] = json!("localhost/devplugd-next");
+    release.upgrade();
+    release.await_rollout();
+    node.expect(VFS, 2, 1);
+    let slice = eventually("an endpoint", || release.get("endpointslices").pop().ok_or(()));
+    let url = format!("http://127.0.0.1:{}/metrics", slice["ports"][0]["port"]);
+    let metrics = node.lab(&["exec", "busybox", "wget", "-qO-", &url]) + "\n";
+    assert!(
+        metrics.contains(r#"health="cordoned"} 1"#) && metrics.contains(r#"holder_pod="holder""#)
+    );
+
+    let mut lint = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/lab/tool"));
+    let mut lint =
+        lint.args(["promtool", "check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
+    lint.stdin.take().unwrap().write_all(metrics.as_bytes()).unwrap();
+    assert!(lint.wait().unwrap().success());
+}
