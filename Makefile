@@ -1,18 +1,20 @@
 .PHONY: bench build demo gpu-check test e2e e2e-deploy lint generate packages
 
+TARGET = $(or $(CARGO_TARGET_DIR),target)
+
 build: packages
 	cargo build --locked --release -p devplugd
 
+# After `make test`, ALSO=--tests spares a second build with other features.
 demo: packages
-	cargo build --locked --workspace --bins
-	@cargo run --locked --quiet --bin demo
+	cargo build --locked --workspace --bins $(ALSO)
+	@$(TARGET)/debug/demo
 
 # PEERS="nvidia=PATH sriov=PATH generic=PATH" adds columns, and ONLY=start,idle picks works.
-bench: packages
+bench: build
 	tests/lab/packages lab
-	cargo build --locked --release -p devplugd
-	cargo build --locked --release -p devplug-bench
-	target/release/bench $(if $(ONLY),--only $(ONLY)) devplugd=target/release/devplugd $(PEERS)
+	cargo build --locked --profile stand-in -p devplug-bench
+	$(TARGET)/stand-in/bench $(if $(ONLY),--only $(ONLY)) devplugd=$(TARGET)/release/devplugd $(PEERS)
 
 gpu-check: packages
 	cargo build --locked --workspace --bins

@@ -18,7 +18,7 @@ pub fn examples() -> Vec<String> {
     let of_page = |name: &str| {
         let text = page(&format!("{name}.md"));
         let blocks = text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-        Some(Vec::from_iter(blocks.map(str::to_owned))).filter(|all| !all.is_empty()).expect(name)
+        Some(Vec::from_iter(blocks.map(str::to_owned))).filter(|all| !all.is_empty()).unwrap()
     };
     ["README", "docs/configuration", "docs/metrics", "docs/nvidia", "docs/sriov", "docs/udev"]
         .map(of_page)

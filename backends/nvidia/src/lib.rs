@@ -23,6 +23,7 @@ use card::Card;
 use edits::{Supplies, Wishes};
 use nvml::census::{Census, Outcome};
 use nvml::library::{self, Library};
+use nvml::sentry::Sentry;
 use nvml::{Identity, Report, Shared, Slice, Trouble, Watcher};
 use root::Root;
 
@@ -39,6 +40,7 @@ pub struct Nvidia {
     bindings: Vec<(PciAddress, Option<u64>)>,
     /// How long one card may take.
     patience: Duration,
+    sentry: Sentry,
     census: Option<Census>,
     /// Why NVML must be opened afresh. It shows the driver and the cards only as they were then.
     outdated: Option<Error>,
@@ -79,6 +81,9 @@ impl Backend for Nvidia {
             }
             cards[index].take(report);
         }
+        let watchers = cards.iter().map(|card| card.watcher.clone()).collect();
+        let sentry =
+            Sentry::start(watchers, patience, Arc::clone(&shared.host)).map_err(Error::failed)?;
         let supplies = Supplies::new(setup, root.clone(), sysfs);
         Ok(Self {
             root,
@@ -89,6 +94,7 @@ impl Backend for Nvidia {
             supplies,
             bindings,
             patience,
+            sentry,
             census: None,
             outdated: None,
             has_warned: false,
@@ -126,6 +132,7 @@ impl Backend for Nvidia {
             for card in &self.cards {
                 card.watcher.ask(self.outdated.is_some() || card.health.is_waiting());
             }
+            self.sentry.alert();
         }
         if self.outdated.is_some() {
             self.shared.host.wake();

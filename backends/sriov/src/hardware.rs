@@ -1,13 +1,16 @@
 //! Walks sysfs, and reads of each function all that cannot block.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
 
-use devplug_sdk::{Device, DeviceId, Locality, Options, PciAddress, Value};
+use devplug_sdk::{Device, DeviceId, Event, Locality, Options, PciAddress, Value};
 use devplug_sysfs::{
     AuxiliaryDevice, Dir, Error, Interface, IommuGroup, PciDevice, Result, SlowFile, Sysfs,
     VdpaDevice,
 };
 
+use crate::cache::Cache;
 use crate::class;
 
 /// All that one walk found.
@@ -43,7 +46,7 @@ pub(crate) struct Function {
     pub(crate) role: Role,
     pub(crate) dir: Dir,
     /// An auxiliary device has its parent's.
-    pub(crate) pci: Pci,
+    pub(crate) pci: Arc<Pci>,
     /// Empty if they are in a pod's namespace.
     pub(crate) interfaces: Option<Vec<Interface>>,
     pub(crate) vfio: Option<Vfio>,
@@ -53,7 +56,8 @@ pub(crate) struct Function {
     pub(crate) vdpa: Option<VdpaDevice>,
 }
 
-#[derive(Debug, Clone)]
+/// What stays the same about a function while its driver is bound.
+#[derive(Debug)]
 pub(crate) struct Pci {
     pub(crate) address: PciAddress,
     pub(crate) class: u32,
@@ -63,6 +67,10 @@ pub(crate) struct Pci {
     pub(crate) group: Option<IommuGroup>,
     pub(crate) locality: Locality,
     pub(crate) acpi_index: Option<SlowFile>,
+    has_interfaces: bool,
+    has_rdma: bool,
+    vfio_node: Option<String>,
+    uio_node: Option<String>,
 }
 
 /// What a function on VFIO has.
@@ -81,6 +89,7 @@ pub(crate) struct Walker {
     /// A VF that is being removed loses its link to the PF first, and can linger as long as a
     /// process has it open. It must not pass for a plain NIC.
     known_vfs: BTreeSet<PciAddress>,
+    cache: Cache<Arc<Pci>>,
     // What one walk looks up for many functions.
     rdma_nodes: BTreeMap<String, Vec<String>>,
     vdpa: BTreeMap<String, VdpaDevice>,
@@ -98,17 +107,19 @@ impl Walker {
             classes: list("classes", class::NETWORK),
             aux_types: list("aux_types", "sf"),
             known_vfs: BTreeSet::new(),
+            cache: Cache::default(),
             rdma_nodes: BTreeMap::new(),
             vdpa: BTreeMap::new(),
             neighbours: BTreeMap::new(),
         }
     }
 
-    pub(crate) fn walk(&mut self) -> Result<Hardware> {
+    pub(crate) fn walk(&mut self, events: &[Event]) -> Result<Hardware> {
         let all = self.sysfs.pci_devices()?;
         self.known_vfs.retain(|vf| all.binary_search_by_key(vf, PciDevice::address).is_ok());
         (self.rdma_nodes, self.vdpa) = (self.sysfs.rdma_nodes()?, self.sysfs.vdpa_devices()?);
         self.neighbours.clear();
+        self.cache.prune(&all, events);
         let mut hardware = Hardware::default();
         for pci in all {
             if !self.known_vfs.contains(&pci.address()) && !pci.is_virtual() {
@@ -132,7 +143,7 @@ impl Walker {
             return Ok(None);
         }
         let role = if has_vfs || pci.is_physical() { Role::Physical } else { Role::Plain };
-        let whole = self.pci_function(pci, class, role)?;
+        let whole = self.pci(pci).and_then(|facts| self.pci_function(pci, facts, role))?;
         let is_divided = has_vfs || found.auxiliary.iter().any(|child| child.kind == "sf");
         let mut parts = Vec::new();
         let mut keep = |dir: &Dir, read: Result<Option<Function>>| match read {
@@ -142,9 +153,9 @@ impl Walker {
         for (index, address) in found.virtual_functions {
             self.known_vfs.insert(address);
             let vf = self.sysfs.pci_device(address);
-            let read = vf.class().and_then(|class| {
+            let read = self.pci(&vf).and_then(|facts| {
                 let role = Role::Virtual { index };
-                self.wants(class).then(|| self.pci_function(&vf, class, role)).transpose()
+                self.wants(facts.class).then(|| self.pci_function(&vf, facts, role)).transpose()
             });
             keep(vf.dir(), read);
         }
@@ -156,54 +167,56 @@ impl Walker {
         Ok(Some(Card { whole, is_wanted, is_divided, parts }))
     }
 
-    fn pci_function(&mut self, device: &PciDevice, class: u32, role: Role) -> Result<Function> {
-        let pci = Pci {
-            address: device.address(),
-            class,
-            vendor: device.vendor()?,
-            device: device.device()?,
-            driver: device.driver()?,
-            group: device.iommu_group()?,
-            locality: device.locality()?,
-            acpi_index: device.acpi_index(),
-        };
-        let mut function = self.function(device.dir(), role, pci)?;
-        if function.pci.driver.as_deref().is_some_and(is_vfio) {
-            let neighbour = function.pci.group.map(|group| self.neighbour(device, group));
+    fn pci(&mut self, device: &PciDevice) -> Result<Arc<Pci>> {
+        self.cache.get(device, Instant::now(), || Pci::read(device).map(Arc::new))
+    }
+
+    fn pci_function(&mut self, device: &PciDevice, pci: Arc<Pci>, role: Role) -> Result<Function> {
+        let mut function = self.function(device.dir(), role, &pci)?;
+        if pci.driver.as_deref().is_some_and(is_vfio) {
+            let neighbour = pci.group.map(|group| self.neighbour(device, group));
             let neighbour = neighbour.transpose()?.flatten();
-            function.vfio = Some(Vfio { node: device.vfio_node()?, neighbour });
-        } else if function.pci.driver.as_deref() == Some("virtio-pci") {
+            function.vfio = Some(Vfio { node: pci.vfio_node.clone(), neighbour });
+        } else if pci.driver.as_deref() == Some("virtio-pci") {
             function.interfaces = device.dir().virtio_interfaces()?.or(function.interfaces);
-        } else if function.interfaces.is_none() {
-            function.uio = device.uio_node()?;
+        } else {
+            function.uio.clone_from(&pci.uio_node);
         }
         Ok(function)
     }
 
-    fn auxiliary_function(&mut self, child: &AuxiliaryDevice, parent: &Pci) -> Result<Function> {
+    fn auxiliary_function(
+        &mut self,
+        child: &AuxiliaryDevice,
+        parent: &Arc<Pci>,
+    ) -> Result<Function> {
         let role = Role::Auxiliary {
             kind: child.kind.clone(),
             index: child.dir.number("sfnum")?,
             is_bound: child.dir.link_name("driver")?.is_some(),
         };
-        self.function(&child.dir, role, parent.clone())
+        self.function(&child.dir, role, parent)
     }
 
-    fn function(&mut self, dir: &Dir, role: Role, pci: Pci) -> Result<Function> {
+    fn function(&mut self, dir: &Dir, role: Role, pci: &Arc<Pci>) -> Result<Function> {
+        let is_auxiliary = matches!(role, Role::Auxiliary { .. });
+        let rdma = (is_auxiliary || pci.has_rdma).then(|| dir.rdma_devices()).transpose()?;
+        let interfaces =
+            (is_auxiliary || pci.has_interfaces).then(|| dir.interfaces()).transpose()?;
         let with_nodes = |name: String| {
             let nodes = self.rdma_nodes.get(&name).cloned().unwrap_or_default();
             (name, nodes)
         };
         Ok(Function {
             id: DeviceId::fit(dir.name()),
-            rdma: dir.rdma_devices()?.into_iter().map(with_nodes).collect(),
+            rdma: rdma.into_iter().flatten().map(with_nodes).collect(),
             vdpa: self.vdpa.remove(dir.name()),
-            interfaces: dir.interfaces()?,
+            interfaces: interfaces.flatten(),
             dir: dir.clone(),
             vfio: None,
             uio: None,
             role,
-            pci,
+            pci: Arc::clone(pci),
         })
     }
 
@@ -217,7 +230,9 @@ impl Walker {
             return Ok(known.clone());
         }
         let mut neighbour = None;
-        for address in device.iommu_group_members()? {
+        for address in
+            device.iommu_group_members()?.into_iter().filter(|at| *at != device.address())
+        {
             let is_harmless =
                 |name: &str| is_vfio(name) || ["pci-stub", "pcieport"].contains(&name);
             let driver = self.sysfs.pci_device(address).driver()?.filter(|name| !is_harmless(name));
@@ -225,6 +240,27 @@ impl Walker {
         }
         self.neighbours.insert(group.number, neighbour.clone());
         Ok(neighbour)
+    }
+}
+
+impl Pci {
+    fn read(device: &PciDevice) -> Result<Self> {
+        let (driver, has_interfaces) = (device.driver()?, device.has_interfaces());
+        let is_on_vfio = driver.as_deref().is_some_and(is_vfio);
+        Ok(Self {
+            address: device.address(),
+            class: device.class()?,
+            vendor: device.vendor()?,
+            device: device.device()?,
+            group: device.iommu_group()?,
+            locality: device.locality()?,
+            acpi_index: device.acpi_index(),
+            has_rdma: device.has_rdma(),
+            vfio_node: if is_on_vfio { device.vfio_node()? } else { None },
+            uio_node: if is_on_vfio || has_interfaces { None } else { device.uio_node()? },
+            has_interfaces,
+            driver,
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The backend for SR-IOV VFs, subfunctions, whole NICs and accelerators.
 
 mod attributes;
+mod cache;
 mod class;
 mod describe;
 mod device_info;
@@ -57,7 +58,8 @@ impl Backend for Sriov {
     }
 
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
-        let hardware = self.walker.walk()?;
+        self.functions.clear();
+        let hardware = self.walker.walk(&request.events)?;
         self.errands.begin(request.full || !request.events.is_empty());
         // One answer can raise the next question: which interface is the uplink, then its speed.
         let mut snapshot = loop {

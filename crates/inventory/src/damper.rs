@@ -23,6 +23,12 @@ struct Episode {
 }
 
 impl Damper {
+    /// Whether the same findings again would change nothing.
+    pub fn is_steady(&self) -> bool {
+        let mut episodes = self.devices.values().flat_map(BTreeMap::values);
+        episodes.all(|episode| episode.counts && episode.absent_since.is_none())
+    }
+
     /// Leaves on each device the findings that count. Returns when to scan again.
     ///
     /// A new device's findings count at once: a first list holds real health.

@@ -69,6 +69,11 @@ impl Faults {
         self.records().filter_map(|record| record.end(hold_down)).min()
     }
 
+    /// Whether it remembers none, not even to tell a relapse.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Those not yet cleared.
     pub fn open(&self) -> Vec<Fault> {
         self.kept().filter(|kept| !kept.cleared).map(|kept| kept.fault).collect()

@@ -176,7 +176,8 @@ fn present_slots(
         match obstacle {
             None if !draining => ids.extend(all()),
             Some(_) if ids.is_empty() => {
-                left_out.push(Unoffered { device: offer.device.clone(), reason: obstacle })
+                let Offer { device, attributes, .. } = Offer::clone(offer);
+                left_out.push(Unoffered { device, attributes, reason: obstacle });
             }
             _ => {}
         }
@@ -207,8 +208,12 @@ fn explain<'a>(
         };
         (offer.device.id.as_str(), reason)
     });
-    let dropped = offers.unoffered.iter().chain(left_out).map(|Unoffered { device, reason }| {
-        (device.id.as_str(), reason.clone().unwrap_or_else(|| "it no longer matches".to_owned()))
-    });
+    let dropped =
+        offers.unoffered.iter().chain(left_out).map(|Unoffered { device, reason, .. }| {
+            (
+                device.id.as_str(),
+                reason.clone().unwrap_or_else(|| "it no longer matches".to_owned()),
+            )
+        });
     moved.chain(dropped).collect()
 }

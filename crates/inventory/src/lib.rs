@@ -4,6 +4,7 @@
 //! to ask for; with them it becomes [`Offers`]. A [`Ledger`] adds what time and the pods' [`Holds`]
 //! require, and yields each [`Resource`] as the kubelet should see it.
 
+mod attributes;
 mod claims;
 mod damper;
 mod entry;
@@ -21,6 +22,7 @@ mod selector;
 mod template;
 mod verdict;
 
+pub use attributes::Attributes;
 pub use damper::Damper;
 pub use entry::{Cdi, Entry, Standing};
 pub use faults::{Faults, KeptFault};

@@ -8,8 +8,9 @@ use devplug_sdk::{
     Variable,
 };
 
+use crate::attributes::Packer;
 use crate::matcher::Matcher;
-use crate::{Cdi, Entry, Grant, Held, Holds, Placement, Standing, findings};
+use crate::{Attributes, Cdi, Entry, Grant, Held, Holds, Placement, Standing, findings};
 
 /// The most resources of one backend. Each costs a socket and a stream.
 pub const MAX_RESOURCES: usize = 256;
@@ -17,8 +18,10 @@ pub const MAX_RESOURCES: usize = 256;
 /// A device in a resource.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Offer {
-    /// The device. It is unhealthy if it has no edits.
+    /// The device, without its attributes. It is unhealthy if it has no edits.
     pub device: Device,
+    /// Those.
+    pub attributes: Attributes,
     /// The resource that it is in.
     pub resource: ResourceName,
     /// How many containers can share it.
@@ -49,8 +52,10 @@ impl Offer {
 /// A device in no resource.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Unoffered {
-    /// The device.
+    /// The device, without its attributes.
     pub device: Device,
+    /// Those.
+    pub attributes: Attributes,
     /// Why the config could not have it. `None` if the config does not want it.
     pub reason: Option<String>,
 }
@@ -76,12 +81,15 @@ struct Moves {
     served: BTreeSet<ResourceName>,
 }
 
+/// Devices, each with its rank and its attributes.
+type Batch = Vec<(usize, Device, Attributes)>;
+
 /// A scan that waits for its edits.
 #[derive(Debug)]
 pub struct Plan<'a> {
     entries: &'a [Entry],
-    /// Devices and their ranks, by entry and resource.
-    batches: BTreeMap<(usize, ResourceName), Vec<(usize, Device)>>,
+    /// By entry and resource.
+    batches: BTreeMap<(usize, ResourceName), Batch>,
     unoffered: Vec<Unoffered>,
     served: BTreeSet<ResourceName>,
     moves: Moves,
@@ -126,18 +134,20 @@ impl<'a> Plan<'a> {
         );
         let mut plan =
             Self { entries, batches: BTreeMap::new(), unoffered: Vec::new(), served: names, moves };
-        for (rank, (device, taker)) in devices.into_iter().zip(takers).enumerate() {
+        let mut packer = Packer::default();
+        for (rank, (mut device, taker)) in devices.into_iter().zip(takers).enumerate() {
+            let attributes = packer.pack(&mut device);
             let reason = match taker {
                 _ if device.withheld.is_some() => device.withheld.clone(),
                 Some(key) if plan.served.len() < MAX_RESOURCES || plan.served.contains(&key.1) => {
                     plan.served.insert(key.1.clone());
-                    plan.batches.entry(key).or_default().push((rank, device));
+                    plan.batches.entry(key).or_default().push((rank, device, attributes));
                     continue;
                 }
                 Some(_) => Some(format!("a backend may have {MAX_RESOURCES} resources at most")),
                 None => None,
             };
-            plan.unoffered.push(Unoffered { device, reason });
+            plan.unoffered.push(Unoffered { device, attributes, reason });
         }
         plan
     }
@@ -148,7 +158,7 @@ impl<'a> Plan<'a> {
             resource: resource.clone(),
             options: self.entries[*entry].options.clone(),
             cdi: self.entries[*entry].cdi.is_on(),
-            devices: devices.iter().map(|(_, device)| device.id.clone()).collect(),
+            devices: devices.iter().map(|(_, device, _)| device.id.clone()).collect(),
         });
         requests.collect()
     }
@@ -158,7 +168,7 @@ impl<'a> Plan<'a> {
         let mut offered = Vec::new();
         for (((entry, resource), devices), answer) in self.batches.into_iter().zip(answers) {
             let entry = &self.entries[entry];
-            for (rank, mut device) in devices {
+            for (rank, mut device, attributes) in devices {
                 let edits = all_edits(entry, &answer, &device.id);
                 if let (Err(reason), Health::Healthy) = (&edits, &device.health) {
                     device.health =
@@ -175,6 +185,7 @@ impl<'a> Plan<'a> {
                     rank,
                     edits: edits.ok(),
                     device,
+                    attributes,
                 }));
             }
         }

@@ -25,7 +25,7 @@ use crate::{Layout, LinkState, Meters, Preparation, Progress, Rank, plugin_dir};
 pub(crate) struct Shared {
     pub(crate) layout: Arc<Layout>,
     /// Ticks when a socket may have come or gone in the plugin directory.
-    pub(crate) ticks: watch::Receiver<()>,
+    pub(crate) ticks: watch::Receiver<u64>,
     pub(crate) pod_resources: PodResources,
     pub(crate) holders: Mutex<Holders>,
     pub(crate) holds: watch::Sender<Holds>,
@@ -45,6 +45,8 @@ pub(crate) struct Shared {
     pub(crate) overlaps: watch::Sender<()>,
     /// The kubelet's latest call on behalf of a pod.
     pub(crate) last_admission: watch::Sender<Option<Instant>>,
+    /// The backends that have a device which waits for a pod to let go.
+    pub(crate) expectant: watch::Sender<BTreeSet<Arc<str>>>,
     pub(crate) meters: Meters,
     mount: Option<Mount>,
     mount_died: Notify,
@@ -80,6 +82,7 @@ impl Kubelet {
             engaged: watch::Sender::default(),
             overlaps: watch::Sender::default(),
             last_admission: watch::Sender::default(),
+            expectant: watch::Sender::default(),
             meters: Meters::default(),
             mount: Mount::of(&layout.plugin_dir),
             mount_died: Notify::new(),
@@ -198,6 +201,12 @@ struct Offered {
     resource: watch::Sender<Arc<Resource>>,
 }
 
+impl Drop for Front {
+    fn drop(&mut self) {
+        self.expect_release(false);
+    }
+}
+
 impl Front {
     /// Writes the CDI specs, links and files that the resources need. A device turns unhealthy if
     /// its spec or link cannot be written.
@@ -222,6 +231,14 @@ impl Front {
             self.preparer = preparer.cloned();
             self.offered.clear();
         }
+    }
+
+    /// Says whether a release would change the lists, so that it is looked for more often.
+    pub fn expect_release(&self, is_expected: bool) {
+        self.shared.expectant.send_if_modified(|all| match is_expected {
+            true => all.insert(Arc::clone(&self.backend)),
+            false => all.remove(&self.backend),
+        });
     }
 
     /// Serves exactly these resources from now on. It does not yield, so no Allocate can come

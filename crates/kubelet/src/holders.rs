@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_inventory::Evidence;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::warn;
 
 use crate::Layout;
@@ -13,6 +13,8 @@ use crate::front::Shared;
 use crate::plugin_dir::Identity;
 
 pub(crate) const INTERVAL: Duration = Duration::from_secs(2);
+/// The same once nothing has happened for as long.
+const IDLE: Duration = Duration::from_secs(15);
 const CATCH_UP: Duration = Duration::from_millis(50);
 /// More failures in a row than a kubelet restart explains.
 const WARN_AFTER: u32 = 30;
@@ -28,9 +30,24 @@ pub(crate) struct Holders {
 
 /// Keeps the holds and the kubelet's belief up to date.
 pub(crate) async fn poll(shared: Arc<Shared>) {
+    let (mut ticks, mut holds) = (shared.ticks.clone(), shared.holds.subscribe());
+    let (mut events, mut stirred) = (0, Instant::now());
+    let mut expectant = shared.expectant.subscribe();
     loop {
         shared.pod_resources.fresh_belief().await;
-        sleep(INTERVAL).await;
+        let due = Instant::now() + INTERVAL;
+        // A rival, a new kubelet and a handover all show as a socket first.
+        let stir = async {
+            tokio::select! {
+                Ok(now) = ticks.wait_for(|now| *now != events) => events = *now,
+                _ = holds.changed() => {}
+                _ = expectant.wait_for(|backends| !backends.is_empty()) => {}
+            }
+        };
+        if timeout(if stirred.elapsed() < IDLE { INTERVAL } else { IDLE }, stir).await.is_ok() {
+            stirred = Instant::now();
+            sleep_until(due).await;
+        }
         look(&shared, false, INTERVAL).await;
     }
 }

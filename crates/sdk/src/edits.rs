@@ -67,13 +67,18 @@ pub struct Edits {
 impl Edits {
     /// Appends all of `other`.
     pub fn extend(&mut self, other: &Self) {
-        self.nodes.extend_from_slice(&other.nodes);
-        self.mounts.extend_from_slice(&other.mounts);
-        self.env.extend_from_slice(&other.env);
-        self.cdi_names.extend_from_slice(&other.cdi_names);
-        self.cdi_entries.extend_from_slice(&other.cdi_entries);
+        // Each device keeps its edits, so spare room would add up.
+        fn append<T: Clone>(items: &mut Vec<T>, more: &[T]) {
+            items.reserve_exact(more.len());
+            items.extend_from_slice(more);
+        }
+        append(&mut self.nodes, &other.nodes);
+        append(&mut self.mounts, &other.mounts);
+        append(&mut self.env, &other.env);
+        append(&mut self.cdi_names, &other.cdi_names);
+        append(&mut self.cdi_entries, &other.cdi_entries);
         self.cdi_kind = other.cdi_kind.clone().or(self.cdi_kind.take());
-        self.files.extend_from_slice(&other.files);
+        append(&mut self.files, &other.files);
     }
 }
 

@@ -1,5 +1,6 @@
 //! A sysfs directory, and the ways in which reading one goes wrong.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{fs, io};
@@ -101,7 +102,16 @@ impl Dir {
 
     /// An attribute that must exist, without its newline. Bytes that are not UTF-8 are replaced.
     pub fn read(&self, name: &str) -> Result<String> {
-        self.at(name, |path| Ok(String::from_utf8_lossy(&fs::read(path)?).trim().to_owned()))
+        self.at(name, |path| {
+            // An attribute comes whole in the first read, so this spares two system calls of five.
+            let (mut file, mut page) = (fs::File::open(path)?, [0; 4096]);
+            let length = file.read(&mut page)?;
+            let mut bytes = page[..length].to_vec();
+            if length == page.len() {
+                file.read_to_end(&mut bytes)?;
+            }
+            Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
+        })
     }
 
     /// An attribute that may be absent, unset or empty.

@@ -17,7 +17,7 @@ pub use dir::{Dir, Error, Result, SlowFile};
 pub use iommu::IommuGroup;
 pub use net::{Interface, Link};
 pub use node::{DeviceNode, DeviceNumber};
-pub use pci::{AuxiliaryDevice, Parts, PciDevice};
+pub use pci::{AuxiliaryDevice, Parts, PciDevice, Stamp};
 pub use usb::UsbDevice;
 pub use vdpa::VdpaDevice;
 

@@ -31,6 +31,10 @@ pub struct AuxiliaryDevice {
     pub kind: String,
 }
 
+/// It changes when a function is replaced or rebound, or gains or loses a subdirectory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stamp([u64; 2], [i64; 2], Option<u64>);
+
 impl Sysfs {
     /// Every PCI function, by address. A machine with no PCI bus has none.
     pub fn pci_devices(&self) -> Result<Vec<PciDevice>> {
@@ -90,6 +94,22 @@ impl PciDevice {
     /// the module. `None` if it has no driver.
     pub fn binding(&self) -> Option<u64> {
         self.dir.join("driver").path().symlink_metadata().ok().map(|link| link.ino())
+    }
+
+    /// `None` if it is gone.
+    pub fn stamp(&self) -> Option<Stamp> {
+        let dir = self.dir.path().metadata().ok()?;
+        Some(Stamp([dir.ino(), dir.nlink()], [dir.mtime(), dir.mtime_nsec()], self.binding()))
+    }
+
+    /// Whether it has network interfaces, in this namespace or another.
+    pub fn has_interfaces(&self) -> bool {
+        self.dir.has("net")
+    }
+
+    /// Whether it has RDMA devices, in this network namespace or another.
+    pub fn has_rdma(&self) -> bool {
+        self.dir.has("infiniband")
     }
 
     /// The names of its nodes in `/dev/dri`.

@@ -4,6 +4,7 @@
 //! [`serve`]. They talk over a socket pair that is the child's standard input; each message is a
 //! big-endian `u32` length and that many bytes of the SDK's protocol.
 
+mod heap;
 mod library;
 mod process;
 mod serve;
@@ -12,6 +13,7 @@ mod trust;
 
 use std::time::Duration;
 
+pub use heap::{TRIM_AFTER, trim_heap};
 pub use library::load;
 pub use serve::serve;
 pub use supervisor::{Launch, Supervisor};

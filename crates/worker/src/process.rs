@@ -10,6 +10,7 @@ use futures_util::{SinkExt, StreamExt};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
+use tokio_util::bytes::BytesMut;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use crate::{MAX_FRAME, Outage};
@@ -50,18 +51,19 @@ impl Process {
         self.child.id()
     }
 
+    /// Returns the reply's bytes.
     pub(crate) async fn call(
         &mut self,
         request: Request,
         limit: Duration,
-    ) -> Result<Reply, Outage> {
+    ) -> Result<BytesMut, Outage> {
         let exchange = async {
             // If the worker is gone, the read below says why.
             let _ = self.socket.send(request.encode().as_slice()).await;
             loop {
                 match self.receive().await? {
-                    Reply::Wake => self.woken = true,
-                    reply => return Ok(reply),
+                    bytes if is_wake(&bytes) => self.woken = true,
+                    bytes => return Ok(bytes),
                 }
             }
         };
@@ -70,7 +72,7 @@ impl Process {
 
     /// Returns when the backend asks for a scan. Cancelling it loses nothing.
     pub(crate) async fn woken(&mut self) -> Result<(), Outage> {
-        if std::mem::take(&mut self.woken) || self.receive().await? == Reply::Wake {
+        if std::mem::take(&mut self.woken) || is_wake(&self.receive().await?) {
             Ok(())
         } else {
             Err(Outage::Protocol("a reply to no call".to_owned()))
@@ -83,9 +85,9 @@ impl Process {
         async move { drop(self.child.wait().await) }
     }
 
-    async fn receive(&mut self) -> Result<Reply, Outage> {
+    async fn receive(&mut self) -> Result<BytesMut, Outage> {
         match self.socket.next().await {
-            Some(Ok(bytes)) => Reply::decode(&bytes).map_err(|e| Outage::Protocol(e.to_string())),
+            Some(Ok(bytes)) => Ok(bytes),
             Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
                 Err(Outage::Protocol(format!("it is over {} MiB", MAX_FRAME >> 20)))
             }
@@ -97,4 +99,8 @@ impl Process {
             }
         }
     }
+}
+
+fn is_wake(bytes: &[u8]) -> bool {
+    bytes == Reply::Wake.encode()
 }

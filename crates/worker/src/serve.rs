@@ -8,10 +8,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use devplug_sdk::Host;
 use devplug_sdk::wire::{Answerer, Reply};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{dup2_stdin, getppid};
+
+use crate::{TRIM_AFTER, trim_heap};
+
+/// The size of a reply with about 250 devices.
+const WORTH_A_TRIM: usize = 100 << 10;
 
 /// Serves the daemon on standard input until it hangs up. The caller should then exit.
 pub fn serve(name: &str, start: impl FnOnce(Arc<dyn Host>) -> Answerer) -> io::Result<()> {
@@ -37,10 +43,23 @@ pub fn serve(name: &str, start: impl FnOnce(Arc<dyn Host>) -> Answerer) -> io::R
     let daemon =
         Arc::new(Daemon { backend: name.to_owned(), socket: Mutex::new(socket.try_clone()?) });
     let mut answer = start(daemon.clone());
+    let mut sent: usize = 0;
     while let Some(request) = receive(&mut socket)? {
-        daemon.send(&answer(&request))?;
+        let reply = answer(&request);
+        daemon.send(&reply)?;
+        sent = sent.max(reply.len());
+        drop((request, reply));
+        if sent > WORTH_A_TRIM && is_quiet(&socket) {
+            trim_heap();
+            sent = 0;
+        }
     }
     Ok(())
+}
+
+fn is_quiet(socket: &UnixStream) -> bool {
+    let wait = PollTimeout::try_from(TRIM_AFTER).unwrap_or(PollTimeout::ZERO);
+    poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], wait) == Ok(0)
 }
 
 fn receive(socket: &mut UnixStream) -> io::Result<Option<Vec<u8>>> {

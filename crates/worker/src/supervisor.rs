@@ -1,6 +1,7 @@
 //! Keeps one backend's worker running: starts it, holds it to deadlines and replaces it.
 
 use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
@@ -10,6 +11,7 @@ use devplug_sdk::{
 };
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::bytes::BytesMut;
 use tracing::debug;
 
 use crate::Outage;
@@ -50,6 +52,9 @@ pub struct Supervisor {
     serving_since: Option<Instant>,
     backoff: ExponentialBackoff,
     dying: JoinSet<()>,
+    /// The hashes of the running worker's last snapshot, and of the edits that followed it.
+    replies: Vec<u64>,
+    hasher: RandomState,
 }
 
 impl Supervisor {
@@ -63,6 +68,8 @@ impl Supervisor {
             serving_since: None,
             backoff: backoff(),
             dying: JoinSet::new(),
+            replies: Vec::new(),
+            hasher: RandomState::new(),
         }
     }
 
@@ -110,10 +117,40 @@ impl Supervisor {
     }
 
     /// Scans, after opening the backend if need be.
-    pub async fn scan(&mut self, mut request: ScanRequest) -> Result<Snapshot, Outage> {
+    pub async fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Outage> {
+        let bytes = self.ask_scan(request).await?;
+        self.snapshot(&bytes)
+    }
+
+    /// The same, but `None` if the snapshot and the answers to `edits` are all as after the last
+    /// scan. It then decodes nothing, which is most of a scan's time and memory.
+    pub async fn rescan(
+        &mut self,
+        request: ScanRequest,
+        edits: &[EditsRequest],
+    ) -> Result<Option<Snapshot>, Outage> {
+        let bytes = self.ask_scan(request).await?;
+        let mut replies = vec![self.hasher.hash_one(&bytes)];
+        for request in edits {
+            if self.replies.starts_with(&replies) {
+                let answer = self
+                    .exchange(Request::Edits(request.clone()), self.launch.setup.timeout)
+                    .await?;
+                replies.push(self.hasher.hash_one(answer));
+            }
+        }
+        (replies != self.replies).then(|| self.snapshot(&bytes)).transpose()
+    }
+
+    async fn ask_scan(&mut self, mut request: ScanRequest) -> Result<BytesMut, Outage> {
         request.full |= !self.is_open;
         self.open().await?;
-        match self.call(Request::Scan(request), self.launch.setup.timeout).await? {
+        self.exchange(Request::Scan(request), self.launch.setup.timeout).await
+    }
+
+    fn snapshot(&mut self, bytes: &BytesMut) -> Result<Snapshot, Outage> {
+        self.replies = vec![self.hasher.hash_one(bytes)];
+        match self.decode(bytes)? {
             Reply::Snapshot(snapshot) => {
                 self.serving_since.get_or_insert_with(Instant::now);
                 Ok(snapshot)
@@ -127,7 +164,9 @@ impl Supervisor {
         &mut self,
         request: EditsRequest,
     ) -> Result<Result<ResourceEdits, Error>, Outage> {
-        match self.call(Request::Edits(request), self.launch.setup.timeout).await? {
+        let bytes = self.exchange(Request::Edits(request), self.launch.setup.timeout).await?;
+        self.replies.push(self.hasher.hash_one(&bytes));
+        match self.decode(&bytes)? {
             Reply::Edits(edits) => Ok(Ok(edits)),
             Reply::Failure(error) => Ok(Err(error)),
             other => Err(self.reject(other)),
@@ -158,6 +197,7 @@ impl Supervisor {
     /// Ends the worker, which closes all that the backend holds open.
     pub fn stop(&mut self) {
         (self.is_open, self.description) = (false, None);
+        self.replies.clear();
         if let Some(worker) = self.worker.take() {
             self.dying.spawn(worker.kill());
         }
@@ -182,6 +222,17 @@ impl Supervisor {
     }
 
     async fn call(&mut self, request: Request, limit: Duration) -> Result<Reply, Outage> {
+        let bytes = self.exchange(request, limit).await?;
+        self.decode(&bytes)
+    }
+
+    fn decode(&mut self, bytes: &[u8]) -> Result<Reply, Outage> {
+        Reply::decode(bytes)
+            .map_err(|e| Outage::Protocol(e.to_string()))
+            .inspect_err(|_| self.stop())
+    }
+
+    async fn exchange(&mut self, request: Request, limit: Duration) -> Result<BytesMut, Outage> {
         let result = self.running()?.call(request, limit).await;
         result.inspect_err(|_| self.stop())
     }

@@ -9,8 +9,8 @@ use crate::plugin::{Kind, Plugin};
 use crate::stage::{Hardware, Stage};
 use crate::{Results, median, rounds, time, uevents};
 
-/// Past devplugd's second scan, when it has held two snapshots at once.
-const SETTLING: Duration = Duration::from_secs(12);
+/// Past devplugd's second scan, and its time of quicker polls.
+const SETTLING: Duration = Duration::from_secs(20);
 /// A whole number of its scan intervals.
 const WINDOW: Duration = Duration::from_secs(30);
 
@@ -36,7 +36,7 @@ pub fn memory(results: &mut Results) {
         results.on([&format!("Memory, {name}")], hardware, |_, running| {
             sleep(SETTLING);
             let sample = |_| {
-                sleep(Duration::from_secs(2));
+                sleep(Duration::from_secs(1));
                 running.mebibytes()
             };
             let mut samples = Vec::from_iter((0..5).map(sample));
@@ -49,8 +49,12 @@ pub fn memory(results: &mut Results) {
 pub fn idle(results: &mut Results) {
     for (name, latency) in [("", 0), (", NVML at 5 ms a call", 5)] {
         let hardware = mixed(Duration::from_millis(latency));
-        results.on([&format!("Idle CPU, 8 GPUs and 128 VFs{name}")], hardware, |_, running| {
-            sleep(Duration::from_secs(3));
+        results.on([&format!("Idle CPU, 8 GPUs and 128 VFs{name}")], hardware, |stage, running| {
+            for resource in stage.kubelet.resources() {
+                let first = stage.kubelet.seen(&resource).healthy().remove(0);
+                stage.kubelet.allocate("pod", &resource, &[&first]).ok()?;
+            }
+            sleep(SETTLING + Duration::from_secs(5));
             let before = running.cpu();
             sleep(WINDOW);
             Some([format!("{:.3}%", 100.0 * (running.cpu() - before).div_duration_f64(WINDOW))])

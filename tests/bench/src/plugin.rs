@@ -182,8 +182,8 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         let all = self.processes();
-        all.iter().for_each(|pid| drop(killpg(Pid::from_raw(*pid), Signal::SIGKILL)));
+        all.iter().for_each(|pid| _ = killpg(Pid::from_raw(*pid), Signal::SIGKILL));
         // As the namespace's first process, we inherit its children.
-        all.iter().for_each(|pid| drop(nix::sys::wait::waitpid(Pid::from_raw(*pid), None)));
+        all.iter().for_each(|pid| _ = nix::sys::wait::waitpid(Pid::from_raw(*pid), None));
     }
 }

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use devplug_testkit::{FakeNvml, Gpus, Kubelet, Rig, Usb, put};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
+use crate::uevents::ip;
+
 /// What a node has.
 #[derive(Clone, Copy, Default)]
 pub struct Hardware {
@@ -42,6 +44,9 @@ fn bind(source: &Path, target: &Path) {
 /// Call it once, in a mount namespace of our own.
 pub fn prepare() {
     tmpfs("/run");
+    // The SR-IOV plugin asks the kernel about each PF's interface.
+    let ports = (0..4).map(|n| format!("link add port{n} type veth peer name port{}\n", n + 4));
+    ip(&("link set lo up\n".to_owned() + &ports.collect::<String>()));
 }
 
 impl Hardware {
@@ -83,6 +88,8 @@ impl Stage {
         }
         for number in 0..hardware.nics.0 {
             rig.tree.pf(&pf(number), &format!("port{number}"), (number % 2).cast_signed());
+            add_modalias(&rig, &pf(number), 0x1572);
+            put(&rig.tree.pci_dir(&pf(number)).join("sriov_numvfs"), hardware.nics.1.to_string());
             (0..hardware.nics.1).for_each(|index| add_vf(&rig, number, index));
         }
         (0..hardware.serial_ports).for_each(|number| drop(rig.tree.plug(serial_port(number))));
@@ -94,6 +101,7 @@ impl Stage {
         bind(&rig.path("dev"), "/dev".as_ref());
         SCRATCH.into_iter().for_each(tmpfs);
         let mut kubelet = Kubelet::new("/var/lib/kubelet".as_ref());
+        kubelet.faults(|faults| faults.any_authority = true);
         kubelet.start();
         Self { hardware, kubelet, nvml, rig }
     }
@@ -127,7 +135,14 @@ impl Stage {
 
 /// Half are on VFIO.
 pub fn add_vf(rig: &Rig, pf_number: u32, index: u32) {
-    rig.tree.vf(&pf(pf_number), index, Some(["iavf", "vfio-pci"][index as usize % 2]));
+    let vf = rig.tree.vf(&pf(pf_number), index, Some(["iavf", "vfio-pci"][index as usize % 2]));
+    add_modalias(rig, &vf, 0x154c);
+}
+
+/// The SR-IOV plugin reads a function's IDs from this.
+fn add_modalias(rig: &Rig, address: &str, device: u32) {
+    let text = format!("pci:v00008086d{device:08X}sv00008086sd00000000bc02sc00i00\n");
+    put(&rig.tree.pci_dir(address).join("modalias"), text);
 }
 
 impl Drop for Stage {
@@ -135,6 +150,8 @@ impl Drop for Stage {
         self.kubelet.stop();
         let nodes = ["null", "zero", "urandom"].map(|name| self.rig.path("dev").join(name));
         let mounts = ["/sys", "/dev"].into_iter().chain(SCRATCH).map(PathBuf::from).chain(nodes);
-        mounts.for_each(|path| drop(umount2(&path, MntFlags::MNT_DETACH)));
+        for path in mounts {
+            let _ = umount2(&path, MntFlags::MNT_DETACH);
+        }
     }
 }

@@ -39,17 +39,21 @@ pub fn storm(count: usize) {
     bind(listener.as_raw_fd(), &NetlinkAddr::new(0, 1)).unwrap();
     let mut seen = 0;
     while seen < count {
-        let mut ip =
-            Command::new("ip").args(["-batch", "-"]).stdin(Stdio::piped()).spawn().unwrap();
         let pair = |n: usize| {
             format!("link add veth{n} group 9 type veth peer name pod{n}\nlink set veth{n} up\n")
         };
         let script = (0..PAIRS_A_ROUND).map(pair).collect::<String>() + "link delete group 9\n";
-        ip.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
-        assert!(ip.wait().unwrap().success());
+        ip(&script);
         let next = || recv(listener.as_raw_fd(), &mut [0; 4096], MsgFlags::MSG_DONTWAIT).ok();
         let heard = std::iter::from_fn(next).count();
         assert!(heard > 0, "the kernel sends no uevents here");
         seen += heard;
     }
+}
+
+/// Runs commands of `ip`, one a line.
+pub fn ip(script: &str) {
+    let mut ip = Command::new("ip").args(["-batch", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+    ip.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
+    assert!(ip.wait().unwrap().success());
 }

@@ -65,6 +65,26 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorTyp
     ANSWER(device, "ecc_errors", "%llu", count);
 }
 
+/* Only NVIDIA's plugin makes these three calls, in the benchmark. */
+const char *nvmlErrorString(nvmlReturn_t status) { return status ? "an error" : "no error"; }
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
+    for (int card = 0; card < MAX_CARDS; card++) {
+        char own[96];
+        if (scan(card, "uuid", "%95s", own) && !strcmp(own, uuid)) {
+            *device = handle_of(card, NO_SLICE);
+            return enter(__func__, card);
+        }
+    }
+    return NVML_ERROR_INVALID_ARGUMENT;
+}
+
+nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t a, nvmlDevice_t b, nvmlGpuTopologyLevel_t *level) {
+    /* One switch, or else the whole system. */
+    *level = card_of(a) / 2 == card_of(b) / 2 ? 10 : 50;
+    return enter(__func__, card_of(a));
+}
+
 static nvmlReturn_t far_end(nvmlDevice_t device, unsigned link, char end[static 32]) {
     char name[24];
     snprintf(name, sizeof name, "nvlink%u", link);

@@ -8,6 +8,7 @@ typedef struct nvmlGpuInstance_st *nvmlGpuInstance_t;
 
 typedef unsigned nvmlReturn_t;
 typedef unsigned nvmlEnableState_t;
+typedef unsigned nvmlGpuTopologyLevel_t;
 typedef unsigned nvmlMemoryErrorType_t;
 typedef unsigned nvmlEccCounterType_t;
 typedef unsigned nvmlIntNvLinkDeviceType_t;

@@ -6,6 +6,7 @@ mod links;
 mod mig;
 mod probe;
 mod raw;
+pub(crate) mod sentry;
 mod watcher;
 
 use nvml_wrapper::error::NvmlError;

@@ -18,7 +18,7 @@ const HINTS: u32 = c::nvmlEventMigConfigChange
     | c::nvmlEventTypeGpuRecoveryAction
     | c::nvmlEventTypeGpuUnavailableError;
 const ALARMS: u32 = c::nvmlEventTypeXidCriticalError | c::nvmlEventTypeDoubleBitEccError;
-const WAIT_MS: u32 = 5000;
+const WAIT_MS: u32 = 60_000;
 /// After a failed wait, so that a lasting failure does not spin.
 const PAUSE: Duration = Duration::from_secs(1);
 

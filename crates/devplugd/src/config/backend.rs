@@ -28,6 +28,8 @@ pub struct BackendConfig {
     pub wait_for: Vec<AbsolutePath>,
     /// The longest time between scans.
     pub scan_interval: Duration,
+    /// The same after a scan that found all as it was, and healthy.
+    pub rest_interval: Duration,
     /// The deadline of a call.
     pub timeout: Duration,
     /// How long the last snapshot stays healthy while the backend is down.
@@ -67,6 +69,8 @@ pub(super) fn read(name: &Key, item: Item, known: &Descriptions) -> Result<Backe
         options: options.transpose()?.unwrap_or_default(),
         wait_for: wait_for.into_iter().map(Item::parse).collect::<Result<_, _>>()?,
         scan_interval: duration(&table, "scan_interval")?,
+        rest_interval: duration(&table, "scan_interval")?
+            * table.get("scan_interval").map_or(3, |_| 1),
         timeout: duration(&table, "timeout")?,
         grace: duration(&table, "grace")?,
         damping: duration(&table, "damping")?,

@@ -46,7 +46,7 @@ pub const BACKEND: &[Key] = &[
     key("wait_for", Form::Paths, "",
         "The backend runs only while all these exist. If one goes, its worker ends within a second, which closes all that it holds open."),
     key("scan_interval", Form::Duration("10ms"), "\"10s\"",
-        "The longest time between scans. Kernel events prompt one at once."),
+        "The longest time between scans. Kernel events prompt one at once. Unless it is set, it triples while nothing changes and all devices are healthy."),
     key("timeout", Form::Duration("10ms"), "\"10s\"",
         "The deadline of a call, after which the worker is replaced. Starting may take six times as long."),
     key("grace", Form::Duration("0s"), "\"10s\"", "How long devices stay healthy while their backend is down."),

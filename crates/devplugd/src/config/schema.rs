@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use devplug_sdk::{Description, Field, Kind, Shape};
+use devplug_sdk::{Description, Field, Kind, Shape, text};
 use serde_json::{Map, Value, json};
 
 use super::VERSION;
@@ -38,7 +38,7 @@ pub fn render(backends: &BTreeMap<String, Description>) -> Value {
     let mut metrics = closed(properties(keys::METRICS, None));
     metrics["required"] = json!(["listen"]);
 
-    json!({
+    let mut schema = json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "devplugd's config",
         "type": "object",
@@ -50,7 +50,27 @@ pub fn render(backends: &BTreeMap<String, Description>) -> Value {
             "resource": { "type": "array", "items": entry },
             "metrics": metrics,
         },
-    })
+    });
+    let mut definitions = Map::new();
+    share(&mut schema, &mut definitions);
+    schema["definitions"] = definitions.into();
+    schema
+}
+
+/// Moves each alternative of an `anyOf` that is spelled out again as a list's item to `definitions`.
+fn share(schema: &mut Value, definitions: &mut Map<String, Value>) {
+    match schema {
+        Value::Array(all) => all.iter_mut().for_each(|one| share(one, definitions)),
+        Value::Object(all) => all.values_mut().for_each(|one| share(one, definitions)),
+        _ => {}
+    }
+    let item = schema["anyOf"][0].clone();
+    if !item.is_null() && item == schema["anyOf"][1]["items"] {
+        let name = text::digest(&item.to_string());
+        let reference = json!({ "$ref": format!("#/definitions/{name}") });
+        schema["anyOf"] = one_or_more(&reference)["anyOf"].take();
+        definitions.insert(name, item);
+    }
 }
 
 fn closed(properties: Map<String, Value>) -> Value {

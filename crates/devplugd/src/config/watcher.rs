@@ -1,64 +1,104 @@
 //! Reads the config again when it changes.
 //!
 //! It polls, on a thread of its own. That follows any chain of links, as in a ConfigMap's volume,
-//! and a slow file system cannot hold up admission.
+//! and a slow file system cannot hold up admission. inotify only says when a poll is worth it.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{io, thread};
 
+use futures_util::StreamExt;
+use inotify::{Inotify, WatchMask, Watches};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Config, Diagnostic, Source};
 
-/// A change counts when the file has been the same for two polls, so that half of one is not read.
-const POLL: Duration = Duration::from_millis(250);
+/// A change counts when the file has been the same for this long, so that half of one is not read.
+const SETTLING: Duration = Duration::from_millis(250);
+/// For what inotify misses, such as a link further up or another host's write.
+const POLL: Duration = Duration::from_secs(10);
 
 type Loaded = Result<Config, Vec<Diagnostic>>;
 
+#[derive(PartialEq, Eq)]
+enum Prompt {
+    Look,
+    Reload,
+}
+
 pub struct Watcher {
-    requests: mpsc::Sender<()>,
+    prompts: mpsc::Sender<Prompt>,
     loads: UnboundedReceiver<Loaded>,
+    _events: Option<AbortOnDropHandle<()>>,
 }
 
 impl Watcher {
     /// Its first result may be the config that is in force already.
     pub fn start(source: Source) -> io::Result<Self> {
-        let path = source.path.clone();
-        let (requests, asked) = mpsc::channel();
-        let (sender, loads) = unbounded_channel();
+        let ((prompts, inbox), (sender, loads)) = (mpsc::channel(), unbounded_channel());
         // A pipe has been read to its end, and opening it again would block.
-        if path.is_file() {
-            thread::Builder::new().name("config".into()).spawn(move || {
-                let (mut loaded, mut last) = (None, stamp(&path));
-                loop {
-                    let is_asked = match asked.recv_timeout(POLL) {
-                        Err(RecvTimeoutError::Disconnected) => return,
-                        result => result.is_ok(),
-                    };
-                    let now = stamp(&path);
-                    if is_asked || (now == last && loaded != Some(now)) {
-                        loaded = Some(now);
-                        let _ = sender.send(source.load());
-                    }
-                    last = now;
-                }
-            })?;
+        if !source.path.is_file() {
+            return Ok(Self { prompts, loads, _events: None });
         }
-        Ok(Self { requests, loads })
+        let events = Inotify::init().and_then(|inotify| inotify.into_event_stream([0; 4096])).ok();
+        let watches = events.as_ref().map(inotify::EventStream::watches);
+        let deliver = move |loaded: Loaded| drop(sender.send(loaded));
+        let poller = thread::Builder::new().name("config".into());
+        poller.spawn(move || poll(&source, watches, &inbox, deliver))?;
+        let relay = prompts.clone();
+        let events = events.map(|mut events| {
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                while events.next().await.is_some() && relay.send(Prompt::Look).is_ok() {}
+            }))
+        });
+        Ok(Self { prompts, loads, _events: events })
     }
 
     /// Reads the file at once, changed or not.
     pub fn reload(&self) {
-        let _ = self.requests.send(());
+        let _ = self.prompts.send(Prompt::Reload);
     }
 
     /// `None` if the config is no regular file. Cancelling it loses nothing.
     pub async fn next(&mut self) -> Option<Loaded> {
         self.loads.recv().await
     }
+}
+
+fn poll(
+    source: &Source,
+    mut watches: Option<Watches>,
+    inbox: &mpsc::Receiver<Prompt>,
+    deliver: impl Fn(Loaded),
+) {
+    let (mut loaded, mut last) = (None, (stamp(&source.path), std::time::Instant::now()));
+    loop {
+        let is_watched = watches.as_mut().is_some_and(|watches| watch(watches, &source.path));
+        let is_calm = is_watched && loaded == Some(stamp(&source.path));
+        let prompt = match inbox.recv_timeout(if is_calm { POLL } else { SETTLING }) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            result => result.ok(),
+        };
+        let now = stamp(&source.path);
+        if now != last.0 {
+            last = (now, std::time::Instant::now());
+        }
+        if prompt == Some(Prompt::Reload) || (loaded != Some(now) && last.1.elapsed() >= SETTLING) {
+            loaded = Some(now);
+            deliver(source.load());
+        }
+    }
+}
+
+/// Watches the file, and its directory for another to take its name. Returns whether it could.
+fn watch(watches: &mut Watches, path: &Path) -> bool {
+    let dir = std::path::absolute(path).ok().and_then(|path| path.parent().map(PathBuf::from));
+    let names = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
+    let contents = WatchMask::MODIFY | WatchMask::ATTRIB | WatchMask::MOVE_SELF;
+    dir.is_some_and(|dir| watches.add(dir, names).is_ok()) && watches.add(path, contents).is_ok()
 }
 
 fn stamp(path: &Path) -> Option<(u64, u64, u64, i64, i64)> {

@@ -57,6 +57,6 @@ impl Node {
 fn has_path(seen: &Sighting, path: &str) -> bool {
     let fields = seen.backend.config.description.iter().flat_map(|known| &known.attributes);
     let paths = fields.filter(|field| field.kind == Kind::Path);
-    let values = paths.filter_map(|field| seen.device?.attributes.get(&field.name));
+    let values = paths.filter_map(|field| seen.attribute(&field.name));
     values.flat_map(|value| value.items()).any(|value| value.as_str() == Some(path))
 }

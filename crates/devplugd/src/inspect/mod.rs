@@ -12,7 +12,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use devplug_inventory::{Holds, Offer, Resource, Slot, SlotId};
+use devplug_inventory::{Attributes, Holds, Offer, Resource, Slot, SlotId};
 use devplug_kubelet::{LinkState, Tenant, Tenants};
 use devplug_sdk::{Device, Health, ResourceName, Value, text};
 use serde_json::json;
@@ -58,6 +58,7 @@ pub struct Sighting<'a> {
     pub id: &'a str,
     /// `None` if it is listed and no longer there.
     pub device: Option<&'a Device>,
+    attributes: Option<&'a Attributes>,
     pub place: Place<'a>,
 }
 
@@ -115,7 +116,11 @@ impl Node {
                         Cordon::over(&self.cordons, &backend.config.name, device)
                     });
                     let rank = member.offer().map_or(usize::MAX, |offer| offer.rank);
-                    (rank, Sighting { backend, id, device, place: Place::Listed(member) })
+                    let attributes = member.offer().map(|offer| &offer.attributes);
+                    (
+                        rank,
+                        Sighting { backend, id, device, attributes, place: Place::Listed(member) },
+                    )
                 });
                 let mut members: Vec<(usize, Sighting)> = members.collect();
                 members.sort_by_key(|(rank, _)| *rank);
@@ -126,6 +131,7 @@ impl Node {
                 backend,
                 id: unoffered.device.id.as_str(),
                 device: Some(&unoffered.device),
+                attributes: Some(&unoffered.attributes),
                 place: unoffered.reason.as_deref().map_or(Place::Unwanted, Place::Withheld),
             }));
         }
@@ -149,6 +155,15 @@ impl Node {
 impl<'a> Sighting<'a> {
     pub fn backend_name(&self) -> &'a str {
         &self.backend.config.name
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&'a Value> {
+        self.attributes?.get(name)
+    }
+
+    /// The device with its attributes.
+    pub fn whole(&self) -> Option<Device> {
+        Some(Device { attributes: self.attributes?.to_map(), ..self.device?.clone() })
     }
 
     pub fn member(&self) -> Option<&Member<'a>> {

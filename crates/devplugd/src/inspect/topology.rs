@@ -119,7 +119,7 @@ fn card(id: &DeviceId, family: &[(&Sighting, &Device)]) -> Card {
     };
     let (seen, device) = family[0];
     let own = device.parent.is_none().then(|| part(seen));
-    let known_by = |name: &&str| family.iter().find_map(|(_, one)| one.attributes.get(*name));
+    let known_by = |name: &&str| family.iter().find_map(|(seen, _)| seen.attribute(name));
     Card {
         id: id.to_string(),
         backend: seen.backend_name().to_owned(),

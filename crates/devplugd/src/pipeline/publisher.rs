@@ -138,6 +138,10 @@ impl Publisher {
         }
         let resources: Vec<Arc<Resource>> = resources.into_iter().map(Arc::new).collect();
         self.front.offer(&resources);
+        let mut slots = resources.iter().flat_map(|resource| &resource.slots);
+        self.front.expect_release(
+            !listing.left_out.is_empty() || slots.any(|(id, slot)| slot.is_leaving(id)),
+        );
         self.journal.record(&resources, offers.unoffered.iter().chain(&listing.left_out));
         let last = self.listed.take().unwrap_or_default();
         self.listed = Some(last.followed_by(resources, listing.left_out).into());

@@ -1,5 +1,6 @@
 //! Scans one backend whenever something may have changed.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +8,8 @@ use std::time::Duration;
 use devplug_hotplug::{Batch, Mailbox};
 use devplug_inventory::{Damper, Holds, Offers, Plan};
 use devplug_kubelet::Preparation;
-use devplug_sdk::{DeviceId, EditsRequest, Error, Fault, ScanRequest};
-use devplug_worker::{Outage, Supervisor};
+use devplug_sdk::{DeviceId, EditsRequest, Error, Fault, Notes, ResourceName, ScanRequest};
+use devplug_worker::{Outage, Supervisor, TRIM_AFTER, trim_heap};
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -56,6 +57,16 @@ pub struct Scanner {
     /// Only the daemon that serves may write the state.
     serving: watch::Receiver<bool>,
     holds: watch::Receiver<Holds>,
+    /// The last offers, with all but the backend's word that they came from.
+    last: Option<(Arc<Offers>, Inputs)>,
+}
+
+#[derive(PartialEq)]
+struct Inputs {
+    config: Arc<BackendConfig>,
+    holds: Holds,
+    served: BTreeSet<ResourceName>,
+    notes: Notes,
 }
 
 impl Scanner {
@@ -75,11 +86,16 @@ impl Scanner {
             memory: Memory::open(common.state_file(&config.name)),
             serving,
             holds,
+            last: None,
         }
     }
 
-    /// Scans, and asks for the edits of all that an entry takes.
-    pub async fn scan(&mut self, Batch { events, overflowed }: Batch) -> Result<Offers, Outage> {
+    /// Scans, and asks for the edits of all that an entry takes. If nothing has changed, it returns
+    /// the last offers themselves.
+    pub async fn scan(
+        &mut self,
+        Batch { events, overflowed }: Batch,
+    ) -> Result<Arc<Offers>, Outage> {
         check_paths(&self.config).await?;
         if let Some(refusal) = &self.config.refusal {
             return Err(Error::failed(refusal).into());
@@ -87,28 +103,50 @@ impl Scanner {
         self.take_turn();
         let (notes, faults) = (self.memory.notes.clone(), self.memory.faults.open());
         let request = ScanRequest { events, full: overflowed, faults, notes };
-        let mut snapshot = self.supervisor.scan(request).await?;
+        let is_steady = self.damper.is_steady() && self.memory.faults.is_empty();
+        let last = self.last.take().filter(|(_, inputs)| is_steady && *inputs == self.inputs());
+        let mut snapshot = match last {
+            None => self.supervisor.scan(request).await?,
+            Some((offers, inputs)) => match self.supervisor.rescan(request, &self.taken).await? {
+                Some(snapshot) => snapshot,
+                None => return Ok(self.keep(offers, inputs.notes.clone(), inputs).await),
+            },
+        };
         let now = Instant::now().into_std();
         // In this order, since a fault counts at once.
         let damped = self.damper.apply(&mut snapshot.devices, self.config.damping, now);
         let held_down = self.memory.faults.apply(&mut snapshot, self.config.hold_down, now);
         self.recheck = damped.into_iter().chain(held_down).min().map(Instant::from_std);
 
-        let served = self.memory.served();
-        let plan = Plan::new(
-            &self.config.entries,
-            snapshot.devices,
-            &self.holds.borrow_and_update(),
-            &served,
-        );
+        let inputs = self.inputs();
+        let plan = Plan::new(&self.config.entries, snapshot.devices, &inputs.holds, &inputs.served);
         let mut answers = Vec::new();
         self.taken = plan.requests();
         for request in &self.taken {
             answers.push(self.supervisor.edits(request.clone()).await?);
         }
-        let offers = plan.complete(answers);
-        self.memory.update(snapshot.notes, &offers.served, self.config.forget_after).await;
-        Ok(offers)
+        let offers = plan.complete(answers).into();
+        Ok(self.keep(offers, snapshot.notes, inputs).await)
+    }
+
+    fn inputs(&self) -> Inputs {
+        Inputs {
+            config: Arc::clone(&self.config),
+            holds: self.holds.borrow().clone(),
+            served: self.memory.served(),
+            notes: self.memory.notes.clone(),
+        }
+    }
+
+    async fn keep(&mut self, offers: Arc<Offers>, notes: Notes, mut inputs: Inputs) -> Arc<Offers> {
+        self.memory.update(notes, &offers.served, self.config.forget_after).await;
+        // What the scan itself has just changed is no news to the next.
+        inputs.notes.clone_from(&self.memory.notes);
+        if inputs.holds.iter().next().is_none() {
+            inputs.served = self.memory.served();
+        }
+        self.last = Some((Arc::clone(&offers), inputs));
+        offers
     }
 
     /// Never returns.
@@ -158,7 +196,8 @@ impl Scanner {
     /// Scans on each prompt, until the backend is down.
     async fn follow(&mut self, wiring: &mut Wiring) -> Result<Infallible, Outage> {
         // A full scan comes on time however many events come between.
-        let mut full_scan = Instant::now();
+        let (mut full_scan, mut last_full) = (Instant::now(), Instant::now());
+        let mut is_untidy = false;
         loop {
             self.configure(wiring).await?;
             let Wiring { configs, mailbox, preparations, reports, pardons, meters, .. } = wiring;
@@ -168,14 +207,20 @@ impl Scanner {
             let (mut batch, started) = (mailbox.take(), Instant::now());
             batch.overflowed |= started >= full_scan;
             let full = batch.overflowed;
-            let offers = Arc::new(self.scan(batch).await?);
+            let offers = self.scan(batch).await?;
             meters.scans.observe(started.elapsed().as_secs_f64());
             let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
             let took_us = u64::try_from(started.elapsed().as_micros()).ok();
             debug!(backend = self.config.name, full, tasks, took_us, "scanned");
             if full {
-                full_scan = Instant::now() + self.config.scan_interval;
+                last_full = Instant::now();
             }
+            let is_same =
+                reports.borrow().offers.as_ref().is_some_and(|last| Arc::ptr_eq(last, &offers));
+            is_untidy |= !is_same;
+            let is_well = offers.offered.iter().all(|offer| offer.device.health.reason().is_none());
+            let BackendConfig { scan_interval, rest_interval, .. } = *self.config;
+            full_scan = last_full + if is_same && is_well { rest_interval } else { scan_interval };
             reports.send_modify(|report| {
                 (report.has_turn, report.prepares) = (self.memory.is_serving, prepares);
                 if report.succeed(&offers, started) {
@@ -198,11 +243,18 @@ impl Scanner {
                     }
                     Some(pardon) = pardons.recv() => break self.forgive(pardon).await,
                     Ok(()) = self.serving.changed() => {}
+                    () = sleep(TRIM_AFTER), if is_untidy => {
+                        is_untidy = false;
+                        trim_heap();
+                    }
                 }
                 if self.take_turn() {
                     break;
                 }
-                reports.send_modify(|report| report.has_turn = self.memory.is_serving);
+                let has_turn = self.memory.is_serving;
+                reports.send_if_modified(|report| {
+                    std::mem::replace(&mut report.has_turn, has_turn) != has_turn
+                });
             }
         }
     }

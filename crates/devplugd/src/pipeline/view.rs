@@ -63,12 +63,12 @@ impl BackendView {
     /// That of a single scan with no daemon.
     pub fn of_scan(
         config: &BackendConfig,
-        result: Result<Offers, Outage>,
+        result: Result<Arc<Offers>, Outage>,
         cordons: Arc<[Cordon]>,
     ) -> Self {
         let mut report = Report::default();
         match result {
-            Ok(offers) => report.offers = Some(offers.into()),
+            Ok(offers) => report.offers = Some(offers),
             Err(outage) => drop(report.fail(&outage)),
         }
         Self { config: config.clone().into(), report, listed: None, cordons, pardons: None }

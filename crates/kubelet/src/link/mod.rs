@@ -240,7 +240,7 @@ impl Link {
 
 /// Returns when `holds`, which it tests whenever a socket comes or goes.
 async fn until(served: &Served, holds: impl Fn() -> bool) {
-    if served.shared.ticks.clone().wait_for(|()| holds()).await.is_err() {
+    if served.shared.ticks.clone().wait_for(|_| holds()).await.is_err() {
         // The watcher ends only with the runtime.
         std::future::pending::<()>().await;
     }

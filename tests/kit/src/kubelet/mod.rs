@@ -4,6 +4,7 @@
 //! Register, never redials, keys registrations by name alone, takes lists of 4 MiB at most, frees
 //! devices lazily and replays old replies. Where the real one would panic, it fails the test.
 
+mod authority;
 mod pod_resources;
 mod pods;
 mod registration;
@@ -23,6 +24,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::UnixListener;
 use tokio::runtime::Runtime;
+use tokio_util::either::Either;
 use tonic::codegen::{Service, http};
 use tonic::transport::Channel;
 
@@ -77,11 +79,12 @@ impl Kubelet {
         if !state.faults.no_pod_resources {
             let lister =
                 PodResourcesListerServer::new(pod_resources::Lister::new(self.shared.clone()));
-            serve(&runtime, &self.root.join("pod-resources/kubelet.sock"), lister);
+            serve(&runtime, &self.root.join("pod-resources/kubelet.sock"), lister, false);
         }
         let registrar = RegistrationServer::new(registration::Registrar(self.shared.clone()));
         (state.started, state.listed) = (Some(std::time::Instant::now()), None);
-        serve(&runtime, &state.plugin_dir.join("kubelet.sock"), registrar);
+        let mends = state.faults.any_authority;
+        serve(&runtime, &state.plugin_dir.join("kubelet.sock"), registrar, mends);
         self.runtime = Some(runtime);
     }
 
@@ -224,7 +227,7 @@ impl Drop for Kubelet {
     }
 }
 
-fn serve<S>(runtime: &Runtime, socket: &Path, service: S)
+fn serve<S>(runtime: &Runtime, socket: &Path, service: S, mends_authority: bool)
 where
     S: Service<
             http::Request<hyper::body::Incoming>,
@@ -241,6 +244,10 @@ where
     runtime.spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
             let service = TowerToHyperService::new(service.clone());
+            let stream = match mends_authority {
+                true => Either::Left(authority::mend(stream)),
+                false => Either::Right(stream),
+            };
             tokio::spawn(
                 http2::Builder::new(TokioExecutor::new())
                     .serve_connection(TokioIo::new(stream), service),

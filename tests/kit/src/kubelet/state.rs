@@ -29,6 +29,9 @@ pub struct Faults {
     pub pods_unknown: bool,
     /// PodResources is not there at all. It takes effect at the next start.
     pub no_pod_resources: bool,
+    /// Take Register from plugins in Go too, at the price of not reading its headers. It takes
+    /// effect at the next start.
+    pub any_authority: bool,
     /// Key registrations by name and socket, as kubelets after 1.36 do.
     pub keyed_by_socket: bool,
 }

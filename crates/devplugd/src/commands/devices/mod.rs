@@ -88,7 +88,7 @@ impl Survey {
             }));
         }
         for seen in node.sightings() {
-            let Some(device) = seen.device.map(Device::from) else { continue };
+            let Some(device) = seen.whole().as_ref().map(Device::from) else { continue };
             let reason = match &seen.place {
                 Place::Withheld(reason) => reason,
                 Place::Unwanted => "no resource takes it",

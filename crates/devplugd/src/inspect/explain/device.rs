@@ -48,7 +48,8 @@ impl Node {
     pub fn device_story(&self, seen: &Sighting, resource: Option<&str>) -> DeviceStory {
         let mut taker: Option<usize> = None;
         let mut entries = Vec::new();
-        for (index, entry, verdict) in verdicts(seen) {
+        let device = seen.whole();
+        for (index, entry, verdict) in verdicts(seen.backend, device.as_ref()) {
             let (outcome, reason) = match (&verdict, taker) {
                 (Verdict::Takes(_), Some(first)) => {
                     let first = self.cite(seen.backend, first);
@@ -71,7 +72,7 @@ impl Node {
             Some(name) => format!("it is not in {name}: {}", self.why_not(seen, name).1),
             None => self.whereabouts(seen),
         };
-        let attributes = seen.device.iter().flat_map(|device| &device.attributes);
+        let attributes = device.iter().flat_map(|device| &device.attributes);
         DeviceStory {
             id: seen.id.to_owned(),
             backend: seen.backend_name().to_owned(),
@@ -122,7 +123,8 @@ impl Node {
     /// Why a device is not in `resource`, and how far it is from being: 0 if the config wants it
     /// there, and more for each key that fails.
     pub(super) fn why_not(&self, seen: &Sighting, resource: &str) -> (usize, String) {
-        let verdicts = verdicts(seen);
+        let device = seen.whole();
+        let verdicts = verdicts(seen.backend, device.as_ref());
         let taker = verdicts.iter().find(|(.., verdict)| matches!(verdict, Verdict::Takes(_)));
         let ours = verdicts.iter().filter(|(_, entry, _)| is_named(entry, resource));
         let reasons = ours.map(|(index, entry, verdict)| match (verdict, taker) {

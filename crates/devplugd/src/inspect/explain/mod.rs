@@ -4,9 +4,10 @@ mod device;
 mod resource;
 
 use devplug_inventory::{Entry, Standing, Verdict};
+use devplug_sdk::Device;
 use serde::{Deserialize, Serialize};
 
-use super::{Node, Sighting};
+use super::Node;
 use crate::pipeline::BackendView;
 pub use device::{DeviceStory, Outcome};
 pub use resource::{Group, ResourceStory};
@@ -55,9 +56,12 @@ impl Node {
 }
 
 /// What each live entry makes of the device, in order.
-fn verdicts<'a>(seen: &Sighting<'a>) -> Vec<(usize, &'a Entry, Verdict<'a>)> {
-    let live = live_entries(seen.backend);
-    live.filter_map(|(index, entry)| Some((index, entry, entry.judge(seen.device?)))).collect()
+fn verdicts<'a>(
+    backend: &'a BackendView,
+    device: Option<&'a Device>,
+) -> Vec<(usize, &'a Entry, Verdict<'a>)> {
+    let live = live_entries(backend);
+    live.filter_map(|(index, entry)| Some((index, entry, entry.judge(device?)))).collect()
 }
 
 fn live_entries(backend: &BackendView) -> impl Iterator<Item = (usize, &Entry)> {

@@ -1,0 +1,92 @@
+//! Spares a scan the reads of functions that have not changed.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use devplug_sdk::{Event, PciAddress};
+use devplug_sysfs::{PciDevice, Stamp};
+
+/// A driver is bound before it has made its files, so a first read may be incomplete.
+const SETTLING: Duration = Duration::from_secs(1);
+/// No stamp shows a `numa_node` that is written by hand.
+const LIFETIME: Duration = Duration::from_secs(300);
+
+pub(crate) struct Cache<T>(BTreeMap<PciAddress, Record<T>>);
+
+struct Record<T> {
+    stamp: Stamp,
+    /// When the function first had this stamp.
+    since: Instant,
+    /// With the time of its reading.
+    value: Option<(T, Instant)>,
+}
+
+impl<T> Default for Cache<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T: Clone> Cache<T> {
+    /// Forgets the functions that are gone, or that an event names. `present` is sorted.
+    pub(crate) fn prune(&mut self, present: &[PciDevice], events: &[Event]) {
+        self.0.retain(|at, _| present.binary_search_by_key(at, PciDevice::address).is_ok());
+        for event in events {
+            if let Event::Uevent(keys) = event
+                && let Some(Ok(address)) = keys.get("PCI_SLOT_NAME").map(|name| name.parse())
+            {
+                self.0.remove(&address);
+            }
+        }
+    }
+
+    pub(crate) fn get<E>(
+        &mut self,
+        device: &PciDevice,
+        now: Instant,
+        read: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let Some(stamp) = device.stamp() else { return read() };
+        let fresh = || Record { stamp, since: now, value: None };
+        let record = self.0.entry(device.address()).or_insert_with(fresh);
+        if record.stamp != stamp {
+            *record = fresh();
+        }
+        if let Some((value, _)) = record.value.as_ref().filter(|(_, at)| now < *at + LIFETIME) {
+            return Ok(value.clone());
+        }
+        let value = read()?;
+        record.value = (now >= record.since + SETTLING).then(|| (value.clone(), now));
+        Ok(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use devplug_sysfs::Sysfs;
+
+    use super::*;
+
+    #[test]
+    fn a_value_is_kept_once_it_has_settled_and_until_anything_may_have_changed() {
+        let root = tempfile::tempdir().unwrap();
+        let dir = root.path().join("bus/pci/devices/0000:3b:02.0");
+        fs::create_dir_all(&dir).unwrap();
+        let all = Sysfs::open(root.path()).unwrap().pci_devices().unwrap();
+        let (mut cache, start) = (Cache::default(), Instant::now());
+        let get = |cache: &mut Cache<u64>, second: u64| {
+            let now = start + Duration::from_secs(second);
+            cache.get(&all[0], now, || Ok::<_, ()>(second)).unwrap()
+        };
+        assert_eq!([0, 1, 2, 300, 301, 302].map(|at| get(&mut cache, at)), [0, 1, 1, 1, 301, 301]);
+        fs::create_dir(dir.join("net")).unwrap();
+        assert_eq!([303, 304, 305].map(|at| get(&mut cache, at)), [303, 304, 304]);
+        std::os::unix::fs::symlink("iavf", dir.join("driver")).unwrap();
+        assert_eq!([306, 307, 308].map(|at| get(&mut cache, at)), [306, 307, 307]);
+        let keys = [("PCI_SLOT_NAME".to_owned(), "0000:3b:02.0".to_owned())];
+        cache.prune(&all, &[Event::Uevent(keys.into())]);
+        assert_eq!(get(&mut cache, 309), 309);
+    }
+}
