@@ -54,6 +54,13 @@ impl Cordons {
         }
     }
 
+    /// Writes what an earlier change could not. Returns whether all is on disk.
+    pub async fn save(&self) -> bool {
+        let mut state = self.state.lock().await;
+        state.set(Saved { cordons: self.current().to_vec() }).await;
+        state.is_saved()
+    }
+
     pub fn current(&self) -> Arc<[Cordon]> {
         Arc::clone(&self.current.borrow())
     }
@@ -96,7 +103,7 @@ impl Cordon {
 /// Makes the cordoned devices of a backend unhealthy.
 pub fn apply(cordons: &[Cordon], backend: &str, resources: &mut [Resource]) {
     for resource in resources.iter_mut().filter(|_| !cordons.is_empty()) {
-        resource.disable(|offer| {
+        resource.overrule(|offer| {
             Some(Cordon::over(cordons, backend, &offer.device)?.explain(offer.device.id.as_str()))
         });
     }

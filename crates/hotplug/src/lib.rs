@@ -6,12 +6,21 @@ mod links;
 mod mailbox;
 mod uevents;
 
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
 
 use devplug_sdk::Event;
+use nix::sys::socket::{setsockopt, sockopt};
 use tracing::warn;
 
 pub use mailbox::{Batch, Mailbox};
+
+/// Room for a few thousand events.
+const RECEIVE_BUFFER: usize = 1 << 20;
+/// A source rests this long after reading, so that a storm wakes it once for many events. A mailbox
+/// waits longer than that for a burst to end.
+const PAUSE: Duration = Duration::from_millis(2);
 
 /// Hands the kernel's events to the mailboxes that want them.
 #[derive(Debug, Clone, Default)]
@@ -45,6 +54,10 @@ impl Hotplug {
         mailbox
     }
 
+    fn wants(&self, event: &Event) -> bool {
+        lock(&self.mailboxes).iter().filter_map(Weak::upgrade).any(|mailbox| mailbox.wants(event))
+    }
+
     fn deliver(&self, notice: &Notice) {
         lock(&self.mailboxes)
             .retain(|weak| weak.upgrade().inspect(|m| m.deliver(notice)).is_some());
@@ -60,6 +73,12 @@ enum Notice {
     Processed(Event),
     /// Events were lost.
     Overflow,
+}
+
+fn enlarge_buffer(socket: &impl AsFd) -> nix::Result<()> {
+    // Passing the system's limit needs CAP_NET_ADMIN.
+    setsockopt(socket, sockopt::RcvBufForce, &RECEIVE_BUFFER)
+        .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &RECEIVE_BUFFER))
 }
 
 /// No holder leaves the data half-changed, so a poisoned lock is still good.

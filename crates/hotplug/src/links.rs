@@ -1,87 +1,140 @@
 //! Receives changes of links and default routes through rtnetlink. They fire no uevent.
+//!
+//! Most messages are about pods' veths, so only the few attributes that tell are read.
 
 use std::io;
 
 use devplug_sdk::Event;
-use futures_util::StreamExt;
-use rtnetlink::MulticastGroup;
-use rtnetlink::packet_core::NetlinkPayload;
-use rtnetlink::packet_route::AddressFamily;
-use rtnetlink::packet_route::RouteNetlinkMessage::{DelLink, DelRoute, NewLink, NewRoute};
-use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessage};
+use futures_util::FutureExt;
+use netlink_packet_core::{Emitable, NetlinkBuffer, NlasIterator};
+use netlink_packet_route::AddressFamily;
+use netlink_packet_route::link::LinkHeader;
+use netlink_packet_route::route::RouteHeader;
+use netlink_sys::protocols::NETLINK_ROUTE;
+use netlink_sys::{AsyncSocket, AsyncSocketExt, TokioSocket};
+use nix::libc::{
+    ENOBUFS, IFLA_IFNAME, IFLA_INFO_KIND, IFLA_LINKINFO, RTM_DELLINK, RTM_DELROUTE, RTM_NEWLINK,
+    RTM_NEWROUTE, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE, RTNLGRP_LINK,
+};
 use tracing::warn;
 
-use crate::{Hotplug, Notice};
+use crate::{Hotplug, Notice, PAUSE, enlarge_buffer};
 
 pub(crate) fn listen(hotplug: Hotplug) -> io::Result<()> {
-    let groups = [MulticastGroup::Link, MulticastGroup::Ipv4Route, MulticastGroup::Ipv6Route];
-    let (connection, _, mut messages) = rtnetlink::new_multicast_connection(&groups)?;
-    tokio::spawn(connection);
+    let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
+    socket.socket_mut().bind_auto()?;
+    enlarge_buffer(socket.socket_ref())?;
+    for group in [RTNLGRP_LINK, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE] {
+        socket.socket_ref().add_membership(group)?;
+    }
     tokio::spawn(async move {
-        while let Some((message, _)) = messages.next().await {
-            match message.payload {
-                NetlinkPayload::InnerMessage(NewLink(link) | DelLink(link)) => {
-                    if let Some(event) = event_of(&link) {
-                        hotplug.deliver(&Notice::Event(event));
-                    }
-                }
-                NetlinkPayload::InnerMessage(NewRoute(route) | DelRoute(route))
-                    if route.header.destination_prefix_length == 0 =>
-                {
-                    hotplug.deliver(&Notice::Event(Event::Routes));
-                }
-                NetlinkPayload::Overrun(_) => hotplug.deliver(&Notice::Overflow),
-                _ => {}
-            }
-        }
-        warn!("link changes have stopped; only the timer will notice them");
+        let error = receive(&socket, &hotplug).await;
+        warn!(%error, "link changes have stopped; only the timer will notice them");
     });
     Ok(())
 }
 
+/// Runs until the socket fails.
+async fn receive(socket: &TokioSocket, hotplug: &Hotplug) -> io::Error {
+    loop {
+        let mut next = Some(socket.recv_from_full().await);
+        while let Some(received) = next {
+            match received {
+                Ok((datagram, _)) => {
+                    events(&datagram).for_each(|event| hotplug.deliver(&Notice::Event(event)));
+                }
+                Err(error) if error.raw_os_error() == Some(ENOBUFS) => {
+                    hotplug.deliver(&Notice::Overflow);
+                }
+                Err(error) => return error,
+            }
+            next = socket.recv_from_full().now_or_never();
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+fn events(mut rest: &[u8]) -> impl Iterator<Item = Event> {
+    let messages = std::iter::from_fn(move || {
+        let message = NetlinkBuffer::new_checked(rest).ok()?;
+        rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        Some(message)
+    });
+    messages.filter_map(|message| match message.message_type() {
+        RTM_NEWLINK | RTM_DELLINK => event_of(message.payload()),
+        RTM_NEWROUTE | RTM_DELROUTE => {
+            let header = RouteHeader::parse(message.payload()).ok()?;
+            (header.destination_prefix_length == 0).then_some(Event::Routes)
+        }
+        _ => None,
+    })
+}
+
 /// Most virtual interfaces make none: pods' veths come and go all day.
-fn event_of(link: &LinkMessage) -> Option<Event> {
+fn event_of(link: &[u8]) -> Option<Event> {
     // A bridge reports on its ports without saying what they are. Each port reports too.
-    if link.header.interface_family == AddressFamily::Bridge {
+    let header = LinkHeader::parse(link).ok()?;
+    if header.interface_family == AddressFamily::Bridge {
         return None;
     }
-    let kind = link.attributes.iter().find_map(|attribute| match attribute {
-        LinkAttribute::LinkInfo(infos) => infos.iter().find_map(|info| match info {
-            LinkInfo::Kind(kind) => Some(kind),
-            _ => None,
-        }),
-        _ => None,
-    });
-    match kind {
+    let attributes = link.get(header.buffer_len()..)?;
+    let kind = find(attributes, IFLA_LINKINFO).and_then(|info| text(&info, IFLA_INFO_KIND));
+    match kind.as_deref() {
         // Of hardware, only InfiniBand has a kind.
-        None | Some(InfoKind::Ipoib) => {
-            link.attributes.iter().find_map(|attribute| match attribute {
-                LinkAttribute::IfName(name) => Some(Event::Link(name.clone())),
-                _ => None,
-            })
-        }
-        Some(InfoKind::Bond | InfoKind::Bridge | InfoKind::Vlan) => Some(Event::Routes),
+        None | Some("ipoib") => text(attributes, IFLA_IFNAME).map(Event::Link),
+        Some("bond" | "bridge" | "vlan") => Some(Event::Routes),
         Some(_) => None,
     }
 }
 
+fn find(attributes: &[u8], kind: u16) -> Option<Vec<u8>> {
+    let mut all = NlasIterator::new(attributes).map_while(Result::ok);
+    all.find(|attribute| attribute.kind() == kind).map(|found| found.value().to_vec())
+}
+
+fn text(attributes: &[u8], kind: u16) -> Option<String> {
+    Some(String::from_utf8_lossy(&find(attributes, kind)?).trim_end_matches('\0').to_owned())
+}
+
 #[cfg(test)]
 mod tests {
+    use netlink_packet_core::NetlinkMessage;
+    use netlink_packet_route::RouteNetlinkMessage::{self, DelRoute, NewLink};
+    use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessage};
+    use netlink_packet_route::route::RouteMessage;
+
     use super::*;
 
-    fn link(kind: Option<InfoKind>) -> LinkMessage {
+    fn bytes(message: RouteNetlinkMessage) -> Vec<u8> {
+        let mut message = NetlinkMessage::from(message);
+        message.finalize();
+        let mut bytes = vec![0; message.buffer_len()];
+        message.serialize(&mut bytes);
+        bytes
+    }
+
+    fn link(kind: Option<InfoKind>) -> Vec<u8> {
         let mut link = LinkMessage::default();
         link.attributes.push(LinkAttribute::IfName("x0".into()));
         link.attributes
             .extend(kind.map(|kind| LinkAttribute::LinkInfo(vec![LinkInfo::Kind(kind)])));
-        link
+        bytes(NewLink(link))
+    }
+
+    fn route(prefix_length: u8) -> Vec<u8> {
+        let mut route = RouteMessage::default();
+        route.header.destination_prefix_length = prefix_length;
+        bytes(DelRoute(route))
     }
 
     #[test]
-    fn only_hardware_and_what_stacks_on_it_count() {
-        assert_eq!(event_of(&link(None)), Some(Event::Link("x0".into())));
-        assert_eq!(event_of(&link(Some(InfoKind::Ipoib))), Some(Event::Link("x0".into())));
-        assert_eq!(event_of(&link(Some(InfoKind::Vlan))), Some(Event::Routes));
-        assert_eq!(event_of(&link(Some(InfoKind::Veth))), None);
+    fn only_hardware_what_stacks_on_it_and_default_routes_count() {
+        let kinds = [None, Some(InfoKind::Veth), Some(InfoKind::Ipoib), Some(InfoKind::Vlan)];
+        let datagram = [kinds.map(link).concat(), route(24), route(0), vec![0; 20]].concat();
+        let x0 = Event::Link("x0".into());
+        assert_eq!(
+            Vec::from_iter(events(&datagram)),
+            [x0.clone(), x0, Event::Routes, Event::Routes]
+        );
     }
 }

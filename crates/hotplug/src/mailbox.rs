@@ -50,9 +50,13 @@ impl Mailbox {
         triggers.clone_into(&mut lock(&self.triggers));
     }
 
+    pub(crate) fn wants(&self, event: &Event) -> bool {
+        lock(&self.triggers).iter().any(|trigger| trigger.fires(event))
+    }
+
     pub(crate) fn deliver(&self, notice: &Notice) {
         if let Notice::Event(event) | Notice::Processed(event) = notice
-            && !lock(&self.triggers).iter().any(|trigger| trigger.fires(event))
+            && !self.wants(event)
         {
             return;
         }

@@ -8,14 +8,13 @@ use std::{io, thread};
 use devplug_sdk::Event;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{setsockopt, sockopt};
 use tracing::{debug, warn};
 use udev::{MonitorBuilder, MonitorSocket};
 
-use crate::{Hotplug, Notice};
+use crate::{Hotplug, Notice, PAUSE, enlarge_buffer};
 
-/// Room for a few thousand events.
-const RECEIVE_BUFFER: usize = 1 << 20;
+/// The properties that triggers go by. To have all of them is most of an event's cost.
+const TELLING: [&str; 2] = ["SUBSYSTEM", "DEVNAME"];
 
 struct Source {
     socket: MonitorSocket,
@@ -43,9 +42,7 @@ fn open_sources() -> io::Result<Vec<Source>> {
 }
 
 fn open(builder: MonitorBuilder, notice: fn(Event) -> Notice) -> io::Result<Source> {
-    // Passing the system's limit needs CAP_NET_ADMIN.
-    setsockopt(&builder, sockopt::RcvBufForce, &RECEIVE_BUFFER)
-        .or_else(|_| setsockopt(&builder, sockopt::RcvBuf, &RECEIVE_BUFFER))?;
+    enlarge_buffer(&builder)?;
     Ok(Source { socket: builder.listen()?, notice })
 }
 
@@ -58,6 +55,7 @@ fn receive(sources: &[Source], hotplug: &Hotplug) -> Errno {
             Ok(_) | Err(Errno::EINTR) => sources.iter().for_each(|source| drain(source, hotplug)),
             Err(error) => return error,
         }
+        thread::sleep(PAUSE);
     }
 }
 
@@ -65,6 +63,12 @@ fn drain(source: &Source, hotplug: &Hotplug) {
     loop {
         Errno::clear();
         let Some(event) = source.socket.iter().next() else { break };
+        let telling = TELLING.into_iter().filter_map(|name| {
+            Some((name.to_owned(), event.property_value(name)?.to_string_lossy().into()))
+        });
+        if !hotplug.wants(&Event::Uevent(telling.collect())) {
+            continue;
+        }
         let properties = event.properties().map(|entry| {
             (entry.name().to_string_lossy().into(), entry.value().to_string_lossy().into())
         });

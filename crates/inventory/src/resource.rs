@@ -119,6 +119,16 @@ impl Resource {
         devices
     }
 
+    /// Makes slots unhealthy, for devices that `reason` has a reason for. It comes before any other.
+    pub fn overrule(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
+        for slot in self.slots.values_mut() {
+            if let Some(reason) = slot.offer.as_deref().and_then(&reason) {
+                let other = slot.health.reason().map(|other| format!("; {other}"));
+                slot.health = Health::Unhealthy(reason + &other.unwrap_or_default());
+            }
+        }
+    }
+
     /// Makes healthy slots unhealthy, for devices that `reason` has a reason for.
     pub fn disable(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
         for slot in self.slots.values_mut().filter(|slot| slot.health == Health::Healthy) {

@@ -118,13 +118,15 @@ fn bad_requests_change_nothing_and_a_cordon_that_is_not_saved_says_so() {
         &error(&rig, &["cordon", FIRST, "--reason=x", "--backend=udev"]),
         &["no device of backend"],
     );
-    expect_all(&error(&rig, &["cordon", VFS, "--reason=x"]), &["no backend reports"]);
+    expect_all(&error(&rig, &["cordon", VFS, "--reason=x"]), &["would be a resource"]);
     for reason in [String::new(), "x".repeat(501)] {
         assert_eq!(rig.run(&["cordon", FIRST, "--reason", &reason]).status, 2);
     }
     assert_eq!(rig.json(&["status"])["cordons"], json!([]));
     expect_all(&rig.run(&["cordon", FIRST, "--reason=x"]).stderr, &["a restart will undo this"]);
     kubelet.expect(VFS, ONE_OUT);
+    std::fs::remove_file(rig.path("state")).unwrap();
+    eventually_eq(true, || rig.path("state/default/device.cordons.json").exists());
 }
 
 #[test]
@@ -144,4 +146,15 @@ fn an_id_that_two_backends_have_needs_the_backend() {
     text(&rig, &["cordon", "5e:00.0", "--reason=x", "--backend=uio"]);
     kubelet.expect("example.com/uio", "0000:5e:00.0!");
     assert_eq!(rig.json(&["uncordon", "0000:5e:00.0"])["backend"], "uio");
+}
+
+#[test]
+fn a_cordon_shows_beside_a_fault_and_a_pf_goes_by_its_interface() {
+    let rig = rig_with_vfs("");
+    rig.tree.carrier(PF, "ens1f0", false);
+    let _both = serve(&rig);
+    text(&rig, &["cordon", FIRST, "--reason=x"]);
+    let both = "it is cordoned: x; its PF ens1f0 has no carrier";
+    expect_all(&text(&rig, &["status"]), &[both, "(`explain` has the reasons of 1 other)"]);
+    assert_eq!(rig.json(&["cordon", "ens1f0", "--reason=y"])["device"], PF);
 }

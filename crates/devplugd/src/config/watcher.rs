@@ -75,6 +75,7 @@ fn poll(
     deliver: impl Fn(Loaded),
 ) {
     let (mut loaded, mut last) = (None, (stamp(&source.path), std::time::Instant::now()));
+    let mut unread = false;
     loop {
         let is_watched = watches.as_mut().is_some_and(|watches| watch(watches, &source.path));
         let is_calm = is_watched && loaded == Some(stamp(&source.path));
@@ -86,9 +87,18 @@ fn poll(
         if now != last.0 {
             last = (now, std::time::Instant::now());
         }
-        if prompt == Some(Prompt::Reload) || (loaded != Some(now) && last.1.elapsed() >= SETTLING) {
+        let is_new = loaded != Some(now) && last.1.elapsed() >= SETTLING;
+        let is_retry = unread && prompt.is_none() && loaded == Some(now);
+        if prompt == Some(Prompt::Reload) || is_new || is_retry {
+            let result = source.load();
+            // A file that could not be read has no line to blame, and may be readable next time.
+            let is_unread =
+                |errors: &Vec<Diagnostic>| errors.iter().all(|error| error.line.is_none());
+            unread = result.as_ref().is_err_and(is_unread);
+            if !(is_retry && unread) {
+                deliver(result);
+            }
             loaded = Some(now);
-            deliver(source.load());
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use devplug_sdk::{DeviceId, Fault};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use crate::cordons::Cordon;
@@ -18,6 +18,7 @@ use crate::pipeline::{BackendView, Pardon};
 pub const MAX_REASON: usize = 500;
 /// How long a backend's call may keep its faults from being cleared.
 const BUSY_LIMIT: Duration = Duration::from_secs(20);
+const RETRY: Duration = Duration::from_secs(2);
 const EFFECT_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
@@ -48,7 +49,7 @@ pub struct Outcome {
 }
 
 pub(super) async fn cordon(
-    daemon: &Daemon,
+    daemon: &Arc<Daemon>,
     target: &Target,
     reason: String,
 ) -> Result<Change, String> {
@@ -60,7 +61,7 @@ pub(super) async fn cordon(
     conclude(daemon, change, None).await
 }
 
-pub(super) async fn uncordon(daemon: &Daemon, target: &Target) -> Result<Change, String> {
+pub(super) async fn uncordon(daemon: &Arc<Daemon>, target: &Target) -> Result<Change, String> {
     let (backend, device) = resolve(daemon, target, true)?;
     let pardon = timeout(BUSY_LIMIT, forgive(daemon, &backend, &device)).await;
     let pardon = pardon.map_err(|_| format!("backend {backend} is stuck in a call; try again"))?;
@@ -116,10 +117,27 @@ fn resolve(daemon: &Daemon, target: &Target, is_lifting: bool) -> Result<(String
     }
 }
 
-async fn record(daemon: &Daemon, backend: String, device: String, new: Option<Cordon>) -> Change {
+async fn record(
+    daemon: &Arc<Daemon>,
+    backend: String,
+    device: String,
+    new: Option<Cordon>,
+) -> Change {
     let was_cordoned = daemon.cordons.current().iter().any(|old| old.is_on(&backend, &device));
     let saved = daemon.cordons.set(&backend, &device, new).await;
+    if !saved {
+        tokio::spawn(keep_saving(Arc::clone(daemon)));
+    }
     Change { backend, device, was_cordoned, cleared: Vec::new(), saved, devices: Vec::new() }
+}
+
+async fn keep_saving(daemon: Arc<Daemon>) {
+    let current = daemon.cordons.current();
+    // A later change has a task of its own.
+    let is_ours = || daemon.is_serving() && Arc::ptr_eq(&current, &daemon.cordons.current());
+    while is_ours() && !daemon.cordons.save().await {
+        sleep(RETRY).await;
+    }
 }
 
 /// Clears the faults of the device and of its parts.
@@ -145,7 +163,11 @@ async fn conclude(
     };
     let mut views = daemon.views.subscribe();
     let effect = views.wait_for(|views| views.get(&change.backend).is_none_or(is_current));
-    let _ = timeout(EFFECT_LIMIT, effect).await.map(drop);
+    if timeout(EFFECT_LIMIT, effect).await.is_err() {
+        return Err(
+            "it is recorded, but has not reached the lists yet; see `devplugd status`".into()
+        );
+    }
     if !daemon.is_serving() {
         return Err("another daemon took over meanwhile; run this again".to_owned());
     }

@@ -1,7 +1,7 @@
 //! Finds the device that a person means.
 
 use devplug_inventory::SlotId;
-use devplug_sdk::{Device, Kind, PciAddress, text};
+use devplug_sdk::{Device, Kind, PciAddress, ResourceName, Value, text};
 
 use super::{Node, Sighting, some_of};
 use crate::config::nearest;
@@ -9,7 +9,8 @@ use crate::pipeline::Condition;
 
 impl Node {
     /// One sighting of each device that `name` stands for, and never none. It goes by the ID or a
-    /// replica's, then the ID in any case, a PCI address, and a path such as that of a node.
+    /// replica's, then the ID in any case, a PCI address, a path such as that of a node, and the name
+    /// that its parts have for it.
     pub fn find<'s, 'a>(
         &self,
         all: &'s [Sighting<'a>],
@@ -20,12 +21,19 @@ impl Node {
         let is_at = |device: &Device| {
             address.is_some() && device.locality.pci_path.last() == address.as_ref()
         };
-        let ways: [&dyn Fn(&Sighting) -> bool; 5] = [
+        let is_named =
+            |seen: &&Sighting| seen.attribute("pf_name").and_then(Value::as_str) == Some(name);
+        let parents = all.iter().filter(is_named);
+        let parents = parents
+            .filter_map(|seen| Some((seen.backend_name(), seen.device?.parent.as_ref()?.as_str())));
+        let named = std::collections::BTreeSet::from_iter(parents);
+        let ways: [&dyn Fn(&Sighting) -> bool; 6] = [
             &|seen| seen.id == name || address.is_some_and(|at| seen.id == at.to_string()),
             &|seen| seen.id.eq_ignore_ascii_case(name),
             &|seen| seen.device.is_some_and(|device| is_at(device) && device.parent.is_none()),
             &|seen| seen.device.is_some_and(is_at),
             &|seen| has_path(seen, name),
+            &|seen| named.contains(&(seen.backend_name(), seen.id)),
         ];
         let mut found = ways.iter().map(|way| Vec::from_iter(all.iter().filter(|seen| way(seen))));
         let mut found =
@@ -37,6 +45,9 @@ impl Node {
     }
 
     fn unknown(&self, all: &[Sighting], name: &str) -> String {
+        if name.parse::<ResourceName>().is_ok() {
+            return format!("{name} would be a resource, and this takes one device");
+        }
         let mut message = format!("no backend reports a device {:?}", text::abridge(name, 80));
         let resources = self.backends.iter().flat_map(|(_, listed)| &listed.resources);
         let mut resources = resources.map(|resource| resource.name.as_str());

@@ -159,6 +159,7 @@ impl Scanner {
             };
             self.supervisor.stop();
             self.report(&outage, &wiring);
+            self.take_turn();
             self.memory.save().await;
             let is_awaiting = check_paths(&self.config).await.is_err();
             tokio::select! {
@@ -264,6 +265,7 @@ impl Scanner {
         if done.is_closed() {
             return;
         }
+        self.take_turn();
         let faults = self.memory.faults.forgive(&devices);
         for Fault { device, name, .. } in &faults {
             info!(

@@ -82,7 +82,9 @@ impl Handover {
         mut before_serving: impl AsyncFnMut(),
     ) {
         self.announce();
-        let mask = WatchMask::MODIFY | WatchMask::CLOSE_WRITE | WatchMask::MOVED_TO;
+        // Our open files keep a deleted directory from announcing its own end.
+        let mask =
+            WatchMask::MODIFY | WatchMask::CLOSE_WRITE | WatchMask::MOVED_TO | WatchMask::DELETE;
         let mut ticks = plugin_dir::watch(self.shared.layout.handover_dir(), board::SUFFIX, mask);
         let mut rechecks: Vec<Duration> = Vec::new();
         let mut config = self.shared.config.subscribe();

@@ -97,7 +97,7 @@ impl Node {
             }
             Place::Unwanted => "no resource takes it".to_owned(),
         };
-        // A fault hides a cordon in the list, and so does being in none.
+        // A device in no list has no health to show it.
         match cordon.filter(|cordon| !main.contains(cordon)) {
             Some(cordon) => format!("{main}; {cordon}"),
             None => main,

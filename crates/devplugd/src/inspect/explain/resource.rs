@@ -96,11 +96,14 @@ impl Node {
             (Condition::Starting, ..) => format!("backend {name} has not finished its first scan"),
             (Condition::Waiting, ..) => format!("backend {name} is waiting: {reason}"),
             (Condition::Failed, ..) => format!("backend {name} has failed: {reason}"),
-            (_, Some(first), _) => format!(
-                "no device is healthy; {}: {}",
-                some(first),
-                first.reason.trim_start_matches("unhealthy: ")
-            ),
+            (_, Some(first), _) => {
+                let reason = first.reason.trim_start_matches("unhealthy: ");
+                let rest = match lists.len() - first.devices.len() {
+                    0 => String::new(),
+                    rest => format!(" (`explain` has the reasons of {})", counted(rest, "other")),
+                };
+                format!("no device is healthy; {}: {reason}{rest}", some(first))
+            }
             (_, None, Some(first)) => {
                 format!("it has no device; closest, {}: {}", some(first), first.reason)
             }
