@@ -8,7 +8,6 @@ use devplug_sdk::{
     Variable,
 };
 
-use crate::attributes::Packer;
 use crate::matcher::Matcher;
 use crate::{Attributes, Cdi, Entry, Grant, Held, Holds, Placement, Standing, findings};
 
@@ -134,9 +133,9 @@ impl<'a> Plan<'a> {
         );
         let mut plan =
             Self { entries, batches: BTreeMap::new(), unoffered: Vec::new(), served: names, moves };
-        let mut packer = Packer::default();
-        for (rank, (mut device, taker)) in devices.into_iter().zip(takers).enumerate() {
-            let attributes = packer.pack(&mut device);
+        let packed = Attributes::pack(&mut devices);
+        let devices = devices.into_iter().zip(packed).zip(takers);
+        for (rank, ((device, attributes), taker)) in devices.enumerate() {
             let reason = match taker {
                 _ if device.withheld.is_some() => device.withheld.clone(),
                 Some(key) if plan.served.len() < MAX_RESOURCES || plan.served.contains(&key.1) => {

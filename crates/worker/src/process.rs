@@ -87,7 +87,11 @@ impl Process {
 
     async fn receive(&mut self) -> Result<BytesMut, Outage> {
         match self.socket.next().await {
-            Some(Ok(bytes)) => Ok(bytes),
+            Some(Ok(bytes)) => {
+                // The rest of the buffer would keep all of a large reply allocated.
+                *self.socket.read_buffer_mut() = BytesMut::from(&self.socket.read_buffer()[..]);
+                Ok(bytes)
+            }
             Some(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
                 Err(Outage::Protocol(format!("it is over {} MiB", MAX_FRAME >> 20)))
             }

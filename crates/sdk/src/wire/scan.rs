@@ -75,14 +75,20 @@ impl TryFrom<pb::Snapshot> for Snapshot {
     type Error = DecodeError;
 
     fn try_from(snapshot: pb::Snapshot) -> Result<Self, DecodeError> {
+        // What outlives the attributes is made first, so that it pins none of their pages.
+        let bare = Vec::from_iter(snapshot.devices.iter().map(without_attributes));
         // A bad device costs only itself.
-        let device = |device: pb::Device| {
-            let id = device.id.parse().unwrap_or_else(|_| DeviceId::fit(&device.id));
-            Device::try_from(device)
-                .unwrap_or_else(|error| Device::withheld(id, format!("{INVALID_DEVICE}{error}")))
+        let device = |(bare, wire): (Result<Device, DecodeError>, pb::Device)| {
+            let attributes = value::decode_map(wire.attributes);
+            bare.and_then(|bare| Ok(Device { attributes: attributes?, ..bare })).unwrap_or_else(
+                |error| {
+                    let id = wire.id.parse().unwrap_or_else(|_| DeviceId::fit(&wire.id));
+                    Device::withheld(id, format!("{INVALID_DEVICE}{error}"))
+                },
+            )
         };
         Ok(Self {
-            devices: snapshot.devices.into_iter().map(device).collect(),
+            devices: bare.into_iter().zip(snapshot.devices).map(device).collect(),
             raise: decode_all(snapshot.raise)?,
             clear: decode_all(snapshot.clear)?,
             notes: snapshot.notes,
@@ -113,37 +119,27 @@ impl From<Device> for pb::Device {
     }
 }
 
-impl TryFrom<pb::Device> for Device {
-    type Error = DecodeError;
-
-    fn try_from(device: pb::Device) -> Result<Self, DecodeError> {
-        let health = match device.health() {
-            WireHealth::Healthy => Health::Healthy,
-            WireHealth::Unhealthy if device.health_reason.is_empty() => {
-                Health::Unhealthy("the backend does not call it healthy".to_owned())
-            }
-            WireHealth::Unhealthy => Health::Unhealthy(device.health_reason),
-        };
-        let pci_path = device.pci_path.iter().map(|hop| hop.parse()).collect::<Result<_, _>>()?;
-        // A link to what is no ID leads to no device, like any other stray link.
-        let links = device.links.iter().filter_map(|(id, n)| Some((id.parse().ok()?, *n)));
-        let links = links.collect();
-        Ok(Self {
-            id: device.id.parse()?,
-            attributes: value::decode_map(device.attributes)?,
-            unknown: device.unknown,
-            health,
-            parent: device.parent.map(|id| id.parse()).transpose()?,
-            locality: Locality {
-                numa_node: device.numa_node,
-                pci_root: device.pci_root,
-                pci_path,
-                links,
-            },
-            withheld: device.withheld,
-            findings: device.findings.into_iter().map(Into::into).collect(),
-        })
-    }
+fn without_attributes(device: &pb::Device) -> Result<Device, DecodeError> {
+    let health = match device.health() {
+        WireHealth::Healthy => Health::Healthy,
+        WireHealth::Unhealthy if device.health_reason.is_empty() => {
+            Health::Unhealthy("the backend does not call it healthy".to_owned())
+        }
+        WireHealth::Unhealthy => Health::Unhealthy(device.health_reason.clone()),
+    };
+    let pci_path = device.pci_path.iter().map(|hop| hop.parse()).collect::<Result<_, _>>()?;
+    // A link to what is no ID leads to no device, like any other stray link.
+    let links = device.links.iter().filter_map(|(id, n)| Some((id.parse().ok()?, *n)));
+    let (numa_node, pci_root) = (device.numa_node, device.pci_root.clone());
+    Ok(Device {
+        unknown: device.unknown.clone(),
+        health,
+        parent: device.parent.as_deref().map(str::parse).transpose()?,
+        locality: Locality { numa_node, pci_root, pci_path, links: links.collect() },
+        withheld: device.withheld.clone(),
+        findings: device.findings.iter().cloned().map(Into::into).collect(),
+        ..Device::new(device.id.parse()?)
+    })
 }
 
 impl From<Finding> for pb::Finding {
