@@ -83,3 +83,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A pod on {{ $labels.instance }} failed because devplugd refused its devices.
+
+      - alert: DevplugdDraNotRegistered
+        expr: devplugd_dra_registered == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The kubelet on {{ $labels.instance }} cannot call the DRA driver {{ $labels.driver }}.
+
+      - alert: DevplugdSlicesStale
+        expr: devplugd_dra_published == 0 and devplugd_dra_registered == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The ResourceSlices of {{ $labels.driver }} on {{ $labels.instance }} may be out of date.
+
+      - alert: DevplugdClaimRefused
+        # The kubelet asks again about once a minute, for as long as the pod waits.
+        expr: increase(devplugd_dra_refused_claims_total[3m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A pod on {{ $labels.instance }} waits for a claim that devplugd refuses.

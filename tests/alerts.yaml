@@ -166,3 +166,33 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations: {summary: "A pod on a failed because devplugd refused its devices."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_dra_registered{instance="a",driver="d"}'
+        values: 1 0x7 1x12
+      - series: 'devplugd_dra_published{instance="a",driver="d"}'
+        values: 1 0x20
+      - series: 'devplugd_dra_refused_claims_total{instance="a"}'
+        values: 0+1x20
+      - series: 'devplugd_dra_refused_claims_total{instance="b"}'
+        values: 0 1x20
+    alert_rule_test:
+      - {eval_time: 2m, alertname: DevplugdDraNotRegistered}
+      - eval_time: 4m
+        alertname: DevplugdDraNotRegistered
+        exp_alerts:
+          - exp_labels: {instance: a, driver: d, severity: critical}
+            exp_annotations: {summary: "The kubelet on a cannot call the DRA driver d."}
+      - {eval_time: 8m, alertname: DevplugdSlicesStale}
+      - eval_time: 15m
+        alertname: DevplugdSlicesStale
+        exp_alerts:
+          - exp_labels: {instance: a, driver: d, severity: warning}
+            exp_annotations: {summary: "The ResourceSlices of d on a may be out of date."}
+      - {eval_time: 4m, alertname: DevplugdClaimRefused}
+      - eval_time: 7m
+        alertname: DevplugdClaimRefused
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: "A pod on a waits for a claim that devplugd refuses."}

@@ -20,9 +20,17 @@ pub fn examples() -> Vec<String> {
         let blocks = text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         Some(Vec::from_iter(blocks.map(str::to_owned))).filter(|all| !all.is_empty()).unwrap()
     };
-    ["README", "docs/configuration", "docs/metrics", "docs/nvidia", "docs/sriov", "docs/udev"]
-        .map(of_page)
-        .concat()
+    [
+        "README",
+        "docs/configuration",
+        "docs/dra",
+        "docs/metrics",
+        "docs/nvidia",
+        "docs/sriov",
+        "docs/udev",
+    ]
+    .map(of_page)
+    .concat()
 }
 
 fn in_yaml(name: &str) -> String {

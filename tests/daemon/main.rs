@@ -5,6 +5,7 @@ mod cdi;
 mod chaos;
 mod commands;
 mod docs;
+mod dra;
 mod handover;
 mod holds;
 mod nvidia;

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use devplug_inventory::Resource;
+use devplug_kubelet::{Access, State};
 use devplug_sdk::Device;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 
 use crate::cli::Common;
-use crate::state::{Access, State};
 
 /// No backend's name has a dot.
 const FILE: &str = "device.cordons";

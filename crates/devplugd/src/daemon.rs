@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use crate::cli::Common;
 use crate::config::Config;
 use crate::cordons::Cordons;
+use crate::dra::Dra;
 use crate::inspect::{ConfigView, Live, Node};
 use crate::metrics::Meters;
 use crate::pipeline::Views;
@@ -18,6 +19,7 @@ pub struct Daemon {
     pub instance: String,
     pub started: Instant,
     pub kubelet: Kubelet,
+    pub dra: Dra,
     pub progress: watch::Sender<BTreeMap<String, Progress>>,
     pub views: Views,
     pub config: watch::Sender<Arc<ConfigView>>,
@@ -30,6 +32,7 @@ impl Daemon {
         Self {
             instance: common.instance.to_string(),
             started: Instant::now(),
+            dra: Dra::new(common, config, &kubelet),
             kubelet,
             progress: watch::Sender::default(),
             views: Views::default(),
@@ -45,14 +48,21 @@ impl Daemon {
 
     /// How it is ready, or why it is not.
     pub fn readiness(&self) -> Result<&'static str, String> {
-        self.kubelet.readiness().map_err(|mut reason| {
-            for (backend, progress) in self.progress.borrow().iter() {
-                if matches!(progress, Progress::Pending | Progress::Failed) {
-                    reason += &format!("; backend {backend} has had no good scan");
+        // An outage of the API server is no fault of a daemon that has once published.
+        let drivers = self.dra.drivers().into_iter().filter(|_| self.is_serving());
+        let mut behind =
+            drivers.filter(|driver| !driver.link.registered || driver.slices.is_none());
+        let behind = behind.find_map(|driver| driver.obstacle());
+        self.kubelet.readiness().and_then(|how| behind.map_or(Ok(how), Err)).map_err(
+            |mut reason| {
+                for (backend, progress) in self.progress.borrow().iter() {
+                    if matches!(progress, Progress::Pending | Progress::Failed) {
+                        reason += &format!("; backend {backend} has had no good scan");
+                    }
                 }
-            }
-            reason
-        })
+                reason
+            },
+        )
     }
 
     /// The node as it knows it now.
@@ -61,6 +71,8 @@ impl Daemon {
             is_serving: self.is_serving(),
             links: self.kubelet.links(),
             tenants: self.kubelet.tenants(),
+            drivers: self.dra.drivers(),
+            claims: self.dra.claims(),
             holds: self.kubelet.holds().borrow().clone(),
         };
         let config = Arc::clone(&self.config.borrow());

@@ -17,6 +17,8 @@ pub fn start(common: &Common) {
     // Libraries describe each HTTP/2 frame at the lower levels.
     let filter =
         Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("devplug", level);
+    // It has an error for each failed request, which we report once, and a warning for a cut watch.
+    let filter = filter.with_target("kube_client", LevelFilter::OFF);
     // Its complaint about a closed standard error would go there too, and panic.
     let layer = tracing_subscriber::fmt::layer().log_internal_errors(false);
     let layer = layer.with_writer(std::io::stderr).with_target(false);

@@ -7,6 +7,7 @@ mod config;
 mod control;
 mod cordons;
 mod daemon;
+mod dra;
 mod import;
 mod inspect;
 mod logging;
@@ -14,7 +15,6 @@ mod metrics;
 mod pipeline;
 mod reload;
 mod sriovdp;
-mod state;
 mod systemd;
 
 use std::process::ExitCode;

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use devplug_hotplug::Hotplug;
 use devplug_inventory::Holds;
+use devplug_kubelet::{Access, State};
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::Signal;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -17,7 +18,6 @@ use crate::config::{self, Config, Descriptions, Diagnostic, History, Watcher};
 use crate::daemon::Daemon;
 use crate::inspect::ConfigView;
 use crate::pipeline::Fleet;
-use crate::state::{Access, State};
 
 /// No backend's name has a dot.
 const FILE: &str = "config.history";
@@ -85,6 +85,7 @@ impl<'a> Reloader<'a> {
             let texts = self.history.texts();
             if texts != applied {
                 self.fleet.apply(self.history.backends());
+                self.daemon.dra.configure(self.history.current());
                 self.daemon.kubelet.set_config(&self.history.current().text);
                 applied = texts;
             }

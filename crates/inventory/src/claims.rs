@@ -45,7 +45,8 @@ impl<'a> Claims<'a> {
 
     /// The slots of the offer's device that are held in the offer's resource.
     pub(crate) fn held_slots(&self, offer: &Offer) -> impl Iterator<Item = &SlotId> {
-        self.on(&offer.device.id).iter().filter(|held| held.0 == offer.resource).map(|held| &held.1)
+        let outlet = offer.outlet();
+        self.on(&offer.device.id).iter().filter(move |held| held.0 == outlet).map(|held| &held.1)
     }
 
     /// Whether the holds on the offer's device exclude each other. One is then stale, nobody knows
@@ -61,7 +62,7 @@ impl<'a> Claims<'a> {
     /// Why the offer may have no free slots.
     pub(crate) fn obstacle(&self, offer: &Offer) -> Option<String> {
         let clashes = |(resource, slot): &Held| {
-            *resource != offer.resource || slot.is_replica() != (offer.replicas > 1)
+            *resource != offer.outlet() || slot.is_replica() != (offer.replicas > 1)
         };
         let clash = self.on(&offer.device.id).iter().find(|held| clashes(held));
         clash

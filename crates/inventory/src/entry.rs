@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use devplug_sdk::{DefaultResource, Edits, Invalid, Options};
 
-use crate::{Condition, NameTemplate, Pattern, Placement, Selector};
+use crate::{Condition, NameTemplate, Outlet, Pattern, Placement, Selector, Via};
 
 /// Whether an entry is in the config still.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,6 +38,8 @@ impl Cdi {
 pub struct Entry {
     /// The resource's name.
     pub name: NameTemplate,
+    /// Its front end.
+    pub via: Via,
     /// What it takes. `None` takes all that is left.
     pub matches: Option<Selector>,
     /// What it leaves to later entries all the same.
@@ -72,6 +74,7 @@ impl Entry {
     pub fn new(name: NameTemplate) -> Self {
         Self {
             name,
+            via: Via::Plugin,
             matches: None,
             exclude: None,
             replicas: 1,
@@ -85,6 +88,21 @@ impl Entry {
             ignore: Vec::new(),
             standing: Standing::Live,
         }
+    }
+
+    /// Whether some device could be offered there through it.
+    pub fn covers(&self, outlet: &Outlet) -> bool {
+        self.via == outlet.via && self.name.covers(&outlet.name)
+    }
+
+    /// Whether the two have one name and one front end.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.via == other.via && self.name == other.name
+    }
+
+    /// Its only outlet, if its name holds no attribute.
+    pub(crate) fn plain(&self) -> Option<Outlet> {
+        Some(Outlet { name: self.name.plain()?, via: self.via.clone() })
     }
 
     /// Whether it plainly takes all that `later` would.

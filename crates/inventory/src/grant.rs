@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use devplug_sdk::{AbsolutePath, CdiKind, DeviceId, Edits, Health, Merge, Mount, Node, Variable};
+use devplug_sdk::{
+    AbsolutePath, CdiKind, DeviceId, Edits, Health, Merge, Mount, Node, ResourceName, Variable,
+};
 
-use crate::{Cdi, Resource, SlotId};
+use crate::{Cdi, Offer, Resource, SlotId};
 
 /// Why a container cannot have what the kubelet asked for.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -48,7 +50,7 @@ pub struct Grant {
     pub nodes: BTreeMap<AbsolutePath, Node>,
     /// By their path in the container.
     pub mounts: BTreeMap<AbsolutePath, Mount>,
-    /// Variables never go through CDI, which cannot merge them.
+    /// Variables are in no device's CDI spec, since CDI cannot merge them.
     pub env: BTreeMap<String, String>,
     /// Devices whose nodes and mounts are in a CDI spec of ours, and not above, each with the kind
     /// that its backend chose.
@@ -69,20 +71,30 @@ impl Resource {
         {
             return Err(Refusal::TooMany { max, asked: ids.len() });
         }
-        let mut grant = Grant::default();
-        // Clashes count whichever way a node travels.
-        let mut everything = Grant::default();
-        let mut env: Vec<&Variable> = Vec::new();
-        let mut seen: BTreeSet<&DeviceId> = BTreeSet::new();
-        for id in ids {
+        let offer = |id: &SlotId| {
             let unknown = || Refusal::Unknown(id.clone());
             let slot = self.slots.get(id).ok_or_else(unknown)?;
             if let Health::Unhealthy(reason) = &slot.health {
                 return Err(Refusal::Unhealthy(id.clone(), reason.clone()));
             }
-            let offer = slot.offer.as_deref().ok_or_else(unknown)?;
+            slot.offer.as_deref().ok_or_else(unknown)
+        };
+        Grant::of(ids.iter().map(offer).collect::<Result<Vec<&Offer>, Refusal>>()?)
+    }
+}
+
+impl Grant {
+    /// What a container needs for these devices, whatever their health.
+    pub fn of<'a>(offers: impl IntoIterator<Item = &'a Offer>) -> Result<Self, Refusal> {
+        let mut grant = Self::default();
+        // Clashes count whichever way a node travels.
+        let mut everything = Self::default();
+        let mut env: Vec<&Variable> = Vec::new();
+        let mut seen: BTreeSet<(&ResourceName, &DeviceId)> = BTreeSet::new();
+        for offer in offers {
+            let unknown = || Refusal::Unknown(offer.device.id.as_str().into());
             let edits = offer.edits.as_ref().ok_or_else(unknown)?;
-            if !seen.insert(&offer.device.id) {
+            if !seen.insert((&offer.resource, &offer.device.id)) {
                 continue;
             }
             everything.add_paths(edits)?;
@@ -96,11 +108,9 @@ impl Resource {
             grant.cdi_names.extend(edits.cdi_names.iter().cloned());
             env.extend(&edits.env);
         }
-        Ok(Grant { env: merge_env(env)?, ..grant })
+        Ok(Self { env: merge_env(env)?, ..grant })
     }
-}
 
-impl Grant {
     /// Whether one device's edits agree among themselves.
     pub fn check(edits: &Edits) -> Result<(), Refusal> {
         Self::default().add_paths(edits)?;

@@ -3,13 +3,13 @@
 //! The kubelet has no release call, and neither of its records is enough alone. PodResources is
 //! live, but lags Allocate, leaves out init containers and is empty after a kubelet restart. The
 //! checkpoint has none of those gaps, but keeps a finished pod until its next write.
+//!
+//! DRA has a release call, so what claims hold is known.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use devplug_sdk::ResourceName;
-
-use crate::SlotId;
+use crate::{Outlet, SlotId};
 
 /// How long a grant may take to show in either record.
 const LAG: Duration = Duration::from_secs(10);
@@ -17,7 +17,7 @@ const LAG: Duration = Duration::from_secs(10);
 const LAG_WITHOUT_CHECKPOINT: Duration = Duration::from_secs(300);
 
 /// A slot of a resource.
-pub type Held = (ResourceName, SlotId);
+pub type Held = (Outlet, SlotId);
 
 /// What the kubelet's records said at one moment.
 #[derive(Debug, Clone, Default)]
@@ -40,6 +40,8 @@ enum Hold {
     Unseen(Instant),
     /// It has not for long, and only the checkpoint names it. That may be stale.
     Recorded,
+    /// A prepared claim has it.
+    Claimed,
 }
 
 /// The slots that pods may hold, in any resource of the node.
@@ -56,13 +58,22 @@ impl Holds {
         self.holds.insert(held, Hold::Unseen(now));
     }
 
+    /// Replaces what claims hold. Returns whether that changed anything.
+    pub fn set_claimed(&mut self, claimed: BTreeSet<Held>) -> bool {
+        let before = self.holds.extract_if(.., |_, hold| *hold == Hold::Claimed);
+        let is_news = !Vec::from_iter(before).iter().map(|(held, _)| held).eq(&claimed);
+        self.holds.extend(claimed.into_iter().map(|held| (held, Hold::Claimed)));
+        is_news
+    }
+
     /// Takes in records that were read at or after `asked`. Returns whether that changed anything.
     pub fn observe(&mut self, evidence: &Evidence, asked: Instant) -> bool {
         let before = self.clone();
         self.blind = evidence.blind;
         self.informed |= evidence.running.is_some() || evidence.recorded.is_some();
         if evidence.restarted {
-            self.holds.values_mut().for_each(|hold| *hold = Hold::Unseen(hold.since(asked)));
+            let granted = self.holds.values_mut().filter(|hold| **hold != Hold::Claimed);
+            granted.for_each(|hold| *hold = Hold::Unseen(hold.since(asked)));
             for held in evidence.recorded.iter().flatten() {
                 self.holds.entry(held.clone()).or_insert(Hold::Unseen(asked));
             }
@@ -76,6 +87,7 @@ impl Holds {
                 }
             }
             self.holds.retain(|held, hold| match (*hold, &evidence.recorded) {
+                (Hold::Claimed, _) => true,
                 (Hold::Seen, _) => running.contains(held),
                 (Hold::Unseen(since), Some(_)) if asked < since + LAG => true,
                 (Hold::Unseen(since), None) => asked < since + LAG_WITHOUT_CHECKPOINT,
@@ -93,7 +105,7 @@ impl Holds {
     }
 
     /// Whether a pod may hold this slot, so that it must stay listed.
-    pub fn contains(&self, resource: &ResourceName, slot: &SlotId) -> bool {
+    pub fn contains(&self, resource: &Outlet, slot: &SlotId) -> bool {
         self.holds.contains_key(&(resource.clone(), slot.clone()))
     }
 
@@ -108,7 +120,7 @@ impl Holds {
     }
 
     /// The resources in which a slot is held.
-    pub fn resources(&self) -> impl Iterator<Item = &ResourceName> {
+    pub fn resources(&self) -> impl Iterator<Item = &Outlet> {
         self.iter().map(|held| &held.0).collect::<BTreeSet<_>>().into_iter()
     }
 
@@ -118,10 +130,12 @@ impl Holds {
     }
 
     /// The holds that keep a device from being offered elsewhere, by device ID. With no way to see
-    /// a release there are none, or a device could never move.
+    /// a release only claims' count, or a device could never move.
     pub(crate) fn binding(&self) -> BTreeMap<&str, Vec<&Held>> {
         let mut by_device: BTreeMap<&str, Vec<&Held>> = BTreeMap::new();
-        for held in self.iter().filter(|_| !self.blind) {
+        for (held, _) in
+            self.holds.iter().filter(|(_, hold)| !self.blind || **hold == Hold::Claimed)
+        {
             by_device.entry(held.1.device()).or_default().push(held);
         }
         by_device
@@ -142,7 +156,7 @@ mod tests {
     struct Story(Holds, Instant);
 
     fn slot() -> Held {
-        ("a.com/b".parse().unwrap(), "d".into())
+        ("a.com/b".parse::<devplug_sdk::ResourceName>().unwrap().into(), "d".into())
     }
 
     impl Story {

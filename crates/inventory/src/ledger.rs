@@ -8,11 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use devplug_sdk::{Health, ResourceName};
+use devplug_sdk::Health;
 
 use crate::claims::{Claims, Parents};
 use crate::plan::{entry_of, is_plain};
-use crate::{Entry, Holds, Offer, Offers, Resource, Slot, SlotId, Standing, Unoffered};
+use crate::{Entry, Holds, Offer, Offers, Outlet, Resource, Slot, SlotId, Standing, Unoffered};
 
 /// The kubelet ends a stream that sends it a larger message.
 pub const MAX_LIST_BYTES: usize = 4 << 20;
@@ -24,7 +24,7 @@ const SLOT_OVERHEAD: usize = 25;
 pub struct Ledger {
     entries: Arc<[Entry]>,
     linger: Duration,
-    listed: BTreeMap<ResourceName, Listed>,
+    listed: BTreeMap<Outlet, Listed>,
     parents: Parents,
     next_repeat: Option<Instant>,
 }
@@ -69,24 +69,25 @@ impl Ledger {
     pub fn resolve(&mut self, offers: &Offers, holds: &Holds, now: Instant) -> Listing {
         self.update_names(offers, holds);
         let claims = Claims::new(&self.entries, offers, holds, &mut self.parents);
-        let mut by_resource: BTreeMap<&ResourceName, Vec<&Arc<Offer>>> = BTreeMap::new();
+        let mut by_resource: BTreeMap<Outlet, Vec<&Arc<Offer>>> = BTreeMap::new();
         offers
             .offered
             .iter()
-            .for_each(|offer| by_resource.entry(&offer.resource).or_default().push(offer));
+            .for_each(|offer| by_resource.entry(offer.outlet()).or_default().push(offer));
 
         let mut listing = Listing::default();
         for (name, listed) in &mut self.listed {
             let retired = standing(&self.entries, name) != Standing::Live;
             let offered = by_resource.remove(name).unwrap_or_default();
             let slots = present_slots(&offered, retired, listed, &claims, &mut listing.left_out);
-            listing.resources.push(Resource { name: name.clone(), slots, repeat: None, retired });
+            let Outlet { name, via } = name.clone();
+            listing.resources.push(Resource { name, via, slots, repeat: None, retired });
         }
 
         let reasons = LazyCell::new(|| explain(&self.entries, offers, &listing.left_out));
         let mut due: Vec<Instant> = Vec::new();
-        for (Resource { name, slots, repeat, .. }, listed) in
-            listing.resources.iter_mut().zip(self.listed.values_mut())
+        for (Resource { slots, repeat, .. }, (name, listed)) in
+            listing.resources.iter_mut().zip(&mut self.listed)
         {
             listed.retain(|id, memory| {
                 if slots.contains_key(id) {
@@ -116,7 +117,7 @@ impl Ledger {
         listing.expires = due.into_iter().min();
 
         self.listed.retain(|name, listed| !listed.is_empty() || is_plain(&self.entries, name));
-        listing.resources.retain(|resource| self.listed.contains_key(&resource.name));
+        listing.resources.retain(|resource| self.listed.contains_key(&resource.outlet()));
         listing
     }
 
@@ -126,7 +127,7 @@ impl Ledger {
         for name in &offers.served {
             self.listed.entry(name.clone()).or_default();
         }
-        let held: BTreeSet<&ResourceName> = holds.resources().collect();
+        let held: BTreeSet<&Outlet> = holds.resources().collect();
         self.listed.retain(|name, _| match standing(&self.entries, name) {
             Standing::Live => true,
             Standing::Retired => held.contains(name),
@@ -140,7 +141,7 @@ impl Ledger {
     }
 }
 
-fn standing(entries: &[Entry], name: &ResourceName) -> Standing {
+fn standing(entries: &[Entry], name: &Outlet) -> Standing {
     entry_of(entries, name).map_or(Standing::Ceded, |index| entries[index].standing)
 }
 
@@ -200,10 +201,10 @@ fn explain<'a>(
     left_out: &'a [Unoffered],
 ) -> BTreeMap<&'a str, String> {
     let moved = offers.offered.iter().map(|offer| {
-        let reason = match offer.draining || standing(entries, &offer.resource) != Standing::Live {
+        let reason = match offer.draining || standing(entries, &offer.outlet()) != Standing::Live {
             true => "it is draining".to_owned(),
             false => {
-                format!("it is now offered as {}, replicas = {}", offer.resource, offer.replicas)
+                format!("it is now offered as {}, replicas = {}", offer.outlet(), offer.replicas)
             }
         };
         (offer.device.id.as_str(), reason)

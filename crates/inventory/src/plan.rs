@@ -9,7 +9,9 @@ use devplug_sdk::{
 };
 
 use crate::matcher::Matcher;
-use crate::{Attributes, Cdi, Entry, Grant, Held, Holds, Placement, Standing, findings};
+use crate::{
+    Attributes, Cdi, Entry, Grant, Held, Holds, Outlet, Placement, Standing, Via, findings,
+};
 
 /// The most resources of one backend. Each costs a socket and a stream.
 pub const MAX_RESOURCES: usize = 256;
@@ -23,6 +25,8 @@ pub struct Offer {
     pub attributes: Attributes,
     /// The resource that it is in.
     pub resource: ResourceName,
+    /// Its front end.
+    pub via: Via,
     /// How many containers can share it.
     pub replicas: u32,
     /// Whether and how it goes through CDI.
@@ -42,6 +46,11 @@ pub struct Offer {
 }
 
 impl Offer {
+    /// Where it is offered.
+    pub fn outlet(&self) -> Outlet {
+        Outlet { name: self.resource.clone(), via: self.via.clone() }
+    }
+
     /// Whether its nodes and mounts are left out of the reply, for a CDI device that the core makes.
     pub fn paths_go_through_cdi(&self) -> bool {
         self.cdi.is_on() && self.edits.as_ref().is_some_and(|edits| edits.cdi_entries.is_empty())
@@ -67,17 +76,17 @@ pub struct Offers {
     /// The rest.
     pub unoffered: Vec<Unoffered>,
     /// The names to pass to the next plan, also after a restart.
-    pub served: BTreeSet<ResourceName>,
+    pub served: BTreeSet<Outlet>,
     moves: Moves,
 }
 
 /// Where the config wants each device, and which of them a pod keeps elsewhere.
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Moves {
-    wanted: BTreeMap<DeviceId, Option<ResourceName>>,
+    wanted: BTreeMap<DeviceId, Option<Outlet>>,
     /// To the entry and the resource that it stays in.
-    pinned: BTreeMap<DeviceId, (usize, ResourceName)>,
-    served: BTreeSet<ResourceName>,
+    pinned: BTreeMap<DeviceId, (usize, Outlet)>,
+    served: BTreeSet<Outlet>,
 }
 
 /// Devices, each with its rank and its attributes.
@@ -88,9 +97,9 @@ type Batch = Vec<(usize, Device, Attributes)>;
 pub struct Plan<'a> {
     entries: &'a [Entry],
     /// By entry and resource.
-    batches: BTreeMap<(usize, ResourceName), Batch>,
+    batches: BTreeMap<(usize, Outlet), Batch>,
     unoffered: Vec<Unoffered>,
-    served: BTreeSet<ResourceName>,
+    served: BTreeSet<Outlet>,
     moves: Moves,
 }
 
@@ -103,11 +112,11 @@ impl<'a> Plan<'a> {
         entries: &'a [Entry],
         mut devices: Vec<Device>,
         holds: &Holds,
-        served: &BTreeSet<ResourceName>,
+        served: &BTreeSet<Outlet>,
     ) -> Self {
         withhold_duplicates(&mut devices);
         let mut matcher = Matcher::new(entries);
-        let takers: Vec<Option<(usize, ResourceName)>> =
+        let takers: Vec<Option<(usize, Outlet)>> =
             devices.iter_mut().map(|d| first_taker(entries, &mut matcher, d)).collect();
         let offerable = devices.iter().zip(&takers).filter(|(device, _)| device.withheld.is_none());
         let wanted =
@@ -115,7 +124,7 @@ impl<'a> Plan<'a> {
         let mut moves = Moves { wanted, pinned: BTreeMap::new(), served: served.clone() };
         let held = holds.binding();
         moves.pinned = moves.pins(entries, &held);
-        let takers: Vec<Option<(usize, ResourceName)>> = (devices.iter().zip(takers))
+        let takers: Vec<Option<(usize, Outlet)>> = (devices.iter().zip(takers))
             .map(|(device, taker)| moves.pinned.get(&device.id).cloned().or(taker))
             .collect();
         findings::apply(
@@ -123,10 +132,10 @@ impl<'a> Plan<'a> {
             |id| held.contains_key(id.as_str()),
         );
 
-        let mut names: BTreeSet<ResourceName> = entries
+        let mut names: BTreeSet<Outlet> = entries
             .iter()
             .filter(|e| e.standing == Standing::Live)
-            .filter_map(|e| e.name.plain())
+            .filter_map(Entry::plain)
             .collect();
         names.extend(
             holds.resources().filter(|name| moves.server(entries, name).is_some()).cloned(),
@@ -154,7 +163,7 @@ impl<'a> Plan<'a> {
     /// What to ask the backend.
     pub fn requests(&self) -> Vec<EditsRequest> {
         let requests = self.batches.iter().map(|((entry, resource), devices)| EditsRequest {
-            resource: resource.clone(),
+            resource: resource.name.clone(),
             options: self.entries[*entry].options.clone(),
             cdi: self.entries[*entry].cdi.is_on(),
             devices: devices.iter().map(|(_, device, _)| device.id.clone()).collect(),
@@ -174,7 +183,8 @@ impl<'a> Plan<'a> {
                         Health::Unhealthy(format!("it cannot be handed over: {reason}"));
                 }
                 offered.push(Arc::new(Offer {
-                    resource: resource.clone(),
+                    resource: resource.name.clone(),
+                    via: resource.via.clone(),
                     replicas: entry.replicas,
                     cdi: entry.cdi.clone(),
                     topology: entry.topology,
@@ -201,27 +211,29 @@ impl Offers {
 
 /// The entry that serves `resource`. Holds on other plugins' resources bind nobody: their IDs may
 /// equal ours by chance.
-pub(crate) fn entry_of(entries: &[Entry], resource: &ResourceName) -> Option<usize> {
-    entries.iter().position(|entry| entry.name.covers(resource))
+pub(crate) fn entry_of(entries: &[Entry], resource: &Outlet) -> Option<usize> {
+    entries.iter().position(|entry| entry.covers(resource))
 }
 
 /// Whether the config spells out `name`, so that it is ours beyond doubt.
-pub(crate) fn is_plain(entries: &[Entry], name: &ResourceName) -> bool {
-    entries.iter().any(|entry| entry.name.plain().as_ref() == Some(name))
+pub(crate) fn is_plain(entries: &[Entry], name: &Outlet) -> bool {
+    entries.iter().any(|entry| entry.plain().as_ref() == Some(name))
 }
 
 impl Moves {
     /// The entry that serves the devices held under `name`.
-    fn server(&self, entries: &[Entry], name: &ResourceName) -> Option<usize> {
+    fn server(&self, entries: &[Entry], name: &Outlet) -> Option<usize> {
         let index = entry_of(entries, name).filter(|n| entries[*n].standing != Standing::Ceded);
-        index.filter(|_| is_plain(entries, name) || self.served.contains(name))
+        let is_ours =
+            name.via != Via::Plugin || is_plain(entries, name) || self.served.contains(name);
+        index.filter(|_| is_ours)
     }
 
     fn pins(
         &self,
         entries: &[Entry],
         binding: &BTreeMap<&str, Vec<&Held>>,
-    ) -> BTreeMap<DeviceId, (usize, ResourceName)> {
+    ) -> BTreeMap<DeviceId, (usize, Outlet)> {
         let pin = |(&device, held): (&&str, &Vec<&Held>)| {
             let (id, wanted) = self.wanted.get_key_value(device)?;
             let mut elsewhere =
@@ -238,7 +250,7 @@ fn first_taker(
     entries: &[Entry],
     matcher: &mut Matcher,
     device: &mut Device,
-) -> Option<(usize, ResourceName)> {
+) -> Option<(usize, Outlet)> {
     let (index, name) = matcher.first_taker(device)?;
     if let Some(attribute) =
         entries[index].exclude.as_ref().and_then(|exclude| exclude.hinges_on(device))
@@ -247,7 +259,7 @@ fn first_taker(
             .withheld
             .get_or_insert(format!("{name} excludes by `{attribute}`, which cannot be read"));
     }
-    Some((index, name))
+    Some((index, Outlet { name, via: entries[index].via.clone() }))
 }
 
 fn withhold_duplicates(devices: &mut [Device]) {

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use devplug_sdk::{DeviceId, Health, ResourceName};
 
-use crate::Offer;
+use crate::{Offer, Outlet, Via};
 
 /// What the kubelet counts and grants: a whole device (`<id>`) or a share of one (`<id>::<n>`).
 /// It holds any text, because the kubelet may remember IDs from another plugin.
@@ -80,6 +80,8 @@ impl Slot {
 pub struct Resource {
     /// What pods ask for.
     pub name: ResourceName,
+    /// How they get it.
+    pub via: Via,
     /// The list.
     pub slots: BTreeMap<SlotId, Slot>,
     /// Each new value asks for the list to be sent even if it is the same. That is the only way to
@@ -90,6 +92,11 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// What holds name it by.
+    pub fn outlet(&self) -> Outlet {
+        Outlet { name: self.name.clone(), via: self.via.clone() }
+    }
+
     /// The slots that the kubelet may grant.
     pub fn healthy(&self) -> impl Iterator<Item = &SlotId> {
         self.slots.iter().filter(|(_, slot)| slot.health == Health::Healthy).map(|(id, _)| id)

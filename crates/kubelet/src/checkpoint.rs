@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use devplug_inventory::Held;
+use devplug_sdk::ResourceName;
 use serde::Deserialize;
 
 use crate::plugin_dir::Identity;
@@ -74,8 +75,8 @@ pub(crate) fn held<'a>(
     resource: &str,
     ids: impl IntoIterator<Item = &'a String>,
 ) -> impl Iterator<Item = Held> {
-    let name = resource.parse().ok();
-    ids.into_iter().filter_map(move |id| Some((name.clone()?, id.as_str().into())))
+    let name = resource.parse::<ResourceName>().ok();
+    ids.into_iter().filter_map(move |id| Some((name.clone()?.into(), id.as_str().into())))
 }
 
 #[cfg(test)]
@@ -87,7 +88,8 @@ mod tests {
         let entry = r#"{"PodUID":"u","ResourceName":"a.com/b","DeviceIDs":{"-1":["x"],"0":["y"]}}"#;
         let file =
             |entries: &str| format!(r#"{{"Data":{{"PodDeviceEntries":{entries}}},"Checksum":1}}"#);
-        let slots = ["x", "y"].map(|id| ("a.com/b".parse().unwrap(), id.into()));
+        let name: devplug_sdk::ResourceName = "a.com/b".parse().unwrap();
+        let slots = ["x", "y"].map(|id| (name.clone().into(), id.into()));
         assert_eq!(parse(file(&format!("[{entry}]")).as_bytes()), Some(slots.into()));
         assert_eq!(parse(file("null").as_bytes()), Some(BTreeSet::new()));
         assert_eq!(parse(br#"{"Data":{"Allocations":[]}}"#), None);

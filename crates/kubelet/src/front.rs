@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use devplug_inventory::{Holds, Resource};
+use devplug_inventory::{Held, Holds, Resource, Via};
 use devplug_sdk::ResourceName;
-use inotify::WatchMask;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -65,12 +64,17 @@ impl Shared {
 #[derive(Debug, Clone)]
 pub struct Kubelet(Arc<Shared>);
 
+/// While it lasts, the next daemon's turn waits.
+#[derive(Debug)]
+pub struct Engagement {
+    _engaged: watch::Receiver<()>,
+}
+
 impl Kubelet {
     /// Returns once it has asked what pods hold.
     pub async fn start(layout: Layout) -> Self {
-        let mask = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
         let shared = Arc::new(Shared {
-            ticks: plugin_dir::watch(layout.plugin_dir.clone(), ".sock", mask),
+            ticks: plugin_dir::watch_sockets(layout.plugin_dir.clone()),
             pod_resources: PodResources::new(layout.pod_resources_socket()),
             holders: Mutex::new(Holders::new(&layout)),
             holds: watch::Sender::default(),
@@ -122,6 +126,21 @@ impl Kubelet {
         self.0.holds.subscribe()
     }
 
+    /// Says what DRA claims hold.
+    pub fn set_claimed(&self, claimed: BTreeSet<Held>) {
+        self.0.holds.send_if_modified(|holds| holds.set_claimed(claimed));
+    }
+
+    /// Where the kubelet and the runtime look.
+    pub fn layout(&self) -> &Layout {
+        &self.0.layout
+    }
+
+    /// `None` unless it is this daemon's turn.
+    pub fn engage(&self) -> Option<Engagement> {
+        self.0.serving.borrow().then(|| Engagement { _engaged: self.0.engaged.subscribe() })
+    }
+
     /// Follows whether it is this daemon's turn. While it is not, fronts must offer nothing.
     pub fn serving(&self) -> watch::Receiver<bool> {
         self.0.serving.subscribe()
@@ -154,7 +173,7 @@ impl Kubelet {
         live.map(|served| (served.name.clone(), served.link.borrow().clone())).collect()
     }
 
-    /// The containers that held each slot at the last look.
+    /// The containers that held each slot and claim at the last look.
     pub fn tenants(&self) -> Arc<Tenants> {
         Arc::clone(&self.0.pod_resources.tenants.borrow())
     }
@@ -241,10 +260,11 @@ impl Front {
         });
     }
 
-    /// Serves exactly these resources from now on. It does not yield, so no Allocate can come
-    /// between a caller's last look at the holds and this change.
+    /// Serves exactly those of `resources` that go by the device plugin. It does not yield, so no
+    /// Allocate can come between a caller's last look at the holds and this change.
     pub fn offer(&mut self, resources: &[Arc<Resource>]) {
-        self.offered.retain(|name, _| resources.iter().any(|resource| resource.name == *name));
+        let resources = resources.iter().filter(|resource| resource.via == Via::Plugin);
+        self.offered.retain(|name, _| resources.clone().any(|resource| resource.name == *name));
         for resource in resources {
             match self.offered.get(&resource.name) {
                 Some(offered) => drop(offered.resource.send_replace(Arc::clone(resource))),

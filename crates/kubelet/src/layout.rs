@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use devplug_inventory::Grant;
 use devplug_sdk::{CdiKind, DeviceId, Invalid, ResourceName, text};
 
 /// Tells daemons on one node apart.
@@ -37,7 +38,7 @@ pub struct Layout {
     pub instance: Instance,
     /// Holds `kubelet.sock`. An absolute path that is the same on the host.
     pub plugin_dir: PathBuf,
-    /// Holds `pod-resources`.
+    /// Holds `pod-resources` and `plugins_registry`.
     pub kubelet_root: PathBuf,
     /// Where the runtime reads CDI specs.
     pub cdi_dir: PathBuf,
@@ -57,6 +58,11 @@ impl Layout {
     /// Where it tells what pods hold.
     pub fn pod_resources_socket(&self) -> PathBuf {
         self.kubelet_root.join("pod-resources/kubelet.sock")
+    }
+
+    /// Where it looks for DRA drivers' sockets.
+    pub fn registry_dir(&self) -> PathBuf {
+        self.kubelet_root.join("plugins_registry")
     }
 
     /// It names no resource, since a socket's path may have only 107 bytes.
@@ -105,7 +111,14 @@ impl Layout {
         ))
     }
 
-    pub(crate) fn cdi_name(
+    /// All CDI devices of a grant from `resource`.
+    pub fn cdi_names(&self, resource: &ResourceName, grant: &Grant) -> Vec<String> {
+        let own =
+            grant.cdi_devices.iter().map(|(kind, id)| self.cdi_name(resource, kind.as_ref(), id));
+        own.chain(grant.cdi_names.iter().cloned()).collect()
+    }
+
+    fn cdi_name(
         &self,
         resource: &ResourceName,
         kind: Option<&CdiKind>,

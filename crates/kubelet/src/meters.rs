@@ -24,7 +24,8 @@ pub struct Meters {
 }
 
 /// Records a call's time when it is dropped.
-pub(crate) struct Stopwatch(Histogram, Instant);
+#[derive(Debug)]
+pub struct Stopwatch(Histogram, Instant);
 
 impl Default for Meters {
     fn default() -> Self {
@@ -38,7 +39,8 @@ impl Default for Meters {
 }
 
 impl Meters {
-    pub(crate) fn time(&self, call: &'static str) -> Stopwatch {
+    /// Times a call of the kubelet's.
+    pub fn time(&self, call: &'static str) -> Stopwatch {
         Stopwatch(self.calls.get_or_create_owned(&[("call", call)]), Instant::now())
     }
 }

@@ -26,6 +26,11 @@ impl Identity {
     }
 }
 
+/// Ticks now and then, and whenever a socket comes or goes in `dir`.
+pub fn watch_sockets(dir: PathBuf) -> watch::Receiver<u64> {
+    watch(dir, ".sock", WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE)
+}
+
 /// Ticks now and then, and whenever a file whose name ends in `suffix` sees an event of `mask`.
 /// The value counts those events.
 pub(crate) fn watch(dir: PathBuf, suffix: &'static str, mask: WatchMask) -> watch::Receiver<u64> {

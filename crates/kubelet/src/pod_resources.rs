@@ -16,7 +16,7 @@ use tonic::transport::Channel;
 use crate::checkpoint::held;
 use crate::plugin_dir::Identity;
 use crate::proto::pods::pod_resources_lister_client::PodResourcesListerClient;
-use crate::proto::pods::{Devices, Empty};
+use crate::proto::pods::{Container, Devices, Empty};
 
 const DEADLINE: Duration = Duration::from_secs(1);
 const MAX_REPLY: usize = 64 << 20;
@@ -28,8 +28,14 @@ const RECENT: Duration = Duration::from_secs(3);
 type Client = PodResourcesListerClient<Channel>;
 type Healthy = BTreeMap<ResourceName, BTreeSet<SlotId>>;
 
-/// The containers that have each slot. Init containers are not among them.
-pub type Tenants = BTreeMap<Held, Vec<Arc<Tenant>>>;
+/// The containers that have devices. Init containers are not among them.
+#[derive(Debug, Default)]
+pub struct Tenants {
+    /// Of each slot that the kubelet granted.
+    pub slots: BTreeMap<Held, Vec<Arc<Tenant>>>,
+    /// Of each claim, by its namespace and name.
+    pub claims: BTreeMap<(String, String), Vec<Arc<Tenant>>>,
+}
 
 /// A container that has devices.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -99,20 +105,25 @@ impl PodResources {
             .call(&mut connection, |mut client| async move { client.list(Empty {}).await })
             .await?
             .pods;
-        let mut tenants = Tenants::new();
+        let mut tenants = Tenants::default();
         for pod in &pods {
-            for container in pod.containers.iter().filter(|one| !one.devices.is_empty()) {
+            let has_any = |one: &&Container| !(one.devices.is_empty() && one.claims.is_empty());
+            for container in pod.containers.iter().filter(has_any) {
                 let tenant = Arc::new(Tenant {
                     namespace: pod.namespace.clone(),
                     pod: pod.name.clone(),
                     container: container.name.clone(),
                 });
                 for held in slots(&container.devices) {
-                    tenants.entry(held).or_default().push(Arc::clone(&tenant));
+                    tenants.slots.entry(held).or_default().push(Arc::clone(&tenant));
+                }
+                for claim in &container.claims {
+                    let name = (claim.namespace.clone(), claim.name.clone());
+                    tenants.claims.entry(name).or_default().push(Arc::clone(&tenant));
                 }
             }
         }
-        let held = tenants.keys().cloned().collect();
+        let held = tenants.slots.keys().cloned().collect();
         self.tenants.send_replace(tenants.into());
         Ok(held)
     }
@@ -146,7 +157,7 @@ impl PodResources {
             |mut client: Client| async move { client.get_allocatable_resources(Empty {}).await };
         let mut healthy = Healthy::new();
         for (resource, slot) in slots(&self.call(connection, ask).await?.devices) {
-            healthy.entry(resource).or_default().insert(slot);
+            healthy.entry(resource.name).or_default().insert(slot);
         }
         Ok(healthy)
     }

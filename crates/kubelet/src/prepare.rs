@@ -22,23 +22,27 @@ pub struct Preparation {
     pub done: oneshot::Sender<Result<(), String>>,
 }
 
-pub(crate) async fn ask(
-    preparer: &mpsc::Sender<Preparation>,
-    resource: &ResourceName,
-    slots: &[SlotId],
-) -> Result<(), String> {
-    // Resetting a shared device would take it from under its other containers.
-    let whole = slots.iter().filter(|slot| !slot.is_replica()).map(|slot| slot.as_str().parse());
-    let devices = whole.collect::<Result<Vec<DeviceId>, _>>().map_err(|e| e.to_string())?;
-    if devices.is_empty() {
-        return Ok(());
+impl Preparation {
+    /// Has `preparer` prepare the devices of these slots, and waits for it.
+    pub async fn ask(
+        preparer: &mpsc::Sender<Preparation>,
+        resource: &ResourceName,
+        slots: &[SlotId],
+    ) -> Result<(), String> {
+        // Resetting a shared device would take it from under its other containers.
+        let whole =
+            slots.iter().filter(|slot| !slot.is_replica()).map(|slot| slot.as_str().parse());
+        let devices = whole.collect::<Result<Vec<DeviceId>, _>>().map_err(|e| e.to_string())?;
+        if devices.is_empty() {
+            return Ok(());
+        }
+        let (done, outcome) = oneshot::channel();
+        let exchange = async {
+            // If this fails, so does the next line.
+            let _ = preparer.send(Self { resource: resource.clone(), devices, done }).await;
+            outcome.await.unwrap_or_else(|_| Err("the backend was stopped".to_owned()))
+        };
+        let late = |_| Err(format!("the backend did not finish within {LIMIT:?}"));
+        timeout(LIMIT, exchange).await.unwrap_or_else(late)
     }
-    let (done, outcome) = oneshot::channel();
-    let exchange = async {
-        // If this fails, so does the next line.
-        let _ = preparer.send(Preparation { resource: resource.clone(), devices, done }).await;
-        outcome.await.unwrap_or_else(|_| Err("the backend was stopped".to_owned()))
-    };
-    let late = |_| Err(format!("the backend did not finish within {LIMIT:?}"));
-    timeout(LIMIT, exchange).await.unwrap_or_else(late)
 }

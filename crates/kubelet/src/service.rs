@@ -17,7 +17,7 @@ use crate::endpoint::Activity;
 use crate::front::Shared;
 use crate::link::bridge::Bridge;
 use crate::proto::plugin::{self as pb, device_plugin_server::DevicePlugin};
-use crate::{Layout, LinkState, Preparation, prepare};
+use crate::{Layout, LinkState, Preparation};
 
 /// What outlasts a resource's registrations.
 #[derive(Debug)]
@@ -133,7 +133,7 @@ impl DevicePlugin for Service {
         let now = Instant::now().into_std();
         for ids in &wanted {
             shared.holds.send_modify(|holds| {
-                ids.iter().for_each(|id| holds.grant((name.clone(), id.clone()), now))
+                ids.iter().for_each(|id| holds.grant((name.clone().into(), id.clone()), now))
             });
             info!(resource = %name, devices = ids.iter().map(SlotId::as_str).collect::<Vec<_>>().join(","), "allocated");
         }
@@ -145,7 +145,7 @@ impl DevicePlugin for Service {
         let (Served { name, preparer, .. }, ids) = (&*self.served, &request.get_ref().ids);
         let _stopwatch = self.served.shared.meters.time("PreStartContainer");
         if let Some(preparer) = preparer {
-            prepare::ask(preparer, name, &slots(ids)).await.map_err(|reason| {
+            Preparation::ask(preparer, name, &slots(ids)).await.map_err(|reason| {
                 warn!(resource = %name, devices = ids.join(","), reason, "devices are not prepared");
                 Status::failed_precondition(format!("{name} is not prepared: {reason}"))
             })?;
@@ -171,6 +171,7 @@ impl Served {
     }
 
     fn encode(&self, grant: Grant) -> pb::Grant {
+        let names = self.shared.layout.cdi_names(&self.name, &grant);
         let nodes = grant.nodes.into_values().map(|node| pb::Node {
             container_path: node.container_path.to_string(),
             host_path: match &node.alias {
@@ -184,11 +185,6 @@ impl Served {
             host_path: mount.host_path.to_string(),
             read_only: mount.read_only,
         });
-        let own = grant
-            .cdi_devices
-            .iter()
-            .map(|(kind, id)| self.shared.layout.cdi_name(&self.name, kind.as_ref(), id));
-        let names: Vec<String> = own.chain(grant.cdi_names).collect();
         let prefix = grant.cdi.annotation.filter(|_| !names.is_empty());
         let annotation = prefix.map(|p| (Layout::cdi_annotation(&p, &self.name), names.join(",")));
         let in_field = names.into_iter().filter(|_| grant.cdi.field);

@@ -65,18 +65,7 @@ fn they_count_what_happened_and_the_manual_and_the_alerts_name_exactly_these() {
         expect_all(&metrics, &[&format!("\ndevplugd_{}\n", line.trim())]);
     }
     expect_all(&metrics, &[r#"devplugd_scan_duration_seconds_count{backend="sriov"}"#]);
-
-    let names = |text: &str| {
-        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        std::collections::BTreeSet::from_iter(
-            words.filter(|word| word.starts_with("devplugd_")).map(str::to_owned),
-        )
-    };
-    let declared = names(&String::from_iter(
-        metrics.lines().filter(|line| line.starts_with("# TYPE")).flat_map(|l| [l, " "]),
-    ));
-    assert_eq!(names(&docs::page("docs/metrics.md")), declared);
-    assert!(names(&docs::page("deploy/alerts.yaml")).is_subset(&names(&metrics)));
+    expect_documented(&metrics, false);
 }
 
 #[test]

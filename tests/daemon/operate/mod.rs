@@ -8,6 +8,8 @@ mod schema;
 mod status;
 mod topology;
 
+use std::collections::BTreeSet;
+
 use devplug_testkit::{Daemon, FakeNvml, Gpus, Kubelet, Signal, eventually_eq, put};
 use serde_json::json;
 
@@ -27,7 +29,7 @@ fn serve(rig: &Rig) -> (Kubelet, Daemon) {
 
 /// What a command that succeeds prints, with single spaces.
 #[track_caller]
-fn text(rig: &Rig, args: &[&str]) -> String {
+pub fn text(rig: &Rig, args: &[&str]) -> String {
     let outcome = rig.run(args);
     assert_eq!(outcome.status, 0, "{outcome:?}");
     let lines =
@@ -44,8 +46,21 @@ fn error(rig: &Rig, args: &[&str]) -> String {
 }
 
 #[track_caller]
-fn expect_all(text: &str, parts: &[&str]) {
+pub fn expect_all(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in:\n{text}"));
+}
+
+/// The manual names exactly the metrics that are served, and the alerts no other. DRA's count apart.
+#[track_caller]
+pub fn expect_documented(metrics: &str, of_dra: bool) {
+    let names = |text: &str| {
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let ours = words.filter(|word| word.starts_with("devplugd_"));
+        BTreeSet::from_iter(ours.filter(|name| name.contains("_dra_") == of_dra).map(str::to_owned))
+    };
+    let declared = metrics.lines().filter(|line| line.starts_with("# TYPE"));
+    assert_eq!(names(&docs::page("docs/metrics.md")), names(&Vec::from_iter(declared).join(" ")));
+    assert!(names(&docs::page("deploy/alerts.yaml")).is_subset(&names(metrics)));
 }
 
 #[test]

@@ -2,7 +2,9 @@
 //! `tests/lab/cluster`, one test at a time.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod claims;
 mod devices;
+mod dra;
 #[allow(dead_code, reason = "the soak suite uses the rest")]
 mod kubelet_log;
 mod node;

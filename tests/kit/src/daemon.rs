@@ -55,6 +55,12 @@ impl Daemon {
         self.wait()
     }
 
+    /// Ends it, unless it has ended.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
     /// Waits for the daemon to exit by itself.
     pub fn wait(&mut self) -> ExitStatus {
         eventually("the daemon to exit", || self.child.try_wait().unwrap().ok_or("it runs"))
@@ -122,8 +128,7 @@ impl Daemon {
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
         if std::thread::panicking() {
             let log = self.log();
             log.lines().filter(|line| !line.contains("DEBUG")).for_each(|line| eprintln!("{line}"));

@@ -18,6 +18,8 @@ pub enum Gpus {
     /// 4 cards of a cloud's virtual machine. Card N is in PCI domain `0x1000 * (N + 1)`, and has
     /// minor number `3 - N`.
     Cloud,
+    /// 2 cards, on the roots `pci0000:3b` and `pci0000:5e`, which PFs of those buses share.
+    TwoRoots,
 }
 
 /// The pairs of the mesh, with their number of links.
@@ -31,6 +33,7 @@ impl Gpus {
     /// How many cards it has.
     pub fn count(self) -> u32 {
         match self {
+            Self::TwoRoots => 2,
             Self::MixedMig => 3,
             Self::BridgedPairs | Self::Cloud => 4,
             Self::Switched8 | Self::CubeMesh => 8,
@@ -51,6 +54,7 @@ impl Gpus {
                 (format!("{}/{}/{leaf}", root(four), switch(0x20 + 2 * four, pair % 2)), card / 8)
             }
             Self::BridgedPairs | Self::MixedMig => (root(card), 0),
+            Self::TwoRoots => (root([0x3b, 0x5e][card as usize]), card),
             Self::Cloud => (format!("pci{:04x}:00", (card + 1) << 12), pair),
         }
     }
@@ -67,7 +71,7 @@ impl Gpus {
                 let pairs = MESH.iter().filter(|(a, b, _)| card == *a || card == *b);
                 pairs.flat_map(|(a, b, count)| to(a + b - card, *count)).collect()
             }
-            Self::MixedMig | Self::Cloud => Vec::new(),
+            Self::MixedMig | Self::Cloud | Self::TwoRoots => Vec::new(),
         }
     }
 }

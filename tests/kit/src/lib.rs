@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod daemon;
+pub mod dra;
 mod gpu_check;
 mod gpus;
 pub mod kubelet;

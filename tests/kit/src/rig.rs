@@ -5,6 +5,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::dra::Relay;
 use crate::{Daemon, FakeNvml, Kubelet, SysfsTree, put};
 
 /// A temporary directory with all that the daemon reads and writes.
@@ -30,6 +31,9 @@ pub struct Outcome {
 }
 
 impl Rig {
+    /// The node's name, which is the lab's too.
+    pub const NODE: &str = "127.0.0.1";
+
     /// A node with no hardware yet, for the `devplugd` at `binary`.
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         // Not $TMPDIR, which may be too long for a socket's path.
@@ -49,6 +53,7 @@ impl Rig {
             ("files-root", "host"),
             ("sysfs-root", "sys"),
             ("dev-root", "dev"),
+            ("kubeconfig", "kubeconfig"),
         ];
         Self { binary: binary.into(), tree: SysfsTree::new(dir.path()), dir, flags }
     }
@@ -89,16 +94,22 @@ impl Rig {
         kubelet
     }
 
+    /// Leads the daemon to the API server on this port.
+    pub fn relay(&self, port: u16) -> Relay {
+        let relay = Relay::to(port);
+        put(&self.path("kubeconfig"), relay.kubeconfig());
+        relay
+    }
+
     /// `devplugd` with the rig's paths as variables, which flags in `args` override.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(&self.binary);
         for (flag, path) in &self.flags {
-            command.env(
-                format!("DEVPLUGD_{}", flag.to_uppercase().replace('-', "_")),
-                self.path(path),
-            );
+            let prefix = if *flag == "kubeconfig" { "" } else { "DEVPLUGD_" };
+            command
+                .env(prefix.to_owned() + &flag.to_uppercase().replace('-', "_"), self.path(path));
         }
-        command.args(args);
+        command.env("NODE_NAME", Self::NODE).args(args);
         command
     }
 

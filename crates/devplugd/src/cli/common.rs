@@ -38,10 +38,13 @@ pub struct Common {
         default_value = "default"
     )]
     pub instance: Instance,
+    /// This node's name in the cluster, which only DRA needs
+    #[arg(long, global = true, env = "NODE_NAME", value_name = "NAME")]
+    pub node_name: Option<String>,
     /// The kubelet's plugin directory, at the path that it has on the host
     #[arg(long, global = true, env = "DEVPLUGD_PLUGIN_DIR", value_name = "DIR", value_parser = plugin_dir, default_value = "/var/lib/kubelet/device-plugins")]
     pub plugin_dir: PathBuf,
-    /// The directory that holds the kubelet's pod-resources
+    /// The directory that holds the kubelet's pod-resources and plugins_registry
     #[arg(
         long,
         global = true,

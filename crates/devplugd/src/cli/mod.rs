@@ -40,7 +40,7 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Say why a device is where it is, or why a resource has what it has
+    /// Say why a device is where it is, or why a resource or a DRA claim has what it has
     Explain(Explain),
     /// Show the devices by NUMA node and PCIe root, and the links between GPUs
     Topology(Look),
@@ -104,7 +104,7 @@ pub enum Command {
 
 #[derive(Debug, Args)]
 pub struct Explain {
-    /// A resource's name, or a device's ID, PCI address or node
+    /// A resource's name, a claim's NAMESPACE/NAME, or a device's ID, PCI address or node
     #[arg(value_name = "DEVICE|RESOURCE", value_parser = name)]
     pub name: String,
     /// Say why the device is or is not in this resource

@@ -18,6 +18,7 @@ struct Verdict<'a> {
 struct Resource<'a> {
     name: String,
     backend: &'a str,
+    driver: Option<&'a str>,
 }
 
 pub fn check(common: &Common, output: &Output) -> Exit {
@@ -41,8 +42,8 @@ fn judge(result: Result<Config, Vec<Diagnostic>>, common: &Common, output: &Outp
     }
     let Some(config) = report(result, common) else { return Exit::BadUsage };
     let mut text = format!("{} is valid", output::printable(&common.config.to_string_lossy()));
-    for Resource { name, backend } in resources(&config) {
-        text += &format!("\n  {name} from {backend}");
+    for Resource { name, backend, driver } in resources(&config) {
+        text += &format!("\n  {name} from {backend}{}", driver.map_or("", |_| ", by DRA"));
     }
     output::print(&text, Exit::Fine)
 }
@@ -52,7 +53,11 @@ fn resources(config: &Config) -> Vec<Resource<'_>> {
     let mut resources = Vec::new();
     for backend in &config.backends {
         for entry in &backend.entries {
-            let resource = Resource { name: entry.name.to_string(), backend: &backend.name };
+            let resource = Resource {
+                name: entry.name.to_string(),
+                backend: &backend.name,
+                driver: entry.via.driver(),
+            };
             if !resources.contains(&resource) {
                 resources.push(resource);
             }

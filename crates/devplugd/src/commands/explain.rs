@@ -5,6 +5,7 @@ use super::output::{Tone, toned_table};
 use crate::Exit;
 use crate::cli::{Common, Explain};
 use crate::control::Request;
+use crate::inspect::dra::Claim;
 use crate::inspect::explain::{DeviceStory, Explanation, Group, Outcome, ResourceStory};
 use crate::inspect::{Node, counted, some_of};
 
@@ -19,7 +20,27 @@ pub fn explain(common: &Common, Explain { name, resource, look }: &Explain) -> E
 
 fn render(explanation: &Explanation) -> String {
     let resources = explanation.resources.iter().map(resource);
-    Vec::from_iter(explanation.devices.iter().map(device).chain(resources)).join("\n\n")
+    let claims = explanation.claims.iter().map(claim);
+    Vec::from_iter(explanation.devices.iter().map(device).chain(resources).chain(claims))
+        .join("\n\n")
+}
+
+fn claim(claim: &Claim) -> String {
+    let mut head =
+        format!("claim {} of DRA driver {}: {}", claim.label(), claim.driver, claim.state());
+    head.extend(claim.reason.as_ref().map(|reason| format!(": {reason}")));
+    let mut pods = Vec::from_iter(claim.holders.iter().map(|tenant| tenant.pod.as_str()));
+    pods.dedup();
+    head.extend((!pods.is_empty()).then(|| format!("; used by {}", some_of(pods))));
+    let head = if claim.prepared { Tone::Heading } else { Tone::Bad }.paint(&head);
+    if claim.devices.is_empty() {
+        return head;
+    }
+    let rows = claim.devices.iter().cloned().map(|one| {
+        let access = if one.admin_access { " (admin access)" } else { "" };
+        (Tone::Plain, [one.request + access, one.resource, one.id, one.name])
+    });
+    format!("{head}\n\n{}", toned_table(["REQUEST", "RESOURCE", "DEVICE", "NAME IN THE API"], rows))
 }
 
 fn device(story: &DeviceStory) -> String {

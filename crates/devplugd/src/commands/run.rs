@@ -65,6 +65,7 @@ async fn serve(
     tokio::spawn(systemd::report(daemon.progress.subscribe()));
     let (turns, upcoming) = mpsc::channel(1);
     let before_serving = async || {
+        daemon.dra.adopt();
         let (done, wait) = oneshot::channel();
         let _ = turns.send(done).await;
         let _ = wait.await;
@@ -76,5 +77,6 @@ async fn serve(
     tokio::select! {
         error = kubelet.take_turns(rank, daemon.progress.subscribe(), before_serving) => Err(error),
         error = reloader.run(hangups, upcoming) => Err(error),
+        never = daemon.dra.run() => Ok(never),
     }
 }

@@ -4,7 +4,8 @@ use super::output::{self, Tone, age, toned_table};
 use crate::Exit;
 use crate::cli::{Common, Output};
 use crate::control::{self, Failure, Request};
-use crate::inspect::status::{Backend, Device, Resource, Status};
+use crate::inspect::dra::{Claim, Driver};
+use crate::inspect::status::{Backend, Device, Link, Resource, Status};
 use crate::inspect::{counted, some_of};
 use crate::pipeline::Condition;
 
@@ -43,11 +44,19 @@ fn render(status: &Status, shown: usize) -> String {
             .map(|one| (Tone::Notice, [one.device, one.backend, one.since, one.reason]));
         sections.push(toned_table(["CORDONED", "BACKEND", "SINCE", "REASON"], rows));
     }
+    if !status.claims.is_empty() {
+        let header = ["CLAIM", "STATE", "AGE", "DEVICES", "REASON"];
+        sections.push(toned_table(header, status.claims.iter().map(claim)));
+    }
     let header = ["BACKEND", "STATUS", "AGE", "DEVICES", "LAST SCAN", "RESTARTS", "REASON"];
     sections.push(toned_table(header, status.backends.iter().map(backend)));
     if !status.resources.is_empty() {
         let header = ["RESOURCE", "BACKEND", "ALLOCATABLE", "HELD", "KUBELET", "LAST DROP"];
         sections.push(toned_table(header, status.resources.iter().map(resource)));
+    }
+    if !status.drivers.is_empty() {
+        let header = ["DRA DRIVER", "KUBELET", "SLICES", "DEVICES", "REASON"];
+        sections.push(toned_table(header, status.drivers.iter().map(driver)));
     }
     sections.push(summary(status).join("\n"));
     sections.join("\n\n")
@@ -77,7 +86,7 @@ fn summary(status: &Status) -> Vec<String> {
         lines.extend(refusal.problems.iter().map(|one| Tone::Bad.paint(&format!("  {one}"))));
     }
     for resource in &status.resources {
-        let line = |why: &String| format!("No pod can get {}: {why}", resource.name);
+        let line = |why: &String| format!("No pod can get {}: {why}", label(resource));
         lines.extend(resource.obstacle.as_ref().map(|why| tone_of(resource).paint(&line(why))));
     }
     lines
@@ -114,15 +123,13 @@ fn tone_of(resource: &Resource) -> Tone {
 
 fn resource(resource: &Resource) -> (Tone, [String; 6]) {
     let link = resource.link.as_ref();
-    let state = link.map_or("not offered".to_owned(), |link| {
-        format!("{}registered for {}", if link.registered { "" } else { "un" }, age(link.age_s))
-    });
+    let state = link.map_or("not offered".to_owned(), registration);
     let last_drop = link.and_then(|link| {
         let last = link.last_drop.as_ref()?;
         Some(format!("{} ago: {} ({} in all)", age(last.age_s), last.cause, link.drops))
     });
     let row = [
-        resource.name.clone(),
+        label(resource),
         resource.backend.clone(),
         format!("{} of {}", resource.allocatable, resource.capacity),
         resource.held.to_string(),
@@ -130,6 +137,29 @@ fn resource(resource: &Resource) -> (Tone, [String; 6]) {
         last_drop.unwrap_or_default(),
     ];
     (tone_of(resource), row)
+}
+
+fn label(resource: &Resource) -> String {
+    format!("{}{}", resource.name, if resource.driver.is_some() { " (DRA)" } else { "" })
+}
+
+fn registration(link: &Link) -> String {
+    format!("{}registered for {}", if link.registered { "" } else { "un" }, age(link.age_s))
+}
+
+fn driver(driver: &Driver) -> (Tone, [String; 5]) {
+    let tone = if driver.obstacle().is_none() { Tone::Plain } else { Tone::Bad };
+    let [slices, devices] = [driver.slices, driver.devices]
+        .map(|count| count.map_or("-".to_owned(), |n| n.to_string()));
+    let reason = driver.link.reason.clone().or(driver.reason.clone()).unwrap_or_default();
+    (tone, [driver.name.clone(), registration(&driver.link), slices, devices, reason])
+}
+
+fn claim(claim: &Claim) -> (Tone, [String; 5]) {
+    let tone = if claim.reason.is_none() { Tone::Plain } else { Tone::Bad };
+    let devices = some_of(claim.devices.iter().map(|device| device.id.as_str()));
+    let reason = claim.reason.clone().unwrap_or_default();
+    (tone, [claim.label(), claim.state().to_owned(), age(claim.age_s), devices, reason])
 }
 
 fn devices(resource: &Resource, shown: usize) -> String {
@@ -140,7 +170,7 @@ fn devices(resource: &Resource, shown: usize) -> String {
         !is_plain || plain <= shown
     });
     let table =
-        toned_table([&resource.name, "HEALTH", "AGE", "HELD BY", "REASON"], rows.map(device));
+        toned_table([&label(resource), "HEALTH", "AGE", "HELD BY", "REASON"], rows.map(device));
     table + &more(plain.saturating_sub(shown), ", healthy and free")
 }
 
@@ -156,7 +186,7 @@ fn device(device: &Device) -> (Tone, [String; 5]) {
     pods.dedup();
     let mut holders = some_of(pods.iter().map(String::as_str));
     if holders.is_empty() && device.held > 0 {
-        holders = "a pod".to_owned();
+        holders = device.claim.as_ref().map_or("a pod".to_owned(), |name| format!("claim {name}"));
     }
     if device.replicas > 1 && device.held > 0 {
         holders += &format!(" ({} of {})", device.held, counted(device.replicas, "replica"));

@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use devplug_inventory::Entry;
-use devplug_sdk::{AbsolutePath, Description, Kind, Options, text};
+use devplug_sdk::{AbsolutePath, Description, Options, text};
 
 use super::Descriptions;
-use super::item::{Item, Key, Table};
-use super::keys::{self, Form};
+use super::item::{Item, Key};
+use super::keys;
 use super::problem::Problem;
 use crate::backends;
-
-const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A backend that is turned on.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -61,6 +59,7 @@ pub(super) fn read(name: &Key, item: Item, known: &Descriptions) -> Result<Backe
         .as_ref()
         .map(|known| table.options(&known.options, &keys::names(keys::BACKEND)));
     let wait_for = table.get("wait_for").map(Item::items).unwrap_or_default();
+    let duration = |name: &str| table.duration(keys::BACKEND, name);
     Ok(BackendConfig {
         name: name.get_ref().to_string(),
         library,
@@ -68,14 +67,13 @@ pub(super) fn read(name: &Key, item: Item, known: &Descriptions) -> Result<Backe
         refusal: None,
         options: options.transpose()?.unwrap_or_default(),
         wait_for: wait_for.into_iter().map(Item::parse).collect::<Result<_, _>>()?,
-        scan_interval: duration(&table, "scan_interval")?,
-        rest_interval: duration(&table, "scan_interval")?
-            * table.get("scan_interval").map_or(3, |_| 1),
-        timeout: duration(&table, "timeout")?,
-        grace: duration(&table, "grace")?,
-        damping: duration(&table, "damping")?,
-        hold_down: duration(&table, "hold_down")?,
-        forget_after: duration(&table, "forget_after")?,
+        scan_interval: duration("scan_interval")?,
+        rest_interval: duration("scan_interval")? * table.get("scan_interval").map_or(3, |_| 1),
+        timeout: duration("timeout")?,
+        grace: duration("grace")?,
+        damping: duration("damping")?,
+        hold_down: duration("hold_down")?,
+        forget_after: duration("forget_after")?,
         entries: Vec::new(),
         retired: false,
     })
@@ -96,23 +94,4 @@ fn check_name(name: &Key) -> Result<(), Problem> {
     }
     let problem = Problem::new(Some(name.span()), "a backend cannot have this name");
     Err(problem.help("use up to 32 letters and digits, with `-` or `_` between them"))
-}
-
-/// Its least value and its default are those of the reference.
-fn duration(table: &Table, name: &str) -> Result<Duration, Problem> {
-    let (least, default) = match keys::BACKEND.iter().find(|key| key.name == name) {
-        Some(keys::Key { form: Form::Duration(least), default: Some(default), .. }) => {
-            (*least, *default)
-        }
-        _ => return Err(table.problem(format!("`{name}` is no duration"))),
-    };
-    let known = |text: &str| humantime::parse_duration(text.trim_matches('"')).unwrap_or_default();
-    let Some(item) = table.get(name) else { return Ok(known(default)) };
-    let duration = humantime::parse_duration(&item.text(Kind::String)?).map_err(|_| {
-        item.problem("this is not a duration").help("write it like \"500ms\", \"10s\" or \"2m\"")
-    })?;
-    if !(known(least)..=LONGEST).contains(&duration) {
-        return Err(item.problem(format!("`{name}` must be from {least} to 24h")));
-    }
-    Ok(duration)
 }

@@ -69,7 +69,7 @@ impl History {
         let mut index = 0;
         while let Some((config, until)) = self.former.get(index) {
             let is_young = until.map_or(!holds.is_informed(), |until| now < until);
-            let is_held = |entry: &Entry| holds.resources().any(|name| entry.name.covers(name));
+            let is_held = |entry: &Entry| holds.resources().any(|name| entry.covers(name));
             let is_needed = |backend: &BackendConfig, entry: &Entry| {
                 !self.all().take(index + 1).any(|newer| names(newer, backend, entry))
                     && (is_young || is_held(entry))
@@ -93,12 +93,14 @@ impl History {
             let (own, others): (Vec<&BackendConfig>, _) =
                 all.iter().partition(|other| other.name == backend.name);
             let is_new = |entry: &&Entry| {
-                !own.iter().flat_map(|own| &own.entries).any(|other| other.name == entry.name)
+                !own.iter().flat_map(|own| &own.entries).any(|other| other.is_like(entry))
             };
             let retire = |entry: &Entry| {
                 let mut rivals = others.iter().flat_map(|other| &other.entries);
                 let is_taken = rivals.any(|rival| {
-                    rival.standing != Standing::Ceded && rival.name.overlaps(&entry.name)
+                    rival.standing != Standing::Ceded
+                        && rival.via == entry.via
+                        && rival.name.overlaps(&entry.name)
                 });
                 let standing = match own.first() {
                     _ if is_taken => Standing::Ceded,
@@ -135,7 +137,7 @@ fn is_nameless(backend: &BackendConfig) -> bool {
 /// Whether `config` has the name of `entry` on the same backend.
 fn names(config: &Config, backend: &BackendConfig, entry: &Entry) -> bool {
     let same = config.backends.iter().filter(|other| other.name == backend.name);
-    same.flat_map(|other| &other.entries).any(|other| other.name == entry.name)
+    same.flat_map(|other| &other.entries).any(|other| other.is_like(entry))
 }
 
 #[cfg(test)]
@@ -164,7 +166,8 @@ mod tests {
 
     fn holding(name: &str) -> Holds {
         let mut holds = Holds::default();
-        let running = Some([(name.parse().unwrap(), "d".into())].into());
+        let running =
+            Some([(name.parse::<devplug_sdk::ResourceName>().unwrap().into(), "d".into())].into());
         holds.observe(
             &devplug_inventory::Evidence { running, ..Default::default() },
             Instant::now(),

@@ -38,6 +38,7 @@ const fn key(name: &'static str, form: Form, default: &'static str, help: &'stat
 }
 
 pub const PLACEMENTS: &[&str] = &["pack", "spread", "near"];
+pub const FRONT_ENDS: &[&str] = &["device-plugin", "dra"];
 
 /// Of `[backend.NAME]`.
 #[rustfmt::skip]
@@ -62,6 +63,7 @@ pub const BACKEND: &[Key] = &[
 pub const RESOURCE: &[Key] = &[
     key("name", Form::Text, "", "What pods ask for. With `{attribute}`, one resource for each value. Required."),
     key("backend", Form::Text, "", "Where its devices come from. Required."),
+    key("via", Form::Choice(FRONT_ENDS), "\"device-plugin\"", "How pods get it. It holds for the whole resource."),
     key("match", Form::Selector, "", "The devices that it takes. Without it, all that earlier entries left."),
     key("exclude", Form::Selector, "", "Devices that it leaves to later entries all the same."),
     key("replicas", Form::Count(Some(Entry::MAX_REPLICAS)), "1", "How many containers can share each device."),
@@ -78,6 +80,14 @@ pub const RESOURCE: &[Key] = &[
     key("topology", Form::Flag, "true", "Tells the kubelet the devices' NUMA nodes."),
     key("placement", Form::Choice(PLACEMENTS), "", "Which free devices a container gets. It holds for the whole resource."),
     key("ignore", Form::Checks, "", "The backend's checks that do not count for this entry's devices."),
+];
+
+/// Of `[dra]`.
+#[rustfmt::skip]
+pub const DRA: &[Key] = &[
+    key("driver", Form::Text, "", "The driver's name in slices and classes. Each instance on a node needs its own. Required."),
+    key("release_after", Form::Duration("1s"), "\"5m\"",
+        "How long a claim must have been gone from the API, at least, before its devices are released without the kubelet's word."),
 ];
 
 /// Of `[metrics]`.

@@ -3,6 +3,8 @@
 
 mod backend;
 mod cdi;
+mod dra;
+mod duration;
 mod edits;
 mod history;
 mod item;
@@ -25,6 +27,7 @@ use devplug_inventory::{Entry, MAX_RESOURCES};
 use toml::de::DeTable;
 
 pub use backend::BackendConfig;
+pub use dra::DraConfig;
 pub use history::History;
 use item::{Item, Table};
 pub use libraries::Descriptions;
@@ -47,6 +50,8 @@ pub struct Config {
     pub lines: BTreeMap<String, Vec<usize>>,
     /// Where to serve them.
     pub metrics: Option<SocketAddr>,
+    #[cfg_attr(not(feature = "dra"), allow(dead_code, reason = "it is always `None`"))]
+    pub dra: Option<DraConfig>,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -75,6 +80,7 @@ fn parse_with(text: &str, path: &Path, known: &Descriptions) -> Result<Config, V
         Ok(Config {
             lines: lines.collect(),
             metrics: reader.metrics,
+            dra: reader.dra,
             text: text.to_owned(),
             path: path.to_owned(),
             backends: reader.backends,
@@ -91,6 +97,7 @@ struct Reader {
     /// Where each backend's entries are named.
     offsets: BTreeMap<String, Vec<usize>>,
     metrics: Option<SocketAddr>,
+    dra: Option<DraConfig>,
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
 }
@@ -103,7 +110,8 @@ impl Reader {
         {
             return Err(version.problem(format!("this release reads only `version = {VERSION}`")));
         }
-        root.allow(&["version", "backend", "resource", "metrics"])?;
+        root.allow(&["version", "backend", "resource", "dra", "metrics"])?;
+        self.dra = root.get("dra").map(dra::read).transpose()?;
         self.metrics = root.get("metrics").map(metrics::read).transpose()?;
         let tables =
             root.get("backend").map(Item::table).transpose()?.filter(|tables| !tables.is_empty());
@@ -157,8 +165,11 @@ impl Reader {
     /// Returns the index of its backend, and its name.
     fn add_entry<'a>(&mut self, item: Item<'a>) -> Result<(usize, Item<'a>), Problem> {
         let table = item.table()?;
-        let (index, entry) = resource::read(&table, &self.backends)?;
+        let (index, mut entry) = resource::read(&table, &self.backends)?;
         let name = table.require("name")?;
+        self.warnings.extend(dra::read_via(&table, &mut entry, self.dra.as_ref())?);
+        let (place, earlier) = (table.get("via").unwrap_or(name), &self.backends[index].entries);
+        resource::agree(place, "`via`", &entry, earlier, |entry| Some(entry.via.clone()))?;
         if let Some(earlier) =
             self.backends[index].entries.iter().find(|earlier| earlier.shadows(&entry))
         {

@@ -17,6 +17,7 @@ pub fn render(backends: &BTreeMap<String, Description>) -> String {
     for (title, keys) in [
         ("[backend.NAME]", keys::BACKEND),
         ("[[resource]]", keys::RESOURCE),
+        ("[dra]", keys::DRA),
         ("[metrics]", keys::METRICS),
     ] {
         sections.push(format!("## `{title}`"));

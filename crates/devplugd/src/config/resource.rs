@@ -80,7 +80,7 @@ fn read_described(
 }
 
 /// For a setting that holds for a whole resource.
-fn agree<T: PartialEq>(
+pub(super) fn agree<T: PartialEq>(
     item: Item,
     what: &str,
     entry: &Entry,

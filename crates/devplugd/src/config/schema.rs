@@ -35,6 +35,8 @@ pub fn render(backends: &BTreeMap<String, Description>) -> Value {
         })
     });
     entry["allOf"] = by_backend.chain([json!(true)]).collect();
+    let mut dra = closed(properties(keys::DRA, None));
+    dra["required"] = json!(["driver"]);
     let mut metrics = closed(properties(keys::METRICS, None));
     metrics["required"] = json!(["listen"]);
 
@@ -48,6 +50,7 @@ pub fn render(backends: &BTreeMap<String, Description>) -> Value {
             "version": { "const": VERSION },
             "backend": { "type": "object", "minProperties": 1, "properties": tables, "additionalProperties": vendors },
             "resource": { "type": "array", "items": entry },
+            "dra": dra,
             "metrics": metrics,
         },
     });

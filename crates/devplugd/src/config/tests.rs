@@ -248,3 +248,10 @@ fn what_can_never_offer_a_device_is_a_warning() {
     let shadowed = (8, "this entry will get no device: `a.com/b` takes them first");
     assert_eq!(warnings, [shadowed, (3, "backend `udev` has no resource, so it offers nothing")]);
 }
+
+#[cfg(feature = "dra")]
+#[test]
+fn claims_that_outlast_the_table_get_its_default() {
+    let config = valid(&format!("dra.driver = \"a.com\"\n{ALL}"));
+    assert_eq!(config.dra.unwrap().release_after, DraConfig::RELEASE_AFTER);
+}

@@ -2,6 +2,7 @@
 //!
 //! The reports here cross the control socket and are JSON output, so fields may only be added.
 
+pub mod dra;
 pub mod explain;
 mod lookup;
 pub mod status;
@@ -37,6 +38,8 @@ pub struct Live {
     pub links: BTreeMap<ResourceName, LinkState>,
     pub tenants: Arc<Tenants>,
     pub holds: Holds,
+    pub drivers: Vec<dra::Driver>,
+    pub claims: Vec<dra::Claim>,
 }
 
 /// The config in force, and what became of a later one.
@@ -142,10 +145,11 @@ impl Node {
     /// init containers too, and grants that the kubelet does not show yet.
     pub fn holders(&self, member: &Member) -> (Vec<Tenant>, usize) {
         let Some(Live { tenants, holds, .. }) = &self.live else { return (Vec::new(), 0) };
-        let name = &member.resource.name;
+        let name = &member.resource.outlet();
         let held = member.slots.iter().map(|(id, _)| *id).filter(|id| holds.contains(name, id));
-        let named = held.clone().filter_map(|id| tenants.get(&(name.clone(), id.clone())));
+        let named = held.clone().filter_map(|id| tenants.slots.get(&(name.clone(), id.clone())));
         let mut named: Vec<Tenant> = named.flatten().map(|tenant| Tenant::clone(tenant)).collect();
+        named.extend(self.claims_on(member).into_iter().flat_map(|claim| claim.holders.clone()));
         named.sort();
         named.dedup();
         (named, held.count())

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use devplug_inventory::Standing;
+use devplug_inventory::{Outlet, Standing, Via};
 use devplug_kubelet::{LinkState, Tenant};
-use devplug_sdk::{ResourceName, text};
+use devplug_sdk::text;
 use serde::{Deserialize, Serialize};
 
+use super::dra::{Claim, Driver};
 use super::{Member, Node, Place, Sighting};
 use crate::config::Diagnostic;
 use crate::cordons::Cordon;
@@ -28,6 +29,10 @@ pub struct Status {
     pub resources: Vec<Resource>,
     pub withheld: Vec<Withheld>,
     pub cordons: Vec<Cordon>,
+    #[serde(default)]
+    pub drivers: Vec<Driver>,
+    #[serde(default)]
+    pub claims: Vec<Claim>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,6 +68,9 @@ pub struct Backend {
 pub struct Resource {
     pub name: String,
     pub backend: String,
+    /// Its DRA driver, if it goes that way.
+    #[serde(default)]
+    pub driver: Option<String>,
     pub capacity: usize,
     pub allocatable: usize,
     pub held: usize,
@@ -73,7 +81,7 @@ pub struct Resource {
     pub devices: Vec<Device>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Link {
     pub registered: bool,
     pub age_s: u64,
@@ -82,7 +90,7 @@ pub struct Link {
     pub last_drop: Option<Drop>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Drop {
     pub cause: String,
     pub age_s: u64,
@@ -100,6 +108,9 @@ pub struct Device {
     /// How many of those may be held. The kubelet does not name every holder.
     pub held: usize,
     pub holders: Vec<Tenant>,
+    /// The DRA claim that holds it, with its namespace.
+    #[serde(default)]
+    pub claim: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -145,6 +156,8 @@ impl Status {
             resources: node.resources(&all),
             withheld: withheld.collect(),
             cordons: node.cordons.to_vec(),
+            drivers: node.live.iter().flat_map(|live| live.drivers.clone()).collect(),
+            claims: node.live.iter().flat_map(|live| live.claims.clone()).collect(),
         }
     }
 }
@@ -168,16 +181,15 @@ impl Backend {
 impl Node {
     /// Those that are listed, and those of the config that are not.
     pub fn resources(&self, all: &[Sighting]) -> Vec<Resource> {
-        let mut members: BTreeMap<&ResourceName, Vec<(&str, &Member)>> = BTreeMap::new();
+        let mut members: BTreeMap<Outlet, Vec<(&str, &Member)>> = BTreeMap::new();
         for (id, member) in all.iter().filter_map(|seen| Some((seen.id, seen.member()?))) {
-            members.entry(&member.resource.name).or_default().push((id, member));
+            members.entry(member.resource.outlet()).or_default().push((id, member));
         }
         let mut resources = Vec::new();
         for (backend, listed) in &self.backends {
-            for name in names(backend, listed) {
-                let key: Option<ResourceName> = name.parse().ok();
+            for (name, via) in names(backend, listed) {
+                let key = name.parse().ok().map(|name| Outlet { name, via: via.clone() });
                 let members = key.as_ref().and_then(|key| members.remove(key)).unwrap_or_default();
-                let link = self.live.as_ref().zip(key).and_then(|(live, key)| live.links.get(&key));
                 let devices = Vec::from_iter(members.iter().map(|(id, one)| self.device(id, one)));
                 let lists: Vec<&Member> = members.iter().map(|(_, member)| *member).collect();
                 let allocatable = lists.iter().map(|member| member.allocatable()).sum();
@@ -190,7 +202,8 @@ impl Node {
                         0 => self.resource_story(all, &name).ok().and_then(|story| story.obstacle),
                         _ => self.kubelets_obstacle(&lists),
                     },
-                    link: link.map(Link::from),
+                    link: key.and_then(|key| self.link(&key)),
+                    driver: via.driver().map(str::to_owned),
                     allocatable,
                     devices,
                     name,
@@ -198,6 +211,13 @@ impl Node {
             }
         }
         resources
+    }
+
+    pub(super) fn link(&self, outlet: &Outlet) -> Option<Link> {
+        match outlet.via.driver() {
+            Some(driver) => Some(self.driver(driver)?.link.clone()),
+            None => self.live.as_ref()?.links.get(&outlet.name).map(Link::from),
+        }
     }
 
     fn device(&self, id: &str, member: &Member) -> Device {
@@ -210,6 +230,7 @@ impl Node {
             cordoned: member.cordon.is_some(),
             draining: member.is_draining(),
             replicas: member.slots.len(),
+            claim: self.claims_on(member).first().map(|claim| claim.label()),
             held,
             holders,
         }
@@ -217,14 +238,15 @@ impl Node {
 }
 
 /// A default resource with `{attribute}` is left out while it yields nothing: nobody asked for it.
-fn names(backend: &BackendView, listed: &Listed) -> Vec<String> {
-    let listed = Vec::from_iter(listed.resources.iter().map(|resource| &resource.name));
-    let mut names: Vec<String> = listed.iter().map(ToString::to_string).collect();
+fn names(backend: &BackendView, listed: &Listed) -> Vec<(String, Via)> {
+    let listed = Vec::from_iter(listed.resources.iter().map(|resource| resource.outlet()));
+    let mut names =
+        Vec::from_iter(listed.iter().map(|one| (one.name.to_string(), one.via.clone())));
     let defaults = backend.config.description.iter().flat_map(|known| &known.default_resources);
     for entry in backend.config.entries.iter().filter(|entry| entry.standing == Standing::Live) {
-        let name = entry.name.to_string();
-        let is_idle = entry.name.plain().is_none() && defaults.clone().any(|d| d.name == name);
-        if !is_idle && !names.contains(&name) && !listed.iter().any(|one| entry.name.covers(one)) {
+        let name = (entry.name.to_string(), entry.via.clone());
+        let is_idle = entry.name.plain().is_none() && defaults.clone().any(|d| d.name == name.0);
+        if !is_idle && !names.contains(&name) && !listed.iter().any(|one| entry.covers(one)) {
             names.push(name);
         }
     }

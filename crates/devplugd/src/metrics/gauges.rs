@@ -52,7 +52,7 @@ pub(super) fn register(daemon: &Daemon, registry: &mut Registry) {
     let holders = gauges("device_holder_info", "A container that holds a device");
     for resource in &status.resources {
         let name = ("resource", &*resource.name);
-        if let Some(link) = &resource.link {
+        if let (Some(link), None) = (&resource.link, &resource.driver) {
             registered.add(&[name], link.registered && link.reason.is_none());
         }
         allocatable.add(&[name], resource.allocatable);
@@ -74,6 +74,34 @@ pub(super) fn register(daemon: &Daemon, registry: &mut Registry) {
                 ];
                 holders.add(&[&[name, id], &who[..]].concat(), true);
             }
+        }
+    }
+    register_dra(&status, registry);
+}
+
+fn register_dra(status: &Status, registry: &mut Registry) {
+    let mut gauges = |name: &str, help: &str| Gauges::new(registry, name, help);
+    let registered = gauges("dra_registered", "Whether the kubelet calls this daemon for a driver");
+    let published = gauges("dra_published", "Whether a driver's slices are known to be right");
+    let claims = gauges("dra_claims", "Claims by driver and state");
+    let devices = gauges("dra_claim_info", "A device of a claim");
+    for driver in &status.drivers {
+        let name = ("driver", &*driver.name);
+        registered.add(&[name], driver.link.registered);
+        published.add(&[name], driver.published);
+        let own = status.claims.iter().filter(|claim| claim.driver == driver.name);
+        for state in ["prepared", "preparing", "refused"] {
+            claims.add(
+                &[name, ("state", state)],
+                own.clone().filter(|one| one.state() == state).count(),
+            );
+        }
+    }
+    for claim in &status.claims {
+        for device in &claim.devices {
+            let what = [("resource", &*device.resource), ("device", &device.id)];
+            let who = [("claim_namespace", &*claim.namespace), ("claim", &claim.name)];
+            devices.add(&[what, who].concat(), true);
         }
     }
 }

@@ -73,6 +73,7 @@ pub fn render(daemon: &Daemon) -> String {
     registry.register("scan_duration_seconds", "Time taken by scans that succeeded", scans.clone());
     registry.register("worker_restarts", "Workers that failed and were replaced", restarts.clone());
     registry.register("config_reloads", "New configs that were read", reloads.clone());
+    daemon.dra.register(&mut registry);
     let mut text = String::new();
     // Writing to a string cannot fail.
     let _ = prometheus_text::encode(&mut text, &registry);

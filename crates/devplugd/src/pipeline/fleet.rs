@@ -84,20 +84,18 @@ impl<'a> Fleet<'a> {
     }
 
     fn start(&mut self, backend: BackendConfig) {
-        let Daemon { kubelet, cordons, meters, progress, views, .. } = &*self.daemon;
+        let Daemon { kubelet, meters, progress, views, .. } = &*self.daemon;
         let ((preparer, preparations), (pardoner, pardons)) = (mpsc::channel(1), mpsc::channel(1));
         let scanner = Scanner::new(&backend, self.common, kubelet.holds(), kubelet.serving());
         let name = backend.name.clone();
         let (config, reports) =
             (watch::Sender::new(Arc::new(backend)), watch::Sender::new(Report::default()));
-        let publisher = Publisher::new(
-            config.subscribe(),
-            reports.subscribe(),
-            preparer,
-            cordons.follow(),
-            kubelet,
-        )
-        .run(progress.clone(), views.clone(), pardoner);
+        let publisher =
+            Publisher::new(config.subscribe(), reports.subscribe(), preparer, &self.daemon).run(
+                progress.clone(),
+                views.clone(),
+                pardoner,
+            );
         let scanner = scanner.run(Wiring {
             configs: config.subscribe(),
             mailbox: self.hotplug.subscribe(),

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use devplug_inventory::{Resource, Unoffered};
-use devplug_sdk::{DeviceId, Health, ResourceName};
+use devplug_inventory::{Outlet, Resource, Unoffered};
+use devplug_sdk::{DeviceId, Health};
 use tracing::{info, warn};
 
 pub(super) struct Journal {
     backend: String,
-    resources: BTreeMap<ResourceName, Summary>,
+    resources: BTreeMap<Outlet, Summary>,
     withheld: BTreeSet<(DeviceId, String)>,
 }
 
@@ -35,11 +35,11 @@ impl Journal {
         let mut before = std::mem::take(&mut self.resources);
         for resource in resources {
             let summary = Summary::of(resource);
-            summary.log_changes(resource, &before.remove(&resource.name).unwrap_or_default());
-            self.resources.insert(resource.name.clone(), summary);
+            summary.log_changes(resource, &before.remove(&resource.outlet()).unwrap_or_default());
+            self.resources.insert(resource.outlet(), summary);
         }
-        for resource in before.keys() {
-            info!(%resource, "the resource is withdrawn");
+        for Outlet { name: resource, via } in before.keys() {
+            info!(%resource, via = via.name(), "the resource is withdrawn");
         }
 
         let withheld: BTreeSet<(DeviceId, String)> =
@@ -97,7 +97,7 @@ impl Summary {
             info!(%resource, device, "device no longer belongs here, and stays until its pod lets go");
         }
         if let Some((healthy, total)) = self.counts.filter(|_| self.counts != before.counts) {
-            info!(%resource, healthy, total, "offering devices");
+            info!(%resource, via = now.via.name(), healthy, total, "offering devices");
         }
     }
 }

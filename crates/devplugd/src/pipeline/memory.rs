@@ -5,27 +5,26 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use devplug_inventory::{Faults, KeptFault};
+use devplug_inventory::{Faults, KeptFault, Outlet, Via};
+use devplug_kubelet::{Access, State};
 use devplug_sdk::{Fault, Notes, ResourceName};
 use serde::{Deserialize, Serialize};
-
-use crate::state::{Access, State};
 
 static BOOT: LazyLock<Option<String>> = LazyLock::new(|| {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned())
 });
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Saved {
-    pub notes: Notes,
+struct Saved {
+    notes: Notes,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub served: Vec<String>,
+    served: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub faults: Vec<SavedFault>,
+    faults: Vec<SavedFault>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct SavedFault {
+struct SavedFault {
     /// A fault ends with this boot.
     boot: String,
     device: String,
@@ -43,7 +42,7 @@ pub(super) struct Memory {
     pub(super) is_serving: bool,
     pub(super) notes: Notes,
     pub(super) faults: Faults,
-    /// When each name was last in a plan. One that has left may still get a last grant.
+    /// When each device-plugin name was last in a plan. One that has left may still get a last grant.
     served: BTreeMap<ResourceName, Instant>,
 }
 
@@ -75,8 +74,8 @@ impl Memory {
         is_news
     }
 
-    pub(super) fn served(&self) -> BTreeSet<ResourceName> {
-        self.served.keys().cloned().collect()
+    pub(super) fn served(&self) -> BTreeSet<Outlet> {
+        self.served.keys().cloned().map(Outlet::from).collect()
     }
 
     /// Saves what must be on disk before devices are offered. Faults need not be, and a list that
@@ -84,12 +83,13 @@ impl Memory {
     pub(super) async fn update(
         &mut self,
         notes: Notes,
-        served: &BTreeSet<ResourceName>,
+        served: &BTreeSet<Outlet>,
         linger: Duration,
     ) {
         self.notes = notes;
         self.served.retain(|_, last| last.elapsed() < linger);
-        self.served.extend(served.iter().map(|name| (name.clone(), Instant::now())));
+        let served = served.iter().filter(|outlet| outlet.via == Via::Plugin);
+        self.served.extend(served.map(|outlet| (outlet.name.clone(), Instant::now())));
         self.write(self.state.get().faults.clone()).await;
     }
 

@@ -16,8 +16,6 @@ use std::sync::Arc;
 
 use crate::config::BackendConfig;
 pub use fleet::Fleet;
-#[cfg(test)]
-pub use memory::Saved;
 pub use report::Report;
 pub use scanner::{Pardon, Scanner};
 pub use view::{BackendView, Condition, Listed, Views};

@@ -1,17 +1,19 @@
-//! Turns one backend's reports into lists for the kubelet.
+//! Turns one backend's reports into lists for the front ends.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_inventory::{Holds, Ledger, Offers, Resource};
-use devplug_kubelet::{Front, Kubelet, Preparation, Progress};
+use devplug_kubelet::{Front, Preparation, Progress};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::journal::Journal;
 use super::{BackendView, Configs, Listed, Pardon, Report, Views};
 use crate::cordons::{self, Cordon};
+use crate::daemon::Daemon;
+use crate::dra::Shelf;
 
 /// How long a turn's first list waits for the scanner to take in the last daemon's faults.
 const CATCH_UP: Duration = Duration::from_millis(250);
@@ -28,6 +30,7 @@ pub(super) struct Publisher {
     ledger: Ledger,
     journal: Journal,
     front: Front,
+    shelf: Shelf,
     preparer: mpsc::Sender<Preparation>,
     cordons: watch::Receiver<Arc<[Cordon]>>,
     listed: Option<Arc<Listed>>,
@@ -38,8 +41,7 @@ impl Publisher {
         configs: Configs,
         reports: watch::Receiver<Report>,
         preparer: mpsc::Sender<Preparation>,
-        cordons: watch::Receiver<Arc<[Cordon]>>,
-        kubelet: &Kubelet,
+        Daemon { kubelet, dra, cordons, .. }: &Daemon,
     ) -> Self {
         let backend = configs.borrow().name.clone();
         Self {
@@ -50,8 +52,9 @@ impl Publisher {
             ledger: Ledger::new([].into(), Duration::ZERO),
             journal: Journal::new(&backend),
             front: kubelet.front(&backend),
+            shelf: dra.shelf(&backend),
             preparer,
-            cordons,
+            cordons: cordons.follow(),
             listed: None,
             backend,
         }
@@ -89,6 +92,11 @@ impl Publisher {
                 }
                 _ => {
                     self.front.offer(&[]);
+                    // Slices that an earlier daemon published stand until the first scan is over.
+                    match is_serving && report.offers.is_none() && report.down.is_some() {
+                        true => self.shelf.offer(&[], None),
+                        false => self.shelf.forget(),
+                    }
                     self.listed = None;
                     caught_up.filter(|at| now < *at)
                 }
@@ -138,6 +146,7 @@ impl Publisher {
         }
         let resources: Vec<Arc<Resource>> = resources.into_iter().map(Arc::new).collect();
         self.front.offer(&resources);
+        self.shelf.offer(&resources, report.prepares.then_some(&self.preparer));
         let mut slots = resources.iter().flat_map(|resource| &resource.slots);
         self.front.expect_release(
             !listing.left_out.is_empty() || slots.any(|(id, slot)| slot.is_leaving(id)),

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_hotplug::{Batch, Mailbox};
-use devplug_inventory::{Damper, Holds, Offers, Plan};
+use devplug_inventory::{Damper, Holds, Offers, Outlet, Plan};
 use devplug_kubelet::Preparation;
-use devplug_sdk::{DeviceId, EditsRequest, Error, Fault, Notes, ResourceName, ScanRequest};
+use devplug_sdk::{DeviceId, EditsRequest, Error, Fault, Notes, ScanRequest};
 use devplug_worker::{Outage, Supervisor, TRIM_AFTER, trim_heap};
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -65,7 +65,7 @@ pub struct Scanner {
 struct Inputs {
     config: Arc<BackendConfig>,
     holds: Holds,
-    served: BTreeSet<ResourceName>,
+    served: BTreeSet<Outlet>,
     notes: Notes,
 }
 

@@ -182,7 +182,7 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
-        [0..5u8, 0..5u8, 0..5u8].prop_map(Step::Scan),
+        [0..7u8, 0..7u8, 0..7u8].prop_map(Step::Scan),
         any::<prop::sample::Index>().prop_map(Step::Grant),
         any::<prop::sample::Index>().prop_map(Step::Release),
         (0..40u64).prop_map(Step::Wait),
@@ -191,9 +191,10 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 fn listed(listing: &Listing, only_healthy: bool) -> BTreeSet<Held> {
-    let slots = listing.resources.iter().flat_map(|r| r.slots.iter().map(|slot| (&r.name, slot)));
+    let slots =
+        listing.resources.iter().flat_map(|r| r.slots.iter().map(|slot| (r.outlet(), slot)));
     let slots = slots.filter(|(_, (_, slot))| !only_healthy || slot.health == Health::Healthy);
-    slots.map(|(name, (id, _))| (name.clone(), id.clone())).collect()
+    slots.map(|(name, (id, _))| (name, id.clone())).collect()
 }
 
 proptest! {
@@ -201,7 +202,8 @@ proptest! {
 
     #[test]
     fn no_history_drops_a_held_or_healthy_slot_or_grants_a_device_twice(steps in prop::collection::vec(step(), 0..60)) {
-        let mut machine = Machine::new(&[entry("x", "1", 1), entry("x", "2", 2), entry("t-{driver}", "3", 1)]);
+        let dra = |name: &str, driver| Entry { via: Via::Dra(name.into()), ..entry("x", driver, 1) };
+        let mut machine = Machine::new(&[entry("x", "1", 1), entry("x", "2", 2), entry("t-{driver}", "3", 1), dra("p", "4"), dra("q", "5")]);
         let mut last = machine.scan(&[]);
         let mut pods: Vec<Held> = Vec::new();
         let mut ended: Vec<Held> = Vec::new();

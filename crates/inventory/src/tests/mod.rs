@@ -31,7 +31,7 @@ fn entry(name: &str, driver: &str, replicas: u32) -> Entry {
 }
 
 fn held(resource: &str, slot: &str) -> Held {
-    (format!("a.com/{resource}").parse().unwrap(), slot.into())
+    (format!("a.com/{resource}").parse::<ResourceName>().unwrap().into(), slot.into())
 }
 
 fn slots(ids: &[&str]) -> Vec<SlotId> {
@@ -75,9 +75,12 @@ impl Machine {
         self.ledger.resolve(&self.offers, &self.holds, self.now)
     }
 
-    /// PodResources shows exactly these.
+    /// PodResources and the record of claims show exactly these.
     fn pods_hold(&mut self, running: &[Held]) {
-        let running = Some(running.iter().cloned().collect());
+        let (granted, claimed) =
+            running.iter().cloned().partition(|held| held.0.via == Via::Plugin);
+        self.holds.set_claimed(claimed);
+        let running = Some(granted);
         self.holds.observe(&Evidence { running, ..Default::default() }, self.now);
     }
 }

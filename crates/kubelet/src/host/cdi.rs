@@ -67,6 +67,10 @@ impl<'a> Draft<'a> {
         self.devices.entry(id).or_insert_with(|| convert(&edits.nodes, &edits.mounts, &[]));
     }
 
+    pub(super) fn add_with_variables(&mut self, id: &'a DeviceId, edits: &'a Edits) {
+        self.devices.insert(id, convert(&edits.nodes, &edits.mounts, &edits.env));
+    }
+
     pub(super) fn add_entry(&mut self, entry: &'a CdiEntry) {
         let edits = || convert(&entry.nodes, &entry.mounts, &entry.env);
         match &entry.name {

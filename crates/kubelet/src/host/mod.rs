@@ -3,6 +3,7 @@
 //! Each pass compares what should be with what is, so a file that was deleted comes back.
 
 mod cdi;
+mod claim;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +17,7 @@ use tracing::{info, warn};
 
 use crate::Layout;
 use cdi::Draft;
+pub use claim::ClaimSpec;
 pub use write::write_atomically;
 
 #[derive(Debug, Clone)]

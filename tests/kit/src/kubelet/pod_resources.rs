@@ -45,7 +45,7 @@ impl PodResourcesLister for Lister {
                 resource: allocation.resource.clone(),
                 ids: allocation.ids.clone(),
             }];
-            let containers = vec![Container { name: "main".to_owned(), devices }];
+            let containers = vec![Container { name: "main".to_owned(), devices, claims: vec![] }];
             Pod { name: allocation.pod.clone(), namespace: "default".to_owned(), containers }
         });
         Ok(Response::new(Pods { pods: pods.collect() }))

@@ -31,6 +31,7 @@ struct Backend {
 struct Resource {
     name: String,
     backend: String,
+    driver: Option<String>,
     devices: Vec<Offered>,
 }
 
@@ -84,6 +85,7 @@ impl Survey {
             survey.resources.extend(listed.resources.iter().map(|resource| Resource {
                 name: resource.name.to_string(),
                 backend: name.clone(),
+                driver: resource.via.driver().map(str::to_owned),
                 devices: Vec::new(),
             }));
         }

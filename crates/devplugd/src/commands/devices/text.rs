@@ -23,6 +23,7 @@ pub(super) fn render(survey: &Survey) -> String {
         let allocatable: usize = healthy.map(|offered| offered.replicas).sum();
         let mut section =
             format!("{}: {allocatable} allocatable, from {}", resource.name, resource.backend);
+        section.extend(resource.driver.as_ref().map(|_| ", by DRA"));
         if !resource.devices.is_empty() {
             let rows = resource.devices.iter().map(|offered| {
                 let health = offered

@@ -1,6 +1,7 @@
 //! `devplugd doctor`. It changes nothing. The types here are its JSON output.
 
 mod cdi;
+mod dra;
 mod events;
 mod hardware;
 mod kubelet;
@@ -116,6 +117,7 @@ async fn examine(common: &Common) -> Report {
     if let Some(node) = &node {
         hardware::examine(&mut report, common, node);
         cdi::examine(report.check("cdi"), common, node);
+        dra::examine(report.check("dra"), common, node, status.as_ref().ok());
     }
     report.passed = report.findings.iter().all(|finding| finding.severity != Severity::Error);
     report

@@ -24,10 +24,13 @@ pub(super) async fn examine(
     let is_ours_absent = status.is_none() && !layout.is_in_use().await;
     let is_foreign = |name: &ResourceName, slots: &BTreeSet<SlotId>| {
         let mut resources = status.iter().flat_map(|status| &status.resources);
-        resources.find(|ours| ours.name == name.as_str()).map_or(is_ours_absent, |ours| {
-            let listed = BTreeSet::from_iter(ours.devices.iter().map(|device| &*device.id));
-            slots.iter().any(|slot| !listed.contains(slot.device()))
-        })
+        resources.find(|ours| ours.name == name.as_str() && ours.driver.is_none()).map_or(
+            is_ours_absent,
+            |ours| {
+                let listed = BTreeSet::from_iter(ours.devices.iter().map(|device| &*device.id));
+                slots.iter().any(|slot| !listed.contains(slot.device()))
+            },
+        )
     };
     let foreign = believed.iter().flatten().filter(|(name, slots)| is_foreign(name, slots));
     let named = sockets.iter().filter_map(|socket| resource_of(socket));

@@ -89,7 +89,7 @@ impl Node {
         let cordon = seen.device.and_then(cordon).map(|cordon| cordon.explain(seen.id));
         let main = match &seen.place {
             Place::Listed(member) => {
-                format!("it is in {}, {}", member.resource.name, self.membership(member))
+                format!("it is in {}, {}", member.resource.outlet(), self.membership(member))
             }
             Place::Withheld(reason) => format!("it is not offered: {reason}"),
             Place::Unwanted if seen.backend.config.entries.is_empty() => {
@@ -114,6 +114,9 @@ impl Node {
             let who = some_of(pods.iter().map(String::as_str));
             parts.push(format!("held by {}", if who.is_empty() { "a pod" } else { &who }));
         }
+        parts.extend(
+            self.claims_on(member).iter().map(|one| format!("in the claim {}", one.label())),
+        );
         if member.is_draining() {
             parts.push("the config has moved it, and it stays until its pod lets go".to_owned());
         }

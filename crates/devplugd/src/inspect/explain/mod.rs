@@ -8,6 +8,7 @@ use devplug_sdk::Device;
 use serde::{Deserialize, Serialize};
 
 use super::Node;
+use super::dra::Claim;
 use crate::pipeline::BackendView;
 pub use device::{DeviceStory, Outcome};
 pub use resource::{Group, ResourceStory};
@@ -18,10 +19,12 @@ pub struct Explanation {
     pub live: bool,
     pub devices: Vec<DeviceStory>,
     pub resources: Vec<ResourceStory>,
+    #[serde(default)]
+    pub claims: Vec<Claim>,
 }
 
 impl Node {
-    /// Explains a device or a resource, or a device with regard to one `resource`.
+    /// Explains a device, a resource or a claim, or a device with regard to one `resource`.
     pub fn explain(&self, name: &str, resource: Option<&str>) -> Result<Explanation, String> {
         // A resource's name has a slash within, a path starts with one, and an ID has none.
         let is_resource = |name: &str| name.find('/').is_some_and(|at| at > 0);
@@ -30,9 +33,19 @@ impl Node {
             (name, other) => (Some(name), other),
         };
         let all = self.sightings();
+        let claims = self.live.iter().flat_map(|live| &live.claims);
+        let claims =
+            claims.filter(|one| device.is_none() && resource == Some(&one.label())).cloned();
+        let (devices, resources) = Default::default();
         let mut explanation =
-            Explanation { live: self.live.is_some(), devices: Vec::new(), resources: Vec::new() };
-        let story = resource.map(|name| self.resource_story(&all, name)).transpose()?;
+            Explanation { live: self.live.is_some(), devices, resources, claims: claims.collect() };
+        let story = match resource.map(|name| self.resource_story(&all, name)).transpose() {
+            Err(_) if !explanation.claims.is_empty() => None,
+            Err(error) if self.live.as_ref().is_some_and(|live| !live.drivers.is_empty()) => {
+                return Err(format!("{error} (and the kubelet has asked for no such claim)"));
+            }
+            story => story?,
+        };
         match device {
             Some(name) => {
                 let stories = self.find(&all, name)?.into_iter();

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{is_named, live_entries};
 use crate::config::nearest;
+use crate::inspect::dra::Driver;
 use crate::inspect::{Member, Node, Sighting, counted};
 use crate::pipeline::{BackendView, Condition};
 
@@ -117,13 +118,18 @@ impl Node {
         if !live.is_serving {
             return Some("this daemon does not serve".to_owned());
         }
-        let mut links = lists.iter().filter_map(|member| live.links.get(&member.resource.name));
-        if let Some(link) = links.find(|link| !link.is_registered || link.obstacle.is_some()) {
-            return link.obstacle.clone().or(Some("it is registering with the kubelet".to_owned()));
+        let mut drivers =
+            lists.iter().filter_map(|member| self.driver(member.resource.via.driver()?));
+        if let Some(obstacle) = drivers.find_map(Driver::obstacle) {
+            return Some(obstacle);
+        }
+        let mut links = lists.iter().filter_map(|member| self.link(&member.resource.outlet()));
+        if let Some(link) = links.find(|link| !link.registered || link.reason.is_some()) {
+            return link.reason.or(Some("it is registering with the kubelet".to_owned()));
         }
         let is_free = |member: &&Member| {
             let healthy = member.slots.iter().filter(|(_, slot)| slot.health.reason().is_none());
-            healthy.into_iter().any(|(id, _)| !live.holds.contains(&member.resource.name, id))
+            healthy.into_iter().any(|(id, _)| !live.holds.contains(&member.resource.outlet(), id))
         };
         (!lists.iter().any(is_free)).then(|| "pods hold all that is allocatable".to_owned())
     }

@@ -25,7 +25,9 @@ struct Header {
 /// Whether a command may change the state.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
+    /// Changes stay in memory.
     Read,
+    /// They are written.
     Write,
 }
 
@@ -37,12 +39,13 @@ pub struct State<T> {
     value: T,
     /// The last change was not written, and the next call tries again.
     behind: bool,
+    was_read: bool,
 }
 
 impl<T: Default + PartialEq + Serialize + DeserializeOwned> State<T> {
     /// Never fails: the daemon serves without its state sooner than not at all.
     pub fn open(path: PathBuf, access: Access) -> Self {
-        let mut state = Self { path, access, value: T::default(), behind: false };
+        let mut state = Self { path, access, value: T::default(), behind: false, was_read: false };
         match fs::read(&state.path) {
             Ok(bytes) => state.load(&bytes),
             Err(error)
@@ -58,6 +61,12 @@ impl<T: Default + PartialEq + Serialize + DeserializeOwned> State<T> {
         state
     }
 
+    /// Whether the first value came from the file.
+    pub fn was_read(&self) -> bool {
+        self.was_read
+    }
+
+    /// The value.
     pub fn get(&self) -> &T {
         &self.value
     }
@@ -67,6 +76,7 @@ impl<T: Default + PartialEq + Serialize + DeserializeOwned> State<T> {
         !self.behind
     }
 
+    /// Changes the value, and writes it if that is due.
     pub async fn set(&mut self, value: T) {
         let is_due = value != self.value || self.behind;
         self.value = value;
@@ -76,7 +86,7 @@ impl<T: Default + PartialEq + Serialize + DeserializeOwned> State<T> {
         }
         let path = self.path.clone();
         let bytes = serde_json::to_vec_pretty(&Versioned { version: VERSION, value: &self.value });
-        let write = move || devplug_kubelet::write_atomically(&path, &bytes?);
+        let write = move || crate::write_atomically(&path, &bytes?);
         let result =
             tokio::task::spawn_blocking(write).await.unwrap_or_else(|error| Err(error.into()));
         if let (Err(error), false) = (&result, self.behind) {
@@ -97,7 +107,7 @@ impl<T: Default + PartialEq + Serialize + DeserializeOwned> State<T> {
             return;
         }
         match serde_json::from_slice::<Versioned<T>>(bytes) {
-            Ok(saved) => self.value = saved.value,
+            Ok(saved) => (self.value, self.was_read) = (saved.value, true),
             Err(error) => self.set_aside(&error.to_string()),
         }
     }
@@ -131,7 +141,11 @@ mod tests {
     use devplug_sdk::Notes;
 
     use super::*;
-    use crate::pipeline::Saved;
+
+    #[derive(Default, PartialEq, Serialize, Deserialize)]
+    struct Saved {
+        notes: Notes,
+    }
 
     fn notes(value: &str) -> Notes {
         [("key".to_owned(), value.to_owned())].into()
@@ -144,7 +158,7 @@ mod tests {
         fs::write(dir.path().join("a.json"), contents).unwrap();
         let mut state = State::<Saved>::open(dir.path().join("a.json"), access);
         let had = state.get().notes.clone();
-        state.set(Saved { notes: notes("new"), ..Default::default() }).await;
+        state.set(Saved { notes: notes("new") }).await;
         assert_eq!(state.get().notes, notes("new"));
         let files =
             ["a.json", "a.json.damaged-1"].map(|name| fs::read_to_string(dir.path().join(name)));

@@ -1,0 +1,82 @@
+//! Turns what the scheduler allocated into a claim that may be recorded.
+
+use devplug_inventory::Slot;
+use k8s_openapi::api::resource::v1::{DeviceRequestAllocationResult as Allocated, ResourceClaim};
+
+use super::record::{Claim, Member};
+use crate::driver::Driver;
+use crate::names;
+use crate::stock::Stocks;
+
+/// The driver's part of the allocation.
+pub(super) fn of(claim: Option<ResourceClaim>, driver: &str) -> Result<Vec<Allocated>, String> {
+    let claim = claim.ok_or("the claim no longer exists")?;
+    let allocation = claim.status.and_then(|status| status.allocation?.devices);
+    let allocation = allocation.ok_or("the claim is not allocated")?;
+    let mut configs = allocation.config.iter().flatten().flat_map(|config| &config.opaque);
+    if configs.any(|opaque| opaque.driver == driver) {
+        return Err(format!(
+            "the claim or its class has a `config` for {driver}, which takes none; use `options` in devplugd's config"
+        ));
+    }
+    Ok(allocation.results.into_iter().flatten().filter(|one| one.driver == driver).collect())
+}
+
+/// Adds the devices, unless one is not free and healthy. `others` are all recorded claims.
+pub(super) fn add(
+    claim: &mut Claim,
+    allocated: &[Allocated],
+    driver: &Driver,
+    others: &[Claim],
+) -> Result<(), String> {
+    let (node, stocks) = (driver.shared.node()?, driver.shared.stocks.borrow());
+    for one in allocated {
+        let (member, slot) = find(&stocks, node, one)?;
+        let id = &member.id;
+        for other in others.iter().chain([&*claim]) {
+            if let Some(rival) = other.devices.iter().find(|rival| rival.excludes(&member)) {
+                let through =
+                    if rival.id == *id { String::new() } else { format!(" through {}", rival.id) };
+                return Err(format!(
+                    "{id} is held by the claim {}/{}{through}",
+                    other.namespace, other.name
+                ));
+            }
+        }
+        match slot.health.reason() {
+            Some(reason) if !member.is_admin => return Err(format!("{id} is unhealthy: {reason}")),
+            _ => claim.devices.push(member),
+        }
+    }
+    Ok(())
+}
+
+fn find<'a>(
+    stocks: &'a Stocks,
+    node: &str,
+    wanted: &Allocated,
+) -> Result<(Member, &'a Slot), String> {
+    let Allocated { driver, pool, device, request, .. } = wanted;
+    let unknown = || format!("{driver} does not offer {pool}/{device} on this node now");
+    let (backend, stock) = stocks
+        .iter()
+        .find(|(backend, _)| names::pool(node, backend) == *pool)
+        .ok_or_else(unknown)?;
+    let stock = stock.as_ref().ok_or_else(|| format!("backend {backend} has not scanned yet"))?;
+    let mut devices = stock.devices(driver).into_iter();
+    let (id, slot) =
+        devices.find(|(id, _)| names::device(id.as_str()) == *device).ok_or_else(unknown)?;
+    let gone = || format!("{id} is not available: {}", slot.health.reason().unwrap_or_default());
+    let offer = slot.offer.as_ref().ok_or_else(gone)?;
+    let member = Member {
+        // A container names a request, and never one of its alternatives.
+        request: request.split('/').next().unwrap_or_default().to_owned(),
+        pool: pool.clone(),
+        backend: backend.to_string(),
+        resource: offer.resource.to_string(),
+        id: id.to_string(),
+        parent: offer.device.parent.as_ref().map(ToString::to_string),
+        is_admin: wanted.admin_access == Some(true),
+    };
+    Ok((member, slot))
+}

@@ -1,0 +1,158 @@
+//! The DRA front end, against a stand-in API server and plugin watcher.
+
+mod claims;
+mod config;
+mod moves;
+mod operate;
+mod slices;
+
+use std::collections::BTreeMap;
+
+use devplug_testkit::dra::{ApiServer, Prepared, Registry, Relay};
+use devplug_testkit::{Daemon, Kubelet, Signal, eventually, eventually_eq, put};
+use serde_json::json;
+
+use crate::*;
+
+const DRIVER: &str = "devices.example.com";
+const DRA: &str = "dra.driver = \"devices.example.com\"\n";
+const VIA: &str = "via = \"dra\"";
+const FIRST: &str = "0000:3b:02.0";
+const SECOND: &str = "0000:3b:02.1";
+
+struct Cluster {
+    daemon: Daemon,
+    kubelet: Kubelet,
+    registry: Registry,
+    api: ApiServer,
+    relay: Relay,
+    rig: Rig,
+}
+
+/// A config that offers all VFs through DRA, and whose entry ends with `rest`.
+fn config(rest: &str) -> String {
+    DRA.to_owned() + &sriov(&entry(VFS, "sriov", &format!("{VIA}\n{rest}")))
+}
+
+/// The rig's two VFs, published.
+fn cluster(rest: &str) -> Cluster {
+    let rig = rig_with_vfs("");
+    rig.config(&config(rest));
+    let cluster = Cluster::start(rig);
+    cluster.expect(BOTH);
+    cluster
+}
+
+fn id(device: &Value) -> &str {
+    device["attributes"]["id"]["string"].as_str().unwrap()
+}
+
+impl Cluster {
+    fn start(rig: Rig) -> Self {
+        let (api, kubelet) = (ApiServer::start(), rig.kubelet());
+        let (relay, registry) = (rig.relay(api.port), Registry::start(&rig.path("kubelet")));
+        Self { daemon: rig.daemon(), kubelet, registry, api, relay, rig }
+    }
+
+    /// Each published device, with its slice's spec.
+    fn devices(&self) -> Vec<(Value, Value)> {
+        let of = |slice: Value| {
+            let devices = slice["spec"]["devices"].as_array().cloned().unwrap_or_default();
+            devices.into_iter().map(move |device| (device, slice["spec"].clone()))
+        };
+        self.api.slices().into_iter().flat_map(of).collect()
+    }
+
+    /// Waits until the slices have these IDs, and the daemon has seen that.
+    #[track_caller]
+    fn expect(&self, ids: &str) {
+        eventually_eq(ids, || {
+            Vec::from_iter(self.devices().iter().map(|(one, _)| id(one))).join(" ")
+        });
+        eventually_eq(true, || {
+            self.relay.requests().last().is_some_and(|line| line.contains("watch=true"))
+        });
+    }
+
+    /// What the scheduler records when it gives a published device to a request.
+    fn result(&self, request: &str, wanted: &str) -> Value {
+        let (device, spec) = self.devices().into_iter().find(|(one, _)| id(one) == wanted).unwrap();
+        json!({ "request": request, "driver": spec["driver"], "pool": spec["pool"]["name"], "device": device["name"] })
+    }
+
+    /// Allocates a claim with one request, `main`.
+    fn allocate(&self, claim: &str, ids: &[&str]) {
+        let results = Vec::from_iter(ids.iter().map(|id| self.result("main", id)));
+        self.api.put_claim(claim, json!({ "results": results }));
+    }
+
+    fn prepare(&self, claim: &str, ids: &[&str]) -> Prepared {
+        self.allocate(claim, ids);
+        self.registry.prepare(claim)
+    }
+
+    /// The variables and nodes of a container that takes one request, or the whole claim.
+    fn container(
+        &self,
+        claim: &str,
+        request: Option<&str>,
+    ) -> (BTreeMap<String, String>, Vec<String>) {
+        let mut devices = self.registry.prepare(claim).unwrap();
+        devices.retain(|device| request.is_none_or(|name| device.requests == [name]));
+        let (mut env, mut nodes) = (BTreeMap::new(), Vec::new());
+        for name in devices.iter().flat_map(|device| &device.cdi_devices) {
+            let edits = crate::cdi::resolve(&self.rig, name).unwrap();
+            let all = |key: &str| edits[key].as_array().cloned().unwrap_or_default();
+            for variable in all("env") {
+                let (name, value) = variable.as_str().unwrap().split_once('=').unwrap();
+                env.insert(name.to_owned(), value.to_owned());
+            }
+            nodes.extend(
+                all("deviceNodes").iter().map(|node| node["path"].as_str().unwrap().to_owned()),
+            );
+        }
+        nodes.sort();
+        nodes.dedup();
+        (env, nodes)
+    }
+
+    /// Kills the daemon, and returns when the next is registered.
+    fn crash(&mut self) {
+        self.daemon.kill();
+        self.revive();
+    }
+
+    fn revive(&mut self) {
+        self.daemon = self.rig.daemon();
+        eventually_eq(1, || {
+            self.daemon
+                .records("registered with the kubelet")
+                .iter()
+                .filter(|one| one["driver"] == DRIVER)
+                .count()
+        });
+        eventually_eq([DRIVER], || self.registry.drivers());
+    }
+
+    /// Each as `name state`.
+    fn claims(&self) -> Vec<String> {
+        let status = self.rig.json(&["status"]);
+        let line = |one: &Value| {
+            let state = if one["prepared"] == true { "prepared" } else { "refused" };
+            format!("{} {state}", one["name"].as_str().unwrap())
+        };
+        status["claims"].as_array().unwrap().iter().map(line).collect()
+    }
+
+    fn claim_specs(&self) -> Vec<String> {
+        file_names(&self.rig.path("cdi"))
+            .into_iter()
+            .filter(|name| name.contains("claim"))
+            .collect()
+    }
+}
+
+#[track_caller]
+fn expect_refusal<T: std::fmt::Debug>(outcome: Result<T, String>, words: &str) {
+    assert!(outcome.as_ref().is_err_and(|reason| reason.contains(words)), "{outcome:?}");
+}
