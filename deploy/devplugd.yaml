@@ -1,4 +1,4 @@
-# Rendered from deploy/chart with its default values, by `make manifest`.
+# Rendered from deploy/chart with its default values, by `make generate`.
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -42,7 +42,7 @@ spec:
         app.kubernetes.io/instance: devplugd
         app.kubernetes.io/name: devplugd
     spec:
-      # For the host's interfaces, routes and udev events. Two pods share it, so no port is opened.
+      # For the host's interfaces, routes and udev events. Two pods share it, so no port is declared.
       hostNetwork: true
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -92,7 +92,7 @@ spec:
           volumeMounts:
             # The config. The whole directory, so that changes arrive.
             - {name: config, mountPath: /etc/devplugd, readOnly: true}
-            # This pod's own control socket, for the probes.
+            # This pod's own control socket, for the probes and commands.
             - {name: run, mountPath: /run/devplugd}
             # Registration, the handover between pods, and links to nodes that can be renumbered.
             - name: device-plugins

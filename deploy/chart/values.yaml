@@ -23,6 +23,9 @@ libraries: []
 #       [backend.nvidia]
 groups: {}
 
+# Makes a DeviceClass for each resource with `via = "dra"`: dpdk.example.com for example.com/dpdk.
+deviceClasses: true
+
 # Defaults to <release>-<namespace>. Changing it is like installing another release.
 instance: ""
 

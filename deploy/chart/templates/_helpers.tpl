@@ -18,6 +18,11 @@
 {{- if hasKey $toml "Error" }}{{ fail (printf "the config of group %s is not TOML: %s" $group $toml.Error) }}{{ end }}
 {{- if not (and $toml.backend (kindIs "map" $toml.backend)) }}{{ fail (printf "the config of group %s turns on no backend; pass a file with --set-file" $group) }}{{ end }}
 {{- if kindIs "map" $toml.metrics }}{{ $_ := set $v "metricsPort" (toString $toml.metrics.listen | trim | regexFind "[0-9]+$" | atoi) }}{{ end }}
+{{- if kindIs "map" $toml.dra }}
+{{- $_ := set $v "driver" (required (printf "in the config of group %s, [dra] has no driver" $group) $toml.dra.driver) }}
+{{- $_ := set $v "resourcesByDra" list }}
+{{- range $toml.resource }}{{ if eq (toString .via) "dra" }}{{ $_ := set $v "resourcesByDra" (append $v.resourcesByDra (pick . "name" "backend")) }}{{ end }}{{ end }}
+{{- end }}
 {{- $_ := set $v "builtins" dict }}
 {{- $_ := set $v "awaited" list }}
 {{- range $name, $table := $toml.backend }}
@@ -53,6 +58,13 @@
   path: {{ quote .cdiDir }}
   mountPath: /var/run/cdi
   readOnly: false
+{{- if .driver }}
+- why: Where the kubelet finds the DRA driver.
+  name: plugins-registry
+  path: {{ print .kubeletRoot "/plugins_registry" | clean | quote }}
+  mountPath: /var/lib/kubelet/plugins_registry
+  readOnly: false
+{{- end }}
 {{- if hasKey .builtins "sriov" }}
 - why: Each VF's address, for Multus.
   name: devinfo
@@ -108,6 +120,10 @@ seccompProfile: {type: RuntimeDefault}
 {{- end -}}
 - name: DEVPLUGD_POD_UID
   valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+{{- if .driver }}
+- name: NODE_NAME
+  valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+{{- end }}
 {{- range $name, $value := mergeOverwrite $env .env }}
 - {name: {{ quote $name }}, value: {{ toString $value | quote }}}
 {{- end }}

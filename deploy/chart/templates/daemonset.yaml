@@ -31,7 +31,11 @@ spec:
     spec:
       # For the host's interfaces, routes and udev events. Two pods share it, so no port is declared.
       hostNetwork: true
+      {{- if .driver }}
+      serviceAccountName: {{ quote .name }}
+      {{- else }}
       automountServiceAccountToken: false
+      {{- end }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
       nodeSelector: {{- toYaml (merge (dict) .nodeSelector (dict "kubernetes.io/os" "linux")) | nindent 8 }}

@@ -4,6 +4,10 @@
 
 mod backends;
 #[allow(dead_code, reason = "the cluster suite uses the rest")]
+#[path = "../cluster/claims.rs"]
+mod claims;
+mod dra;
+#[allow(dead_code, reason = "the cluster suite uses the rest")]
 #[path = "../cluster/node.rs"]
 mod node;
 mod nvidia;
