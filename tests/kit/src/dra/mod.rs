@@ -1,9 +1,11 @@
 //! Stand-ins for what a DRA driver talks to.
 
 mod api;
+#[cfg(feature = "dra")]
 mod registry;
 mod relay;
 
 pub use api::ApiServer;
+#[cfg(feature = "dra")]
 pub use registry::{Prepared, Registry};
 pub use relay::Relay;
