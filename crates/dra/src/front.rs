@@ -122,12 +122,16 @@ impl Dra {
     pub async fn run(&self) -> Infallible {
         let shared = &self.0;
         let (mut settings, mut claims) = (shared.settings.subscribe(), shared.book.follow());
-        let mut serving = shared.kubelet.serving();
+        let (mut refused, mut serving) = (shared.book.follow_refused(), shared.kubelet.serving());
         let mut running: BTreeMap<Arc<str>, CancellationToken> = BTreeMap::new();
         let (mut drivers, mut chores) = (JoinSet::<Arc<str>>::new(), JoinSet::<Infallible>::new());
         loop {
             let mut needed = BTreeSet::from_iter(settings.borrow_and_update().driver.clone());
             needed.extend(claims.borrow_and_update().iter().map(|one| one.driver.as_str().into()));
+            // The kubelet unprepares these too, and their pods cannot end until it has.
+            needed.extend(
+                refused.borrow_and_update().iter().map(|one| one.claim.driver.as_str().into()),
+            );
             running
                 .iter()
                 .filter(|(name, _)| !needed.contains(*name))
@@ -143,6 +147,7 @@ impl Dra {
             tokio::select! {
                 _ = settings.changed() => {}
                 _ = claims.changed() => {}
+                _ = refused.changed() => {}
                 _ = serving.changed() => {}
                 Some(Err(error)) = chores.join_next() => std::panic::resume_unwind(error.into_panic()),
                 Some(ended) = drivers.join_next() => {

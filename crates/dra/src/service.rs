@@ -52,7 +52,7 @@ impl Service {
         Here: Future<Output = Option<T>>,
         There: Future<Output = Reply<T>>,
     {
-        let deadline = Instant::now() + PATIENCE;
+        let (_call, deadline) = (self.driver.calls.subscribe(), Instant::now() + PATIENCE);
         loop {
             if let Some(answer) = here(request.get_ref().claims.clone()).await {
                 return Ok(Response::new(answer));

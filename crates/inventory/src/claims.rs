@@ -25,9 +25,15 @@ impl<'a> Claims<'a> {
         holds: &'a Holds,
         parents: &'a mut Parents,
     ) -> Self {
+        // The plugin that we replace may have granted what is now DRA's. The checkpoint's word alone
+        // does not count there: we send no list under that name, so it could be stale for good.
+        let is_inherited = |held: &Held| {
+            entries.iter().any(|entry| entry.name.covers(&held.0.name))
+                && !holds.doubtful().any(|doubtful| doubtful == held)
+        };
         let mut by_device = holds.binding();
         by_device.retain(|_, held| {
-            held.retain(|(resource, _)| entry_of(entries, resource).is_some());
+            held.retain(|held| entry_of(entries, &held.0).is_some() || is_inherited(held));
             !held.is_empty()
         });
         let devices = offers

@@ -16,6 +16,8 @@ use crate::{Entry, Holds, Offer, Offers, Outlet, Resource, Slot, SlotId, Standin
 
 /// The kubelet ends a stream that sends it a larger message.
 pub const MAX_LIST_BYTES: usize = 4 << 20;
+/// Why a free slot of a resource or a device that is on its way out is unhealthy.
+pub const DRAINING: &str = "it is draining";
 /// What a slot adds to a list beside its ID, when unhealthy and with the largest NUMA node.
 const SLOT_OVERHEAD: usize = 25;
 
@@ -202,7 +204,7 @@ fn explain<'a>(
 ) -> BTreeMap<&'a str, String> {
     let moved = offers.offered.iter().map(|offer| {
         let reason = match offer.draining || standing(entries, &offer.outlet()) != Standing::Live {
-            true => "it is draining".to_owned(),
+            true => DRAINING.to_owned(),
             false => {
                 format!("it is now offered as {}, replicas = {}", offer.outlet(), offer.replicas)
             }

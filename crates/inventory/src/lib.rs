@@ -29,7 +29,7 @@ pub use entry::{Cdi, Entry, Standing};
 pub use faults::{Faults, KeptFault};
 pub use grant::{Grant, Refusal};
 pub use holds::{Evidence, Held, Holds};
-pub use ledger::{Ledger, Listing, MAX_LIST_BYTES};
+pub use ledger::{DRAINING, Ledger, Listing, MAX_LIST_BYTES};
 pub use outlet::{Outlet, Via};
 pub use pattern::Pattern;
 pub use placement::{Placement, Reach, link_weight};

@@ -75,6 +75,11 @@ impl Layout {
         self.alias_dir("handover.d")
     }
 
+    /// A second place for the record of DRA's claims, apart from the state directory.
+    pub fn spare_claims(&self) -> PathBuf {
+        self.alias_dir("dra.claims.json")
+    }
+
     /// In a subdirectory, which survives the kubelet's clean-up.
     pub(crate) fn alias_dir(&self, backend: &str) -> PathBuf {
         self.plugin_dir.join(format!("devplugd/{}/{backend}", self.instance))

@@ -67,6 +67,16 @@ fn a_held_device_is_refused_across_a_crash_until_its_claim_is_unprepared() {
 }
 
 #[test]
+fn a_claim_that_is_allocated_again_gets_its_new_device_and_frees_the_old() {
+    let cluster = cluster("");
+    cluster.prepare("claim", &[FIRST]).unwrap();
+    cluster.allocate("claim", &[SECOND]);
+    assert_eq!(cluster.container("claim", None).0[ADDRESSES], SECOND);
+    cluster.prepare("next", &[FIRST]).unwrap();
+    expect_refusal(cluster.prepare("claim", &[FIRST]), "is held by the claim default/next");
+}
+
+#[test]
 fn of_claims_that_race_for_a_device_one_gets_it() {
     let cluster = cluster("");
     let names = ["a", "b", "c", "d", "e", "f"];
@@ -174,10 +184,16 @@ fn a_claim_that_the_kubelet_forgot_is_released_once_the_api_has_too() {
     let cluster = cluster("");
     cluster.prepare("kept", &[FIRST]).unwrap();
     cluster.prepare("orphan", &[SECOND]).unwrap();
-    cluster.api.delete_claim("orphan");
+    cluster.prepare("refused", &[SECOND]).unwrap_err();
+    ["orphan", "refused"].iter().for_each(|claim| cluster.api.delete_claim(claim));
     cluster.rig.config(&format!("dra.release_after = \"1s\"\n{}", config("")));
     eventually_eq(["kept prepared"], || cluster.claims());
     assert_eq!(cluster.claim_specs().len(), 1);
+
+    let mut elsewhere = cluster.result("main", FIRST);
+    elsewhere["pool"] = json!("another-node/sriov");
+    cluster.api.put_claim("kept", json!({ "results": [elsewhere] }));
+    eventually_eq(0, || cluster.claims().len());
 }
 
 #[test]

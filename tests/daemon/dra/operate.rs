@@ -13,7 +13,7 @@ fn status_explain_and_metrics_show_claims_and_refusals() {
     expect(
         &["status"],
         &[
-            "example.com/vf (DRA) sriov 2 of 2 1",
+            "example.com/vf (DRA devices.example.com) sriov 2 of 2 1",
             "claim default/good",
             "default/bad refused",
             refusal,

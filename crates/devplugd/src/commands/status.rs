@@ -140,7 +140,8 @@ fn resource(resource: &Resource) -> (Tone, [String; 6]) {
 }
 
 fn label(resource: &Resource) -> String {
-    format!("{}{}", resource.name, if resource.driver.is_some() { " (DRA)" } else { "" })
+    let driver = resource.driver.as_ref().map(|driver| format!(" (DRA {driver})"));
+    format!("{}{}", resource.name, driver.unwrap_or_default())
 }
 
 fn registration(link: &Link) -> String {

@@ -1,9 +1,10 @@
 //! Logs each change of a backend's resources once, with its cause.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use devplug_inventory::{Outlet, Resource, Unoffered};
+use devplug_inventory::{DRAINING, Outlet, Resource, Unoffered};
 use devplug_sdk::{DeviceId, Health};
 use tracing::{info, warn};
 
@@ -35,7 +36,8 @@ impl Journal {
         let mut before = std::mem::take(&mut self.resources);
         for resource in resources {
             let summary = Summary::of(resource);
-            summary.log_changes(resource, &before.remove(&resource.outlet()).unwrap_or_default());
+            let last = before.remove(&resource.outlet()).unwrap_or_default();
+            summary.log_changes(resource, &last, resources);
             self.resources.insert(resource.outlet(), summary);
         }
         for Outlet { name: resource, via } in before.keys() {
@@ -74,13 +76,23 @@ impl Summary {
         Self { counts: Some((healthy, resource.slots.len())), ..summary }
     }
 
-    fn log_changes(&self, now: &Resource, before: &Self) {
+    fn log_changes(&self, now: &Resource, before: &Self, all: &[Arc<Resource>]) {
         if self == before {
             return;
         }
         let resource = &now.name;
+        let elsewhere = LazyCell::new(|| {
+            let others = all.iter().filter(|other| other.outlet() != now.outlet());
+            let slots = others.flat_map(|other| &other.slots);
+            let healthy = slots.filter(|(_, slot)| slot.health == Health::Healthy);
+            BTreeSet::from_iter(healthy.map(|(id, _)| id.device()))
+        });
         for (device, reason) in &self.unhealthy {
-            if before.unhealthy.get(device) != Some(reason) {
+            if before.unhealthy.get(device) == Some(reason) {
+                continue;
+            } else if reason == DRAINING || elsewhere.contains(device.as_str()) {
+                info!(%resource, device, reason, "device is moving out");
+            } else {
                 warn!(%resource, device, reason, "device is unhealthy");
             }
         }

@@ -8,6 +8,25 @@ use crate::driver::Driver;
 use crate::names;
 use crate::stock::Stocks;
 
+/// Whether the API has the claim with other devices than the record. A claim that outlives its pod
+/// keeps its UID when it is allocated again.
+pub(super) fn is_other(found: &ResourceClaim, recorded: &Claim) -> bool {
+    let Some(results) = results(found) else { return false };
+    let ours = results.iter().filter(|one| one.driver == recorded.driver);
+    let now = ours.map(|one| (request(one), &one.pool, one.device.clone()));
+    !now.eq(recorded.devices.iter().map(|one| (&*one.request, &one.pool, names::device(&one.id))))
+}
+
+/// `None` if the claim is not allocated.
+pub(super) fn results(claim: &ResourceClaim) -> Option<&[Allocated]> {
+    claim.status.as_ref()?.allocation.as_ref()?.devices.as_ref()?.results.as_deref()
+}
+
+/// A container names a request, and never one of its alternatives.
+fn request(allocated: &Allocated) -> &str {
+    allocated.request.split('/').next().unwrap_or_default()
+}
+
 /// The driver's part of the allocation.
 pub(super) fn of(claim: Option<ResourceClaim>, driver: &str) -> Result<Vec<Allocated>, String> {
     let claim = claim.ok_or("the claim no longer exists")?;
@@ -56,7 +75,7 @@ fn find<'a>(
     node: &str,
     wanted: &Allocated,
 ) -> Result<(Member, &'a Slot), String> {
-    let Allocated { driver, pool, device, request, .. } = wanted;
+    let Allocated { driver, pool, device, .. } = wanted;
     let unknown = || format!("{driver} does not offer {pool}/{device} on this node now");
     let (backend, stock) = stocks
         .iter()
@@ -69,8 +88,7 @@ fn find<'a>(
     let gone = || format!("{id} is not available: {}", slot.health.reason().unwrap_or_default());
     let offer = slot.offer.as_ref().ok_or_else(gone)?;
     let member = Member {
-        // A container names a request, and never one of its alternatives.
-        request: request.split('/').next().unwrap_or_default().to_owned(),
+        request: request(wanted).to_owned(),
         pool: pool.clone(),
         backend: backend.to_string(),
         resource: offer.resource.to_string(),

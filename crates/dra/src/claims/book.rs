@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use devplug_kubelet::{Access, Engagement, Kubelet, State};
 use tokio::sync::{Mutex, MutexGuard, OwnedMutexGuard, watch};
 use tokio::time::sleep;
+use tracing::warn;
 
 use super::Halt;
 use super::record::{Claim, Saved};
@@ -68,17 +69,31 @@ impl Book {
         self.refused.borrow().clone()
     }
 
+    pub(crate) fn follow_refused(&self) -> watch::Receiver<Vec<Refused>> {
+        self.refused.subscribe()
+    }
+
     pub(crate) fn adopt(&self) {
         self.read(Access::Read);
     }
 
-    /// What is in memory stands if the file has been lost.
+    /// Nothing else tells what claims hold. So if the file has been lost, its copy stands, and
+    /// failing that, what is in memory.
     fn read(&self, access: Access) -> State<Saved> {
         let state = State::<Saved>::open(self.path.clone(), access);
         if state.was_read() {
             self.remember(&state.get().claims);
+        } else if let Some(copy) = Some(self.copy(Access::Read)).filter(State::was_read)
+            && copy.get().claims != **self.claims.borrow()
+        {
+            warn!(path = self.path.to_str(), "the record of claims is lost; going by its copy");
+            self.remember(&copy.get().claims);
         }
         state
+    }
+
+    fn copy(&self, access: Access) -> State<Saved> {
+        State::open(self.kubelet.layout().spare_claims(), access)
     }
 
     fn remember(&self, claims: &[Claim]) {
@@ -153,7 +168,9 @@ impl Page<'_> {
                 self.book.path.display()
             ));
         }
-        self.book.remember(&self.state.get().claims);
+        let claims = self.state.get().claims.clone();
+        self.book.remember(&claims);
+        self.book.copy(Access::Write).set(Saved { claims }).await;
         Ok(())
     }
 }

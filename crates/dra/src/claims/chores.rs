@@ -8,7 +8,7 @@ use devplug_kubelet::ClaimSpec;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::{handout, release};
+use super::{Claim, allocation, handout, release};
 use crate::front::Shared;
 
 /// A container that restarts gets the claim's spec as it is then. So that follows the devices, and is
@@ -38,22 +38,33 @@ pub(crate) async fn release_orphans(shared: Arc<Shared>) -> Infallible {
             continue;
         }
         let before = std::mem::take(&mut suspects);
-        for claim in shared.book.claims().iter() {
-            let _queue = shared.book.queue(claim.key()).await;
-            let found = shared.api.claim(&claim.namespace, &claim.name, &claim.uid).await;
-            if !found.is_ok_and(|found| found.and_then(|one| one.status?.allocation).is_none()) {
-                continue;
-            }
-            suspects.insert(claim.key());
-            if before.contains(&claim.key())
-                && release(&shared, &claim.key()).await.is_ok_and(|was| was)
-            {
-                let claim = format!("{}/{}", claim.namespace, claim.name);
+        let refused = shared.book.refused().into_iter().map(|one| one.claim.key());
+        let keys = BTreeSet::from_iter(shared.book.claims().iter().map(Claim::key).chain(refused));
+        for key in keys {
+            let _queue = shared.book.queue(key.clone()).await;
+            let Some(claim) = orphan(&shared, &key).await else { continue };
+            if before.contains(&key) && release(&shared, &key).await.is_ok() {
+                shared.book.note(&key, None);
                 warn!(
                     claim,
                     "released a claim that is gone, and that the kubelet never unprepared"
                 );
+            } else {
+                suspects.insert(key);
             }
         }
     }
+}
+
+/// The name of the claim, recorded or refused, if the API no longer has it as we know it.
+async fn orphan(shared: &Shared, key: &str) -> Option<String> {
+    let recorded = shared.book.claims().iter().find(|one| one.key() == key).cloned();
+    let mut refused = shared.book.refused().into_iter().map(|one| one.claim);
+    let claim = recorded.clone().or_else(|| refused.find(|one| one.key() == key))?;
+    let found = shared.api.claim(&claim.namespace, &claim.name, &claim.uid).await.ok()?;
+    let is_gone = found.is_none_or(|found| {
+        allocation::results(&found).is_none()
+            || recorded.is_some_and(|recorded| allocation::is_other(&found, &recorded))
+    });
+    is_gone.then(|| format!("{}/{}", claim.namespace, claim.name))
 }

@@ -18,6 +18,7 @@ use devplug_inventory::SlotId;
 use devplug_kubelet::{ClaimSpec, Preparation};
 use devplug_sdk::ResourceName;
 use futures_util::future::try_join_all;
+use k8s_openapi::api::resource::v1::ResourceClaim;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
@@ -81,9 +82,14 @@ async fn try_prepare(driver: &Driver, blank: Claim) -> Result<Vec<pb::Device>, H
     let shared = &*driver.shared;
     drop(shared.kubelet.engage().ok_or(Halt::NotOurTurn)?);
     let known = shared.book.claims().iter().find(|one| one.is(&blank)).cloned();
-    let mut claim = match known {
-        Some(claim) => claim,
-        None => admit(driver, blank).await?,
+    let found = shared.api.claim(&blank.namespace, &blank.name, &blank.uid).await;
+    let mut claim = match (known, found) {
+        (Some(stale), Ok(Some(found))) if allocation::is_other(&found, &stale) => {
+            release(shared, &stale.key()).await?;
+            admit(driver, blank, Some(found)).await?
+        }
+        (Some(claim), _) => claim,
+        (None, found) => admit(driver, blank, found.map_err(|failure| failure.reason)?).await?,
     };
     let mut stocks = shared.stocks.subscribe();
     let _ = timeout(FIRST_SCAN, stocks.wait_for(|stocks| handout::is_known(&claim, stocks))).await;
@@ -104,10 +110,13 @@ async fn try_prepare(driver: &Driver, blank: Claim) -> Result<Vec<pb::Device>, H
 }
 
 /// Records a claim that is new to us.
-async fn admit(driver: &Driver, mut claim: Claim) -> Result<Claim, Halt> {
+async fn admit(
+    driver: &Driver,
+    mut claim: Claim,
+    found: Option<ResourceClaim>,
+) -> Result<Claim, Halt> {
     let shared = &*driver.shared;
-    let found = shared.api.claim(&claim.namespace, &claim.name, &claim.uid).await;
-    let allocated = allocation::of(found.map_err(|failure| failure.reason)?, &driver.name)?;
+    let allocated = allocation::of(found, &driver.name)?;
     let node = shared.node().map_err(str::to_owned)?;
     let is_wanted =
         |backend: &str| allocated.iter().any(|one| one.pool == crate::names::pool(node, backend));

@@ -57,7 +57,7 @@ impl<'a> Publisher<'a> {
     }
 
     pub(crate) async fn run(&mut self) -> Infallible {
-        let Driver { name, shared, state } = self.driver;
+        let Driver { name, shared, state, .. } = self.driver;
         let node = match shared.node() {
             Ok(node) => node,
             Err(reason) => {

@@ -27,7 +27,7 @@ pub(super) fn examine(mut check: Check, common: &Common, node: &Node, status: Op
             (Some(why), false) => check.fail(why, "DRA needs a running kubelet of 1.34 or later"),
             (Some(why), true) => check.fail(
                 why,
-                "the daemon needs NODE_NAME, and an account or KUBECONFIG with the chart's ClusterRole",
+                "see that the API server is up and in reach, and that the daemon has NODE_NAME, and an account or KUBECONFIG with the chart's ClusterRole",
             ),
         }
     }
