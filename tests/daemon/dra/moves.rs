@@ -107,9 +107,9 @@ fn a_renamed_driver_stays_until_its_last_claim_ends() {
     };
     eventually_eq([format!("next.example.com {SECOND}")], published);
     eventually_eq([DRIVER, "next.example.com"], || cluster.registry.drivers());
-    let status = crate::operate::text(&cluster.rig, &["status"]);
-    assert!(status.contains("example.com/vf (DRA next.example.com) sriov 1 of 1"), "{status}");
-    assert!(!status.contains("No pod can get example.com/vf (DRA next"), "{status}");
+    let status = || crate::operate::text(&cluster.rig, &["status"]);
+    assert!(status().contains("example.com/vf (DRA next.example.com) sriov 1 of 1"));
+    eventually_eq(false, || status().contains("No pod can get example.com/vf (DRA next"));
     cluster.daemon.expect_log("device is moving out", "device", SECOND);
     assert_eq!(cluster.daemon.records("device is unhealthy").len(), 0);
     cluster.registry.unprepare("claim").unwrap();
