@@ -12,3 +12,12 @@ pub fn trim_heap() {
     // SAFETY: it takes no pointer, touches only free chunks, and locks each arena itself.
     let _ = unsafe { nix::libc::malloc_trim(0) };
 }
+
+/// Has all threads share one heap, since glibc never trims the top of any other. It suits a process
+/// whose other threads seldom work, and must come before they start.
+#[allow(unsafe_code)]
+pub fn share_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and sets a limit under the allocator's own lock.
+    let _ = unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1) };
+}

@@ -13,7 +13,7 @@ mod trust;
 
 use std::time::Duration;
 
-pub use heap::{TRIM_AFTER, trim_heap};
+pub use heap::{TRIM_AFTER, share_heap, trim_heap};
 pub use library::load;
 pub use serve::serve;
 pub use supervisor::{Launch, Supervisor};

@@ -16,6 +16,7 @@ use crate::reload::{self, Reloader};
 use crate::{Exit, control, metrics, sriovdp, systemd};
 
 pub fn run(common: &Common, pod_uid: Option<&str>) -> Exit {
+    devplug_worker::share_heap();
     let rank = Rank::claim(&common.layout(), pod_uid);
     // The operator restarts us after each change, so one bad policy would stop every pool.
     let fall_back = || common.sriovdp.as_ref().and_then(|_| reload::last_good(common));

@@ -25,6 +25,9 @@ const WAIT_FOR_POLL: Duration = Duration::from_millis(250);
 /// The same while the paths exist, which is all the time that a node is idle.
 const LET_GO_POLL: Duration = Duration::from_secs(1);
 
+/// With more devices, even a scan that finds nothing new leaves much free memory behind.
+const WORTH_A_TRIM: usize = 250;
+
 /// A running scanner's ties to the rest of the daemon.
 pub(super) struct Wiring {
     pub(super) configs: Configs,
@@ -218,7 +221,7 @@ impl Scanner {
             }
             let is_same =
                 reports.borrow().offers.as_ref().is_some_and(|last| Arc::ptr_eq(last, &offers));
-            is_untidy |= !is_same;
+            is_untidy |= !is_same || offers.offered.len() > WORTH_A_TRIM;
             let is_well = offers.offered.iter().all(|offer| offer.device.health.reason().is_none());
             let BackendConfig { scan_interval, rest_interval, .. } = *self.config;
             full_scan = last_full + if is_same && is_well { rest_interval } else { scan_interval };
