@@ -107,6 +107,26 @@ fn a_device_that_moves_while_the_daemon_is_down_is_in_one_spec_under_the_other_p
 }
 
 #[test]
+fn a_name_that_an_uninstalled_instance_left_is_taken_over_and_its_others_stay() {
+    let rig = rig_with_vfs("cdi = true");
+    let kubelet = rig.kubelet();
+    let run = |instance: &str, name: &str, index: &str, vfs: &str| {
+        let mount = format!("mounts = [{{ host_path = \"/{instance}\" }}]");
+        let rest = format!("cdi = true\nmatch.vf_index = \"{index}\"\n{mount}");
+        rig.config(&sriov(&entry(name, "sriov", &rest)));
+        let _daemon = Daemon::start(rig.command(&["run", "--instance", instance]));
+        kubelet.expect(name, vfs);
+        let mount = |vf: &str| {
+            resolve(&rig, &format!("a.io/net-pci={vf}")).unwrap()["mounts"][0]["hostPath"].clone()
+        };
+        (json!(Vec::from_iter(BOTH.split(' ').map(mount))), file_names(&rig.path("cdi")).len())
+    };
+    assert_eq!(run("old", "a.io/old", "0-1", BOTH), (json!(["/old", "/old"]), 1));
+    assert_eq!(run("one", "a.io/one", "0", "0000:3b:02.0"), (json!(["/one", "/old"]), 2));
+    assert_eq!(run("two", "a.io/two", "1", "0000:3b:02.1"), (json!(["/one", "/two"]), 2));
+}
+
+#[test]
 fn no_device_is_healthy_before_its_spec_exists_and_a_deleted_spec_returns() {
     let rig = rig_with_vfs("cdi = true");
     put(&rig.path("cdi"), "a file, so no spec can be made below it");

@@ -2,7 +2,7 @@
 //! them, so those may never change.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use devplug_inventory::Grant;
@@ -109,11 +109,18 @@ impl Layout {
     }
 
     pub(crate) fn cdi_spec(&self, backend: &str, kind: &str) -> PathBuf {
-        self.cdi_dir.join(format!(
-            "{}{}.json",
-            self.cdi_prefix(backend),
-            text::fit(kind, "-_.", 96)
-        ))
+        self.cdi_dir.join(self.cdi_prefix(backend) + &Self::cdi_suffix(kind))
+    }
+
+    fn cdi_suffix(kind: &str) -> String {
+        format!("{}.json", text::fit(kind, "-_.", 96))
+    }
+
+    /// Whether any instance keeps its spec of this kind there.
+    pub(crate) fn is_spec_of(&self, spec: &Path, kind: &str) -> bool {
+        let name = spec.strip_prefix(&self.cdi_dir).ok().and_then(Path::to_str);
+        let parts = name.and_then(|name| name.strip_prefix("devplugd.")?.rsplit_once('+'));
+        parts.is_some_and(|(_, suffix)| suffix == Self::cdi_suffix(kind))
     }
 
     /// All CDI devices of a grant from `resource`.
@@ -137,11 +144,9 @@ impl Layout {
         self.cdi_dir.join(format!("{}.json", kind.replace('/', "-")))
     }
 
-    /// Whether a spec of this kind is neither ours nor one that we would replace.
-    pub fn is_foreign_spec(&self, spec: &std::path::Path, kind: &str) -> bool {
-        let name = spec.file_name().unwrap_or_default().to_string_lossy();
-        !name.starts_with(&format!("devplugd.{}+", self.instance))
-            && spec != self.rival_cdi_spec(kind)
+    /// Whether a spec of this kind is neither ours nor one that we would take over.
+    pub fn is_foreign_spec(&self, spec: &Path, kind: &str) -> bool {
+        !self.is_spec_of(spec, kind) && spec != self.rival_cdi_spec(kind)
     }
 
     /// Each resource has a key of its own, since the kubelet keeps one value for a key.
@@ -152,7 +157,7 @@ impl Layout {
 
 #[cfg(test)]
 impl Layout {
-    pub(crate) fn within(dir: &std::path::Path, instance: &str) -> Self {
+    pub(crate) fn within(dir: &Path, instance: &str) -> Self {
         Self {
             instance: instance.parse().unwrap(),
             plugin_dir: dir.into(),

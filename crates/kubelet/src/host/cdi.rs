@@ -1,6 +1,6 @@
 //! The CDI spec of one kind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use devplug_sdk::{CdiEntry, DeviceId, Edits, Variable};
 use serde::Serialize;
@@ -77,6 +77,10 @@ impl<'a> Draft<'a> {
             Some(name) => self.devices.entry(name).or_insert_with(edits),
             None => self.shared.get_or_insert_with(edits),
         };
+    }
+
+    pub(super) fn names(&self) -> BTreeSet<String> {
+        self.devices.keys().map(|id| id.file_name()).collect()
     }
 
     /// `None` with no devices, since a runtime refuses such a spec.

@@ -4,9 +4,11 @@
 
 mod cdi;
 mod claim;
+mod leftovers;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -42,11 +44,12 @@ impl HostFiles {
         // that is in two specs of one kind is in neither.
         let list = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
         let prefix = self.layout.cdi_prefix(&self.backend);
-        let specs = list(&self.layout.cdi_dir)
-            .filter(|file| file.file_name().to_string_lossy().starts_with(&prefix));
+        let (specs, others): (Vec<DirEntry>, Vec<DirEntry>) = list(&self.layout.cdi_dir)
+            .partition(|file| file.file_name().to_string_lossy().starts_with(&prefix));
         stale.extend(list(&self.layout.alias_dir(&self.backend)).chain(specs).map(|f| f.path()));
 
-        let mut failed = self.sync_specs(&resources);
+        let others = Vec::from_iter(others.iter().map(DirEntry::path));
+        let mut failed = self.sync_specs(&resources, &others);
         for offer in resources.iter().flat_map(Resource::offers) {
             failed.extend(self.sync_links(offer).err().map(|why| (offer.device.id.clone(), why)));
         }
@@ -61,8 +64,13 @@ impl HostFiles {
     }
 
     /// Writes one spec for each kind, so a device that moves between resources of one kind is never
-    /// in two. A device that is gone is left out. Returns the devices whose spec failed.
-    fn sync_specs(&mut self, resources: &[Resource]) -> BTreeMap<DeviceId, String> {
+    /// in two. A device that is gone is left out. `others` are the files beside ours. Returns the
+    /// devices whose spec failed.
+    fn sync_specs(
+        &mut self,
+        resources: &[Resource],
+        others: &[PathBuf],
+    ) -> BTreeMap<DeviceId, String> {
         // With the devices that depend on each.
         let mut drafts: BTreeMap<String, (Draft, Vec<&DeviceId>)> = BTreeMap::new();
         for resource in resources {
@@ -96,7 +104,15 @@ impl HostFiles {
             if !users.is_empty() && fs::rename(&rival, &path).is_ok() {
                 info!(path = rival.to_str(), "replaced another program's CDI spec");
             }
-            if let Err(reason) = self.keep(path, |path| write::publish(path, &spec?)) {
+            let mut outcome = self.keep(path, |path| write::publish(path, &spec?));
+            if outcome.is_ok() && !users.is_empty() {
+                let mut kin = others.iter().filter(|other| self.layout.is_spec_of(other, kind));
+                outcome = kin.try_for_each(|other| {
+                    leftovers::take_over(other, kind, &draft.names())
+                        .map_err(|error| format!("cannot change {}: {error}", other.display()))
+                });
+            }
+            if let Err(reason) = outcome {
                 failed.extend(users.iter().map(|id| ((*id).clone(), reason.clone())));
             }
         }
