@@ -97,6 +97,13 @@ fn time(time: Duration) -> String {
     }
 }
 
+/// The machine's ticks so far: those that it worked, and those that its host kept from it.
+fn ticks() -> [f64; 2] {
+    let stat = std::fs::read_to_string("/proc/stat").unwrap();
+    let column = |number: usize| stat.split_whitespace().nth(number).unwrap().parse().unwrap();
+    [[1, 2, 3, 6, 7].map(column).iter().sum(), column(8)]
+}
+
 fn main() -> ExitCode {
     let args = Args::parse();
     if !args.inside {
@@ -110,6 +117,7 @@ fn main() -> ExitCode {
     assert_eq!(std::process::id(), 1, "this mounts over /sys and /dev; leave out --inside");
     stage::prepare();
     let mut results = Results { plugins: args.plugins, rows: Vec::new() };
+    let before = ticks();
     for (name, work) in WORKS {
         if args.only.is_empty() || args.only.iter().any(|only| only == name) {
             work(&mut results);
@@ -119,6 +127,9 @@ fn main() -> ExitCode {
     let names = results.plugins.iter().map(|plugin| plugin.name.as_str());
     table.load_style(presets::ASCII_MARKDOWN).set_header(["Median"].into_iter().chain(names));
     table.add_rows(results.rows.into_iter().map(|(name, cells)| [vec![name], cells].concat()));
-    println!("{table}");
+    let after = ticks();
+    let [worked, stolen] = [0, 1].map(|kind| after[kind] - before[kind]);
+    let share = 100.0 * stolen / (worked + stolen).max(1.0);
+    println!("{table}\n\nThe machine's host kept back {share:.0}% of the CPU time asked for.");
     ExitCode::SUCCESS
 }
