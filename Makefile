@@ -44,7 +44,7 @@ lint: packages
 	tests/lab/packages lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --test cluster --test deploy --test guest --test soak -- -D warnings
-	cargo clippy --locked -p devplugd --no-default-features -- -D warnings
+	cargo clippy --locked --workspace --all-targets --no-default-features -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps -p devplug-sdk
 	shellcheck .ci/run deploy/rootfs tests/lab/*
 	tests/lab/tool actionlint .github/workflows/*.yml

@@ -15,7 +15,11 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [.ci/run, make e2e-deploy]
+        command:
+          - .ci/run
+          - make e2e-deploy
+          # Alone, so that no other crate turns on a dependency's feature for it.
+          - cargo check --locked -p devplugd --no-default-features
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     container:
