@@ -19,7 +19,7 @@ jobs:
           - .ci/run
           - make e2e-deploy
           # Alone, so that no other crate turns on a dependency's feature for it.
-          - cargo check --locked -p devplugd --no-default-features
+          - make packages && cargo check --locked -p devplugd --no-default-features
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     container:
