@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use devplug_testkit::eventually;
 use serde_json::json;
 
 use crate::node::{Node, VFS, vf_config};
@@ -26,8 +25,11 @@ fn a_pod_explains_itself_and_its_successor_gets_its_cordons_and_its_port() {
     release.upgrade();
     release.await_rollout();
     node.expect(VFS, 2, 1);
-    let slice = eventually("an endpoint", || release.get("endpointslices").pop().ok_or(()));
-    let url = format!("http://127.0.0.1:{}/metrics", slice["ports"][0]["port"]);
+    // The API takes no endpoint on the loopback, which is the only address of the lab's node.
+    let (service, pod) = (&release.get("services")[0]["spec"], release.pod());
+    let mut selector = service["selector"].as_object().unwrap().iter();
+    assert!(selector.all(|(key, value)| pod["metadata"]["labels"][key] == *value));
+    let url = format!("http://127.0.0.1:{}/metrics", service["ports"][0]["targetPort"]);
     let metrics = node.lab(&["exec", "busybox", "wget", "-qO-", &url]) + "\n";
     assert!(
         metrics.contains(r#"health="cordoned"} 1"#) && metrics.contains(r#"holder_pod="holder""#)
