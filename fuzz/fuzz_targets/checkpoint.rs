@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use devplug_inventory::{Entry, Evidence, Holds, Ledger, Plan};
-use devplug_kubelet::Layout;
+use devplug_inventory::{Entry, KubeletRecords, Holds, DeviceListTracker, DeviceAssignment};
+use devplug_node::Layout;
 use devplug_sdk::{Device, DeviceId, Edits, Node, ResourceEdits};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -17,14 +17,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         instance: "default".parse().unwrap(),
         plugin_dir: nowhere.clone(),
         kubelet_root: nowhere.clone(),
+        state_dir: nowhere.clone(),
         cdi_dir: nowhere.clone(),
         files_root: nowhere.clone(),
         dev_root: nowhere,
     };
-    let footprints = devplug_kubelet::fuzzing::read_checkpoint(input, &layout);
+    let footprints = devplug_node::fuzzing::read_checkpoint(input, &layout);
     let recorded = BTreeSet::from_iter(footprints.iter().map(|(held, _)| held.clone()));
     let (mut holds, now) = (Holds::default(), Instant::now());
-    holds.observe(&Evidence { recorded: Some(recorded), ..Evidence::default() }, now);
+    holds.observe(&KubeletRecords { recorded: Some(recorded), ..KubeletRecords::default() }, now);
 
     let replicas = 1 + u32::from(input.len().is_multiple_of(2)) * 11;
     let entries: Arc<[Entry]> =
@@ -36,14 +37,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let answer = ResourceEdits { devices: ["x", "y"].map(edits).into(), ..Default::default() };
     let devices = answer.devices.keys().cloned().map(Device::new).collect();
-    let offers = Plan::new(&entries, devices, &holds, &BTreeSet::new()).complete(vec![Ok(answer)]);
-    let mut ledger = Ledger::new(entries, Duration::ZERO);
-    footprints.into_iter().for_each(|(held, footprint)| ledger.locate(held, footprint, &offers));
+    let offers = DeviceAssignment::new(&entries, devices, &holds, &BTreeSet::new()).complete(vec![Ok(answer)]);
+    let mut tracker = DeviceListTracker::new(entries, Duration::ZERO);
+    footprints.into_iter().for_each(|(held, footprint)| tracker.record_observed_grant(held, footprint, &offers));
 
     // The kubelet can crash if a held ID is not listed, and counts one that is listed twice.
-    let resource = ledger.resolve(&offers, &holds, now).resources.remove(0);
+    let resource = tracker.resolve(&offers, &holds, now).resources.remove(0);
     let listed = BTreeSet::from_iter(resource.slots.ids().map(|id| id.to_string()));
     assert_eq!(listed.len(), resource.slots.len());
-    let mut ours = holds.iter().filter(|(outlet, _)| *outlet == resource.outlet());
+    let mut ours = holds.iter().filter(|(key, _)| *key == resource.resource_key());
     assert!(ours.all(|(_, slot)| listed.contains(slot.as_str())));
 });

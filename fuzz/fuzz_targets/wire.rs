@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
-use devplug_inventory::{Condition, Entry, Grant, Pattern, Plan, Selector};
+use devplug_inventory::{Condition, Entry, Grant, Pattern, DeviceAssignment, Selector};
 use devplug_sdk::wire::{Reply, Request};
 use devplug_sdk::{Device, DeviceId, Health, Kind, ResourceEdits};
 
@@ -53,7 +53,7 @@ fn reply(bytes: &[u8]) -> Option<Reply> {
 fn plan(devices: Vec<Device>, edits: &ResourceEdits) {
     devplug_fuzz::check_matching(&*ENTRIES, &devices);
     let count = devices.len();
-    let plan = Plan::new(&*ENTRIES, devices, &Default::default(), &Default::default());
+    let plan = DeviceAssignment::new(&*ENTRIES, devices, &Default::default(), &Default::default());
     let answers = plan.requests().iter().map(|_| Ok(edits.clone())).collect();
     let offers = plan.complete(answers);
     assert_eq!(offers.offered.len() + offers.unoffered.len(), count);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::{env, fs, process};
 
-use devplug_inventory::{Entry, Verdict};
+use devplug_inventory::{Entry, MatchResult};
 use devplug_sdk::{Device, ResourceName};
 
 /// A path in this process's own directory. libFuzzer runs no destructors, so `tests/lab/fuzz`
@@ -26,9 +26,9 @@ pub fn check_matching(entries: &[Entry], devices: &[Device]) {
     for (device, taker) in devices.iter().zip(takers) {
         let mut expected: Option<(usize, ResourceName)> = None;
         for (index, entry) in entries.iter().enumerate() {
-            let verdict = entry.judge(device);
+            let verdict = entry.match_device(device);
             assert!(!verdict.to_string().is_empty());
-            if let Verdict::Takes(name) = verdict {
+            if let MatchResult::Takes(name) = verdict {
                 expected.get_or_insert((index, name));
             }
             check_name(entry, entries, device);

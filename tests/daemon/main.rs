@@ -21,7 +21,7 @@ mod udev;
 mod vendors;
 mod workers;
 
-use devplug_testkit::proto::Grant;
+use devplug_testkit::proto::ContainerAllocateResponse;
 use devplug_testkit::{Rig, entry};
 use serde_json::Value;
 
@@ -57,7 +57,7 @@ fn sockets(rig: &Rig) -> usize {
 }
 
 /// Each node as `host:container:permissions`.
-fn nodes(grant: &Grant) -> Vec<String> {
+fn nodes(grant: &ContainerAllocateResponse) -> Vec<String> {
     grant
         .nodes
         .iter()
@@ -67,7 +67,7 @@ fn nodes(grant: &Grant) -> Vec<String> {
 
 /// The host's files behind the nodes that a container gets if it starts now. A link or a CDI name
 /// that leads nowhere adds none.
-fn host_files(rig: &Rig, grant: &Grant) -> Vec<String> {
+fn host_files(rig: &Rig, grant: &ContainerAllocateResponse) -> Vec<String> {
     let direct = grant.nodes.iter().filter_map(|node| match node.host_path.starts_with("/dev/") {
         true => Some(node.host_path.clone()),
         false => Some(std::fs::read_link(&node.host_path).ok()?.display().to_string()),

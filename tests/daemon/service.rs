@@ -1,4 +1,7 @@
-use devplug_testkit::proto::{Allocations, Choice, Choices, Empty, Ids, Mount};
+use devplug_testkit::proto::{
+    AllocateRequest, ContainerAllocateRequest, ContainerPreferredAllocationRequest, Empty, Mount,
+    PreStartContainerRequest, PreferredAllocationRequest,
+};
 use tonic::Code;
 
 use crate::*;
@@ -48,24 +51,32 @@ fn all_five_calls_answer() {
         kubelet.call(VFS, async |plugin| plugin.get_device_plugin_options(Empty {}).await).unwrap();
     assert_eq!((options.pre_start, options.preferred_allocation), (false, true));
 
-    let choice =
-        |size: i32| Choice { available: all.to_vec(), must_include: vec![all[1].clone()], size };
-    let choices = Choices { containers: vec![choice(2), choice(-1)] };
+    let choice = |size: i32| ContainerPreferredAllocationRequest {
+        available: all.to_vec(),
+        must_include: vec![all[1].clone()],
+        size,
+    };
+    let choices = PreferredAllocationRequest { containers: vec![choice(2), choice(-1)] };
     let preferred =
         kubelet.call(VFS, async |plugin| plugin.get_preferred_allocation(choices).await).unwrap();
     assert_eq!(preferred.containers[0].ids, all[1..3]);
     assert_eq!(preferred.containers[1].ids, all[1..2]);
 
-    let containers = vec![Ids { ids: all[2..].to_vec() }, Ids { ids: all[..1].to_vec() }];
+    let containers = vec![
+        ContainerAllocateRequest { ids: all[2..].to_vec() },
+        ContainerAllocateRequest { ids: all[..1].to_vec() },
+    ];
     let grants = kubelet
-        .call(VFS, async |plugin| plugin.allocate(Allocations { containers }).await)
+        .call(VFS, async |plugin| plugin.allocate(AllocateRequest { containers }).await)
         .unwrap();
     let variables: Vec<&str> =
         grants.containers.iter().map(|g| g.env["PCIDEVICE_EXAMPLE_COM_VF"].as_str()).collect();
     assert_eq!(variables, ["0000:3b:02.1", "0000:3b:02.0"]);
 
     kubelet
-        .call(VFS, async |plugin| plugin.pre_start_container(Ids { ids: all.to_vec() }).await)
+        .call(VFS, async |plugin| {
+            plugin.pre_start_container(PreStartContainerRequest { ids: all.to_vec() }).await
+        })
         .unwrap();
 }
 

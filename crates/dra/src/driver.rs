@@ -1,59 +1,58 @@
-//! One driver name on this node: its link to the kubelet, and its slices.
+//! A driver is one name under which this node registers with the kubelet and publishes devices.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use devplug_kubelet::LinkState;
+use devplug_k8s::Publication;
+use devplug_node::{RegistrationState, socket};
+use devplug_sdk::text;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
-use tracing::info;
 
-use crate::front::Shared;
-use crate::slices::Publisher;
-use crate::{Publication, link};
+use crate::context::Context;
 
-/// Ample for a reply to leave the socket.
-const LAST_REPLY: Duration = Duration::from_secs(1);
-
-/// How a driver is.
+/// The state of a driver at one moment.
 #[derive(Debug, Clone, Default)]
 pub struct DriverState {
-    /// With the kubelet.
-    pub link: LinkState,
-    /// With the API server.
+    /// The driver's registration with the kubelet.
+    pub registration: RegistrationState,
+    /// The driver's ResourceSlices.
     pub publication: Publication,
 }
 
 pub(crate) struct Driver {
     pub(crate) name: Arc<str>,
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) state: watch::Sender<DriverState>,
-    /// Each call that is under way has a receiver.
+    pub(crate) context: Arc<Context>,
+    pub(crate) registration: watch::Sender<RegistrationState>,
+    pub(crate) publication: watch::Sender<Publication>,
+    /// Each call that is under way has a receiver of this.
     pub(crate) calls: watch::Sender<()>,
 }
 
 impl Driver {
-    pub(crate) fn new(name: Arc<str>, shared: Arc<Shared>) -> Self {
-        Self { name, shared, state: watch::Sender::default(), calls: watch::Sender::default() }
+    pub(crate) fn new(name: Arc<str>, context: Arc<Context>) -> Self {
+        let (registration, publication, calls) = Default::default();
+        Self { name, context, registration, publication, calls }
     }
 
-    /// Withdraws its slices at the `end`, and returns its name. Dropping it leaves them for the next
-    /// daemon.
-    pub(crate) async fn run(self: Arc<Self>, end: CancellationToken) -> Arc<str> {
-        let mut publisher = Publisher::new(&self);
-        // Its last claim ends within a call, and the pod cannot end if that gets no reply.
-        let done = async {
-            end.cancelled().await;
-            self.calls.closed().await;
-            tokio::time::sleep(LAST_REPLY).await;
-        };
-        tokio::select! {
-            _ = link::keep(&self) => {}
-            _ = publisher.run() => {}
-            () = done => {}
+    pub(crate) fn state(&self) -> DriverState {
+        DriverState {
+            registration: self.registration.borrow().clone(),
+            publication: self.publication.borrow().clone(),
         }
-        publisher.withdraw().await;
-        info!(driver = &*self.name, "the DRA driver is withdrawn");
-        Arc::clone(&self.name)
+    }
+
+    /// The kubelet sends the socket's path as `:authority`, which h2 refuses unless an `@` makes the
+    /// directories pass for a user's name.
+    pub(crate) fn socket_prefix(&self) -> String {
+        format!(
+            "devplugd-{}@",
+            text::digest(&format!("{} {}", self.context.node.layout.instance, self.name))
+        )
+    }
+
+    /// Returns the sockets that other daemons of this instance have, or had, for this driver.
+    pub(crate) fn peer_sockets(&self, own: &Path) -> Vec<PathBuf> {
+        let all = socket::list(&self.context.node.layout.registry_dir(), &self.socket_prefix());
+        all.into_iter().flatten().filter(|path| path != own).collect()
     }
 }

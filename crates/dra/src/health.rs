@@ -4,57 +4,65 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use devplug_inventory::{Slot, SlotId};
+use devplug_k8s::names;
 use devplug_sdk::text;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::time::{Instant, timeout_at};
 
+use crate::devices::{Backends, devices_of};
 use crate::driver::Driver;
-use crate::names;
-use crate::proto::health::{Health, List, Name, Report};
-use crate::stock::Stocks;
+use crate::proto::health::{
+    DeviceHealth, DeviceIdentifier, HealthStatus, NodeWatchResourcesResponse,
+};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 /// In characters, which makes the kubelet's 1,024 bytes at most.
 const MAX_REASON: usize = 255;
 
 /// It is silent while this daemon stands by, so as not to contradict the one that serves.
-pub(crate) fn stream<E>(driver: Arc<Driver>) -> BoxStream<'static, Result<List, E>> {
-    let start = (driver.shared.stocks.subscribe(), Vec::<Report>::new(), driver);
-    let lists = stream::unfold(start, async |(mut stocks, sent, driver)| {
+pub(crate) fn stream<E>(
+    driver: Arc<Driver>,
+) -> BoxStream<'static, Result<NodeWatchResourcesResponse, E>> {
+    let start = (driver.context.backends.subscribe(), Vec::<DeviceHealth>::new(), driver);
+    let lists = stream::unfold(start, async |(mut backends, sent, driver)| {
         let mut due = Instant::now() + HEARTBEAT;
         loop {
-            let devices = reports(&driver, &stocks.borrow_and_update());
+            let devices = reports(&driver, &backends.borrow_and_update());
             if devices.is_empty() {
                 due = Instant::now() + HEARTBEAT;
             } else if devices != sent || Instant::now() >= due {
-                return Some((Ok(stamped(devices.clone())), (stocks, devices, driver)));
+                return Some((Ok(stamped(devices.clone())), (backends, devices, driver)));
             }
-            let _ = timeout_at(due, stocks.changed()).await;
+            let _ = timeout_at(due, backends.changed()).await;
         }
     });
     lists.boxed()
 }
 
-fn reports(driver: &Driver, stocks: &Stocks) -> Vec<Report> {
+fn reports(driver: &Driver, backends: &Backends) -> Vec<DeviceHealth> {
     let mut reports = Vec::new();
-    for (backend, stock) in stocks {
-        let (Some(stock), Ok(node)) = (stock, driver.shared.node()) else { continue };
-        let report = |(id, slot): (&SlotId, &Slot)| Report {
-            device: Some(Name {
+    for (backend, offered) in backends {
+        let (Some(offered), Ok(node)) = (offered, driver.context.node_name()) else { continue };
+        let report = |(id, slot): (&SlotId, &Slot)| DeviceHealth {
+            device: Some(DeviceIdentifier {
                 pool: names::pool(node, backend),
                 name: names::device(id.as_str()),
             }),
-            health: slot.health.reason().map_or(Health::Healthy, |_| Health::Unhealthy).into(),
+            health: slot
+                .health
+                .reason()
+                .map_or(HealthStatus::Healthy, |_| HealthStatus::Unhealthy)
+                .into(),
             reason: text::abridge(slot.health.reason().unwrap_or_default(), MAX_REASON),
             unix_seconds: 0,
         };
-        reports.extend(stock.devices(&driver.name).into_iter().map(report));
+        reports.extend(devices_of(offered, &driver.name).into_iter().map(report));
     }
     reports
 }
 
-fn stamped(mut devices: Vec<Report>) -> List {
+fn stamped(mut devices: Vec<DeviceHealth>) -> NodeWatchResourcesResponse {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     devices.iter_mut().for_each(|report| report.unix_seconds = now.cast_signed());
-    List { devices }
+    NodeWatchResourcesResponse { devices }
 }

@@ -1,30 +1,34 @@
-//! The DRA front end: ResourceSlices for the scheduler, and prepared claims for the kubelet.
+//! This crate is the DRA front end, which stands beside the device-plugin front end.
 //!
-//! It serves the same resources as the device-plugin front end, and shares with it the holds, the
-//! turn among daemons and the CDI specs of devices. Nothing there waits on anything here.
+//! The daemon's pipelines offer their resources to [`Dra`]. For each driver name it publishes the
+//! devices to the scheduler through `devplug-k8s`, registers with the kubelet, and prepares the claims
+//! that the kubelet asks for. Each prepared claim is recorded in `devplug-node`, where the pipelines see
+//! it.
 
-mod api;
 mod claims;
+mod context;
+mod devices;
 mod driver;
-mod front;
+mod error;
+mod front_end;
 mod health;
-mod link;
-mod names;
+mod record;
+mod registrar;
 mod service;
 mod slices;
 mod socket;
-mod stock;
+mod store;
 
-#[cfg(fuzzing)]
-pub use claims::read_record;
-pub use claims::{Claim, Member, Refused};
+pub use context::DraSettings;
+pub use devplug_k8s::names::device as device_name;
 pub use driver::DriverState;
-pub use front::{Dra, Meters, Settings};
-pub use names::device as device_name;
-pub use slices::Publication;
-pub use stock::Shelf;
+pub use front_end::Dra;
+#[cfg(fuzzing)]
+pub use record::read_record;
+pub use record::{Claim, ClaimDevice};
+pub use store::RefusedClaim;
 
-/// The generated wire types. They are public for the stand-in kubelet.
+/// The generated wire types. They are public for the tests' stand-in kubelet.
 #[allow(missing_docs, clippy::unwrap_used)]
 pub mod proto {
     pub mod claims {

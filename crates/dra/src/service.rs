@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use devplug_kubelet::dial;
+use devplug_node::socket::dial;
 use futures_util::future::join_all;
 use futures_util::stream::BoxStream;
 use tokio::sync::watch;
@@ -16,13 +16,13 @@ use tonic::metadata::MetadataValue;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
-use crate::claims::{self, Halt};
 use crate::driver::Driver;
+use crate::error::ClaimError;
 use crate::proto::claims::dra_plugin_client::DraPluginClient;
 use crate::proto::claims::{self as pb, dra_plugin_server::DraPlugin};
 use crate::proto::health::dra_resource_health_server::DraResourceHealth;
 use crate::proto::registration::{self, registration_server::Registration};
-use crate::{health, proto, socket};
+use crate::{claims, health, proto};
 
 /// Marks a call that is not to be passed on again.
 const PASSED_ON: &str = "devplugd-passed-on";
@@ -37,16 +37,16 @@ type Reply<T> = Result<Response<T>, Status>;
 pub(crate) struct Service {
     pub(crate) driver: Arc<Driver>,
     pub(crate) socket: PathBuf,
-    pub(crate) judged: watch::Sender<registration::Verdict>,
+    pub(crate) registration_status: watch::Sender<registration::RegistrationStatus>,
 }
 
 impl Service {
     /// Answers `here` unless that finds it to be another daemon's turn, and otherwise `there`.
-    async fn answer<T, Here, There>(
+    async fn answer<R: Clone, T, Here, There>(
         &self,
-        request: Request<pb::Claims>,
-        here: impl Fn(Vec<pb::Claim>) -> Here,
-        there: impl Fn(DraPluginClient<Channel>, Request<pb::Claims>) -> There,
+        request: Request<R>,
+        here: impl Fn(R) -> Here,
+        there: impl Fn(DraPluginClient<Channel>, Request<R>) -> There,
     ) -> Reply<T>
     where
         Here: Future<Output = Option<T>>,
@@ -54,13 +54,13 @@ impl Service {
     {
         let (_call, deadline) = (self.driver.calls.subscribe(), Instant::now() + PATIENCE);
         loop {
-            if let Some(answer) = here(request.get_ref().claims.clone()).await {
+            if let Some(answer) = here(request.get_ref().clone()).await {
                 return Ok(Response::new(answer));
             } else if request.metadata().contains_key(PASSED_ON) || Instant::now() > deadline {
                 return Err(Status::unavailable("no daemon serves just now"));
             }
-            for sibling in socket::siblings(&self.driver, &self.socket) {
-                let Some(channel) = timeout(GREETING, greet(sibling)).await.ok().flatten() else {
+            for peer in self.driver.peer_sockets(&self.socket) {
+                let Some(channel) = timeout(GREETING, greet(peer)).await.ok().flatten() else {
                     continue;
                 };
                 let mut copy = Request::new(request.get_ref().clone());
@@ -82,14 +82,14 @@ impl Service {
     ) -> Option<Vec<(String, Result<T, String>)>>
     where
         T: Send + 'static,
-        F: Future<Output = Result<T, Halt>> + Send + 'static,
+        F: Future<Output = Result<T, ClaimError>> + Send + 'static,
     {
         let one = async |claim: pb::Claim| {
             let uid = claim.uid.clone();
             match tokio::spawn(work(Arc::clone(&self.driver), claim)).await {
                 Ok(Ok(done)) => Some((uid, Ok(done))),
-                Ok(Err(Halt::Refused(reason))) => Some((uid, Err(reason))),
-                Ok(Err(Halt::NotOurTurn)) => None,
+                Ok(Err(ClaimError::Refused(reason))) => Some((uid, Err(reason))),
+                Ok(Err(ClaimError::NotLeader)) => None,
                 Err(ended) => Some((uid, Err(ended.to_string()))),
             }
         };
@@ -100,23 +100,25 @@ impl Service {
 async fn greet(socket: PathBuf) -> Option<Channel> {
     let channel = dial(&socket).await.ok()?;
     let mut client = registration::registration_client::RegistrationClient::new(channel.clone());
-    client.get_info(registration::Empty {}).await.ok().map(|_| channel)
+    client.get_info(registration::InfoRequest {}).await.ok().map(|_| channel)
 }
 
 #[tonic::async_trait]
 impl DraPlugin for Service {
     async fn node_prepare_resources(
         &self,
-        request: Request<pb::Claims>,
-    ) -> Reply<pb::Preparations> {
-        let _stopwatch = self.driver.shared.kubelet.meters().time("NodePrepareResources");
+        request: Request<pb::NodePrepareResourcesRequest>,
+    ) -> Reply<pb::NodePrepareResourcesResponse> {
+        let _timer = self.driver.context.node.call_durations.start("NodePrepareResources");
         let encode = |(uid, outcome): (String, Result<Vec<pb::Device>, String>)| match outcome {
-            Ok(devices) => (uid, pb::Preparation { devices, error: String::new() }),
-            Err(error) => (uid, pb::Preparation { devices: Vec::new(), error }),
+            Ok(devices) => (uid, pb::NodePrepareResourceResponse { devices, error: String::new() }),
+            Err(error) => (uid, pb::NodePrepareResourceResponse { devices: Vec::new(), error }),
         };
-        let here = async |claims| {
+        let here = async |pb::NodePrepareResourcesRequest { claims }| {
             let outcomes = self.each(claims, claims::prepare).await?;
-            Some(pb::Preparations { claims: outcomes.into_iter().map(encode).collect() })
+            Some(pb::NodePrepareResourcesResponse {
+                claims: outcomes.into_iter().map(encode).collect(),
+            })
         };
         let there = |mut client: DraPluginClient<Channel>, request| async move {
             client.node_prepare_resources(request).await
@@ -124,14 +126,19 @@ impl DraPlugin for Service {
         self.answer(request, here, there).await
     }
 
-    async fn node_unprepare_resources(&self, request: Request<pb::Claims>) -> Reply<pb::Releases> {
-        let _stopwatch = self.driver.shared.kubelet.meters().time("NodeUnprepareResources");
+    async fn node_unprepare_resources(
+        &self,
+        request: Request<pb::NodeUnprepareResourcesRequest>,
+    ) -> Reply<pb::NodeUnprepareResourcesResponse> {
+        let _timer = self.driver.context.node.call_durations.start("NodeUnprepareResources");
         let encode = |(uid, outcome): (String, Result<(), String>)| {
-            (uid, pb::Release { error: outcome.err().unwrap_or_default() })
+            (uid, pb::NodeUnprepareResourceResponse { error: outcome.err().unwrap_or_default() })
         };
-        let here = async |claims| {
+        let here = async |pb::NodeUnprepareResourcesRequest { claims }| {
             let outcomes = self.each(claims, claims::unprepare).await?;
-            Some(pb::Releases { claims: outcomes.into_iter().map(encode).collect() })
+            Some(pb::NodeUnprepareResourcesResponse {
+                claims: outcomes.into_iter().map(encode).collect(),
+            })
         };
         let there = |mut client: DraPluginClient<Channel>, request| async move {
             client.node_unprepare_resources(request).await
@@ -142,9 +149,12 @@ impl DraPlugin for Service {
 
 #[tonic::async_trait]
 impl Registration for Service {
-    async fn get_info(&self, _: Request<registration::Empty>) -> Reply<registration::Info> {
+    async fn get_info(
+        &self,
+        _: Request<registration::InfoRequest>,
+    ) -> Reply<registration::PluginInfo> {
         let services = ["v1.DRAPlugin", "v1.DRAResourceHealth", "v1alpha1.DRAResourceHealth"];
-        Ok(Response::new(registration::Info {
+        Ok(Response::new(registration::PluginInfo {
             kind: "DRAPlugin".to_owned(),
             name: self.driver.name.to_string(),
             services: services.map(str::to_owned).into(),
@@ -153,20 +163,21 @@ impl Registration for Service {
 
     async fn notify_registration_status(
         &self,
-        verdict: Request<registration::Verdict>,
-    ) -> Reply<registration::Empty> {
-        self.judged.send_replace(verdict.into_inner());
-        Ok(Response::new(registration::Empty {}))
+        status: Request<registration::RegistrationStatus>,
+    ) -> Reply<registration::RegistrationStatusResponse> {
+        self.registration_status.send_replace(status.into_inner());
+        Ok(Response::new(registration::RegistrationStatusResponse {}))
     }
 }
 
 #[tonic::async_trait]
 impl DraResourceHealth for Service {
-    type NodeWatchResourcesStream = BoxStream<'static, Result<proto::health::List, Status>>;
+    type NodeWatchResourcesStream =
+        BoxStream<'static, Result<proto::health::NodeWatchResourcesResponse, Status>>;
 
     async fn node_watch_resources(
         &self,
-        _: Request<proto::health::Empty>,
+        _: Request<proto::health::NodeWatchResourcesRequest>,
     ) -> Reply<Self::NodeWatchResourcesStream> {
         Ok(Response::new(health::stream(Arc::clone(&self.driver))))
     }

@@ -1,17 +1,19 @@
-//! Keeps attributes small once they have been matched. As maps they are half of a device's memory.
+//! This module stores devices' attributes compactly once they have been matched. Stored as maps,
+//! attributes take half of a device's memory.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use devplug_sdk::{Device, Value};
 
-/// A device's attributes, which share their names and values with other devices'.
+/// The attributes of one device. Devices with an equal attribute share one copy of its name and
+/// value.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Attributes(Box<[Arc<(String, Value)>]>);
 
 impl Attributes {
-    /// Takes the attributes out of each device. All are copied before any map is freed, so that the
-    /// copies lie together and the maps' pages can go back to the system.
+    /// Moves the attributes out of each device. All attributes are copied before any map is freed,
+    /// so that the copies are adjacent and the maps' pages can go back to the system.
     pub(crate) fn pack(devices: &mut [Device]) -> Vec<Self> {
         let mut known: BTreeMap<(&String, &Value), Arc<(String, Value)>> = BTreeMap::new();
         let mut packed = Vec::with_capacity(devices.len());
@@ -26,12 +28,12 @@ impl Attributes {
         packed
     }
 
-    /// One of them.
+    /// Returns the value of the attribute `name`.
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.0.iter().find(|pair| pair.0 == name).map(|pair| &pair.1)
     }
 
-    /// All of them.
+    /// Returns a copy of all attributes, by name.
     pub fn to_map(&self) -> BTreeMap<String, Value> {
         self.0.iter().map(|pair| (pair.0.clone(), pair.1.clone())).collect()
     }

@@ -1,37 +1,41 @@
-//! Keeps a short flap from changing a device's health.
+//! This module keeps a short flap, such as a network link that is down for a moment, from changing
+//! a device's health.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use devplug_sdk::{Device, DeviceId, Effect, Finding};
 
-/// Damps one backend's findings of the effect [`Effect::Unhealthy`].
+/// The damper delays the start and the end of one backend's [`Effect::Unhealthy`] findings by the
+/// config's `damping`.
 #[derive(Debug, Default)]
-pub struct Damper {
-    /// The devices of the last scan, each with its episodes by check.
-    devices: BTreeMap<DeviceId, BTreeMap<String, Episode>>,
+pub struct HealthDamper {
+    /// This map has each device of the last scan, with its failures by the name of the check.
+    devices: BTreeMap<DeviceId, BTreeMap<String, Failure>>,
 }
 
-/// It lasts until the finding has stayed away for the whole delay, so a link that keeps flapping
-/// has one long episode, and counts as down.
+/// A failure is a period in which one check fails on one device. It lasts until the finding has
+/// been absent for the whole delay, so a network link that keeps flapping has one long failure, and
+/// counts as down.
 #[derive(Debug)]
-struct Episode {
+struct Failure {
     finding: Finding,
     began: Instant,
     absent_since: Option<Instant>,
+    /// Whether the failure makes the device unhealthy.
     counts: bool,
 }
 
-impl Damper {
-    /// Whether the same findings again would change nothing.
+impl HealthDamper {
+    /// Returns whether another scan with the same findings would change nothing.
     pub fn is_steady(&self) -> bool {
-        let mut episodes = self.devices.values().flat_map(BTreeMap::values);
-        episodes.all(|episode| episode.counts && episode.absent_since.is_none())
+        let mut failures = self.devices.values().flat_map(BTreeMap::values);
+        failures.all(|failure| failure.counts && failure.absent_since.is_none())
     }
 
-    /// Leaves on each device the findings that count. Returns when to scan again.
+    /// Leaves on each device only the findings that count. Returns when to scan again.
     ///
-    /// A new device's findings count at once: a first list holds real health.
+    /// A new device's findings count at once, so that the first list shows its real health.
     pub fn apply(
         &mut self,
         devices: &mut [Device],
@@ -42,25 +46,25 @@ impl Damper {
         for device in devices {
             let known = last.remove(&device.id);
             let is_new = known.is_none();
-            let mut episodes = known.unwrap_or_default();
-            episodes.retain(|_, e| e.absent_since.is_none_or(|since| now < since + delay));
-            for episode in episodes.values_mut() {
-                episode.absent_since.get_or_insert(now);
+            let mut failures = known.unwrap_or_default();
+            failures.retain(|_, e| e.absent_since.is_none_or(|since| now < since + delay));
+            for failure in failures.values_mut() {
+                failure.absent_since.get_or_insert(now);
             }
             for finding in device.findings.extract_if(.., |f| f.effect == Effect::Unhealthy) {
-                let earlier = episodes.remove(&finding.check);
-                let began = earlier.as_ref().map_or(now, |episode| episode.began);
+                let earlier = failures.remove(&finding.check);
+                let began = earlier.as_ref().map_or(now, |failure| failure.began);
                 let counts = is_new || now >= began + delay || earlier.is_some_and(|e| e.counts);
-                let episode = Episode { finding, began, absent_since: None, counts };
-                episodes.insert(episode.finding.check.clone(), episode);
+                let failure = Failure { finding, began, absent_since: None, counts };
+                failures.insert(failure.finding.check.clone(), failure);
             }
-            episodes.retain(|_, episode| episode.absent_since.is_none() || !delay.is_zero());
-            let counting = episodes.values().filter(|episode| episode.counts);
-            device.findings.extend(counting.map(|episode| episode.finding.clone()));
-            self.devices.insert(device.id.clone(), episodes);
+            failures.retain(|_, failure| failure.absent_since.is_none() || !delay.is_zero());
+            let counting = failures.values().filter(|failure| failure.counts);
+            device.findings.extend(counting.map(|failure| failure.finding.clone()));
+            self.devices.insert(device.id.clone(), failures);
         }
-        let due = |episode: &Episode| match (episode.absent_since, episode.counts) {
-            (None, false) => Some(episode.began + delay),
+        let due = |failure: &Failure| match (failure.absent_since, failure.counts) {
+            (None, false) => Some(failure.began + delay),
             (Some(since), true) => Some(since + delay),
             _ => None,
         };
@@ -72,10 +76,10 @@ impl Damper {
 mod tests {
     use super::*;
 
-    /// Scans once a second, with the link down at each `x`. Returns `x` where that counts, and the
-    /// second at which each scan wants the next.
-    fn play(link: &str, delay: u64) -> (String, Vec<Option<u64>>) {
-        let (mut damper, start) = (Damper::default(), Instant::now());
+    /// Scans once a second, with the link down at each `x`. Returns a string with `x` for each scan
+    /// at which the finding counts, and the second at which each scan asks for the next.
+    fn simulate(link: &str, delay: u64) -> (String, Vec<Option<u64>>) {
+        let (mut damper, start) = (HealthDamper::default(), Instant::now());
         let scan = |(state, second): (char, u64)| {
             let mut devices = [Device::new(DeviceId::fit("a"))];
             if state == 'x' {
@@ -90,21 +94,21 @@ mod tests {
     }
 
     #[test]
-    fn only_lasting_or_repeated_trouble_counts() {
+    fn only_lasting_or_repeated_failures_count() {
         for (link, shown) in [
             (".xx....x...", "..........."),
             (".xxxx....", "...xxxx.."),
             (".x.x.x.x....", "...xxxxxxx.."),
             ("x....", "xxx.."),
         ] {
-            assert_eq!(play(link, 2).0, shown, "{link}");
-            assert_eq!(play(link, 0), (link.to_owned(), vec![None; link.len()]));
+            assert_eq!(simulate(link, 2).0, shown, "{link}");
+            assert_eq!(simulate(link, 0), (link.to_owned(), vec![None; link.len()]));
         }
     }
 
     #[test]
     fn it_asks_for_a_scan_when_time_alone_would_change_health() {
         let due = [None, Some(3), Some(3), None, Some(6), Some(6), None];
-        assert_eq!(play(".xxx...", 2).1, due);
+        assert_eq!(simulate(".xxx...", 2).1, due);
     }
 }

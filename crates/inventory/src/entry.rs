@@ -1,76 +1,96 @@
-//! One `[[resource]]` of the config.
+//! This module defines an entry, which is one `[[resource]]` table of the config.
 
 use std::sync::Arc;
 
 use devplug_sdk::{DefaultResource, Edits, Invalid, Options};
 
-use crate::{Condition, NameTemplate, Outlet, Pattern, Placement, Selector, Via};
+use crate::pattern::Pattern;
+use crate::resource_key::{ResourceKey, Via};
+use crate::selector::{Condition, Selector};
+use crate::template::NameTemplate;
 
-/// Whether an entry is in the config still.
+/// The state of an entry tells whether it is still in the config.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
-    /// It is.
+pub enum EntryState {
+    /// The entry is in the config.
     Live,
-    /// It was. It takes nothing, and serves its held devices until their pods let go.
+    /// The entry has left the config. It takes no devices, and serves its held devices until their
+    /// pods release them.
     Retired,
-    /// It was, and another backend serves its name now. Its held devices are only kept back.
+    /// The entry has left the config, and another backend serves its name. Its held devices are not
+    /// listed, and are not offered elsewhere either.
     Ceded,
 }
 
-/// How a reply names CDI devices. Either way turns CDI on.
+/// These settings say how an Allocate reply names CDI devices. Either setting turns CDI on.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Cdi {
-    /// In its field for them.
+    /// Whether the reply names the devices in its `cdi_devices` field.
     pub field: bool,
-    /// In an annotation with this prefix.
+    /// The prefix of an annotation in which the reply names the devices.
     pub annotation: Option<Arc<str>>,
 }
 
 impl Cdi {
-    /// Whether devices reach the container through CDI.
+    /// Returns whether devices reach the container through CDI.
     pub fn is_on(&self) -> bool {
         self.field || self.annotation.is_some()
     }
 }
 
-/// Takes devices of one backend for a resource.
+/// The policy by which a container's devices are chosen. A device with no parent counts as its own
+/// parent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    /// The devices come from as few parents as possible, which leaves the other parents entirely
+    /// free.
+    Pack,
+    /// The devices come from as many parents as possible, starting with the least used.
+    Spread,
+    /// The devices are as close to each other as possible, by hardware links, PCIe and NUMA node.
+    Near,
+}
+
+/// An entry selects devices of one backend for a resource, and says how they are granted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
-    /// The resource's name.
+    /// The name of the resource, which may have placeholders.
     pub name: NameTemplate,
-    /// Its front end.
+    /// The front end that serves the resource.
     pub via: Via,
-    /// What it takes. `None` takes all that is left.
+    /// The entry's `match`. With `None`, the entry takes every device that earlier entries left.
     pub matches: Option<Selector>,
-    /// What it leaves to later entries all the same.
+    /// The entry's `exclude`. The devices that it selects are left to later entries, even if they
+    /// match.
     pub exclude: Option<Selector>,
-    /// How many containers can share each device.
+    /// The number of containers that can share each device.
     pub replicas: u32,
-    /// The backend's own settings.
+    /// The entry's backend-specific options.
     pub options: Options,
-    /// Nodes, mounts and variables that the config adds.
-    pub fixed: Edits,
-    /// A variable that lists the granted devices.
+    /// The device files, mounts and environment variables that the config adds to each device.
+    pub config_edits: Edits,
+    /// The name of an environment variable that lists the granted devices.
     pub devices_env: Option<String>,
-    /// Whether and how devices reach the container through CDI.
+    /// The settings for passing devices to the container through CDI.
     pub cdi: Cdi,
     /// Whether the kubelet is told the devices' NUMA nodes.
     pub topology: bool,
-    /// How a container's devices are chosen. It holds for the whole resource.
+    /// The policy by which a container's devices are chosen. It applies to the whole resource.
     pub placement: Option<Placement>,
-    /// The most slots that one container may ask for. It holds for the whole resource.
+    /// The most slots that one container may request. The limit applies to the whole resource.
     pub max_request: Option<usize>,
-    /// The backend's checks whose findings do not count.
+    /// The names of the backend's checks whose findings this entry ignores.
     pub ignore: Vec<String>,
-    /// Live entries come before the others.
-    pub standing: Standing,
+    /// Whether the entry is still in the config. In a list of entries, the live ones come first.
+    pub state: EntryState,
 }
 
 impl Entry {
-    /// The most replicas of one device. Their numbers must fit in the kubelet's 63 characters.
+    /// One device can have at most this many replicas. The device's ID and the replica's number
+    /// must together fit in the 63 characters that the kubelet allows.
     pub const MAX_REPLICAS: u32 = 10_000;
 
-    /// An entry that takes everything.
+    /// Returns an entry that takes every device.
     pub fn new(name: NameTemplate) -> Self {
         Self {
             name,
@@ -79,33 +99,34 @@ impl Entry {
             exclude: None,
             replicas: 1,
             options: Options::new(),
-            fixed: Edits::default(),
+            config_edits: Edits::default(),
             devices_env: None,
             cdi: Cdi::default(),
             topology: true,
             placement: None,
             max_request: None,
             ignore: Vec::new(),
-            standing: Standing::Live,
+            state: EntryState::Live,
         }
     }
 
-    /// Whether some device could be offered there through it.
-    pub fn covers(&self, outlet: &Outlet) -> bool {
-        self.via == outlet.via && self.name.covers(&outlet.name)
+    /// Returns whether this entry could offer some device in the resource `key`.
+    pub fn covers(&self, key: &ResourceKey) -> bool {
+        self.via == key.via && self.name.covers(&key.name)
     }
 
-    /// Whether the two have one name and one front end.
-    pub fn is_like(&self, other: &Self) -> bool {
+    /// Returns whether the two entries have the same name and the same front end.
+    pub fn has_same_name_and_via(&self, other: &Self) -> bool {
         self.via == other.via && self.name == other.name
     }
 
-    /// Its only outlet, if its name holds no attribute.
-    pub(crate) fn plain(&self) -> Option<Outlet> {
-        Some(Outlet { name: self.name.plain()?, via: self.via.clone() })
+    /// Returns the entry's only resource, if its name has no placeholder.
+    pub(crate) fn literal_key(&self) -> Option<ResourceKey> {
+        Some(ResourceKey { name: self.name.as_literal()?, via: self.via.clone() })
     }
 
-    /// Whether it plainly takes all that `later` would.
+    /// Returns whether the config alone shows that this entry takes every device that `later` would
+    /// take.
     pub fn shadows(&self, later: &Self) -> bool {
         (self.matches.is_none() || self.matches == later.matches)
             && self.exclude.is_none()
@@ -124,4 +145,23 @@ impl TryFrom<&DefaultResource> for Entry {
         let matches = (!default.matches.is_empty()).then(|| Selector(vec![conditions.collect()]));
         Ok(Self { matches, ..Self::new(default.name.parse()?) })
     }
+}
+
+/// Returns the index of the first entry that covers `resource`. Another plugin's resource has no
+/// entry, so an ID that is held there and equals one of this backend's by chance is not mistaken
+/// for it.
+pub(crate) fn covering_entry(entries: &[Entry], resource: &ResourceKey) -> Option<usize> {
+    entries.iter().position(|entry| entry.covers(resource))
+}
+
+/// Returns whether an entry names the resource without placeholders, in which case the resource is
+/// certainly this backend's.
+pub(crate) fn has_literal_entry(entries: &[Entry], name: &ResourceKey) -> bool {
+    entries.iter().any(|entry| entry.literal_key().as_ref() == Some(name))
+}
+
+/// Returns the state of the entry that covers the resource. A resource with no entry counts as
+/// ceded.
+pub(crate) fn entry_state(entries: &[Entry], name: &ResourceKey) -> EntryState {
+    covering_entry(entries, name).map_or(EntryState::Ceded, |index| entries[index].state)
 }

@@ -1,25 +1,26 @@
-//! Keeps the faults that a backend raised until it clears them, and then for a hold-down.
+//! This module keeps a device unhealthy from when its backend raises a fault until the backend
+//! clears the fault and a further delay, the config's `hold_down`, has passed.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use devplug_sdk::{Device, DeviceId, Effect, Fault, Snapshot};
 
-/// Each relapse doubles the hold-down, this many times at most.
+/// Each recurrence of a fault doubles its hold-down, at most this many times.
 const MAX_DOUBLINGS: u32 = 5;
 
-/// One backend's faults, by device and name.
+/// The faults of one backend, by device and by the fault's name.
 #[derive(Debug, Default)]
 pub struct Faults(BTreeMap<DeviceId, BTreeMap<String, Record>>);
 
-/// A fault that keeps its device unhealthy, in a form that outlasts the process.
+/// A fault that keeps its device unhealthy, in a form that can be saved for another process.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct KeptFault {
-    /// As last raised.
+pub struct ActiveFault {
+    /// The fault as the backend last raised it.
     pub fault: Fault,
-    /// How often it came back soon after its hold-down.
+    /// The number of times that the fault came back soon after its hold-down.
     pub relapses: u32,
-    /// Only its hold-down is left.
+    /// Whether the backend has cleared the fault, so that only its hold-down is left.
     pub cleared: bool,
 }
 
@@ -28,22 +29,24 @@ struct Record {
     fault: Fault,
     relapses: u32,
     phase: Phase,
-    /// When it was raised or adopted. Raising it again while it is open does not count.
+    /// The time at which the fault was raised or adopted. Raising an open fault again does not
+    /// change it.
     since: Instant,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
+    /// The backend has not cleared the fault.
     Open,
-    /// Since it was cleared.
+    /// The backend cleared the fault at this instant, and the hold-down is running.
     HeldDown(Instant),
-    /// Since its hold-down ended. It is remembered only to tell a relapse.
-    Over(Instant),
+    /// The hold-down ended at this instant. The record is kept only to detect a recurrence.
+    Ended(Instant),
 }
 
 impl Faults {
-    /// Takes in what `snapshot` clears and raises, and gives each faulty device and its parts a
-    /// finding. Returns when the next hold-down ends.
+    /// Applies the faults that `snapshot` clears and raises, and adds a finding to each faulty
+    /// device and its children. Returns when the next hold-down ends.
     pub fn apply(
         &mut self,
         snapshot: &mut Snapshot,
@@ -59,7 +62,7 @@ impl Faults {
         for fault in snapshot.raise.drain(..) {
             let records = self.0.entry(fault.device.clone()).or_default();
             let relapses = records.get(&fault.name).map_or(0, |earlier| {
-                earlier.relapses.saturating_add(matches!(earlier.phase, Phase::Over(_)).into())
+                earlier.relapses.saturating_add(matches!(earlier.phase, Phase::Ended(_)).into())
             });
             let open = records.get(&fault.name).filter(|earlier| earlier.phase == Phase::Open);
             let since = open.map_or(now, |earlier| earlier.since);
@@ -67,35 +70,36 @@ impl Faults {
                 .insert(fault.name.clone(), Record { fault, relapses, phase: Phase::Open, since });
         }
         self.0.retain(|_, records| {
-            records.retain(|_, record| record.age(hold_down, now));
+            records.retain(|_, record| record.advance(hold_down, now));
             !records.is_empty()
         });
-        snapshot.devices.iter_mut().for_each(|device| self.mark(device, hold_down));
+        snapshot.devices.iter_mut().for_each(|device| self.add_findings(device, hold_down));
         self.records().filter_map(|record| record.end(hold_down)).min()
     }
 
-    /// Whether it remembers none, not even to tell a relapse.
+    /// Returns whether no fault is recorded, not even an ended one that is kept to detect a
+    /// recurrence.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Those not yet cleared.
+    /// Returns the faults that the backend has not cleared.
     pub fn open(&self) -> Vec<Fault> {
-        self.kept().filter(|kept| !kept.cleared).map(|kept| kept.fault).collect()
+        self.active().filter(|one| !one.cleared).map(|one| one.fault).collect()
     }
 
-    /// Those that count.
-    pub fn kept(&self) -> impl Iterator<Item = KeptFault> {
-        let counting = self.records().filter(|record| record.counts());
-        counting.map(|Record { fault, relapses, phase, .. }| KeptFault {
+    /// Returns the faults that are open or in their hold-down.
+    pub fn active(&self) -> impl Iterator<Item = ActiveFault> {
+        let active = self.records().filter(|record| record.is_active());
+        active.map(|Record { fault, relapses, phase, .. }| ActiveFault {
             fault: fault.clone(),
             relapses: *relapses,
             cleared: *phase != Phase::Open,
         })
     }
 
-    /// Takes in a fault that another process kept. Its hold-down starts afresh.
-    pub fn adopt(&mut self, KeptFault { fault, relapses, cleared }: KeptFault, now: Instant) {
+    /// Adds a fault that another process saved. The fault's hold-down starts again from `now`.
+    pub fn adopt(&mut self, ActiveFault { fault, relapses, cleared }: ActiveFault, now: Instant) {
         let records = self.0.entry(fault.device.clone()).or_default();
         if records.get(&fault.name).is_none_or(|own| own.phase != Phase::Open) {
             let phase = if cleared { Phase::HeldDown(now) } else { Phase::Open };
@@ -103,7 +107,8 @@ impl Faults {
         }
     }
 
-    /// Forgets the faults that `is_over` names, which is told since when each has been known here.
+    /// Removes each fault for which `is_over` returns true. `is_over` also gets the time since
+    /// which this process has known the fault.
     pub fn forget(&mut self, is_over: impl Fn(&Fault, Instant) -> bool) {
         self.0.retain(|_, records| {
             records.retain(|_, record| !is_over(&record.fault, record.since));
@@ -111,28 +116,30 @@ impl Faults {
         });
     }
 
-    /// Forgets the faults of these devices, with their hold-downs. Returns those that counted.
-    pub fn forgive(&mut self, devices: &[DeviceId]) -> Vec<Fault> {
+    /// Removes the faults of these devices, along with their hold-downs. Returns the faults that
+    /// were active.
+    pub fn remove_for_devices(&mut self, devices: &[DeviceId]) -> Vec<Fault> {
         let records = devices.iter().filter_map(|device| self.0.remove(device));
-        let counting = records.flat_map(BTreeMap::into_values).filter(Record::counts);
-        counting.map(|record| record.fault).collect()
+        let active = records.flat_map(BTreeMap::into_values).filter(Record::is_active);
+        active.map(|record| record.fault).collect()
     }
 
     fn records(&self) -> impl Iterator<Item = &Record> {
         self.0.values().flat_map(BTreeMap::values)
     }
 
-    fn mark(&self, device: &mut Device, hold_down: Duration) {
+    fn add_findings(&self, device: &mut Device, hold_down: Duration) {
         let [parent, own] = [device.parent.as_ref(), Some(&device.id)].map(|id| self.0.get(id?));
-        // A device's own fault stands for its parent's of the same name.
-        let records = parent.into_iter().chain(own).flatten().filter(|(_, record)| record.counts());
+        // A device's own fault replaces its parent's fault of the same name.
+        let records =
+            parent.into_iter().chain(own).flatten().filter(|(_, record)| record.is_active());
         for record in BTreeMap::from_iter(records).into_values() {
             let Fault { name, reason, .. } = &record.fault;
             let reason = match record.phase {
                 Phase::HeldDown(_) => {
-                    let hold = record.hold(hold_down);
+                    let delay = record.scaled_hold_down(hold_down);
                     format!(
-                        "{reason} (that is over, and it returns after {hold:?} with no relapse)"
+                        "{reason} (that is over, and it returns after {delay:?} unless the fault recurs)"
                     )
                 }
                 _ => reason.clone(),
@@ -143,25 +150,26 @@ impl Faults {
 }
 
 impl Record {
-    fn counts(&self) -> bool {
-        !matches!(self.phase, Phase::Over(_))
+    fn is_active(&self) -> bool {
+        !matches!(self.phase, Phase::Ended(_))
     }
 
-    fn hold(&self, hold_down: Duration) -> Duration {
+    fn scaled_hold_down(&self, hold_down: Duration) -> Duration {
         hold_down * (1 << self.relapses.min(MAX_DOUBLINGS))
     }
 
     fn end(&self, hold_down: Duration) -> Option<Instant> {
         let Phase::HeldDown(since) = self.phase else { return None };
-        Some(since + self.hold(hold_down))
+        Some(since + self.scaled_hold_down(hold_down))
     }
 
-    /// Returns whether it is still worth remembering.
-    fn age(&mut self, hold_down: Duration, now: Instant) -> bool {
+    /// Ends the hold-down if it is due. Returns whether the record is still needed.
+    fn advance(&mut self, hold_down: Duration, now: Instant) -> bool {
         if self.end(hold_down).is_some_and(|end| end <= now) {
-            self.phase = Phase::Over(now);
+            self.phase = Phase::Ended(now);
         }
-        !matches!(self.phase, Phase::Over(since) if now >= since + hold_down * (1 << MAX_DOUBLINGS))
+        let longest_hold_down = hold_down * (1 << MAX_DOUBLINGS);
+        !matches!(self.phase, Phase::Ended(since) if now >= since + longest_hold_down)
     }
 }
 
@@ -173,15 +181,16 @@ mod tests {
         Fault::new(DeviceId::fit(device), "xid:79", "XID 79")
     }
 
-    /// Scans once a second, with a hold-down of 2 s. Each scan raises (`r`), clears (`c`), does both
-    /// (`b`), or is the first of a new process (`n`). Returns `x` where the device is unhealthy.
-    fn play(script: &str) -> String {
+    /// Scans once a second, with a hold-down of 2 s. Each scan raises the fault (`r`), clears it
+    /// (`c`), does both (`b`), or is the first of a new process (`n`). Returns a string with `x`
+    /// for each scan at which the device is unhealthy.
+    fn simulate(script: &str) -> String {
         let (mut faults, start) = (Faults::default(), Instant::now());
         let scan = |(step, second): (char, u64)| {
             let now = start + Duration::from_secs(second);
             if step == 'n' {
                 let last = std::mem::take(&mut faults);
-                last.kept().for_each(|kept| faults.adopt(kept, now));
+                last.active().for_each(|active| faults.adopt(active, now));
             }
             let on = |steps: &str| Vec::from_iter(steps.contains(step).then(|| fault("a")));
             let devices = vec![Device::new(DeviceId::fit("a"))];
@@ -206,26 +215,27 @@ mod tests {
             ("rc..rcn.....", "xxx.xxxxxx.."),
             ("rc..n.", "xxx..."),
         ] {
-            assert_eq!(play(script), shown, "{script}");
+            assert_eq!(simulate(script), shown, "{script}");
         }
     }
 
     #[test]
-    fn the_hold_down_has_a_limit_and_a_long_calm_resets_it() {
-        let relapses = [2, 4, 8, 16, 32, 64, 64].map(|hold| format!("rc{}", ".".repeat(hold)));
-        let shown = play(&format!("{}{}rc..", relapses.concat(), ".".repeat(64)));
-        let spells = shown.split('.').map(str::len).filter(|length| *length > 0);
-        assert_eq!(Vec::from_iter(spells), [3, 5, 9, 17, 33, 65, 65, 3]);
+    fn the_hold_down_has_a_limit_and_a_long_healthy_period_resets_it() {
+        let relapses =
+            [2, 4, 8, 16, 32, 64, 64].map(|seconds| format!("rc{}", ".".repeat(seconds)));
+        let shown = simulate(&format!("{}{}rc..", relapses.concat(), ".".repeat(64)));
+        let outages = shown.split('.').map(str::len).filter(|length| *length > 0);
+        assert_eq!(Vec::from_iter(outages), [3, 5, 9, 17, 33, 65, 65, 3]);
     }
 
     #[test]
-    fn a_fault_marks_its_device_and_its_parts_under_the_name_of_its_check() {
+    fn a_fault_marks_its_device_and_its_children_under_the_name_of_its_check() {
         let marked = |raise: &[&str]| {
-            let part = |id: &str| Device {
+            let child = |id: &str| Device {
                 parent: Some(DeviceId::fit(&id[..1])).filter(|_| id.len() > 1),
                 ..Device::new(DeviceId::fit(id))
             };
-            let devices = ["a", "a0", "a1", "b", "b0"].map(part).into();
+            let devices = ["a", "a0", "a1", "b", "b0"].map(child).into();
             let raise = raise.iter().map(|device| fault(device)).collect();
             let mut snapshot = Snapshot { devices, raise, ..Default::default() };
             Faults::default().apply(&mut snapshot, Duration::ZERO, Instant::now());

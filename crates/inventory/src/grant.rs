@@ -1,4 +1,4 @@
-//! Merges the edits of the devices that one container gets.
+//! This module merges the edits of the devices that are granted to one container.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,93 +6,99 @@ use devplug_sdk::{
     AbsolutePath, CdiKind, DeviceId, Edits, Health, Merge, Mount, Node, ResourceName, Variable,
 };
 
-use crate::{Cdi, Offer, Resource, SlotId};
+use crate::entry::Cdi;
+use crate::offer::Offer;
+use crate::resource::Resource;
+use crate::slots::SlotId;
 
-/// Why a container cannot have what the kubelet asked for.
+/// The reason why a container cannot be granted the requested slots.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum GrantError {
     /// The resource has no such slot.
     #[error("{:?} is not one of its devices", .0.as_str())]
     Unknown(SlotId),
     /// The slot failed after the kubelet chose it.
     #[error("{0} is unhealthy: {1}")]
     Unhealthy(SlotId, String),
-    /// The container asks for more than the config allows. People search for these words, which
-    /// NVIDIA's plugin has too.
+    /// The container requests more slots than the config allows. The message uses wording that
+    /// people know from other device plugins and search for.
     #[error(
         "the maximum request size for shared resources is {max}, and this container asks for {asked}"
     )]
     TooMany {
-        /// The resource's limit.
+        /// The resource's `max_request`.
         max: usize,
-        /// The request.
+        /// The number of slots that the container requests.
         asked: usize,
     },
-    /// The kubelet would silently keep only one of the two.
+    /// Two host paths map to one path in the container. The kubelet would silently keep only one of
+    /// them.
     #[error("{first} and {second} would both be {path} in the container")]
-    Clash {
-        /// In the container.
+    PathConflict {
+        /// The path in the container.
         path: AbsolutePath,
-        /// On the host.
+        /// The first path on the host.
         first: AbsolutePath,
-        /// On the host.
+        /// The second path on the host.
         second: AbsolutePath,
     },
-    /// A variable that merges as JSON holds something else.
+    /// An environment variable that is merged as JSON has a value that is not a JSON object.
     #[error("the value of {0} is not a JSON object")]
     NotJson(String),
 }
 
-/// What one container gets from one resource.
+/// A grant is everything that one container gets from one resource.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Grant {
-    /// By their path in the container.
-    pub nodes: BTreeMap<AbsolutePath, Node>,
-    /// By their path in the container.
+    /// The device files, by their path in the container.
+    pub device_files: BTreeMap<AbsolutePath, Node>,
+    /// The mounts, by their path in the container.
     pub mounts: BTreeMap<AbsolutePath, Mount>,
-    /// Variables are in no device's CDI spec, since CDI cannot merge them.
+    /// The environment variables. They are in no device's CDI spec, because CDI cannot merge their
+    /// values.
     pub env: BTreeMap<String, String>,
-    /// Devices whose nodes and mounts are in a CDI spec of ours, and not above, each with the kind
-    /// that its backend chose.
+    /// The devices whose device files and mounts are in a CDI spec that the core writes, instead of
+    /// the fields above. Each comes with the CDI kind that its backend chose.
     pub cdi_devices: Vec<(Option<CdiKind>, DeviceId)>,
     /// The CDI devices that the backend named.
     pub cdi_names: BTreeSet<String>,
-    /// How the reply names both.
+    /// The way in which the Allocate reply names `cdi_devices` and `cdi_names`.
     pub cdi: Cdi,
 }
 
 impl Resource {
-    /// What a container needs for these slots. Replicas of one device count once.
-    pub fn grant(&self, ids: &[SlotId]) -> Result<Grant, Refusal> {
-        // Every limit allows one, so the commonest request need not search the slots for it.
+    /// Returns what a container needs for these slots. Several replicas of one device count as that
+    /// device once.
+    pub fn grant(&self, ids: &[SlotId]) -> Result<Grant, GrantError> {
+        // Every limit allows one slot, so the most common request skips the search for the limit.
         if ids.len() > 1
             && let Some(max) = self.slots.values().find_map(|slot| slot.offer.as_ref()?.max_request)
             && ids.len() > max
         {
-            return Err(Refusal::TooMany { max, asked: ids.len() });
+            return Err(GrantError::TooMany { max, asked: ids.len() });
         }
         let offer = |id: &SlotId| {
-            let unknown = || Refusal::Unknown(id.clone());
+            let unknown = || GrantError::Unknown(id.clone());
             let slot = self.slots.get(id).ok_or_else(unknown)?;
             if let Health::Unhealthy(reason) = &slot.health {
-                return Err(Refusal::Unhealthy(id.clone(), reason.clone()));
+                return Err(GrantError::Unhealthy(id.clone(), reason.clone()));
             }
             slot.offer.as_deref().ok_or_else(unknown)
         };
-        Grant::of(ids.iter().map(offer).collect::<Result<Vec<&Offer>, Refusal>>()?)
+        Grant::of(ids.iter().map(offer).collect::<Result<Vec<&Offer>, GrantError>>()?)
     }
 }
 
 impl Grant {
-    /// What a container needs for these devices, whatever their health.
-    pub fn of<'a>(offers: impl IntoIterator<Item = &'a Offer>) -> Result<Self, Refusal> {
+    /// Returns what a container needs for these devices, whatever their health.
+    pub fn of<'a>(offers: impl IntoIterator<Item = &'a Offer>) -> Result<Self, GrantError> {
         let mut grant = Self::default();
-        // Clashes count whichever way a node travels.
+        // Two paths conflict whether they reach the container in the reply or through CDI.
         let mut everything = Self::default();
         let mut env: Vec<&Variable> = Vec::new();
         let mut seen: BTreeSet<(&ResourceName, &DeviceId)> = BTreeSet::new();
         for offer in offers {
-            let unknown = || Refusal::Unknown(offer.device.id.as_str().into());
+            let unknown = || GrantError::Unknown(offer.device.id.as_str().into());
             let edits = offer.edits.as_ref().ok_or_else(unknown)?;
             if !seen.insert((&offer.resource, &offer.device.id)) {
                 continue;
@@ -111,32 +117,35 @@ impl Grant {
         Ok(Self { env: merge_env(env)?, ..grant })
     }
 
-    /// Whether one device's edits agree among themselves.
-    pub fn check(edits: &Edits) -> Result<(), Refusal> {
+    /// Checks that one device's edits do not conflict with each other.
+    pub fn check(edits: &Edits) -> Result<(), GrantError> {
         Self::default().add_paths(edits)?;
         merge_env(&edits.env).map(drop)
     }
 
-    fn add_paths(&mut self, edits: &Edits) -> Result<(), Refusal> {
-        let agree = |path: &AbsolutePath, first: &AbsolutePath, second: &AbsolutePath| {
-            let clash = || Refusal::Clash {
-                path: path.clone(),
-                first: first.clone(),
-                second: second.clone(),
+    fn add_paths(&mut self, edits: &Edits) -> Result<(), GrantError> {
+        let check_same_source =
+            |path: &AbsolutePath, first: &AbsolutePath, second: &AbsolutePath| {
+                let conflict = || GrantError::PathConflict {
+                    path: path.clone(),
+                    first: first.clone(),
+                    second: second.clone(),
+                };
+                (first == second).then_some(()).ok_or_else(conflict)
             };
-            (first == second).then_some(()).ok_or_else(clash)
-        };
-        for node in &edits.nodes {
-            let kept =
-                self.nodes.entry(node.container_path.clone()).or_insert_with(|| node.clone());
-            agree(&node.container_path, &kept.host_path, &node.host_path)?;
-            kept.permissions = kept.permissions.union(node.permissions);
+        for file in &edits.nodes {
+            let existing = self
+                .device_files
+                .entry(file.container_path.clone())
+                .or_insert_with(|| file.clone());
+            check_same_source(&file.container_path, &existing.host_path, &file.host_path)?;
+            existing.permissions = existing.permissions.union(file.permissions);
         }
         for mount in &edits.mounts {
-            let kept =
+            let existing =
                 self.mounts.entry(mount.container_path.clone()).or_insert_with(|| mount.clone());
-            agree(&mount.container_path, &kept.host_path, &mount.host_path)?;
-            kept.read_only &= mount.read_only;
+            check_same_source(&mount.container_path, &existing.host_path, &mount.host_path)?;
+            existing.read_only &= mount.read_only;
         }
         Ok(())
     }
@@ -144,7 +153,7 @@ impl Grant {
 
 fn merge_env<'a>(
     env: impl IntoIterator<Item = &'a Variable>,
-) -> Result<BTreeMap<String, String>, Refusal> {
+) -> Result<BTreeMap<String, String>, GrantError> {
     let mut by_name: BTreeMap<&str, (Merge, Vec<&str>)> = BTreeMap::new();
     for variable in env {
         let (merge, values) = by_name.entry(variable.name()).or_insert((Merge::Set, Vec::new()));
@@ -159,16 +168,19 @@ fn merge_env<'a>(
         values.retain(|value| seen.insert(value));
         let value = match merge {
             Merge::Set | Merge::Join => values.join(","),
-            Merge::JsonUnion => union(&values).map_err(|_| Refusal::NotJson(name.to_owned()))?,
+            Merge::JsonUnion => {
+                json_union(&values).map_err(|_| GrantError::NotJson(name.to_owned()))?
+            }
         };
         Ok((name.to_owned(), value))
     });
     merged.collect()
 }
 
-/// Byte for byte as Go writes it, like the plugins that we replace: compact, with sorted keys and
-/// five more characters escaped.
-fn union(objects: &[&str]) -> serde_json::Result<String> {
+/// Merges JSON objects into one. The output matches, byte for byte, that of the Go plugins that
+/// devplugd replaces: it is compact, has sorted keys, and escapes five more characters than JSON
+/// requires.
+fn json_union(objects: &[&str]) -> serde_json::Result<String> {
     let mut all: BTreeMap<String, serde_json::Value> = BTreeMap::new();
     for object in objects {
         all.append(&mut serde_json::from_str(object)?);

@@ -1,10 +1,12 @@
-//! Which slots a pod may hold. While in doubt, a slot is held.
+//! This module tracks which slots pods may hold. When the records leave doubt, a slot counts as
+//! held.
 //!
-//! The kubelet has no release call, and neither of its records is enough alone. PodResources is
-//! live, but lags Allocate, leaves out init containers and is empty after a kubelet restart. The
-//! checkpoint has none of those gaps, but keeps a finished pod until its next write.
+//! The device-plugin API has no release call, and neither of the kubelet's two records is enough
+//! alone. The PodResources API is live, but it lags behind Allocate, leaves out init containers and
+//! is empty after a kubelet restart. The kubelet's checkpoint has none of those gaps, but it keeps
+//! a finished pod until its next write.
 //!
-//! DRA has a release call, so what claims hold is known.
+//! DRA has a release call, so the holds of ResourceClaims are known exactly.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,118 +14,127 @@ use std::time::{Duration, Instant};
 
 use devplug_sdk::ResourceName;
 
-use crate::{Outlet, SlotId, SlotRange};
+use crate::resource_key::ResourceKey;
+use crate::slots::{SlotId, SlotRange};
 
-/// How long a grant may take to show in either record.
+/// A grant may take this long to appear in either of the kubelet's records.
 const LAG: Duration = Duration::from_secs(10);
-/// The same when there is no checkpoint to go by. The kubelet's own grace period is as long.
+/// A grant may take this long to appear when the checkpoint cannot be read. The kubelet's own grace
+/// period is equally long.
 const LAG_WITHOUT_CHECKPOINT: Duration = Duration::from_secs(300);
 
-/// A slot of a resource.
-pub type Held = (Outlet, SlotId);
+/// A held slot is identified by its resource and its ID.
+pub type HeldSlot = (ResourceKey, SlotId);
 
-/// What the kubelet's records said at one moment.
+/// The contents of the kubelet's two records of allocated devices at one moment.
 #[derive(Debug, Clone, Default)]
-pub struct Evidence {
-    /// What PodResources lists, if it answered.
-    pub running: Option<BTreeSet<Held>>,
-    /// What the checkpoint lists, if it could be read.
-    pub recorded: Option<BTreeSet<Held>>,
-    /// The kubelet was not running, or was another process, at the last look.
+pub struct KubeletRecords {
+    /// The slots that PodResources lists, or `None` if it did not answer.
+    pub running: Option<BTreeSet<HeldSlot>>,
+    /// The slots that the checkpoint lists, or `None` if it could not be read.
+    pub recorded: Option<BTreeSet<HeldSlot>>,
+    /// Whether the kubelet was down, or was another process, when the records were last read.
     pub restarted: bool,
-    /// PodResources is not mounted, so no release will ever be seen.
-    pub blind: bool,
+    /// Whether the PodResources socket is not mounted, in which case no release can be seen.
+    pub pod_resources_unmounted: bool,
 }
 
+/// The state of a hold says which record supports it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Hold {
-    /// This kubelet's PodResources has shown it, so its absence there is a release.
+enum HoldState {
+    /// The running kubelet has listed the slot in PodResources, so the slot's absence there is a
+    /// release.
     Seen,
-    /// It has not. The moment is the grant, or when we first knew.
+    /// PodResources has not listed the slot yet. The instant is when the slot was granted, or when
+    /// the hold became known.
     Unseen(Instant),
-    /// It has not for long, and only the checkpoint names it. That may be stale.
-    Recorded,
-    /// A prepared claim has it.
+    /// The slot is overdue in PodResources, and only the checkpoint names it. The checkpoint may be
+    /// stale.
+    CheckpointOnly,
+    /// A prepared ResourceClaim has the slot.
     Claimed,
 }
 
 /// The slots that pods may hold, in any resource of the node.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Holds {
-    holds: BTreeMap<Held, Hold>,
-    /// What the checkpoint named when it was last read.
-    recorded: Arc<BTreeSet<Held>>,
-    /// The names that other instances serve. Instances never interact.
+    holds: BTreeMap<HeldSlot, HoldState>,
+    /// The slots that the checkpoint named when it was last read.
+    recorded: Arc<BTreeSet<HeldSlot>>,
+    /// The resources that other devplugd instances serve. Instances never interact, so holds in
+    /// these resources are ignored.
     of_other_instances: BTreeSet<ResourceName>,
-    blind: bool,
-    informed: bool,
+    pod_resources_unmounted: bool,
+    has_read_records: bool,
 }
 
 impl Holds {
-    /// Records a grant of ours.
-    pub fn grant(&mut self, held: Held, now: Instant) {
-        self.holds.insert(held, Hold::Unseen(now));
+    /// Records that this daemon granted a slot.
+    pub fn grant(&mut self, held: HeldSlot, now: Instant) {
+        self.holds.insert(held, HoldState::Unseen(now));
     }
 
-    /// Says which names other instances serve. Returns whether that changed anything.
+    /// Sets the resources that other instances serve. Returns whether they changed.
     pub fn set_other_instances(&mut self, names: BTreeSet<ResourceName>) -> bool {
         std::mem::replace(&mut self.of_other_instances, names) != self.of_other_instances
     }
 
-    pub(crate) fn is_of_other_instance(&self, held: &Held) -> bool {
+    pub(crate) fn is_of_other_instance(&self, held: &HeldSlot) -> bool {
         self.of_other_instances.contains(&held.0.name)
     }
 
-    /// Whether it has no hold that `earlier` lacks.
+    /// Returns whether every hold is also in `earlier`.
     pub fn is_within(&self, earlier: &Self) -> bool {
         self.iter().all(|held| earlier.holds.contains_key(held))
     }
 
-    /// Replaces what claims hold. Returns whether that changed anything.
-    pub fn set_claimed(&mut self, claimed: BTreeSet<Held>) -> bool {
-        let before = self.holds.extract_if(.., |_, hold| *hold == Hold::Claimed);
-        let is_news = !Vec::from_iter(before).iter().map(|(held, _)| held).eq(&claimed);
-        self.holds.extend(claimed.into_iter().map(|held| (held, Hold::Claimed)));
-        is_news
+    /// Replaces the slots that ResourceClaims hold. Returns whether they changed.
+    pub fn set_claimed(&mut self, claimed: BTreeSet<HeldSlot>) -> bool {
+        let before = self.holds.extract_if(.., |_, hold| *hold == HoldState::Claimed);
+        let has_changed = !Vec::from_iter(before).iter().map(|(held, _)| held).eq(&claimed);
+        self.holds.extend(claimed.into_iter().map(|held| (held, HoldState::Claimed)));
+        has_changed
     }
 
-    /// Takes in records that were read at or after `asked`. Returns whether that changed anything.
-    pub fn observe(&mut self, evidence: &Evidence, asked: Instant) -> bool {
+    /// Updates the holds from records that were read at or after `asked`. Returns whether anything
+    /// changed.
+    pub fn observe(&mut self, records: &KubeletRecords, asked: Instant) -> bool {
         let before = self.clone();
-        self.blind = evidence.blind;
-        self.informed |= evidence.running.is_some() || evidence.recorded.is_some();
-        if evidence.restarted {
-            let granted = self.holds.values_mut().filter(|hold| **hold != Hold::Claimed);
-            granted.for_each(|hold| *hold = Hold::Unseen(hold.since(asked)));
+        self.pod_resources_unmounted = records.pod_resources_unmounted;
+        self.has_read_records |= records.running.is_some() || records.recorded.is_some();
+        if records.restarted {
+            let granted = self.holds.values_mut().filter(|hold| **hold != HoldState::Claimed);
+            granted.for_each(|hold| *hold = HoldState::Unseen(hold.since(asked)));
         }
-        if let Some(recorded) = &evidence.recorded {
-            // An entry that was there before may be stale. A new one is a grant, perhaps another's.
+        if let Some(recorded) = &records.recorded {
+            // A slot that was in the checkpoint before may be stale. A new slot is a grant, perhaps
+            // by another daemon.
             for held in
-                recorded.iter().filter(|held| evidence.restarted || !self.recorded.contains(held))
+                recorded.iter().filter(|held| records.restarted || !self.recorded.contains(held))
             {
-                self.holds.entry(held.clone()).or_insert(Hold::Unseen(asked));
+                self.holds.entry(held.clone()).or_insert(HoldState::Unseen(asked));
             }
             self.recorded = Arc::new(recorded.clone());
         }
-        if let Some(running) = &evidence.running {
+        if let Some(running) = &records.running {
             for held in running {
-                let hold = self.holds.entry(held.clone()).or_insert(Hold::Seen);
-                // An answer from before a grant speaks of the slot's last holder.
+                let hold = self.holds.entry(held.clone()).or_insert(HoldState::Seen);
+                // An answer from before a grant describes the slot's previous holder.
                 if hold.since(asked) <= asked {
-                    *hold = Hold::Seen;
+                    *hold = HoldState::Seen;
                 }
             }
-            self.holds.retain(|held, hold| match (*hold, &evidence.recorded) {
-                (Hold::Claimed, _) => true,
-                (Hold::Seen, _) => running.contains(held),
-                (Hold::Unseen(since), Some(_)) if asked < since + LAG => true,
-                (Hold::Unseen(since), None) => asked < since + LAG_WITHOUT_CHECKPOINT,
+            self.holds.retain(|held, hold| match (*hold, &records.recorded) {
+                (HoldState::Claimed, _) => true,
+                (HoldState::Seen, _) => running.contains(held),
+                (HoldState::Unseen(since), Some(_)) if asked < since + LAG => true,
+                (HoldState::Unseen(since), None) => asked < since + LAG_WITHOUT_CHECKPOINT,
                 (_, Some(recorded)) => {
-                    *hold = Hold::Recorded;
+                    *hold = HoldState::CheckpointOnly;
                     recorded.contains(held)
                 }
-                (Hold::Recorded, None) => {
-                    *hold = Hold::Unseen(asked);
+                (HoldState::CheckpointOnly, None) => {
+                    *hold = HoldState::Unseen(asked);
                     true
                 }
             });
@@ -131,51 +142,58 @@ impl Holds {
         *self != before
     }
 
-    /// Whether a pod may hold this slot, so that it must stay listed.
-    pub fn contains(&self, resource: &Outlet, slot: &SlotId) -> bool {
+    /// Returns whether a pod may hold this slot, in which case the slot must stay listed.
+    pub fn contains(&self, resource: &ResourceKey, slot: &SlotId) -> bool {
         self.holds.contains_key(&(resource.clone(), slot.clone()))
     }
 
-    /// Those of these slots that a pod may hold.
+    /// Returns those of `slots` that a pod may hold.
     pub fn among(
         &self,
-        resource: &Outlet,
+        resource: &ResourceKey,
         slots: &SlotRange,
-    ) -> impl Iterator<Item = &Held> + use<'_> {
+    ) -> impl Iterator<Item = &HeldSlot> + use<'_> {
         let bounds = (resource.clone(), slots.first().clone())..=(resource.clone(), slots.last());
         self.holds.range(bounds).map(|(held, _)| held)
     }
 
-    /// Whether either record has been read. Until then only our own grants are known.
-    pub fn is_informed(&self) -> bool {
-        self.informed
+    /// Returns whether either of the kubelet's records has been read. Until then, only this
+    /// daemon's own grants are known.
+    pub fn has_read_records(&self) -> bool {
+        self.has_read_records
     }
 
-    /// Every held slot.
-    pub fn iter(&self) -> impl Iterator<Item = &Held> {
+    /// Returns every held slot.
+    pub fn iter(&self) -> impl Iterator<Item = &HeldSlot> {
         self.holds.keys()
     }
 
-    /// The resources in which a slot is held.
-    pub fn resources(&self) -> impl Iterator<Item = &Outlet> {
+    /// Returns the resources in which a slot is held.
+    pub fn resources(&self) -> impl Iterator<Item = &ResourceKey> {
         self.iter().map(|held| &held.0).collect::<BTreeSet<_>>().into_iter()
     }
 
-    /// The holds that only a fresh checkpoint can confirm or end.
-    pub(crate) fn doubtful(&self) -> impl Iterator<Item = &Held> {
-        self.holds.iter().filter(|(_, hold)| **hold == Hold::Recorded).map(|(held, _)| held)
+    /// Returns the holds that only a rewritten checkpoint can confirm or end.
+    pub(crate) fn checkpoint_only(&self) -> impl Iterator<Item = &HeldSlot> {
+        self.holds
+            .iter()
+            .filter(|(_, hold)| **hold == HoldState::CheckpointOnly)
+            .map(|(held, _)| held)
     }
 
-    pub(crate) fn is_doubtful(&self, held: &Held) -> bool {
-        self.holds.get(held) == Some(&Hold::Recorded)
+    pub(crate) fn is_checkpoint_only(&self, held: &HeldSlot) -> bool {
+        self.holds.get(held) == Some(&HoldState::CheckpointOnly)
     }
 
-    /// The holds that keep a device from being offered elsewhere, by device ID. With no way to see
-    /// a release only claims' count, or a device could never move.
-    pub(crate) fn binding(&self) -> BTreeMap<&str, Vec<&Held>> {
-        let mut by_device: BTreeMap<&str, Vec<&Held>> = BTreeMap::new();
-        for (held, _) in
-            self.holds.iter().filter(|(_, hold)| !self.blind || **hold == Hold::Claimed)
+    /// Returns the holds that keep a device from being offered elsewhere, by device ID. Without
+    /// PodResources only the holds of ResourceClaims count, because no other release can be seen
+    /// and a device could never move.
+    pub(crate) fn blocking_by_device(&self) -> BTreeMap<&str, Vec<&HeldSlot>> {
+        let mut by_device: BTreeMap<&str, Vec<&HeldSlot>> = BTreeMap::new();
+        for (held, _) in self
+            .holds
+            .iter()
+            .filter(|(_, hold)| !self.pod_resources_unmounted || **hold == HoldState::Claimed)
         {
             by_device.entry(held.1.device()).or_default().push(held);
         }
@@ -183,9 +201,10 @@ impl Holds {
     }
 }
 
-impl Hold {
-    fn since(self, or: Instant) -> Instant {
-        if let Self::Unseen(since) = self { since.max(or) } else { or }
+impl HoldState {
+    /// Returns the later of `earliest` and the time since which the hold has been unseen.
+    fn since(self, earliest: Instant) -> Instant {
+        if let Self::Unseen(since) = self { since.max(earliest) } else { earliest }
     }
 }
 
@@ -193,21 +212,23 @@ impl Hold {
 mod tests {
     use super::*;
 
-    /// One slot, granted at second 0.
-    struct Story(Holds, Instant);
+    /// This fixture follows one slot. Its instant is second 0.
+    struct Scenario(Holds, Instant);
 
-    fn slot() -> Held {
+    fn slot() -> HeldSlot {
         ("a.com/b".parse::<devplug_sdk::ResourceName>().unwrap().into(), "d".into())
     }
 
-    impl Story {
+    impl Scenario {
         fn granted() -> Self {
-            let mut story = Self(Holds::default(), Instant::now());
-            story.0.grant(slot(), story.1);
-            story
+            let mut scenario = Self(Holds::default(), Instant::now());
+            scenario.0.grant(slot(), scenario.1);
+            scenario
         }
 
-        /// Whether it is still held after PodResources and the checkpoint each named it or not.
+        /// Returns whether the slot is held after a reading of the records. `running` and
+        /// `recorded` say whether PodResources and the checkpoint name the slot, and are `None` for
+        /// a record that is unavailable.
         fn held(
             &mut self,
             second: u64,
@@ -216,69 +237,69 @@ mod tests {
             restarted: bool,
         ) -> bool {
             let set = |named: bool| named.then(slot).into_iter().collect();
-            let evidence = Evidence {
+            let records = KubeletRecords {
                 running: running.map(set),
                 recorded: recorded.map(set),
                 restarted,
-                blind: false,
+                pod_resources_unmounted: false,
             };
-            self.0.observe(&evidence, self.1 + Duration::from_secs(second));
+            self.0.observe(&records, self.1 + Duration::from_secs(second));
             self.0.contains(&slot().0, &slot().1)
         }
     }
 
     #[test]
     fn a_pod_that_was_seen_and_left_is_released_despite_a_stale_checkpoint() {
-        let mut story = Story::granted();
-        assert!(story.held(1, Some(true), Some(true), false));
-        assert!(story.held(2, None, Some(false), false), "no answer is no release");
-        assert!(!story.held(3, Some(false), Some(true), false));
+        let mut scenario = Scenario::granted();
+        assert!(scenario.held(1, Some(true), Some(true), false));
+        assert!(scenario.held(2, None, Some(false), false), "no answer is no release");
+        assert!(!scenario.held(3, Some(false), Some(true), false));
     }
 
     #[test]
     fn a_grant_is_held_while_the_records_lag() {
-        let mut story = Story::granted();
-        assert!(story.held(9, Some(false), Some(false), false));
-        assert!(!story.held(10, Some(false), Some(false), false));
+        let mut scenario = Scenario::granted();
+        assert!(scenario.held(9, Some(false), Some(false), false));
+        assert!(!scenario.held(10, Some(false), Some(false), false));
     }
 
     #[test]
     fn an_init_containers_device_is_held_while_the_checkpoint_has_it() {
-        let mut story = Story::granted();
-        assert!(story.held(9000, Some(false), Some(true), false));
-        assert!(!story.held(9001, Some(false), Some(false), false));
+        let mut scenario = Scenario::granted();
+        assert!(scenario.held(9000, Some(false), Some(true), false));
+        assert!(!scenario.held(9001, Some(false), Some(false), false));
     }
 
     #[test]
     fn a_restarted_kubelets_empty_answer_releases_nothing() {
         for recorded in [Some(true), None] {
-            let mut story = Story::granted();
-            assert!(story.held(1000, Some(true), recorded, false));
-            assert!(story.held(1001, Some(false), recorded, true));
-            assert!(story.held(1200, Some(false), recorded, false));
-            assert_eq!(story.held(1301, Some(false), recorded, false), recorded.is_some());
+            let mut scenario = Scenario::granted();
+            assert!(scenario.held(1000, Some(true), recorded, false));
+            assert!(scenario.held(1001, Some(false), recorded, true));
+            assert!(scenario.held(1200, Some(false), recorded, false));
+            assert_eq!(scenario.held(1301, Some(false), recorded, false), recorded.is_some());
         }
     }
 
     #[test]
     fn an_answer_from_before_a_grant_does_not_confirm_it() {
-        let mut story = Story::granted();
-        story.0.grant(slot(), story.1 + Duration::from_secs(5));
-        assert!(story.held(4, Some(true), Some(true), false));
-        assert!(story.held(6, Some(false), Some(false), false));
+        let mut scenario = Scenario::granted();
+        scenario.0.grant(slot(), scenario.1 + Duration::from_secs(5));
+        assert!(scenario.held(4, Some(true), Some(true), false));
+        assert!(scenario.held(6, Some(false), Some(false), false));
     }
 
     #[test]
     fn a_grant_that_another_daemon_makes_later_shows_in_the_checkpoint_alone() {
-        let mut story = Story(Holds::default(), Instant::now());
-        assert!(!story.held(0, Some(false), Some(false), true));
-        assert!(story.held(2, Some(false), Some(true), false));
-        assert!(story.held(9000, Some(false), Some(true), false));
+        let mut scenario = Scenario(Holds::default(), Instant::now());
+        assert!(!scenario.held(0, Some(false), Some(false), true));
+        assert!(scenario.held(2, Some(false), Some(true), false));
+        assert!(scenario.held(9000, Some(false), Some(true), false));
     }
 
     #[test]
     fn the_checkpoint_tells_a_new_daemon_what_is_held() {
-        let mut story = Story(Holds::default(), Instant::now());
-        assert!(story.held(0, None, Some(true), true));
+        let mut scenario = Scenario(Holds::default(), Instant::now());
+        assert!(scenario.held(0, None, Some(true), true));
     }
 }

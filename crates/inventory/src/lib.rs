@@ -1,49 +1,82 @@
-//! Turns a backend's snapshots into resources. It does no I/O and reads no clock.
+//! This crate decides which devices each resource lists, how healthy they are, and what a container
+//! is granted. It does no I/O and reads no clock: the caller passes in the scan, the config, the
+//! pods' holds and the time.
 //!
-//! For each scan, a [`Plan`] gives every device to an [`Entry`] of the config and names the edits
-//! to ask for; with them it becomes [`Offers`]. A [`Ledger`] adds what time and the pods' [`Holds`]
-//! require, and yields each [`Resource`] as the kubelet should see it.
+//! ```text
+//! worker scan -> daemon's scanner -> inventory -> daemon's publisher -> device-plugin front end
+//!                                                                    -> DRA front end
+//! ```
+//!
+//! # Terms
+//!
+//! - An [`Entry`] is one `[[resource]]` table of the config. Its [`Selector`]s pick devices.
+//! - An [`Offer`] is a device that an entry took, with its edits: the device files, mounts and
+//!   environment variables that a container needs.
+//! - A [`Resource`] is the device list under one [`ResourceKey`], which is a name and a front end.
+//! - A device can be a child of another, its parent, as a virtual function is of its card.
+//! - A slot ([`SlotId`]) is one ID in that list: a whole device, or one replica of a shared device.
+//! - [`Holds`] records the slots that pods hold. A held device is never offered a second time.
+//!
+//! # From a scan to a container
+//!
+//! 1. The scanner passes each scan through [`Faults`] and [`HealthDamper`], which decide over time
+//!    which findings count against a device's health.
+//! 2. A [`DeviceAssignment`] gives each device to the first entry that takes it. With the backend's
+//!    edits, the assignment becomes [`Offers`].
+//! 3. The publisher passes the offers and the holds to a [`DeviceListTracker`], which returns a
+//!    [`Listing`] of resources for the front ends.
+//! 4. When a pod is admitted, [`Resource::prefer`] chooses slots, and [`Resource::grant`] or
+//!    [`Grant::of`] merges their edits into a [`Grant`].
 
+mod assignment;
 mod attributes;
-mod claims;
+mod capacity;
+mod conflicts;
+mod cordon;
 mod damper;
+mod display;
 mod entry;
 mod faults;
 mod findings;
-mod footprint;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod grant;
+mod held_hardware;
 mod holds;
-mod ledger;
+mod match_result;
 mod matcher;
-mod outlet;
+mod moves;
+mod observed_grant;
+mod offer;
 mod pattern;
 mod placement;
-mod plan;
 mod resource;
+mod resource_key;
 mod selector;
 mod slots;
 mod template;
-mod verdict;
+mod tracker;
 
+pub use assignment::{DeviceAssignment, MAX_RESOURCES};
 pub use attributes::Attributes;
-pub use damper::Damper;
-pub use entry::{Cdi, Entry, Standing};
-pub use faults::{Faults, KeptFault};
-pub use footprint::{FollowedNode, Footprint};
-pub use grant::{Grant, Refusal};
-pub use holds::{Evidence, Held, Holds};
-pub use ledger::{DRAINING, Ledger, Listing, MAX_LIST_BYTES, MAX_NODE_SLOTS};
-pub use outlet::{Outlet, Via};
+pub use capacity::{MAX_LIST_BYTES, MAX_NODE_SLOTS};
+pub use cordon::Cordon;
+pub use damper::HealthDamper;
+pub use entry::{Cdi, Entry, EntryState, Placement};
+pub use faults::{ActiveFault, Faults};
+pub use grant::{Grant, GrantError};
+pub use holds::{HeldSlot, Holds, KubeletRecords};
+pub use match_result::{FailedCondition, MatchResult};
+pub use observed_grant::{ObservedGrant, TrackedDeviceFile};
+pub use offer::{Offer, Offers, Unoffered};
 pub use pattern::Pattern;
-pub use placement::{Placement, Reach, link_weight};
-pub use plan::{MAX_RESOURCES, Offer, Offers, Plan, Unoffered};
+pub use placement::{PcieProximity, link_weight};
 pub use resource::{Resource, Slot};
+pub use resource_key::{ResourceKey, Via};
 pub use selector::{Condition, Selector};
 pub use slots::{SlotId, SlotMap, SlotRange, SlotSet};
 pub use template::NameTemplate;
-pub use verdict::{Miss, Verdict};
+pub use tracker::{DeviceListTracker, LEAVING_REASON, Listing};
 
 #[cfg(test)]
 mod tests;

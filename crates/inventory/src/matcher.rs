@@ -1,7 +1,8 @@
-//! Finds the entry that takes a device, without trying the entries one by one.
+//! This module finds the entry that takes a device, without trying the entries one by one.
 //!
-//! Each table of a `match` or `exclude` is a bit. An attribute's value stands for the tables that
-//! it does not fail, which are worked out once for each distinct value.
+//! Each table of a `match` or an `exclude` is one bit in a set. A device starts with all bits set,
+//! and each of its attributes clears the tables that the attribute's value fails. Those tables are
+//! worked out once for each distinct value.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,91 +10,100 @@ use std::ops::Range;
 use devplug_sdk::{Device, ResourceName, Value};
 use fixedbitset::FixedBitSet;
 
-use crate::{Condition, Entry, Pattern, Selector, Standing};
+use crate::entry::{Entry, EntryState};
+use crate::pattern::Pattern;
+use crate::selector::{Condition, Selector};
 
+/// The matcher is an index of the selectors of all live entries.
 pub(crate) struct Matcher<'a> {
     entries: &'a [Entry],
-    /// For a table of a `match`: its entry, and the tables of that entry's `exclude`.
+    /// Each `match` table has the index of its entry and the range of that entry's `exclude`
+    /// tables. Each `exclude` table has `None`.
     tables: Vec<Option<(usize, Range<usize>)>>,
-    /// By attribute, and by turn where one table tests an attribute twice.
-    columns: BTreeMap<(&'a str, usize), Column<'a>>,
+    /// The conditions, by attribute. The number in the key tells conditions apart when one table
+    /// tests an attribute more than once.
+    by_attribute: BTreeMap<(&'a str, usize), AttributeIndex<'a>>,
 }
 
-/// All the conditions on one attribute.
+/// This index has all the conditions on one attribute.
 #[derive(Default)]
-struct Column<'a> {
-    /// The tables that have one.
+struct AttributeIndex<'a> {
+    /// The tables that have a condition on the attribute.
     testing: FixedBitSet,
+    /// The tables that compare the attribute with an exact value, by that value.
     exact: BTreeMap<&'a Value, Vec<usize>>,
-    loose: Vec<(usize, &'a Pattern)>,
-    /// The tables that each value fails.
+    /// All other patterns, such as globs and ranges, each with its table.
+    inexact: Vec<(usize, &'a Pattern)>,
+    /// This cache has the tables that each value fails.
     failed: BTreeMap<Value, FixedBitSet>,
 }
 
 impl<'a> Matcher<'a> {
     pub(crate) fn new(entries: &'a [Entry]) -> Self {
-        let mut matcher = Self { entries, tables: Vec::new(), columns: BTreeMap::new() };
-        let live = entries.iter().enumerate().filter(|(_, e)| e.standing == Standing::Live);
+        let mut matcher = Self { entries, tables: Vec::new(), by_attribute: BTreeMap::new() };
+        let live = entries.iter().enumerate().filter(|(_, e)| e.state == EntryState::Live);
         for (index, entry) in live {
             let start = matcher.tables.len();
             for table in entry.exclude.iter().flat_map(|selector| &selector.0) {
                 matcher.add(table, None);
             }
-            let role = Some((index, start..matcher.tables.len()));
+            let owner = Some((index, start..matcher.tables.len()));
             match &entry.matches {
-                Some(Selector(tables)) => tables.iter().for_each(|t| matcher.add(t, role.clone())),
-                None => matcher.add(&[], role),
+                Some(Selector(tables)) => tables.iter().for_each(|t| matcher.add(t, owner.clone())),
+                None => matcher.add(&[], owner),
             }
         }
         matcher
     }
 
-    /// The index of the first entry that takes `device`, and the resource that it goes to.
-    pub(crate) fn first_taker(&mut self, device: &Device) -> Option<(usize, ResourceName)> {
-        let mut holding = FixedBitSet::with_capacity(self.tables.len());
-        holding.insert_range(..);
-        for ((attribute, _), column) in &mut self.columns {
+    /// Returns the index of the first entry that takes `device`, and the resource that the device
+    /// goes to.
+    pub(crate) fn first_match(&mut self, device: &Device) -> Option<(usize, ResourceName)> {
+        let mut passing = FixedBitSet::with_capacity(self.tables.len());
+        passing.insert_range(..);
+        for ((attribute, _), index) in &mut self.by_attribute {
             match device.attributes.get(*attribute) {
-                Some(value) => column.strike(value, &mut holding),
-                None => holding.difference_with(&column.testing),
+                Some(value) => index.remove_failed(value, &mut passing),
+                None => passing.difference_with(&index.testing),
             }
         }
-        holding.ones().find_map(|table| {
+        passing.ones().find_map(|table| {
             let (index, excludes) = self.tables[table].clone()?;
-            let is_excluded = holding.contains_any_in_range(excludes);
+            let is_excluded = passing.contains_any_in_range(excludes);
             Some((index, (!is_excluded).then(|| self.entries[index].name.expand(device))??))
         })
     }
 
-    fn add(&mut self, conditions: &'a [Condition], role: Option<(usize, Range<usize>)>) {
+    fn add(&mut self, conditions: &'a [Condition], owner: Option<(usize, Range<usize>)>) {
         let table = self.tables.len();
-        self.tables.push(role);
-        let mut turns: BTreeMap<&str, usize> = BTreeMap::new();
+        self.tables.push(owner);
+        let mut occurrences: BTreeMap<&str, usize> = BTreeMap::new();
         for Condition { attribute, patterns } in conditions {
-            let turn = turns.entry(attribute).and_modify(|turn| *turn += 1).or_default();
-            let column = self.columns.entry((attribute, *turn)).or_default();
-            column.testing.grow_and_insert(table);
+            let occurrence =
+                occurrences.entry(attribute).and_modify(|occurrence| *occurrence += 1).or_default();
+            let index = self.by_attribute.entry((attribute, *occurrence)).or_default();
+            index.testing.grow_and_insert(table);
             for pattern in patterns {
                 match pattern.exact() {
-                    Some(value) => column.exact.entry(value).or_default().push(table),
-                    None => column.loose.push((table, pattern)),
+                    Some(value) => index.exact.entry(value).or_default().push(table),
+                    None => index.inexact.push((table, pattern)),
                 }
             }
         }
     }
 }
 
-impl Column<'_> {
-    /// Takes the tables that `value` fails out of `holding`.
-    fn strike(&mut self, value: &Value, holding: &mut FixedBitSet) {
+impl AttributeIndex<'_> {
+    /// Removes the tables that `value` fails from `passing`.
+    fn remove_failed(&mut self, value: &Value, passing: &mut FixedBitSet) {
         if let Some(failed) = self.failed.get(value) {
-            return holding.difference_with(failed);
+            return passing.difference_with(failed);
         }
         let mut failed = self.testing.clone();
         let exact = value.items().iter().filter_map(|item| self.exact.get(item)).flatten();
-        let loose = self.loose.iter().filter(|(_, pattern)| pattern.matches(value));
-        exact.chain(loose.map(|(table, _)| table)).for_each(|table| failed.remove(*table));
-        holding.difference_with(&failed);
+        let inexact = self.inexact.iter().filter(|(_, pattern)| pattern.matches(value));
+        exact.chain(inexact.map(|(table, _)| table)).for_each(|table| failed.remove(*table));
+        passing.difference_with(&failed);
         self.failed.insert(value.clone(), failed);
     }
 }
@@ -103,6 +113,7 @@ mod tests {
     use devplug_sdk::{DeviceId, Kind};
 
     use super::*;
+    use crate::match_result::MatchResult;
 
     #[test]
     fn it_agrees_with_trying_each_entry_in_turn() {
@@ -126,7 +137,7 @@ mod tests {
                 .map(|_| Entry {
                     matches: selector(&mut rng),
                     exclude: selector(&mut rng),
-                    standing: if rng.u8(..8) > 0 { Standing::Live } else { Standing::Retired },
+                    state: if rng.u8(..8) > 0 { EntryState::Live } else { EntryState::Retired },
                     ..Entry::new(pick(&mut rng, &["n.com/r", "n.com/{a}"]).parse().unwrap())
                 })
                 .collect();
@@ -139,19 +150,20 @@ mod tests {
                     let items: Vec<Value> = items.collect();
                     device.set_known(name, (!items.is_empty()).then_some(Value::List(items)));
                 }
-                let selects = |s: &Selector| s.0.iter().any(|t| t.iter().all(|c| c.holds(&device)));
+                let selects =
+                    |s: &Selector| s.0.iter().any(|t| t.iter().all(|c| c.is_met_by(&device)));
                 let expected = entries.iter().enumerate().find_map(|(n, entry)| {
-                    let is_wanted = entry.standing == Standing::Live
+                    let is_wanted = entry.state == EntryState::Live
                         && entry.matches.as_ref().is_none_or(selects)
                         && !entry.exclude.as_ref().is_some_and(selects);
                     Some((n, entry.name.expand(&device).filter(|_| is_wanted)?))
                 });
                 taken += usize::from(expected.is_some());
-                assert_eq!(matcher.first_taker(&device), expected);
+                assert_eq!(matcher.first_match(&device), expected);
                 let mut live =
-                    entries.iter().enumerate().filter(|(_, e)| e.standing == Standing::Live);
-                let explained = live.find_map(|(n, entry)| match entry.judge(&device) {
-                    crate::Verdict::Takes(name) => Some((n, name)),
+                    entries.iter().enumerate().filter(|(_, e)| e.state == EntryState::Live);
+                let explained = live.find_map(|(n, entry)| match entry.match_device(&device) {
+                    MatchResult::Takes(name) => Some((n, name)),
                     _ => None,
                 });
                 assert_eq!(explained, expected);

@@ -1,13 +1,14 @@
-//! One value of a `match`, read by the type of its attribute.
+//! This module parses and evaluates one value of a `match` or an `exclude`. The type of the
+//! attribute decides whether the text is an exact value, a glob or a list of ranges.
 
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 
 use devplug_sdk::{Invalid, Kind, Size, Value};
 
-use crate::verdict::{join, quoted};
+use crate::display::{join, quoted};
 
-/// A test of one value.
+/// A pattern tests the value of one attribute.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pattern(Test);
 
@@ -15,7 +16,7 @@ pub struct Pattern(Test);
 enum Test {
     Equal(Value),
     Glob(glob::Pattern),
-    /// In lower case.
+    /// The glob is in lower case, and so is the text that it is tested against.
     Caseless(glob::Pattern),
     Ranges(Vec<Range>),
 }
@@ -23,9 +24,9 @@ enum Test {
 type Range = (Bound<Value>, Bound<Value>);
 
 impl Pattern {
-    /// Reads `text` as people write a test of an attribute of type `kind`.
+    /// Parses `text` as a pattern for an attribute of type `kind`.
     pub fn parse(kind: Kind, text: &str) -> Result<Self, Invalid> {
-        let wild = text.contains(['*', '?', '[']);
+        let has_wildcard = text.contains(['*', '?', '[']);
         if text
             .split_once('{')
             .and_then(|(_, rest)| rest.split_once('}'))
@@ -41,10 +42,11 @@ impl Pattern {
             Kind::Path if !text.starts_with(['/', '*']) => {
                 return Err(Invalid::new(text, "an absolute path", "it must start with `/`"));
             }
-            Kind::String | Kind::Path if wild => Test::Glob(glob(text)?),
+            Kind::String | Kind::Path if has_wildcard => Test::Glob(glob(text)?),
             Kind::Caseless => Test::Caseless(glob(&text.to_lowercase())?),
-            Kind::PciAddress if wild => {
-                // As in lspci, an address with one colon is in domain 0, unless it starts with one.
+            Kind::PciAddress if has_wildcard => {
+                // As in lspci, an address with one colon is in domain 0, unless the address starts
+                // with a domain.
                 let text = text.trim().to_ascii_lowercase();
                 let short = text.matches(':').count() == 1 && text.find(':') == Some(2);
                 Test::Glob(glob(&if short { format!("0000:{text}") } else { text })?)
@@ -56,24 +58,24 @@ impl Pattern {
         }))
     }
 
-    /// Passes `value` alone.
+    /// Returns a pattern that matches only `value`.
     pub fn equal(value: Value) -> Self {
         Self(Test::Equal(value))
     }
 
-    /// The one value that passes, if this is a plain comparison.
+    /// Returns the only value that matches, if the pattern is an exact comparison.
     pub fn exact(&self) -> Option<&Value> {
         if let Test::Equal(value) = &self.0 { Some(value) } else { None }
     }
 
-    /// Whether `value`, or any item of it, passes.
+    /// Returns whether `value` matches. A list matches if any of its items does.
     pub fn matches(&self, value: &Value) -> bool {
         value.items().iter().any(|item| match (&self.0, item) {
             (Test::Equal(wanted), _) => wanted == item,
-            (Test::Glob(glob), Value::String(text)) => passes(glob, text),
+            (Test::Glob(glob), Value::String(text)) => glob_matches(glob, text),
             (Test::Glob(glob), _) => glob.matches(&item.to_string()),
-            (Test::Caseless(glob), _) => passes(glob, &item.to_string().to_lowercase()),
-            (Test::Ranges(ranges), _) => ranges.iter().any(|range| holds(range, item)),
+            (Test::Caseless(glob), _) => glob_matches(glob, &item.to_string().to_lowercase()),
+            (Test::Ranges(ranges), _) => ranges.iter().any(|range| range_contains(range, item)),
         })
     }
 }
@@ -101,21 +103,22 @@ fn glob(text: &str) -> Result<glob::Pattern, Invalid> {
     })
 }
 
-/// `*` crosses slashes here, so `**` means the same.
+/// Collapses each run of stars into one. `*` matches slashes here, so `**` means the same.
 fn single_stars(text: &str) -> impl Iterator<Item = char> {
     let mut last: Option<char> = None;
     text.chars().filter(move |c| last.replace(*c) != Some('*') || *c != '*')
 }
 
-/// Text copied from a device matches itself, brackets and all.
-fn passes(glob: &glob::Pattern, text: &str) -> bool {
+/// Returns whether `text` matches the glob or equals it, so that a value that was copied from a
+/// device matches even if it has brackets.
+fn glob_matches(glob: &glob::Pattern, text: &str) -> bool {
     glob.matches(text) || single_stars(text).eq(glob.as_str().chars())
 }
 
 fn range(kind: Kind, text: &str) -> Result<Range, Invalid> {
     let text = text.trim();
     let bound = |text: &str| match kind.parse(text)? {
-        // Nobody means 40 bytes by `>=40`.
+        // A size such as `>=40` almost certainly lacks its unit, and does not mean 40 bytes.
         Value::Size(Size(1..1024)) => Err(Invalid::new(text, "a size", "add a unit, as in `40Gi`")),
         value => Ok(Bound::Included(value)),
     };
@@ -135,8 +138,8 @@ fn range(kind: Kind, text: &str) -> Result<Range, Invalid> {
     }
 }
 
-fn holds(range: &Range, value: &Value) -> bool {
-    // Values of different types are ordered too, but meaninglessly.
+fn range_contains(range: &Range, value: &Value) -> bool {
+    // `Value` also orders values of different types, but that order has no meaning.
     let comparable = |bound: &Bound<Value>| match bound {
         Bound::Included(end) => std::mem::discriminant(end) == std::mem::discriminant(value),
         _ => true,
@@ -202,7 +205,7 @@ mod tests {
     }
 
     #[test]
-    fn any_item_of_a_list_will_do_but_another_type_never() {
+    fn any_item_of_a_list_can_match_but_another_type_cannot() {
         let pattern = Pattern::parse(Kind::Integer, ">=2").unwrap();
         assert!(pattern.matches(&Value::List(vec![Value::Integer(1), Value::Integer(2)])));
         assert!(!pattern.matches(&Value::Boolean(true)));

@@ -1,4 +1,4 @@
-//! A resource as the kubelet sees it.
+//! This module defines a resource and its device list, as the front ends publish them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,85 +6,92 @@ use std::time::Instant;
 
 use devplug_sdk::{Health, ResourceName};
 
-use crate::{Offer, Outlet, SlotId, SlotMap, SlotRange, SlotSet, Via};
+use crate::offer::Offer;
+use crate::resource_key::{ResourceKey, Via};
+use crate::slots::{SlotId, SlotMap, SlotRange, SlotSet};
 
-/// What a resource's list says of a slot.
+/// The state of one slot in a resource's list.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Slot {
-    /// Whether the kubelet may grant it.
+    /// The health of the slot. Only a healthy slot may be granted.
     pub health: Health,
-    /// Its NUMA node.
+    /// The NUMA node that is reported for the slot.
     pub numa_node: Option<u32>,
-    /// The device behind it. `None` once that has left, while the slot must stay listed.
+    /// The device behind the slot, or `None` if the device has left and the slot must stay listed.
     pub offer: Option<Arc<Offer>>,
 }
 
 impl Slot {
-    /// Whether the config and the hardware no longer call for this slot, whose ID is `id`.
+    /// Returns whether this slot, whose ID is `id`, is due to be removed because the config or the
+    /// hardware has changed.
     pub fn is_leaving(&self, id: &SlotId) -> bool {
-        self.offer.as_ref().is_none_or(|offer| offer.draining || !id.is_among(offer.replicas))
+        self.offer.as_ref().is_none_or(|offer| offer.moving_out || !id.is_among(offer.replicas))
     }
 }
 
-/// All that is listed under one name.
+/// A resource is everything that one front end lists under one name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Resource {
-    /// What pods ask for.
+    /// The name by which pods request the resource.
     pub name: ResourceName,
-    /// How they get it.
+    /// The front end that serves the resource.
     pub via: Via,
-    /// The list.
+    /// The device list.
     pub slots: SlotMap<Slot>,
-    /// Each new value asks for the list to be sent even if it is the same. That is the only way to
-    /// make the kubelet rewrite a checkpoint that may be keeping a device here in vain.
+    /// Each new value asks the front end to send the list again, even if the list is unchanged.
+    /// That is the only way to make the kubelet rewrite a stale checkpoint, which may be keeping a
+    /// device in a resource for no reason.
     pub repeat: Option<Instant>,
-    /// It has left the config, and is listed only for the pods that hold its devices.
+    /// Whether the resource has left the config, and is listed only for the pods that hold its
+    /// devices.
     pub retired: bool,
 }
 
 impl Resource {
-    /// What holds name it by.
-    pub fn outlet(&self) -> Outlet {
-        Outlet { name: self.name.clone(), via: self.via.clone() }
+    /// Returns the key by which holds refer to the resource.
+    pub fn resource_key(&self) -> ResourceKey {
+        ResourceKey { name: self.name.clone(), via: self.via.clone() }
     }
 
-    /// The slots that the kubelet may grant.
+    /// Returns the slots that may be granted.
     pub fn healthy(&self) -> SlotSet {
         let healthy = self.slots.ranges().filter(|(_, slot)| slot.health == Health::Healthy);
         healthy.map(|(range, _)| range.clone()).collect()
     }
 
-    /// Whether the kubelet may grant any slot.
+    /// Returns whether any slot may be granted.
     pub fn has_healthy(&self) -> bool {
         self.slots.values().any(|slot| slot.health == Health::Healthy)
     }
 
-    /// The devices behind its slots, each once.
+    /// Returns the devices behind the slots, each once.
     pub fn offers(&self) -> impl Iterator<Item = &Arc<Offer>> {
         let offers = self.slots.values().filter_map(|slot| slot.offer.as_ref());
         offers.map(|offer| (&offer.device.id, offer)).collect::<BTreeMap<_, _>>().into_values()
     }
 
-    /// Makes all slots unhealthy, because the snapshot is too old to trust. A node that can be
-    /// renumbered may be another device's by now, so such devices lose their links and specs too.
+    /// Makes all slots unhealthy, because the last scan is too old to trust. A device file that the
+    /// kernel can renumber may have passed to another device, so a device with such a file also
+    /// loses its offer, and with it its symbolic links and CDI spec.
     pub fn suspend(&mut self, reason: &str) {
-        self.disable(|_| Some(reason.to_owned()));
+        self.mark_unhealthy(|_| Some(reason.to_owned()));
         for slot in self.slots.values_mut() {
             slot.offer.take_if(|offer| {
-                offer.edits.iter().flat_map(|e| &e.nodes).any(|node| node.alias.is_some())
+                offer.edits.iter().flat_map(|e| &e.nodes).any(|file| file.alias.is_some())
             });
         }
     }
 
-    /// Its slots by the ID of their device.
+    /// Returns the slots, grouped by the ID of their device.
     pub fn by_device(&self) -> BTreeMap<&str, Vec<(&SlotRange, &Slot)>> {
         let mut devices: BTreeMap<&str, Vec<(&SlotRange, &Slot)>> = BTreeMap::new();
         self.slots.ranges().for_each(|slot| devices.entry(slot.0.device()).or_default().push(slot));
         devices
     }
 
-    /// Makes slots unhealthy, for devices that `reason` has a reason for. It comes before any other.
-    pub fn overrule(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
+    /// Makes a device's slots unhealthy if `reason` returns a reason for the device. A slot that is
+    /// already unhealthy shows the new reason before its own.
+    pub fn force_unhealthy(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
         for slot in self.slots.values_mut() {
             if let Some(reason) = slot.offer.as_deref().and_then(&reason) {
                 let other = slot.health.reason().map(|other| format!("; {other}"));
@@ -93,8 +100,9 @@ impl Resource {
         }
     }
 
-    /// Makes healthy slots unhealthy, for devices that `reason` has a reason for.
-    pub fn disable(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
+    /// Makes a device's healthy slots unhealthy if `reason` returns a reason for the device. A slot
+    /// that is already unhealthy keeps its reason.
+    pub fn mark_unhealthy(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
         for slot in self.slots.values_mut().filter(|slot| slot.health == Health::Healthy) {
             if let Some(reason) = slot.offer.as_deref().and_then(&reason) {
                 slot.health = Health::Unhealthy(reason);

@@ -1,5 +1,6 @@
-//! The IDs in a resource's list. Replicas are kept as ranges, so that they cost next to nothing
-//! until a list is encoded.
+//! This module defines slots, which are the IDs in a resource's device list, and collections of
+//! slots. Replicas are stored as ranges, so that they take almost no memory until a list is
+//! encoded.
 
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
@@ -9,14 +10,15 @@ use std::sync::Arc;
 
 use devplug_sdk::DeviceId;
 
-/// What the kubelet counts and grants: a whole device (`<id>`) or a share of one (`<id>::<n>`).
-/// It holds any text, because the kubelet may remember IDs from another plugin.
+/// A slot is the unit that the kubelet counts and grants: a whole device (`<id>`) or one replica of
+/// a device (`<id>::<n>`). Any text is a valid slot ID, because the kubelet may remember IDs from
+/// another plugin.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SlotId {
     text: Arc<str>,
-    /// How many bytes of the text name the device.
+    /// The length of the device ID at the start of `text`.
     device_len: usize,
-    /// The replica's number, if it is written as we would write it.
+    /// The replica's number, if it is written in the form that this crate writes.
     number: Option<u32>,
 }
 
@@ -26,17 +28,17 @@ impl SlotId {
         Self { text, device_len: device.len(), number: Some(number) }
     }
 
-    /// The ID of its device.
+    /// Returns the ID of the slot's device.
     pub fn device(&self) -> &str {
         &self.text[..self.device_len]
     }
 
-    /// Whether it is a share.
+    /// Returns whether the slot is a replica rather than a whole device.
     pub fn is_replica(&self) -> bool {
         self.device_len < self.text.len()
     }
 
-    /// Whether a device with this many replicas has it.
+    /// Returns whether a device with this many replicas has this slot.
     pub(crate) fn is_among(&self, replicas: u32) -> bool {
         match self.number {
             Some(number) => replicas > 1 && number < replicas,
@@ -44,7 +46,7 @@ impl SlotId {
         }
     }
 
-    /// The text.
+    /// Returns the ID as the kubelet sees it.
     pub fn as_str(&self) -> &str {
         &self.text
     }
@@ -53,13 +55,13 @@ impl SlotId {
 impl From<&str> for SlotId {
     fn from(text: &str) -> Self {
         let (device, suffix) = text.rsplit_once("::").unwrap_or((text, ""));
-        let is_plain = suffix == "0" || !suffix.starts_with(['0', '+']);
-        let number = suffix.parse().ok().filter(|number| is_plain && *number < u32::MAX);
+        let is_canonical = suffix == "0" || !suffix.starts_with(['0', '+']);
+        let number = suffix.parse().ok().filter(|number| is_canonical && *number < u32::MAX);
         Self { text: text.into(), device_len: device.len(), number }
     }
 }
 
-/// A device's replicas lie together, in the order of their numbers.
+/// The replicas of one device sort next to each other, in the order of their numbers.
 impl Ord for SlotId {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
         (self.device(), self.number, &self.text).cmp(&(other.device(), other.number, &other.text))
@@ -78,7 +80,7 @@ impl fmt::Display for SlotId {
     }
 }
 
-/// One slot, or consecutive replicas of one device.
+/// A range is either one slot or consecutive replicas of one device.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SlotRange {
     first: SlotId,
@@ -86,7 +88,7 @@ pub struct SlotRange {
 }
 
 impl SlotRange {
-    /// The slots of a device with this many replicas.
+    /// Returns all slots of a device with this many replicas.
     pub fn all(device: &DeviceId, replicas: u32) -> Self {
         match replicas {
             1 => SlotId::from(device.as_str()).into(),
@@ -102,12 +104,12 @@ impl SlotRange {
         self.first.number.map(|first| first..first + self.count)
     }
 
-    /// Its first slot.
+    /// Returns the first slot of the range.
     pub fn first(&self) -> &SlotId {
         &self.first
     }
 
-    /// Its last slot.
+    /// Returns the last slot of the range.
     pub fn last(&self) -> SlotId {
         self.nth(self.count - 1)
     }
@@ -119,22 +121,22 @@ impl SlotRange {
         }
     }
 
-    /// The ID of its device.
+    /// Returns the ID of the range's device.
     pub fn device(&self) -> &str {
         self.first.device()
     }
 
-    /// How many slots it has.
+    /// Returns the number of slots in the range.
     pub fn count(&self) -> usize {
         self.count as usize
     }
 
-    /// Each of its slots.
+    /// Returns each slot of the range.
     pub fn ids(&self) -> impl Iterator<Item = SlotId> {
         (0..self.count).map(|index| self.nth(index))
     }
 
-    /// Whether `id` is one of its slots.
+    /// Returns whether `id` is in the range.
     pub fn contains(&self, id: &SlotId) -> bool {
         match self.numbers().zip(id.number) {
             Some((numbers, number)) => self.device() == id.device() && numbers.contains(&number),
@@ -142,7 +144,7 @@ impl SlotRange {
         }
     }
 
-    /// The length of all its IDs together.
+    /// Returns the total length of all IDs in the range.
     pub(crate) fn text_len(&self) -> usize {
         let Some(numbers) = self.numbers() else { return self.first.text.len() };
         // Each power of ten adds a digit to the numbers from there on.
@@ -157,27 +159,27 @@ impl From<SlotId> for SlotRange {
     }
 }
 
-/// The ranges of one map never overlap, so their first slots order them.
+/// The ranges of one map never overlap, so their first slots determine their order.
 impl Borrow<SlotId> for SlotRange {
     fn borrow(&self) -> &SlotId {
         &self.first
     }
 }
 
-/// A value for each slot, which a range of slots shares.
+/// This map gives a value for each slot. All slots of a range share one value.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SlotMap<T>(BTreeMap<SlotRange, T>);
 
-/// Slots with no values. Two that were collected from the same slots are equal.
+/// A set of slots. Two sets that were collected from the same slots are equal.
 pub type SlotSet = SlotMap<()>;
 
 impl<T> SlotMap<T> {
-    /// One with no slots.
+    /// Returns an empty map.
     pub const fn new() -> Self {
         Self(BTreeMap::new())
     }
 
-    /// Adds those of the slots that it lacks.
+    /// Adds the slots of `range` that the map lacks. The other slots keep their values.
     pub(crate) fn insert(&mut self, range: &SlotRange, value: T)
     where
         T: Clone,
@@ -187,23 +189,23 @@ impl<T> SlotMap<T> {
         }
     }
 
-    /// The value of a slot.
+    /// Returns the value of a slot.
     pub fn get(&self, id: &SlotId) -> Option<&T> {
         let (range, value) = self.0.range::<SlotId, _>(..=id).next_back()?;
         range.contains(id).then_some(value)
     }
 
-    /// Whether it has this slot.
+    /// Returns whether the map has this slot.
     pub fn contains(&self, id: &SlotId) -> bool {
         self.get(id).is_some()
     }
 
-    /// Whether it has all slots of `other`.
+    /// Returns whether the map has all slots of `other`.
     pub fn covers<U>(&self, other: &SlotMap<U>) -> bool {
         other.0.keys().all(|range| self.missing(range).is_empty())
     }
 
-    /// The parts of `range` that it lacks.
+    /// Returns the parts of `range` that the map lacks.
     pub(crate) fn missing(&self, range: &SlotRange) -> Vec<SlotRange> {
         let Some(Range { mut start, end }) = range.numbers() else {
             return Vec::from_iter((!self.contains(&range.first)).then(|| range.clone()));
@@ -223,32 +225,32 @@ impl<T> SlotMap<T> {
         parts
     }
 
-    /// How many slots it has.
+    /// Returns the number of slots in the map.
     pub fn len(&self) -> usize {
         self.0.keys().map(SlotRange::count).sum()
     }
 
-    /// Whether it has none.
+    /// Returns whether the map has no slots.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Each range with its value, in order.
+    /// Returns each range with its value, in order.
     pub fn ranges(&self) -> impl Iterator<Item = (&SlotRange, &T)> + Clone {
         self.0.iter()
     }
 
-    /// Each slot with its value, in order. This spells out every replica's ID.
+    /// Returns each slot with its value, in order. This allocates the ID of every replica.
     pub fn iter(&self) -> impl Iterator<Item = (SlotId, &T)> {
         self.0.iter().flat_map(|(range, value)| range.ids().map(move |id| (id, value)))
     }
 
-    /// Each slot, in order. This spells out every replica's ID.
+    /// Returns each slot, in order. This allocates the ID of every replica.
     pub fn ids(&self) -> impl Iterator<Item = SlotId> {
         self.0.keys().flat_map(SlotRange::ids)
     }
 
-    /// The value of each range.
+    /// Returns the value of each range.
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.0.values()
     }
@@ -293,11 +295,11 @@ mod tests {
     use super::*;
 
     fn range() -> impl Strategy<Value = SlotRange> {
-        let odd = prop::sample::select(
+        let unusual = prop::sample::select(
             ["a", "a::x", "a::01", "a::+1", "a::4294967295", "a-b"].as_slice(),
         );
         prop_oneof![
-            odd.prop_map(|text| SlotId::from(text).into()),
+            unusual.prop_map(|text| SlotId::from(text).into()),
             ("[ab]", 0..120u32, 1..40u32).prop_map(|(device, first, count)| SlotRange::replicas(
                 &device,
                 first..first + count

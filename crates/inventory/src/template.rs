@@ -1,55 +1,57 @@
-//! Resource names that may hold `{attribute}`.
+//! This module parses and expands resource names that may have `{attribute}` placeholders.
 
 use std::fmt;
 use std::str::FromStr;
 
 use devplug_sdk::{Device, Invalid, ResourceName, text};
 
-/// Room for the digest that stands for a value that is too long.
-const MIN_ROOM: usize = 10;
+/// Each placeholder needs this many characters, to fit the digest that replaces an overlong value.
+const MIN_VALUE_LEN: usize = 10;
 
-/// The `name` of an entry, such as `nvidia.com/mig-{profile}`.
+/// A template is the `name` of an entry, such as `example.com/gpu-{model}`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NameTemplate {
-    /// The text around the attributes: one piece more than there are attributes.
+    /// The text around the placeholders. There is one more piece than there are placeholders.
     literals: Vec<String>,
     attributes: Vec<String>,
 }
 
 impl NameTemplate {
-    /// The attributes that it names.
+    /// Returns the attributes that the placeholders name.
     pub fn attributes(&self) -> &[String] {
         &self.attributes
     }
 
-    /// The name, if it holds no attribute.
-    pub fn plain(&self) -> Option<ResourceName> {
+    /// Returns the resource name, if the template has no placeholder.
+    pub fn as_literal(&self) -> Option<ResourceName> {
         self.attributes.is_empty().then(|| self.literals.concat().parse().ok())?
     }
 
-    /// The name for `device`, or `None` if it lacks an attribute. Of a list, the first item counts.
+    /// Returns the resource name for `device`, or `None` if the device lacks an attribute. If an
+    /// attribute is a list, its first item is used.
     pub fn expand(&self, device: &Device) -> Option<ResourceName> {
         let value = |name: &String| Some(device.attributes.get(name)?.items().first()?.to_string());
         let values: Vec<String> = self.attributes.iter().map(value).collect::<Option<_>>()?;
-        // NVIDIA's plugin turns the profile `1g.5gb+me` into `1g.5gb.me`, and pods rely on it.
+        // A `+` becomes a `.`, because pods rely on the names that other plugins give. For example,
+        // the MIG profile `1g.5gb+me` becomes `1g.5gb.me`.
         let readable = |value: &String| match text::replace_unfit(&value.replace('+', "."), "-_.") {
             name if name.is_empty() => text::digest(value),
             name => name,
         };
-        let short = |value: &String| text::fit(&readable(value), "-_.", self.room());
+        let short = |value: &String| text::fit(&readable(value), "-_.", self.max_value_len());
         let name = self.fill(values.iter().map(readable)).parse();
         name.or_else(|_| self.fill(values.iter().map(short)).parse()).ok()
     }
 
-    /// Whether some device could be given this name.
+    /// Returns whether the template could expand to `name` for some device.
     pub fn covers(&self, name: &ResourceName) -> bool {
-        let wild = self.fill(std::iter::repeat("?*".to_owned()));
-        glob::Pattern::new(&wild).is_ok_and(|glob| glob.matches(name.as_str()))
+        let wildcard = self.fill(std::iter::repeat("?*".to_owned()));
+        glob::Pattern::new(&wildcard).is_ok_and(|glob| glob.matches(name.as_str()))
     }
 
-    /// Whether this and `other` could yield the same name.
+    /// Returns whether this template and `other` could expand to the same name.
     pub fn overlaps(&self, other: &Self) -> bool {
-        match (self.plain(), other.plain()) {
+        match (self.as_literal(), other.as_literal()) {
             (Some(name), _) => other.covers(&name),
             (_, Some(name)) => self.covers(&name),
             _ => {
@@ -64,8 +66,8 @@ impl NameTemplate {
         (first.map_or("", String::as_str), last.map_or("", String::as_str))
     }
 
-    /// The length that each value may have.
-    fn room(&self) -> usize {
+    /// Returns the length that the value of each placeholder may have.
+    fn max_value_len(&self) -> usize {
         let fixed = self.literals.concat().split_once('/').map_or(0, |(_, name)| name.len());
         ResourceName::MAX_NAME_LEN.saturating_sub(fixed) / self.attributes.len().max(1)
     }
@@ -93,9 +95,11 @@ impl FromStr for NameTemplate {
         template.literals.push(rest.to_owned());
         if !template.attributes.is_empty() {
             if !template.ends().0.contains('/') {
-                return Err(invalid("`{attribute}` may stand only after the domain and its slash"));
+                return Err(invalid(
+                    "`{attribute}` may appear only after the domain and its slash",
+                ));
             }
-            if template.room() < MIN_ROOM {
+            if template.max_value_len() < MIN_VALUE_LEN {
                 return Err(invalid("leave 10 of the 63 characters for each `{attribute}`"));
             }
         }
@@ -142,8 +146,8 @@ mod tests {
 
     #[test]
     fn bad_templates_are_refused() {
-        let cramped = format!("n.com/{}{{a}}", "x".repeat(54));
-        for text in ["{a}.com/x", "n.com/{a", "n.com/a}", "n.com/{a}-", "gpu", &cramped] {
+        let too_long = format!("n.com/{}{{a}}", "x".repeat(54));
+        for text in ["{a}.com/x", "n.com/{a", "n.com/a}", "n.com/{a}-", "gpu", &too_long] {
             assert!(text.parse::<NameTemplate>().is_err(), "{text}");
         }
     }

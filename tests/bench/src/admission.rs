@@ -6,7 +6,7 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use devplug_testkit::Kubelet;
-use devplug_testkit::proto::{Allocations, Ids};
+use devplug_testkit::proto::{AllocateRequest, ContainerAllocateRequest};
 
 use crate::plugin::{Kind, METRICS};
 use crate::stage::{Hardware, Stage};
@@ -66,7 +66,8 @@ fn slowest_beside(
     thread::scope(|scope| {
         let (worker, mut slowest) = (scope.spawn(|| rounds(21, timed)), Duration::ZERO);
         while !worker.is_finished() {
-            let request = Allocations { containers: vec![Ids { ids: ids.clone() }] };
+            let request =
+                AllocateRequest { containers: vec![ContainerAllocateRequest { ids: ids.clone() }] };
             let start = Instant::now();
             kubelet.call(resource, async |plugin| plugin.allocate(request).await).ok()?;
             slowest = slowest.max(start.elapsed());

@@ -4,7 +4,9 @@ use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use devplug_testkit::proto::{Choice, Choices, Empty};
+use devplug_testkit::proto::{
+    ContainerPreferredAllocationRequest, Empty, PreferredAllocationRequest,
+};
 use devplug_testkit::{FakeNvml, Gpus};
 
 use crate::plugin::{Kind, Running};
@@ -103,10 +105,16 @@ pub fn prefer(results: &mut Results) {
         let resource = kubelet.resources().pop()?;
         let choose = |size: u8| {
             let available = Vec::from_iter((0..16).map(FakeNvml::uuid));
-            let choice = Choice { available, must_include: Vec::new(), size: size.into() };
+            let choice = ContainerPreferredAllocationRequest {
+                available,
+                must_include: Vec::new(),
+                size: size.into(),
+            };
             rounds(501, |_| {
-                let (choices, start) =
-                    (Choices { containers: vec![choice.clone()] }, Instant::now());
+                let (choices, start) = (
+                    PreferredAllocationRequest { containers: vec![choice.clone()] },
+                    Instant::now(),
+                );
                 let reply =
                     kubelet.call(&resource, async |to| to.get_preferred_allocation(choices).await);
                 (reply.ok()?.containers.first()?.ids.len() == usize::from(size))

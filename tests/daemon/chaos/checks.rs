@@ -24,7 +24,7 @@ fn is_for_pods(slot: &str) -> bool {
 impl World {
     /// What a container gets of the host if it starts now. A VF with no node is handed over by its
     /// address, which stands for its directory in sysfs.
-    fn files(&self, grant: &Grant) -> Vec<String> {
+    fn files(&self, grant: &ContainerAllocateResponse) -> Vec<String> {
         let addresses = grant.env.iter().filter(|(name, _)| !name.ends_with("_INFO"));
         let dirs = addresses.map(|(_, address)| format!("/sys/bus/pci/devices/{address}"));
         let nodes =

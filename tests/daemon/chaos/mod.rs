@@ -99,7 +99,7 @@ struct Pod {
     name: String,
     resource: String,
     slot: String,
-    grant: Grant,
+    grant: ContainerAllocateResponse,
     /// What it got of the host when it was admitted.
     files: Vec<String>,
 }

@@ -28,7 +28,7 @@ struct Node {
     _relay: Relay,
     nvml: FakeNvml,
     /// The reply that the pod with the serial port got.
-    grant: Grant,
+    grant: ContainerAllocateResponse,
     rig: Rig,
 }
 

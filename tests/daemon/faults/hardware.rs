@@ -1,6 +1,6 @@
 //! A hold is on hardware, whatever becomes of its ID, its resource's name and our saved state.
 
-use devplug_testkit::proto::Node;
+use devplug_testkit::proto::DeviceSpec;
 
 use super::*;
 
@@ -24,9 +24,12 @@ fn rig_with_adapters(serials: [&str; 2]) -> Rig {
     rig
 }
 
-fn grant_of(paths: &[&str]) -> Grant {
-    let node = |path: &&str| Node { host_path: path.to_string(), ..Node::default() };
-    Grant { nodes: paths.iter().map(node).collect(), ..Grant::default() }
+fn grant_of(paths: &[&str]) -> ContainerAllocateResponse {
+    let node = |path: &&str| DeviceSpec { host_path: path.to_string(), ..DeviceSpec::default() };
+    ContainerAllocateResponse {
+        nodes: paths.iter().map(node).collect(),
+        ..ContainerAllocateResponse::default()
+    }
 }
 
 /// The pod keeps adapter A under its old ID, and can restart, until it ends.

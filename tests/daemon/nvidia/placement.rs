@@ -1,6 +1,6 @@
 //! Which cards a pod gets.
 
-use devplug_testkit::proto::{Choice, Choices};
+use devplug_testkit::proto::{ContainerPreferredAllocationRequest, PreferredAllocationRequest};
 
 use super::*;
 
@@ -77,9 +77,14 @@ fn what_must_be_included_draws_its_partner() {
     let (rig, _nvml) = shaped(Gpus::BridgedPairs, "");
     let (kubelet, _daemon) = serve(&rig, GPUS);
     let available = (0..4).map(FakeNvml::uuid).chain(["unknown".to_owned()]).collect();
-    let containers = vec![Choice { available, must_include: vec![FakeNvml::uuid(3)], size: 2 }];
-    let reply = kubelet
-        .call(GPUS, async |plugin| plugin.get_preferred_allocation(Choices { containers }).await);
+    let containers = vec![ContainerPreferredAllocationRequest {
+        available,
+        must_include: vec![FakeNvml::uuid(3)],
+        size: 2,
+    }];
+    let reply = kubelet.call(GPUS, async |plugin| {
+        plugin.get_preferred_allocation(PreferredAllocationRequest { containers }).await
+    });
     assert_eq!(cards(&reply.unwrap().containers[0].ids), [2, 3]);
 }
 

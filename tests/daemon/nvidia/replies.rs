@@ -1,17 +1,17 @@
 //! The ways to hand a GPU over without CDI.
 
-use devplug_testkit::proto::Grant;
+use devplug_testkit::proto::ContainerAllocateResponse;
 
 use super::*;
 
 /// The reply for these IDs, with all devices in one resource.
-fn reply(rig: &Rig, backend: &str, rest: &str, ids: &[&str]) -> Grant {
+fn reply(rig: &Rig, backend: &str, rest: &str, ids: &[&str]) -> ContainerAllocateResponse {
     configure(rig, &format!("{backend}\n{}", entry(GPUS, "nvidia", rest)));
     let (kubelet, _daemon) = serve(rig, GPUS);
     kubelet.allocate("pod", GPUS, ids).unwrap().grant
 }
 
-fn env(grant: &Grant) -> Vec<String> {
+fn env(grant: &ContainerAllocateResponse) -> Vec<String> {
     grant.env.iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
@@ -31,7 +31,10 @@ fn the_variable_names_each_device_once_by_uuid_or_by_index() {
         );
         assert_eq!(
             grant,
-            Grant { env: [(VARIABLE.to_owned(), value)].into(), ..Default::default() }
+            ContainerAllocateResponse {
+                env: [(VARIABLE.to_owned(), value)].into(),
+                ..Default::default()
+            }
         );
         assert!(!rig.path("cdi").exists());
     }

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
 pub use daemon::{Daemon, Process};
-pub use devplug_kubelet::proto::plugin as proto;
+pub use devplug_device_plugin::proto;
 pub use gpu_check::{Findings, check_gpus};
 pub use gpus::Gpus;
 pub use kubelet::Kubelet;

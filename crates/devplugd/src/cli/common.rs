@@ -1,15 +1,18 @@
 //! The flags that all commands take.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
 
-use clap::{Args, ValueEnum};
-use devplug_kubelet::{Instance, Layout, StatePaths};
-use devplug_sdk::Setup;
-use devplug_worker::Launch;
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use devplug_daemon::logging::{LogFormat, LogLevel, LogSettings};
+use devplug_daemon::{ConfigSource, Settings};
+use devplug_import::Importer;
+use devplug_node::{Instance, Layout};
+use strum::VariantNames;
 
-use crate::config::{BackendConfig, Source};
-use crate::import::sriov::Settings;
+use crate::features::FEATURES;
 
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Common options")]
@@ -23,12 +26,6 @@ pub struct Common {
         default_value = "/etc/devplugd/config.toml"
     )]
     pub config: PathBuf,
-    /// Whether the user named it.
-    #[arg(skip)]
-    pub is_config_named: bool,
-    /// Set if the config is the SR-IOV network device plugin's.
-    #[arg(skip)]
-    pub sriovdp: Option<Settings>,
     /// Tells daemons on one node apart; scopes state, sockets and CDI files
     #[arg(
         long,
@@ -122,6 +119,7 @@ pub struct Common {
         global = true,
         env = "DEVPLUGD_LOG_FORMAT",
         value_name = "FORMAT",
+        value_parser = one_of::<LogFormat>(),
         default_value = "text"
     )]
     pub log_format: LogFormat,
@@ -132,65 +130,52 @@ pub struct Common {
         env = "DEVPLUGD_LOG_LEVEL",
         value_name = "LEVEL",
         ignore_case = true,
+        value_parser = one_of::<LogLevel>(),
         default_value = "info"
     )]
     pub log_level: LogLevel,
 }
 
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
-}
-
 impl Common {
-    pub fn source(&self) -> Source {
-        Source { path: self.config.clone(), sriovdp: self.sriovdp.clone() }
-    }
-
-    pub fn layout(&self) -> Layout {
-        Layout {
-            instance: self.instance.clone(),
-            plugin_dir: self.plugin_dir.clone(),
-            kubelet_root: self.kubelet_root.clone(),
-            cdi_dir: self.cdi_dir.clone(),
-            files_root: self.files_root.clone(),
-            dev_root: self.dev_root.clone(),
-        }
-    }
-
-    /// Where this instance saves the state of this name.
-    pub fn state_paths(&self, name: &str) -> StatePaths {
-        self.layout().state_paths(&self.state_dir, name)
-    }
-
-    /// How to start `backend`'s worker, which logs as we do.
-    pub fn launch(&self, backend: &BackendConfig) -> Launch {
-        let flag =
-            |name: &str, value: &dyn std::fmt::Debug| format!("--{name}={value:?}").to_lowercase();
-        let logging = [flag("log-format", &self.log_format), flag("log-level", &self.log_level)];
-        let words = ["worker".to_owned(), backend.name.clone()].into_iter();
-        let words = words.chain(backend.library.as_ref().map(ToString::to_string)).chain(logging);
-        Launch {
-            backend: backend.name.clone(),
-            args: words.map(OsString::from).collect(),
-            setup: Setup {
-                options: backend.options.clone(),
-                sysfs_root: self.sysfs_root.clone(),
-                dev_root: self.dev_root.clone(),
-                host_root: self.host_root.clone(),
-                timeout: backend.timeout,
+    pub(super) fn into_settings(
+        self,
+        is_config_named: bool,
+        importer: Option<Importer>,
+    ) -> Settings {
+        let Self {
+            instance,
+            plugin_dir,
+            kubelet_root,
+            state_dir,
+            cdi_dir,
+            files_root,
+            dev_root,
+            ..
+        } = self;
+        let layout =
+            Layout { instance, plugin_dir, kubelet_root, state_dir, cdi_dir, files_root, dev_root };
+        Settings {
+            config: ConfigSource {
+                path: self.config,
+                is_named: is_config_named,
+                importer,
+                features: FEATURES,
             },
+            node_name: self.node_name,
+            layout: Arc::new(layout),
+            run_dir: self.run_dir,
+            sysfs_root: self.sysfs_root,
+            host_root: self.host_root,
+            log: LogSettings { format: self.log_format, level: self.log_level },
         }
     }
+}
+
+fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse::<T>())
 }
 
 /// Absolute, because replies name links in it.

@@ -1,14 +1,17 @@
 //! `devplugd check`.
 
+use devplug_config::{Config, Diagnostic, diagnostics};
+use devplug_daemon::Settings;
+use devplug_daemon::offline::describe_libraries;
+use devplug_status::escape::printable;
 use serde::Serialize;
 
-use super::{block_on, describe_libraries, diagnostics, output, report};
-use crate::Exit;
-use crate::cli::{Common, Output};
-use crate::config::{Config, Diagnostic};
+use super::exit::Exit;
+use super::output;
+use crate::cli::Output;
 
 #[derive(Serialize)]
-struct Verdict<'a> {
+struct CheckReport<'a> {
     valid: bool,
     problems: &'a [Diagnostic],
     resources: Vec<Resource<'a>>,
@@ -21,31 +24,36 @@ struct Resource<'a> {
     driver: Option<&'a str>,
 }
 
-pub fn check(common: &Common, output: &Output) -> Exit {
-    block_on(async { judge(load(common).await, common, output) })
+pub async fn check(settings: &Settings, output: &Output) -> Exit {
+    print_result(load(settings).await, settings, output)
 }
 
-pub(super) async fn load(common: &Common) -> Result<Config, Vec<Diagnostic>> {
-    let mut config = common.source().load()?;
-    let errors = describe_libraries(&mut config, common).await;
+pub(super) async fn load(settings: &Settings) -> Result<Config, Vec<Diagnostic>> {
+    let mut config = settings.config.load()?;
+    let errors = describe_libraries(&mut config, settings).await;
     if errors.is_empty() { Ok(config) } else { Err(errors) }
 }
 
-fn judge(result: Result<Config, Vec<Diagnostic>>, common: &Common, output: &Output) -> Exit {
+fn print_result(
+    result: Result<Config, Vec<Diagnostic>>,
+    settings: &Settings,
+    output: &Output,
+) -> Exit {
     if output.json {
         let resources = result.as_ref().map(resources).unwrap_or_default();
-        let verdict = Verdict { valid: result.is_ok(), problems: diagnostics(&result), resources };
+        let report =
+            CheckReport { valid: result.is_ok(), problems: diagnostics(&result), resources };
         return output::print_json(
-            &verdict,
-            if verdict.valid { Exit::Fine } else { Exit::BadUsage },
+            &report,
+            if report.valid { Exit::Success } else { Exit::BadUsage },
         );
     }
-    let Ok(config) = report(result, common) else { return Exit::BadUsage };
-    let mut text = format!("{} is valid", output::printable(&common.config.to_string_lossy()));
+    let Ok(config) = settings.log.report_all(result) else { return Exit::BadUsage };
+    let mut text = format!("{} is valid", printable(&settings.config.path.to_string_lossy()));
     for Resource { name, backend, driver } in resources(&config) {
         text += &format!("\n  {name} from {backend}{}", driver.map_or("", |_| ", by DRA"));
     }
-    output::print(&text, Exit::Fine)
+    output::print(&text, Exit::Success)
 }
 
 /// Each name once, defaults included.

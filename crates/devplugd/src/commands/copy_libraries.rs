@@ -6,8 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use tracing::{error, info, warn};
+use walkdir::WalkDir;
 
-use crate::Exit;
+use super::exit::Exit;
 
 pub fn copy_libraries(from: &Path, to: &Path) -> Exit {
     let overlap = |(from, to): (&Path, &Path)| to.starts_with(from) || from.starts_with(to);
@@ -17,26 +18,26 @@ pub fn copy_libraries(from: &Path, to: &Path) -> Exit {
         error!(from = from.to_str(), to = to.to_str(), "one directory is inside the other");
         return Exit::BadUsage;
     }
-    copy_dir(from, to).map_or(Exit::Failed, |()| Exit::Fine)
-}
-
-/// Logs its own error, with the place.
-fn copy_dir(from: &Path, to: &Path) -> Result<(), ()> {
-    let log = |from: &Path, to: &Path, error: io::Error| {
-        error!(from = from.to_str(), to = to.to_str(), %error, "cannot copy");
-    };
-    let entries = fs::read_dir(from).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let made = |entries| DirBuilder::new().recursive(true).mode(0o755).create(to).map(|()| entries);
-    for entry in entries.and_then(made).map_err(|error| log(from, to, error))? {
-        let (from, to) = (entry.path(), to.join(entry.file_name()));
-        if from.is_dir() && !from.is_symlink() {
-            copy_dir(&from, &to)?;
-        } else {
-            copy_file(&from, &to).map_err(|error| log(&from, &to, error))?;
-            info!(file = from.to_str(), "copied");
+    // The final slash makes a source that is no directory an error.
+    for entry in WalkDir::new(from.join("")) {
+        let source = entry
+            .as_ref()
+            .map_or_else(|error| error.path().unwrap_or(from), |entry| entry.path())
+            .to_owned();
+        let target = to.join(source.strip_prefix(from).unwrap_or(&source));
+        let copied = entry
+            .map_err(|error| error.into_io_error().unwrap_or(io::ErrorKind::Other.into()))
+            .and_then(|entry| match entry.file_type().is_dir() {
+                true => DirBuilder::new().recursive(true).mode(0o755).create(&target),
+                false => copy_file(&source, &target)
+                    .inspect(|()| info!(file = source.to_str(), "copied")),
+            });
+        if let Err(error) = copied {
+            error!(from = source.to_str(), to = target.to_str(), %error, "cannot copy");
+            return Exit::Failed;
         }
     }
-    Ok(())
+    Exit::Success
 }
 
 /// An init container may run twice, so what is there already is replaced.

@@ -1,30 +1,31 @@
 //! `devplugd cordon` and `devplugd uncordon`.
 
-use super::output::{self, Tone};
-use crate::Exit;
-use crate::cli::{Common, Cordoning};
-use crate::control::{self, Change, Request, Target};
-use crate::inspect::counted;
+use devplug_daemon::Settings;
+use devplug_daemon::control::{self, Change, Request, Target};
+use devplug_status::counted;
+use devplug_status::text::Tone;
+
+use super::exit::Exit;
+use super::output;
+use crate::cli::Cordoning;
 
 /// Further parts are left to JSON.
 const SHOWN: usize = 10;
 
 /// With no `reason` it uncordons.
-pub fn cordon(common: &Common, args: &Cordoning, reason: Option<&str>) -> Exit {
+pub async fn cordon(settings: &Settings, args: &Cordoning, reason: Option<&str>) -> Exit {
     let target = Target { device: args.device.clone(), backend: args.backend.clone() };
     let request = match reason {
         Some(reason) => Request::Cordon { target, reason: reason.to_owned() },
         None => Request::Uncordon { target },
     };
-    super::block_on(async {
-        let answer = control::ask::<Change>(common, &request).await;
-        if answer.as_ref().is_ok_and(|change| !change.saved) {
-            output::complain(
-                "warning: the daemon cannot write its state directory; until it can, a restart will undo this if the copy in the plugin directory is lost too",
-            );
-        }
-        output::show(answer, &args.output, |change| render(change, reason.is_some()))
-    })
+    let answer = control::ask::<Change>(settings, &request).await;
+    if answer.as_ref().is_ok_and(|change| !change.saved) {
+        output::complain(
+            "warning: the daemon cannot write its state directory; until it can, a restart will undo this if the copy in the plugin directory is lost too",
+        );
+    }
+    output::show(answer, &args.output, |change| render(change, reason.is_some()))
 }
 
 fn render(change: &Change, is_cordon: bool) -> String {

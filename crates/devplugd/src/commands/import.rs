@@ -1,23 +1,22 @@
-//! `devplugd import`.
+//! `devplugd import` prints the TOML for another plugin's config.
 
 use std::path::Path;
 
-use super::{output, report};
-use crate::Exit;
-use crate::cli::{Common, Import};
-use crate::import;
+use devplug_daemon::Settings;
 
-pub fn import(common: &Common, what: &Import) -> Exit {
-    let (Import::Sriov { input, .. } | Import::Nvidia { input, .. }) = what;
+use super::exit::Exit;
+use super::output;
+use crate::cli::Import;
+
+pub fn import(settings: &Settings, what: &Import) -> Exit {
+    let (input, importer) = what.input_and_importer();
     let file = if input.file.as_os_str() == "-" { Path::new("/dev/stdin") } else { &input.file };
-    let result = match what {
-        Import::Sriov { settings, .. } => import::sriov::load(file, input.key.as_deref(), settings),
-        Import::Nvidia { environment, .. } => {
-            import::nvidia::load(file, input.key.as_deref(), environment)
-        }
-    };
-    match report(result, common) {
-        Ok(config) => output::print(config.text.trim_end(), Exit::Fine),
+    match settings.log.report_all(importer.load(
+        file,
+        input.key.as_deref(),
+        settings.config.features,
+    )) {
+        Ok(config) => output::print(config.text.trim_end(), Exit::Success),
         Err(_) => Exit::BadUsage,
     }
 }

@@ -1,59 +1,47 @@
-//! The commands, and what they share.
+//! This module carries out the command that was parsed.
 
 mod check;
 mod copy_libraries;
 mod cordon;
-mod devices;
 mod doctor;
-mod explain;
+mod exit;
 mod import;
-mod offline;
 mod output;
 mod print;
 mod probe;
-mod run;
-mod status;
-mod topology;
+mod reports;
+mod serve;
 mod verify;
 
-use std::path::Path;
-
-use devplug_worker::Supervisor;
-use futures_util::future::join_all;
+use devplug_daemon::Settings;
 use tracing::error;
 
-use crate::cli::Common;
-use crate::config::{BackendConfig, Config, Diagnostic};
-use crate::{Exit, backends};
-pub use check::check;
-pub use copy_libraries::copy_libraries;
-pub use cordon::cordon;
-pub use devices::devices;
-pub use doctor::doctor;
-pub use explain::explain;
-pub use import::import;
-pub use print::{completions, metrics, schema};
-pub use probe::probe;
-pub use run::run;
-pub use status::status;
-pub use topology::topology;
-pub use verify::verify;
+use crate::cli::Command;
+use exit::Exit;
 
-pub fn worker(name: &str, library: Option<&Path>) -> Exit {
-    let result = match (library, backends::find(name)) {
-        (Some(path), _) => devplug_worker::serve(name, |host| devplug_worker::load(path, host)),
-        (None, Some(builtin)) => devplug_worker::serve(name, builtin.start),
-        (None, None) => {
-            error!(backend = name, "no such backend");
-            return Exit::BadUsage;
+pub fn run(command: &Command, settings: &Settings) -> Exit {
+    match command {
+        Command::Run(serving) | Command::Sriovdp { serving, .. } => {
+            block_on(serve::daemon(settings, serving.pod_uid.as_deref()))
         }
-    };
-    match result {
-        Ok(()) => Exit::Fine,
-        Err(error) => {
-            error!(backend = name, %error, "the worker cannot talk to its daemon");
-            Exit::Failed
+        Command::Worker { backend, library } => {
+            serve::worker(settings, backend, library.as_deref())
         }
+        Command::Import(what) => import::import(settings, what),
+        Command::Check(output) => block_on(check::check(settings, output)),
+        Command::Devices(output) => block_on(reports::devices(settings, output)),
+        Command::Status { all, output } => block_on(reports::status(settings, *all, output)),
+        Command::Explain(what) => block_on(reports::explain(settings, what)),
+        Command::Topology(look) => block_on(reports::topology(settings, look)),
+        Command::Doctor(output) => block_on(doctor::doctor(settings, output)),
+        Command::Cordon { what, reason } => block_on(cordon::cordon(settings, what, Some(reason))),
+        Command::Uncordon(what) => block_on(cordon::cordon(settings, what, None)),
+        Command::Metrics => block_on(print::metrics(settings)),
+        Command::Schema { markdown } => block_on(print::schema(settings, *markdown)),
+        Command::Completions { shell } => print::completions(*shell),
+        Command::Verify(what) => block_on(verify::verify(settings, what)),
+        Command::Probe { what, timeout } => block_on(probe::probe(settings, *what, *timeout)),
+        Command::CopyLibraries { dir, from } => copy_libraries::copy_libraries(from, dir),
     }
 }
 
@@ -72,28 +60,4 @@ fn block_on(command: impl Future<Output = Exit>) -> Exit {
             Exit::Failed
         }
     }
-}
-
-/// Has each library of the config describe itself, in a worker. Returns the errors that this brings.
-async fn describe_libraries(config: &mut Config, common: &Common) -> Vec<Diagnostic> {
-    let describe = async |backend: &BackendConfig| {
-        let key = backend.library_key()?;
-        let description = Supervisor::new(common.launch(backend)).describe().await.cloned();
-        Some((key, description.map_err(|outage| outage.to_string())))
-    };
-    let known = join_all(config.backends.iter().map(describe)).await;
-    config.describe(&known.into_iter().flatten().collect())
-}
-
-/// Reports the config's errors or warnings on standard error.
-fn report(
-    result: Result<Config, Vec<Diagnostic>>,
-    common: &Common,
-) -> Result<Config, Vec<Diagnostic>> {
-    diagnostics(&result).iter().for_each(|diagnostic| diagnostic.report(common.log_format));
-    result
-}
-
-fn diagnostics(result: &Result<Config, Vec<Diagnostic>>) -> &[Diagnostic] {
-    result.as_ref().map_or_else(|errors| errors, |config| &config.warnings)
 }

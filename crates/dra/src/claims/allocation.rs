@@ -1,12 +1,12 @@
 //! Turns what the scheduler allocated into a claim that may be recorded.
 
 use devplug_inventory::Slot;
+use devplug_k8s::names;
 use k8s_openapi::api::resource::v1::{DeviceRequestAllocationResult as Allocated, ResourceClaim};
 
-use super::record::{Claim, Member};
+use crate::devices::{Backends, devices_of};
 use crate::driver::Driver;
-use crate::names;
-use crate::stock::Stocks;
+use crate::record::{Claim, ClaimDevice};
 
 /// Whether the API has the claim with other devices than the record. A claim that outlives its pod
 /// keeps its UID when it is allocated again.
@@ -48,9 +48,9 @@ pub(super) fn add(
     driver: &Driver,
     others: &[Claim],
 ) -> Result<(), String> {
-    let (node, stocks) = (driver.shared.node()?, driver.shared.stocks.borrow());
+    let (node, backends) = (driver.context.node_name()?, driver.context.backends.borrow());
     for one in allocated {
-        let (member, slot) = find(&stocks, node, one)?;
+        let (member, slot) = find(&backends, node, one)?;
         let id = &member.id;
         for other in others.iter().chain([&*claim]) {
             if let Some(rival) = other.devices.iter().find(|rival| rival.excludes(&member)) {
@@ -71,23 +71,24 @@ pub(super) fn add(
 }
 
 fn find<'a>(
-    stocks: &'a Stocks,
+    backends: &'a Backends,
     node: &str,
     wanted: &Allocated,
-) -> Result<(Member, &'a Slot), String> {
+) -> Result<(ClaimDevice, &'a Slot), String> {
     let Allocated { driver, pool, device, .. } = wanted;
     let unknown = || format!("{driver} does not offer {pool}/{device} on this node now");
-    let (backend, stock) = stocks
+    let (backend, offered) = backends
         .iter()
         .find(|(backend, _)| names::pool(node, backend) == *pool)
         .ok_or_else(unknown)?;
-    let stock = stock.as_ref().ok_or_else(|| format!("backend {backend} has not scanned yet"))?;
-    let mut devices = stock.devices(driver).into_iter();
+    let offered =
+        offered.as_ref().ok_or_else(|| format!("backend {backend} has not scanned yet"))?;
+    let mut devices = devices_of(offered, driver).into_iter();
     let (id, slot) =
         devices.find(|(id, _)| names::device(id.as_str()) == *device).ok_or_else(unknown)?;
     let gone = || format!("{id} is not available: {}", slot.health.reason().unwrap_or_default());
     let offer = slot.offer.as_ref().ok_or_else(gone)?;
-    let member = Member {
+    let member = ClaimDevice {
         request: request(wanted).to_owned(),
         pool: pool.clone(),
         backend: backend.to_string(),

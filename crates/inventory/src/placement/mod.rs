@@ -1,42 +1,37 @@
-//! Chooses among the free slots of a resource.
+//! This module chooses which free slots of a resource a container should get. The choice answers
+//! the kubelet's GetPreferredAllocation call.
 
-mod closeness;
 mod near;
+mod proximity;
 
-pub use closeness::{Reach, link_weight};
+pub use proximity::{PcieProximity, link_weight};
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use devplug_sdk::{Device, Health};
 
-use crate::{Offer, Resource, SlotId};
+use crate::entry::Placement;
+use crate::offer::Offer;
+use crate::resource::Resource;
+use crate::slots::SlotId;
 
-/// How a container's devices lie. A device with no parent is its own.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Placement {
-    /// On as few parents as possible, which keeps the others whole.
-    Pack,
-    /// On as many parents as possible, the least used first.
-    Spread,
-    /// As close to each other as possible, by links, PCIe and NUMA.
-    Near,
-}
-
-/// A device with a free slot. Compared field by field; the least is chosen next.
+/// A candidate is a device with a free slot. Candidates are compared field by field, and the least
+/// is chosen next.
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate<'a> {
-    /// Two replicas of one device give a container only one device.
+    /// The number of the device's slots that the container already has. It is compared first,
+    /// because two replicas of one device give a container only one device.
     chosen: usize,
     in_use: usize,
     rank: usize,
-    /// The first is last.
+    /// The free slots in reverse order, so that `pop` returns the first.
     free: Vec<&'a SlotId>,
 }
 
-/// The devices of one parent.
+/// A group has the devices of one parent, and the totals of their slots.
 #[derive(Debug, Default)]
-struct Family<'a> {
+struct ParentGroup<'a> {
     chosen: usize,
     in_use: usize,
     free: usize,
@@ -44,8 +39,9 @@ struct Family<'a> {
 }
 
 impl Resource {
-    /// Up to `size` slots, with all of `must_include`. With no placement, replicas spread over
-    /// devices, and parents do not count. It never fails: the kubelet fills up a short answer.
+    /// Returns up to `size` preferred slots, and always all of `must_include`. With no placement
+    /// policy, replicas are spread over devices and parents are ignored. This never fails, because
+    /// the kubelet completes an answer that is too short.
     pub fn prefer(
         &self,
         available: &[SlotId],
@@ -58,16 +54,17 @@ impl Resource {
         if placement == Some(Placement::Near) {
             required.extend(self.nearest(&available, &required, size));
         }
-        let families = self.families(&available, &required, placement.is_some());
+        let groups = self.parent_groups(&available, &required, placement.is_some());
         let wanted = size.saturating_sub(required.len());
         let rest = match placement {
-            Some(Placement::Pack) => pack(families, wanted),
-            _ => spread(families, wanted),
+            Some(Placement::Pack) => pack(groups, wanted),
+            _ => spread(groups, wanted),
         };
         required.into_iter().chain(rest).cloned().collect()
     }
 
-    /// One slot each of further devices, until there are `size` slots or no devices are left.
+    /// Returns one slot from each of the closest further devices, until there are `size` slots with
+    /// the required ones or no device is left.
     fn nearest<'a>(
         &self,
         available: &BTreeSet<&'a SlotId>,
@@ -88,12 +85,14 @@ impl Resource {
         chosen.into_iter().map(|index| ids[index]).collect()
     }
 
-    fn families<'a>(
+    /// Groups the healthy devices by parent, or each by itself unless `by_parent` is set. Groups
+    /// with no free slot are dropped.
+    fn parent_groups<'a>(
         &self,
         available: &BTreeSet<&'a SlotId>,
         required: &BTreeSet<&SlotId>,
         by_parent: bool,
-    ) -> Vec<Family<'a>> {
+    ) -> Vec<ParentGroup<'a>> {
         let mut devices: BTreeMap<(&str, &str), Candidate> = BTreeMap::new();
         for (range, slot) in self.slots.ranges().filter(|(_, s)| s.health == Health::Healthy) {
             let Some(offer) = &slot.offer else { continue };
@@ -109,19 +108,19 @@ impl Resource {
             device.in_use += range.count() - chosen - free.len();
             device.free.splice(0..0, free);
         }
-        let mut families: BTreeMap<&str, Family> = BTreeMap::new();
+        let mut groups: BTreeMap<&str, ParentGroup> = BTreeMap::new();
         for ((parent, _), device) in devices {
-            let family = families.entry(parent).or_default();
-            family.chosen += device.chosen;
-            family.in_use += device.in_use;
-            family.free += device.free.len();
-            family.devices.extend((!device.free.is_empty()).then_some(Reverse(device)));
+            let group = groups.entry(parent).or_default();
+            group.chosen += device.chosen;
+            group.in_use += device.in_use;
+            group.free += device.free.len();
+            group.devices.extend((!device.free.is_empty()).then_some(Reverse(device)));
         }
-        families.into_values().filter(|family| family.free > 0).collect()
+        groups.into_values().filter(|group| group.free > 0).collect()
     }
 }
 
-impl<'a> Family<'a> {
+impl<'a> ParentGroup<'a> {
     fn take(&mut self) -> Option<&'a SlotId> {
         let Reverse(mut device) = self.devices.pop()?;
         let id = device.free.pop()?;
@@ -135,40 +134,36 @@ impl<'a> Family<'a> {
     }
 }
 
-fn spread<'a>(mut families: Vec<Family<'a>>, wanted: usize) -> Vec<&'a SlotId> {
-    let turn = |(index, family): (usize, &Family)| {
-        let next = family.next()?;
-        Some(Reverse((next.chosen, family.chosen, family.in_use, next.rank, index)))
+/// Takes `wanted` slots, one at a time. It prefers the device and then the group of which the
+/// container has the least, and then the least used group.
+fn spread<'a>(mut groups: Vec<ParentGroup<'a>>, wanted: usize) -> Vec<&'a SlotId> {
+    let priority = |(index, group): (usize, &ParentGroup)| {
+        let next = group.next()?;
+        Some(Reverse((next.chosen, group.chosen, group.in_use, next.rank, index)))
     };
-    let mut queue: BinaryHeap<_> = families.iter().enumerate().filter_map(turn).collect();
+    let mut queue: BinaryHeap<_> = groups.iter().enumerate().filter_map(priority).collect();
     let next = || {
         let Reverse((.., index)) = queue.pop()?;
-        let id = families[index].take();
-        queue.extend(turn((index, &families[index])));
+        let id = groups[index].take();
+        queue.extend(priority((index, &groups[index])));
         id
     };
     std::iter::from_fn(next).take(wanted).collect()
 }
 
-/// Families that the container has already come first. Then the smallest that suffices, or else
-/// the largest.
-fn pack<'a>(mut families: Vec<Family<'a>>, wanted: usize) -> Vec<&'a SlotId> {
+/// Takes `wanted` slots from as few groups as possible. Groups that the container already uses come
+/// first. After those comes the smallest group that has enough slots, or else the largest.
+fn pack<'a>(mut groups: Vec<ParentGroup<'a>>, wanted: usize) -> Vec<&'a SlotId> {
     let mut chosen = Vec::new();
     while let missing @ 1.. = wanted - chosen.len() {
-        let order = |family: &Family| {
+        let order = |group: &ParentGroup| {
             let (short, spare) =
-                (missing.saturating_sub(family.free), family.free.saturating_sub(missing));
-            (
-                family.chosen == 0,
-                short,
-                spare,
-                Reverse(family.in_use),
-                family.next().map(|d| d.rank),
-            )
+                (missing.saturating_sub(group.free), group.free.saturating_sub(missing));
+            (group.chosen == 0, short, spare, Reverse(group.in_use), group.next().map(|d| d.rank))
         };
-        let Some(best) = (0..families.len()).min_by_key(|n| order(&families[*n])) else { break };
-        let mut family = families.swap_remove(best);
-        chosen.extend(std::iter::from_fn(|| family.take()).take(missing));
+        let Some(best) = (0..groups.len()).min_by_key(|n| order(&groups[*n])) else { break };
+        let mut group = groups.swap_remove(best);
+        chosen.extend(std::iter::from_fn(|| group.take()).take(missing));
     }
     chosen
 }

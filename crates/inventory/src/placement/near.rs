@@ -1,53 +1,61 @@
-//! Finds the devices that are closest to each other.
+//! This module implements the `near` policy: it finds the set of devices that are closest to each
+//! other.
 
 use std::cmp::Reverse;
 
 use devplug_sdk::Device;
 
-use super::closeness::score;
+use crate::placement::proximity::score;
 
-/// Every set is tried if there are no more than 16 devices can have.
+/// Every possible set is tried if there are at most this many. This is the number of ways to choose
+/// 8 of 16 devices, so the search is exhaustive for up to 16 devices.
 const MAX_SETS: u128 = 12_870;
-/// Pairs are scored among this many free devices at most.
-const WINDOW: usize = 64;
+/// Pairs are scored among at most this many free devices.
+const MAX_CANDIDATES: usize = 64;
 
-/// The indexes of `wanted` of the `free` devices. With those that are `given` they have the highest
-/// sum of pair scores. Among equals the rest has the highest sum, and then the earliest win.
+/// Returns the indexes of `wanted` of the `free` devices, chosen so that they and the `given`
+/// devices have the highest sum of pair scores. A tie goes to the set that leaves the highest sum
+/// among the remaining devices, and then to the earliest devices.
 pub(super) fn choose(given: &[&Device], free: &[&Device], wanted: usize) -> Vec<usize> {
-    let mut window: Vec<usize> = (0..free.len()).collect();
-    if free.len() > WINDOW {
+    let mut candidates: Vec<usize> = (0..free.len()).collect();
+    if free.len() > MAX_CANDIDATES {
         let anchor = given.first().unwrap_or(&free[0]);
-        window.sort_by_cached_key(|n| Reverse(score(anchor, free[*n])));
-        window.truncate(WINDOW.max(wanted));
+        candidates.sort_by_cached_key(|n| Reverse(score(anchor, free[*n])));
+        candidates.truncate(MAX_CANDIDATES.max(wanted));
     }
-    if wanted >= window.len() {
-        return window;
+    if wanted >= candidates.len() {
+        return candidates;
     }
-    let graph = Graph::new(given, &Vec::from_iter(window.iter().map(|n| free[*n])));
-    let chosen = match count_sets(window.len(), wanted) {
+    let graph = Graph::new(given, &Vec::from_iter(candidates.iter().map(|n| free[*n])));
+    let chosen = match count_sets(candidates.len(), wanted) {
         ..=MAX_SETS => graph.try_all(wanted),
         _ => graph.grow_from_each(wanted),
     };
-    chosen.into_iter().map(|n| window[n]).collect()
+    chosen.into_iter().map(|n| candidates[n]).collect()
 }
 
+/// Returns the binomial coefficient: the number of ways to choose `size` of `of` devices.
 fn count_sets(of: usize, size: usize) -> u128 {
     (0..size as u128).fold(1, |sets, n| sets * (of as u128 - n) / (n + 1))
 }
 
-/// What a set is worth; more is better. The rest's sum is the sum of all pairs, plus the set's own,
-/// less the degrees of its members. So among sets of one sum, the least degree leaves the best rest.
+/// The score of a set of devices, where greater is better. The sum among the remaining devices is
+/// the sum of all pairs, plus the set's own sum, minus the degrees of the set's members. So among
+/// sets with equal sums, the one with the least degree leaves the best remainder.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Worth {
+struct SetScore {
+    /// The sum of the pair scores within the set, including those with the given devices.
     sum: u64,
+    /// The sum of each member's pair scores with all other devices.
     degree: Reverse<u64>,
 }
 
-/// The scores among the free devices.
+/// The graph has the pair scores among the free devices.
 struct Graph {
     pairs: Vec<Vec<u64>>,
-    /// What each device adds by itself: its scores with the given ones, and with all others.
-    alone: Vec<Worth>,
+    /// The score that each device adds to any set: its pair scores with the given devices, and its
+    /// degree.
+    alone: Vec<SetScore>,
 }
 
 impl Graph {
@@ -57,67 +65,72 @@ impl Graph {
         };
         let pairs: Vec<Vec<u64>> = free.iter().map(row).collect();
         let alone = free.iter().zip(&pairs).map(|(device, row)| {
-            let sum = given.iter().take(WINDOW).map(|other| score(device, other)).sum();
-            Worth { sum, degree: Reverse(sum + row.iter().sum::<u64>()) }
+            let sum = given.iter().take(MAX_CANDIDATES).map(|other| score(device, other)).sum();
+            SetScore { sum, degree: Reverse(sum + row.iter().sum::<u64>()) }
         });
         Self { alone: alone.collect(), pairs }
     }
 
-    /// The `worth` of a set once `next` has joined it, which scores `pull` with its members.
-    fn add(&self, worth: Worth, next: usize, pull: u64) -> Worth {
+    /// Returns the score of a set after `next` has joined it. `gain` is the sum of the pair scores
+    /// between `next` and the set's members.
+    fn add(&self, set_score: SetScore, next: usize, gain: u64) -> SetScore {
         let alone = self.alone[next];
-        Worth {
-            sum: worth.sum + alone.sum + pull,
-            degree: Reverse(worth.degree.0 + alone.degree.0),
+        SetScore {
+            sum: set_score.sum + alone.sum + gain,
+            degree: Reverse(set_score.degree.0 + alone.degree.0),
         }
     }
 
+    /// Returns the best of all sets of `size` devices.
     fn try_all(&self, size: usize) -> Vec<usize> {
         let mut best = None;
-        self.extend(&mut Vec::new(), Worth::default(), size, &mut best);
+        self.extend(&mut Vec::new(), SetScore::default(), size, &mut best);
         best.map(|(_, set)| set).unwrap_or_default()
     }
 
     fn extend(
         &self,
         set: &mut Vec<usize>,
-        worth: Worth,
+        set_score: SetScore,
         missing: usize,
-        best: &mut Option<(Worth, Vec<usize>)>,
+        best: &mut Option<(SetScore, Vec<usize>)>,
     ) {
         if missing == 0 {
-            if best.as_ref().is_none_or(|(known, _)| worth > *known) {
-                *best = Some((worth, set.clone()));
+            if best.as_ref().is_none_or(|(known, _)| set_score > *known) {
+                *best = Some((set_score, set.clone()));
             }
             return;
         }
         for next in set.last().map_or(0, |last| last + 1)..=self.pairs.len() - missing {
-            let pull = set.iter().map(|member| self.pairs[next][*member]).sum();
+            let gain = set.iter().map(|member| self.pairs[next][*member]).sum();
             set.push(next);
-            self.extend(set, self.add(worth, next, pull), missing - 1, best);
+            self.extend(set, self.add(set_score, next, gain), missing - 1, best);
             set.pop();
         }
     }
 
-    /// The best of the sets that grow greedily from each device.
+    /// Grows a set greedily from each device, and returns the best of those sets.
     fn grow_from_each(&self, size: usize) -> Vec<usize> {
         let sets = (0..self.pairs.len()).map(|seed| self.grow(seed, size));
-        sets.min_by_key(|(worth, _)| Reverse(*worth)).map(|(_, set)| set).unwrap_or_default()
+        sets.min_by_key(|(set_score, _)| Reverse(*set_score))
+            .map(|(_, set)| set)
+            .unwrap_or_default()
     }
 
-    fn grow(&self, seed: usize, size: usize) -> (Worth, Vec<usize>) {
-        let (mut worth, mut set) = (self.alone[seed], vec![seed]);
-        // Each device outside the set, with its scores with the members.
+    fn grow(&self, seed: usize, size: usize) -> (SetScore, Vec<usize>) {
+        let (mut set_score, mut set) = (self.alone[seed], vec![seed]);
+        // This list has each device outside the set, with the sum of its pair scores with the
+        // members.
         let mut rest: Vec<(usize, u64)> = self.pairs[seed].iter().copied().enumerate().collect();
         rest.remove(seed);
         while set.len() < size {
-            let grown = rest.iter().map(|(next, pull)| Reverse(self.add(worth, *next, *pull)));
+            let grown = rest.iter().map(|(next, gain)| Reverse(self.add(set_score, *next, *gain)));
             let Some((Reverse(best), at)) = grown.zip(0..).min() else { break };
             let (next, _) = rest.remove(at);
-            rest.iter_mut().for_each(|(other, pull)| *pull += self.pairs[next][*other]);
-            worth = best;
+            rest.iter_mut().for_each(|(other, gain)| *gain += self.pairs[next][*other]);
+            set_score = best;
             set.push(next);
         }
-        (worth, set)
+        (set_score, set)
     }
 }

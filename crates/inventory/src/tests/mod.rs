@@ -1,10 +1,11 @@
-//! Tests of the whole path from a snapshot to a list.
+//! These tests follow the whole path from a scan to a device list. This module has their shared
+//! fixtures.
 
-mod claiming;
-mod granting;
+mod assignment;
+mod grants;
 mod hardware;
 mod lifetime;
-mod placing;
+mod near_placement;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use devplug_sdk::*;
 
 use crate::*;
 
-const LINGER: Duration = Duration::from_secs(30);
+const FORGET_AFTER: Duration = Duration::from_secs(30);
 
 fn device(id: &str, driver: &str) -> Device {
     let mut device = Device::new(id.parse().unwrap());
@@ -31,7 +32,7 @@ fn entry(name: &str, driver: &str, replicas: u32) -> Entry {
     Entry { matches: selector(driver), replicas, ..Entry::new(name) }
 }
 
-fn held(resource: &str, slot: &str) -> Held {
+fn held(resource: &str, slot: &str) -> HeldSlot {
     (format!("a.com/{resource}").parse::<ResourceName>().unwrap().into(), slot.into())
 }
 
@@ -39,22 +40,24 @@ fn slots(ids: &[&str]) -> Vec<SlotId> {
     ids.iter().map(|id| SlotId::from(*id)).collect()
 }
 
-/// A backend's pipeline with a clock that tests move.
-struct Machine {
+/// This fixture runs one backend's scans through the inventory, with a clock that the test
+/// advances.
+struct Fixture {
     entries: Arc<[Entry]>,
-    ledger: Ledger,
+    tracker: DeviceListTracker,
     holds: Holds,
     now: Instant,
     edits: fn(&DeviceId) -> Result<Edits, String>,
     offers: Offers,
 }
 
-impl Machine {
+impl Fixture {
     fn new(entries: &[Entry]) -> Self {
         let entries: Arc<[Entry]> = entries.into();
         Self {
-            offers: Plan::new(&entries, vec![], &Holds::default(), &[].into()).complete(vec![]),
-            ledger: Ledger::new(entries.clone(), LINGER),
+            offers: DeviceAssignment::new(&entries, vec![], &Holds::default(), &[].into())
+                .complete(vec![]),
+            tracker: DeviceListTracker::new(entries.clone(), FORGET_AFTER),
             entries,
             holds: Holds::default(),
             now: Instant::now(),
@@ -63,30 +66,35 @@ impl Machine {
     }
 
     fn scan(&mut self, devices: &[Device]) -> Listing {
-        let plan = Plan::new(&self.entries, devices.to_vec(), &self.holds, &self.offers.served);
-        let answers = plan.requests().into_iter().map(|request| {
+        let assignment = DeviceAssignment::new(
+            &self.entries,
+            devices.to_vec(),
+            &self.holds,
+            &self.offers.served,
+        );
+        let answers = assignment.requests().into_iter().map(|request| {
             let devices = request.devices.iter().map(|id| (id.clone(), (self.edits)(id))).collect();
             Ok(ResourceEdits { devices, ..Default::default() })
         });
-        self.offers = plan.complete(answers.collect());
+        self.offers = assignment.complete(answers.collect());
         self.resolve()
     }
 
     fn resolve(&mut self) -> Listing {
-        self.ledger.resolve(&self.offers, &self.holds, self.now)
+        self.tracker.resolve(&self.offers, &self.holds, self.now)
     }
 
-    /// PodResources and the record of claims show exactly these.
-    fn pods_hold(&mut self, running: &[Held]) {
+    /// Makes PodResources and the prepared ResourceClaims show exactly these slots.
+    fn pods_hold(&mut self, running: &[HeldSlot]) {
         let (granted, claimed) =
             running.iter().cloned().partition(|held| held.0.via == Via::Plugin);
         self.holds.set_claimed(claimed);
         let running = Some(granted);
-        self.holds.observe(&Evidence { running, ..Default::default() }, self.now);
+        self.holds.observe(&KubeletRecords { running, ..Default::default() }, self.now);
     }
 }
 
-/// Such as `x: a b!; y:`, where `!` marks an unhealthy slot.
+/// Formats a listing as in `x: a b!; y:`, where `!` marks an unhealthy slot.
 fn show(listing: &Listing) -> String {
     let resources = listing.resources.iter().map(|resource| {
         let slots = resource.slots.iter().map(|(id, slot)| {

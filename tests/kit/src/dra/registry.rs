@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use devplug_dra::proto::claims::{Claim, Claims, Device, dra_plugin_client::DraPluginClient};
+use devplug_dra::proto::claims::{
+    Claim, Device, NodePrepareResourcesRequest, NodeUnprepareResourcesRequest,
+    dra_plugin_client::DraPluginClient,
+};
 use devplug_dra::proto::health::{self, dra_resource_health_client::DraResourceHealthClient};
 use devplug_dra::proto::registration::{self, registration_client::RegistrationClient};
 use tokio::runtime::Runtime;
@@ -30,19 +33,17 @@ struct Plugin {
 }
 
 async fn register(socket: PathBuf) -> Option<Plugin> {
-    let channel = devplug_kubelet::dial(&socket).await.ok()?;
+    let channel = devplug_node::socket::dial(&socket).await.ok()?;
     let mut client = RegistrationClient::new(channel.clone());
-    let info = client.get_info(registration::Empty {}).await.ok()?.into_inner();
+    let info = client.get_info(registration::InfoRequest {}).await.ok()?.into_inner();
     let accepted = info.kind == "DRAPlugin" && info.services.contains(&"v1.DRAPlugin".to_owned());
-    let verdict = registration::Verdict { accepted, error: String::new() };
-    client.notify_registration_status(verdict).await.ok()?;
+    let status = registration::RegistrationStatus { accepted, error: String::new() };
+    client.notify_registration_status(status).await.ok()?;
     accepted.then_some(Plugin { socket, driver: info.name, channel })
 }
 
-fn claims(name: &str) -> Claims {
-    let claim =
-        Claim { namespace: "default".into(), uid: format!("uid-{name}"), name: name.into() };
-    Claims { claims: vec![claim] }
+fn claims(name: &str) -> Vec<Claim> {
+    vec![Claim { namespace: "default".into(), uid: format!("uid-{name}"), name: name.into() }]
 }
 
 impl Registry {
@@ -77,7 +78,8 @@ impl Registry {
     /// Prepares a claim of [`ApiServer::put_claim`](super::ApiServer::put_claim).
     pub fn prepare(&self, name: &str) -> Prepared {
         let mut client = DraPluginClient::new(self.channel());
-        let mut reply = self.call(client.node_prepare_resources(claims(name)))?.claims;
+        let request = NodePrepareResourcesRequest { claims: claims(name) };
+        let mut reply = self.call(client.node_prepare_resources(request))?.claims;
         let one = reply.remove(&format!("uid-{name}")).unwrap();
         if one.error.is_empty() { Ok(one.devices) } else { Err(one.error) }
     }
@@ -85,7 +87,8 @@ impl Registry {
     /// Unprepares one.
     pub fn unprepare(&self, name: &str) -> Result<(), String> {
         let mut client = DraPluginClient::new(self.channel());
-        let mut reply = self.call(client.node_unprepare_resources(claims(name)))?.claims;
+        let request = NodeUnprepareResourcesRequest { claims: claims(name) };
+        let mut reply = self.call(client.node_unprepare_resources(request))?.claims;
         let one = reply.remove(&format!("uid-{name}")).unwrap();
         if one.error.is_empty() { Ok(()) } else { Err(one.error) }
     }
@@ -94,11 +97,15 @@ impl Registry {
     /// device's reason, which is empty if it is healthy.
     pub fn health(&self) -> impl FnMut() -> Vec<String> {
         let mut client = DraResourceHealthClient::new(self.channel());
-        let mut stream = self.call(client.node_watch_resources(health::Empty {})).unwrap();
+        let mut stream =
+            self.call(client.node_watch_resources(health::NodeWatchResourcesRequest {})).unwrap();
         move || {
             let list = self.call(async { stream.message().await.map(tonic::Response::new) });
-            let reason = |report: health::Report| {
-                assert_eq!(report.health() == health::Health::Healthy, report.reason.is_empty());
+            let reason = |report: health::DeviceHealth| {
+                assert_eq!(
+                    report.health() == health::HealthStatus::Healthy,
+                    report.reason.is_empty()
+                );
                 report.reason
             };
             list.unwrap().unwrap().devices.into_iter().map(reason).collect()

@@ -16,9 +16,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use devplug_kubelet::proto::plugin::device_plugin_client::DevicePluginClient;
-use devplug_kubelet::proto::plugin::registration_server::RegistrationServer;
-use devplug_kubelet::proto::pods::pod_resources_lister_server::PodResourcesListerServer;
+use crate::proto::device_plugin_client::DevicePluginClient;
+use crate::proto::registration_server::RegistrationServer;
+use devplug_node::proto::pod_resources::pod_resources_lister_server::PodResourcesListerServer;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;

@@ -3,8 +3,11 @@
 use std::sync::Mutex;
 use std::time::Instant;
 
-use devplug_kubelet::proto::pods::pod_resources_lister_server::PodResourcesLister;
-use devplug_kubelet::proto::pods::{Allocatable, Container, Devices, Empty, Pod, Pods};
+use devplug_node::proto::pod_resources::pod_resources_lister_server::PodResourcesLister;
+use devplug_node::proto::pod_resources::{
+    AllocatableResourcesRequest, AllocatableResourcesResponse, ContainerDevices,
+    ContainerResources, ListPodResourcesRequest, ListPodResourcesResponse, PodResources,
+};
 use tonic::{Request, Response, Status};
 
 use super::Shared;
@@ -36,31 +39,39 @@ impl Lister {
 
 #[tonic::async_trait]
 impl PodResourcesLister for Lister {
-    async fn list(&self, _: Request<Empty>) -> tonic::Result<Response<Pods>> {
+    async fn list(
+        &self,
+        _: Request<ListPodResourcesRequest>,
+    ) -> tonic::Result<Response<ListPodResourcesResponse>> {
         self.limit()?;
         let state = self.shared.lock();
         let shown = state.allocations.iter().filter(|a| a.grant.is_some() && !a.init_container);
         let pods = shown.filter(|_| !state.faults.pods_unknown).map(|allocation| {
-            let devices = vec![Devices {
+            let devices = vec![ContainerDevices {
                 resource: allocation.resource.clone(),
                 ids: allocation.ids.clone(),
             }];
-            let containers = vec![Container { name: "main".to_owned(), devices, claims: vec![] }];
-            Pod { name: allocation.pod.clone(), namespace: "default".to_owned(), containers }
+            let containers =
+                vec![ContainerResources { name: "main".to_owned(), devices, claims: vec![] }];
+            PodResources {
+                name: allocation.pod.clone(),
+                namespace: "default".to_owned(),
+                containers,
+            }
         });
-        Ok(Response::new(Pods { pods: pods.collect() }))
+        Ok(Response::new(ListPodResourcesResponse { pods: pods.collect() }))
     }
 
     async fn get_allocatable_resources(
         &self,
-        _: Request<Empty>,
-    ) -> tonic::Result<Response<Allocatable>> {
+        _: Request<AllocatableResourcesRequest>,
+    ) -> tonic::Result<Response<AllocatableResourcesResponse>> {
         self.limit()?;
         let state = self.shared.lock();
         let devices = state
             .resources
             .iter()
-            .map(|(name, r)| Devices { resource: name.clone(), ids: r.seen.healthy() });
-        Ok(Response::new(Allocatable { devices: devices.collect() }))
+            .map(|(name, r)| ContainerDevices { resource: name.clone(), ids: r.seen.healthy() });
+        Ok(Response::new(AllocatableResourcesResponse { devices: devices.collect() }))
     }
 }

@@ -2,7 +2,10 @@
 
 use super::Kubelet;
 use super::state::Allocation;
-use crate::proto::{Allocations, Choice, Choices, Grant, Ids};
+use crate::proto::{
+    AllocateRequest, ContainerAllocateRequest, ContainerAllocateResponse,
+    ContainerPreferredAllocationRequest, PreStartContainerRequest, PreferredAllocationRequest,
+};
 
 /// What a pod got of one resource.
 #[derive(Debug, Clone, PartialEq)]
@@ -10,7 +13,7 @@ pub struct Admitted {
     /// The devices.
     pub ids: Vec<String>,
     /// The plugin's reply, which the kubelet replays whenever the container restarts.
-    pub grant: Grant,
+    pub grant: ContainerAllocateResponse,
 }
 
 impl Kubelet {
@@ -30,12 +33,12 @@ impl Kubelet {
         }
         // The real lists have no order.
         available.reverse();
-        let choice = Choice {
+        let choice = ContainerPreferredAllocationRequest {
             available: available.clone(),
             must_include: vec![],
             size: count.try_into().unwrap(),
         };
-        let choices = Choices { containers: vec![choice] };
+        let choices = PreferredAllocationRequest { containers: vec![choice] };
         let preferred =
             self.call(resource, async |plugin| plugin.get_preferred_allocation(choices).await)?;
 
@@ -57,7 +60,8 @@ impl Kubelet {
             init_container: false,
             grant: None,
         });
-        let request = Allocations { containers: vec![Ids { ids: ids.clone() }] };
+        let request =
+            AllocateRequest { containers: vec![ContainerAllocateRequest { ids: ids.clone() }] };
         let reply = self.call(resource, async |plugin| plugin.allocate(request).await);
         let mut state = self.shared.lock();
         let allocation = state.allocations.pop().unwrap();
@@ -72,7 +76,13 @@ impl Kubelet {
     }
 
     /// Records a pod to which another plugin gave `grant`.
-    pub fn admit_elsewhere(&self, pod: &str, resource: &str, id: &str, grant: Grant) {
+    pub fn admit_elsewhere(
+        &self,
+        pod: &str,
+        resource: &str,
+        id: &str,
+        grant: ContainerAllocateResponse,
+    ) {
         let mut state = self.shared.lock();
         state.allocations.push(Allocation {
             pod: pod.to_owned(),
@@ -89,7 +99,7 @@ impl Kubelet {
         if !self.seen(resource).pre_start {
             return Ok(());
         }
-        let ids = Ids { ids: ids.iter().map(ToString::to_string).collect() };
+        let ids = PreStartContainerRequest { ids: ids.iter().map(ToString::to_string).collect() };
         self.call(resource, async |plugin| plugin.pre_start_container(ids).await).map(drop)
     }
 

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use devplug_kubelet::proto::plugin::registration_server::Registration;
+use crate::proto::registration_server::Registration;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use super::state::Client;
 use super::{Plugin, Shared};
-use crate::proto::{Empty, Introduction};
+use crate::proto::{Empty, RegisterRequest};
 
 const LATE: std::time::Duration = std::time::Duration::from_millis(10);
 
@@ -17,8 +17,8 @@ pub(super) struct Registrar(pub(super) Shared);
 
 #[tonic::async_trait]
 impl Registration for Registrar {
-    async fn register(&self, request: Request<Introduction>) -> tonic::Result<Response<Empty>> {
-        let Introduction { version, endpoint, resource, .. } = request.into_inner();
+    async fn register(&self, request: Request<RegisterRequest>) -> tonic::Result<Response<Empty>> {
+        let RegisterRequest { version, endpoint, resource, .. } = request.into_inner();
         let spend = |count: &mut u32| count.checked_sub(1).map(|left| *count = left).is_some();
         if spend(&mut self.0.lock().faults.ignore) {
             return std::future::pending().await;
@@ -69,7 +69,7 @@ pub(super) async fn connect(shared: Shared, name: String, endpoint: String) -> t
     };
     let dial = async {
         let mut plugin =
-            Plugin::new(devplug_kubelet::dial(&socket).await.map_err(Status::unknown)?);
+            Plugin::new(devplug_node::socket::dial(&socket).await.map_err(Status::unknown)?);
         let options = plugin.get_device_plugin_options(Empty {}).await?;
         shared.lock().resource(&name).seen.pre_start = options.get_ref().pre_start;
         Ok::<Plugin, Status>(plugin)

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::Plugin;
-use crate::proto::{Device, Grant};
+use crate::proto::{ContainerAllocateResponse, Device};
 
 /// Ways to misbehave. Counts go down as they are used.
 #[derive(Debug, Default)]
@@ -124,7 +124,7 @@ pub(super) struct Allocation {
     pub(super) ids: Vec<String>,
     pub(super) init_container: bool,
     /// `None` while Allocate is in flight.
-    pub(super) grant: Option<Grant>,
+    pub(super) grant: Option<ContainerAllocateResponse>,
 }
 
 impl State {

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use devplug_daemon::Settings;
+use devplug_status::NodeSnapshot;
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
-use super::{Check, may_write};
-use crate::cli::Common;
-use crate::inspect::Node;
+use super::access::may_write;
+use super::report::Check;
 
 const RUNTIME_CONFIG: &str = "etc/containerd/config.toml";
 const MAX_SPEC: u64 = 16 << 20;
@@ -19,22 +20,23 @@ struct Spec {
     kind: String,
 }
 
-pub(super) fn examine(mut check: Check, common: &Common, node: &Node) {
+pub(super) fn examine(mut check: Check, settings: &Settings, node: &NodeSnapshot) {
     let mut entries = node.backends.iter().flat_map(|(view, _)| &view.config.entries);
     if !entries.any(|entry| entry.cdi.is_on()) {
         return check.skip("no resource uses CDI");
     }
-    let dir = common.cdi_dir.display();
-    if let Err(error) = may_write(&common.cdi_dir) {
+    let dir = settings.layout.cdi_dir.display();
+    if let Err(error) = may_write(&settings.layout.cdi_dir) {
         check.fail(
             format!("cannot write {dir}: {error}"),
             "mount the host's /var/run/cdi there, writable, or name it with --cdi-dir",
         );
     }
     let kinds = kinds(node);
-    let layout = common.layout();
-    for file in
-        [common.cdi_dir.clone(), common.host_root.join("etc/cdi")].iter().flat_map(|dir| specs(dir))
+    let layout = &settings.layout;
+    for file in [settings.layout.cdi_dir.clone(), settings.host_root.join("etc/cdi")]
+        .iter()
+        .flat_map(|dir| specs(dir))
     {
         if let Some(kind) = kind_of(&file)
             .filter(|kind| kinds.contains(kind) && layout.is_foreign_spec(&file, kind))
@@ -46,7 +48,7 @@ pub(super) fn examine(mut check: Check, common: &Common, node: &Node) {
             check.warn(message, "delete it, and stop the program that writes it");
         }
     }
-    let config = common.host_root.join(RUNTIME_CONFIG);
+    let config = settings.host_root.join(RUNTIME_CONFIG);
     match fs::read_to_string(&config).ok().and_then(|text| runtime_has_cdi(&text)) {
         Some(true) => check.otherwise_ok(format!("{dir} can be written, and containerd has CDI on")),
         Some(false) => check.fail(
@@ -60,7 +62,7 @@ pub(super) fn examine(mut check: Check, common: &Common, node: &Node) {
 }
 
 /// Those that backends chose. The core's own are nobody else's.
-fn kinds(node: &Node) -> BTreeSet<String> {
+fn kinds(node: &NodeSnapshot) -> BTreeSet<String> {
     let offers =
         node.backends.iter().flat_map(|(view, _)| &view.report.offers).flat_map(|all| &all.offered);
     let edits = offers.filter(|offer| offer.cdi.is_on()).flat_map(|offer| &offer.edits);

@@ -1,24 +1,31 @@
 //! What DRA needs of the node. Only a daemon can tell of the API server.
 
-use super::{Check, may_write};
-use crate::cli::Common;
-use crate::inspect::Node;
-use crate::inspect::status::Status;
+use devplug_daemon::Settings;
+use devplug_status::NodeSnapshot;
+use devplug_status::status::Status;
 
-pub(super) fn examine(mut check: Check, common: &Common, node: &Node, status: Option<&Status>) {
+use super::access::may_write;
+use super::report::Check;
+
+pub(super) fn examine(
+    mut check: Check,
+    settings: &Settings,
+    node: &NodeSnapshot,
+    status: Option<&Status>,
+) {
     let drivers = status.map_or(&[][..], |status| &status.drivers);
     let mut entries = node.backends.iter().flat_map(|(view, _)| &view.config.entries);
     if drivers.is_empty() && entries.all(|entry| entry.via.driver().is_none()) {
         return check.skip("no resource uses DRA");
     }
-    let dir = common.layout().registry_dir();
+    let dir = settings.layout.registry_dir();
     if let Err(error) = dir.read_dir().and_then(|_| may_write(&dir)) {
         check.fail(
             format!("cannot write {}: {error}", dir.display()),
             "mount the kubelet's plugins_registry there, writable, or name its parent with --kubelet-root",
         );
     }
-    if status.is_none() && common.node_name.is_none() {
+    if status.is_none() && settings.node_name.is_none() {
         check.fail("NODE_NAME is not set", "set it to this node's name in the cluster");
     }
     for driver in drivers {

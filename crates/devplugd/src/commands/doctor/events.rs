@@ -2,14 +2,14 @@
 
 use std::fs;
 
+use devplug_daemon::Settings;
 use devplug_hotplug::Hotplug;
 
-use super::Report;
-use crate::cli::Common;
+use super::report::Report;
 
 const TIMER: &str = "changes show only after `scan_interval`";
 
-pub(super) fn examine(report: &mut Report, common: &Common) {
+pub(super) fn examine(report: &mut Report, settings: &Settings) {
     let [uevents, links] = Hotplug::try_sources();
     let allow = "allow AF_NETLINK sockets in the seccomp profile or the unit";
     let mut check = report.check("uevents");
@@ -28,7 +28,7 @@ pub(super) fn examine(report: &mut Report, common: &Common) {
     let mut check = report.check("rtnetlink");
     if let Err(error) = links {
         check.warn(format!("cannot listen: {error}; {TIMER}"), allow);
-    } else if let Some(sign) = sign_of_a_pods_network(common) {
+    } else if let Some(sign) = sign_of_a_pods_network(settings) {
         check.warn(
             format!("this is not the host's network namespace: {sign}; {TIMER}"),
             "set `hostNetwork: true`",
@@ -38,8 +38,8 @@ pub(super) fn examine(report: &mut Report, common: &Common) {
 }
 
 /// A NIC whose interface is in another namespace keeps an empty `net`.
-fn sign_of_a_pods_network(common: &Common) -> Option<String> {
-    let functions = fs::read_dir(common.sysfs_root.join("bus/pci/devices")).ok()?.flatten();
+fn sign_of_a_pods_network(settings: &Settings) -> Option<String> {
+    let functions = fs::read_dir(settings.sysfs_root.join("bus/pci/devices")).ok()?.flatten();
     let nets = functions.filter_map(|function| fs::read_dir(function.path().join("net")).ok());
     let counts: Vec<usize> = nets.map(Iterator::count).collect();
     let is_blind = !counts.is_empty() && counts.iter().all(|count| *count == 0);

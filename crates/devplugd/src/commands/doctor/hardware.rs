@@ -3,12 +3,11 @@
 use std::fs;
 use std::path::Path;
 
+use devplug_daemon::Settings;
 use devplug_sdk::Value;
+use devplug_status::{BackendStatus, BackendView, NodeSnapshot, counted};
 
-use super::{Check, Report};
-use crate::cli::Common;
-use crate::inspect::{Node, counted};
-use crate::pipeline::{BackendView, Condition};
+use super::report::{Check, Report};
 
 /// Words of the NVIDIA backend's reasons, each with the fix.
 const NVML_FIXES: [(&str, &str); 5] = [
@@ -22,7 +21,7 @@ const NVML_FIXES: [(&str, &str); 5] = [
     ("does not exist", "see why the program that makes this path of `wait_for` has not"),
 ];
 
-pub(super) fn examine(report: &mut Report, common: &Common, node: &Node) {
+pub(super) fn examine(report: &mut Report, settings: &Settings, node: &NodeSnapshot) {
     let is_nvidia =
         |view: &BackendView| view.config.name == "nvidia" && view.config.library.is_none();
     for (view, _) in &node.backends {
@@ -36,7 +35,7 @@ pub(super) fn examine(report: &mut Report, common: &Common, node: &Node) {
         report.check("nvml").skip("the NVIDIA backend is off");
     }
     let mut check = report.check("resources");
-    let resources = node.resources(&node.sightings(), true);
+    let resources = node.resources(&node.device_views(), true);
     for resource in &resources {
         let sick = resource.devices.iter().filter(|device| !device.healthy).count();
         let trouble = (sick > 0).then(|| format!("{} unhealthy", counted(sick, "device")));
@@ -49,7 +48,7 @@ pub(super) fn examine(report: &mut Report, common: &Common, node: &Node) {
     }
     check
         .otherwise_ok(format!("{}, and all devices healthy", counted(resources.len(), "resource")));
-    vfio(report, common, node);
+    vfio(report, settings, node);
 }
 
 fn backend(mut check: Check, view: &BackendView, is_nvidia: bool) {
@@ -59,9 +58,9 @@ fn backend(mut check: Check, view: &BackendView, is_nvidia: bool) {
         return check.ok(format!("{name} finds {}", counted(count, "device")));
     };
     let known = NVML_FIXES.iter().find(|(words, _)| is_nvidia && reason.contains(words));
-    let fix = match (known, &view.config.library, view.condition()) {
+    let fix = match (known, &view.config.library, view.status()) {
         (Some((_, fix)), ..) => (*fix).to_owned(),
-        (_, _, Condition::Waiting) => {
+        (_, _, BackendStatus::Waiting) => {
             "provide what it waits for; it then starts by itself".to_owned()
         }
         (_, Some(library), _) => format!("run `devplugd verify {library}`"),
@@ -75,7 +74,7 @@ fn backend(mut check: Check, view: &BackendView, is_nvidia: bool) {
 }
 
 /// They matter if a device on offer is on VFIO, or an entry would take one that is.
-fn vfio(report: &mut Report, common: &Common, node: &Node) {
+fn vfio(report: &mut Report, settings: &Settings, node: &NodeSnapshot) {
     let entries = node.backends.iter().flat_map(|(view, _)| &view.config.entries);
     let keys = entries.flat_map(|entry| &entry.matches).flat_map(|selector| &selector.0).flatten();
     let mut patterns = keys.filter(|key| key.attribute == "driver").flat_map(|key| &key.patterns);
@@ -89,7 +88,7 @@ fn vfio(report: &mut Report, common: &Common, node: &Node) {
             .into_iter()
             .for_each(|name| report.check(name).skip("no resource uses VFIO"));
     }
-    let sys: &Path = &common.sysfs_root;
+    let sys: &Path = &settings.sysfs_root;
     let groups = fs::read_dir(sys.join("kernel/iommu_groups")).into_iter().flatten().flatten();
     let is_made_up = |group: &fs::DirEntry| {
         fs::read_to_string(group.path().join("name"))

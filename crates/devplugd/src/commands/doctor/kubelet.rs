@@ -2,25 +2,27 @@
 
 use std::io::ErrorKind;
 
-use devplug_kubelet::Layout;
+use devplug_daemon::Settings;
+use devplug_daemon::control::Failure;
+use devplug_node::{Layout, Mount, diagnostics};
+use devplug_status::NodeSnapshot;
+use devplug_status::status::Status;
 
-use super::{Check, Report, may_write, rivals};
-use crate::cli::Common;
-use crate::control::Failure;
-use crate::inspect::Node;
-use crate::inspect::status::Status;
+use super::access::may_write;
+use super::other_plugins;
+use super::report::{Check, Report};
 
 const AS_ROOT: &str = "run this as root, or in the daemon's pod";
 
 pub(super) async fn examine(
     report: &mut Report,
-    common: &Common,
-    node: Option<&Node>,
+    settings: &Settings,
+    node: Option<&NodeSnapshot>,
     status: &Result<Status, Failure>,
 ) {
-    let layout = common.layout();
-    plugin_dir(report.check("plugin_dir"), &layout);
-    let state = common.state_dir.join(common.instance.to_string());
+    let layout = &settings.layout;
+    plugin_dir(report.check("plugin_dir"), layout);
+    let state = layout.instance_state_dir();
     match may_write(&state) {
         Ok(()) => report.check("state_dir").ok(format!("{} can be written", state.display())),
         Err(error) => report.check("state_dir").warn(
@@ -31,11 +33,12 @@ pub(super) async fn examine(
             "mount a directory of the host there, or name one with --state-dir",
         ),
     }
-    kubelet(report.check("kubelet"), &layout).await;
+    kubelet(report.check("kubelet"), layout).await;
     daemon(report.check("daemon"), status);
 
-    let (socket, believed) = (layout.pod_resources_socket(), layout.allocatable().await);
-    match &believed {
+    let (socket, allocatable) =
+        (layout.pod_resources_socket(), diagnostics::allocatable(layout).await);
+    match &allocatable {
         Ok(_) => report.check("pod_resources").ok(format!("it answers at {}", socket.display())),
         Err(error) => report.check("pod_resources").warn(
             format!(
@@ -46,14 +49,20 @@ pub(super) async fn examine(
         ),
     }
 
-    rivals::examine(report.check("rivals"), &layout, node, status.as_ref().ok(), believed.ok())
-        .await;
+    other_plugins::examine(
+        report.check("rivals"),
+        layout,
+        node,
+        status.as_ref().ok(),
+        allocatable.ok(),
+    )
+    .await;
 }
 
 fn plugin_dir(mut check: Check, layout: &Layout) {
     let dir = layout.plugin_dir.display();
     match layout.plugin_dir.read_dir().and_then(|_| may_write(&layout.plugin_dir)) {
-        Ok(()) if layout.is_cut_off() => check.fail(
+        Ok(()) if Mount::of(&layout.plugin_dir).is_some_and(|mount| mount.is_dead()) => check.fail(
             format!("the host has deleted the directory that is mounted at {dir}"),
             "restart this container",
         ),
@@ -70,7 +79,7 @@ fn plugin_dir(mut check: Check, layout: &Layout) {
 
 async fn kubelet(mut check: Check<'_>, layout: &Layout) {
     let socket = layout.kubelet_socket();
-    let Err(error) = layout.reach_kubelet().await else {
+    let Err(error) = tokio::net::UnixStream::connect(&socket).await else {
         return check.ok(format!("it listens at {}", socket.display()));
     };
     let fix = match error.kind() {

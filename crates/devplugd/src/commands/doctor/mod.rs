@@ -1,152 +1,58 @@
-//! `devplugd doctor`. It changes nothing. The types here are its JSON output.
+//! `devplugd doctor`. It changes nothing.
 
+mod access;
 mod cdi;
 mod dra;
 mod events;
 mod hardware;
 mod kubelet;
-mod rivals;
+mod other_plugins;
+mod report;
 
-use serde::Serialize;
+use devplug_config::{Diagnostic, diagnostics};
+use devplug_daemon::control::{self, Request};
+use devplug_daemon::{Settings, offline};
+use devplug_status::status::Status;
 
-use super::offline;
-use super::output::{self, Tone};
-use crate::Exit;
-use crate::cli::{Common, Output};
-use crate::config::Diagnostic;
-use crate::control::{self, Request};
-use crate::inspect::status::Status;
+use super::exit::Exit;
+use super::output;
+use crate::cli::Output;
+use report::{Report, Severity};
 
-#[derive(Default, Serialize)]
-struct Report {
-    passed: bool,
-    findings: Vec<Finding>,
+pub async fn doctor(settings: &Settings, output: &Output) -> Exit {
+    let report = examine(settings).await;
+    let exit = if report.passed { Exit::Success } else { Exit::Failed };
+    output::print_report(&report, output, report::render, exit)
 }
 
-#[derive(Serialize)]
-struct Finding {
-    check: &'static str,
-    severity: Severity,
-    message: String,
-    fix: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Severity {
-    Ok,
-    /// Nothing in the config depends on it.
-    Skipped,
-    Warning,
-    Error,
-}
-
-/// Takes the findings of one check.
-struct Check<'a>(&'static str, &'a mut Vec<Finding>);
-
-impl Report {
-    fn check(&mut self, name: &'static str) -> Check<'_> {
-        Check(name, &mut self.findings)
-    }
-}
-
-impl Check<'_> {
-    fn add(&mut self, severity: Severity, message: impl ToString, fix: Option<String>) {
-        self.1.push(Finding { check: self.0, severity, message: message.to_string(), fix });
-    }
-
-    fn ok(&mut self, message: impl ToString) {
-        self.add(Severity::Ok, message, None);
-    }
-
-    /// The same unless this check has found something.
-    fn otherwise_ok(&mut self, message: impl ToString) {
-        if self.1.iter().all(|finding| finding.check != self.0) {
-            self.ok(message);
-        }
-    }
-
-    fn skip(&mut self, message: &str) {
-        self.add(Severity::Skipped, message, None);
-    }
-
-    fn warn(&mut self, message: impl ToString, fix: impl ToString) {
-        self.add(Severity::Warning, message, Some(fix.to_string()));
-    }
-
-    fn fail(&mut self, message: impl ToString, fix: impl ToString) {
-        self.add(Severity::Error, message, Some(fix.to_string()));
-    }
-}
-
-pub fn doctor(common: &Common, output: &Output) -> Exit {
-    super::block_on(async {
-        let report = examine(common).await;
-        let exit = if report.passed { Exit::Fine } else { Exit::Failed };
-        match output.json {
-            true => output::print_json(&report, exit),
-            false => output::print(&render(&report), exit),
-        }
-    })
-}
-
-async fn examine(common: &Common) -> Report {
+async fn examine(settings: &Settings) -> Report {
     let mut report = Report::default();
     let (config, status) =
-        (offline::load(common).await, control::ask::<Status>(common, &Request::Status).await);
+        (offline::load(settings).await, control::ask::<Status>(settings, &Request::Status).await);
     let mut check = report.check("config");
-    for problem in super::diagnostics(&config) {
+    for problem in diagnostics(&config) {
         let severity = if config.is_ok() { Severity::Warning } else { Severity::Error };
         let fix = problem.help.clone().unwrap_or("`devplugd check` shows the place".to_owned());
         let problem = Diagnostic { help: None, ..problem.clone() };
         check.add(severity, format!("{}: {problem}", problem.file), Some(fix));
     }
-    check.otherwise_ok(format!("{} is valid", common.config.display()));
+    check.otherwise_ok(format!("{} is valid", settings.config.path.display()));
     // With a bad file, a daemon goes by the last good one.
-    let in_force = || crate::config::parse(&status.as_ref().ok()?.config.text, &common.config).ok();
+    let in_force = || settings.config.parse(&status.as_ref().ok()?.config.text).ok();
     let node = match config.ok().or_else(in_force) {
         Some(mut config) => {
-            super::describe_libraries(&mut config, common).await;
-            Some(offline::scan(&config, common).await)
+            offline::describe_libraries(&mut config, settings).await;
+            Some(offline::scan(&config, settings).await)
         }
         None => None,
     };
 
-    kubelet::examine(&mut report, common, node.as_ref(), &status).await;
-    events::examine(&mut report, common);
+    kubelet::examine(&mut report, settings, node.as_ref(), &status).await;
+    events::examine(&mut report, settings);
     if let Some(node) = &node {
-        hardware::examine(&mut report, common, node);
-        cdi::examine(report.check("cdi"), common, node);
-        dra::examine(report.check("dra"), common, node, status.as_ref().ok());
+        hardware::examine(&mut report, settings, node);
+        cdi::examine(report.check("cdi"), settings, node);
+        dra::examine(report.check("dra"), settings, node, status.as_ref().ok());
     }
-    report.passed = report.findings.iter().all(|finding| finding.severity != Severity::Error);
-    report
-}
-
-/// Whether this process may make files in `dir`, or make `dir`.
-fn may_write(dir: &std::path::Path) -> std::io::Result<()> {
-    let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(".".as_ref());
-    if !existing.is_dir() {
-        return Err(std::io::ErrorKind::NotADirectory.into());
-    }
-    Ok(nix::unistd::access(existing, nix::unistd::AccessFlags::W_OK)?)
-}
-
-fn render(report: &Report) -> String {
-    let width = report.findings.iter().map(|finding| finding.check.len()).max().unwrap_or(0);
-    let mut lines: Vec<String> = Vec::new();
-    for Finding { check, severity, message, fix } in &report.findings {
-        let (tone, word) = match severity {
-            Severity::Ok => (Tone::Plain, "ok"),
-            Severity::Skipped => (Tone::Plain, "-"),
-            Severity::Warning => (Tone::Notice, "warning"),
-            Severity::Error => (Tone::Bad, "error"),
-        };
-        lines.push(tone.paint(&format!("{word:7}  {check:width$}  {message}")));
-        lines.extend(
-            fix.iter()
-                .map(|fix| Tone::Plain.paint(&format!("{:7}  {:width$}  fix: {fix}", "", ""))),
-        );
-    }
-    lines.join("\n")
+    report.finish()
 }

@@ -5,14 +5,13 @@ use std::fmt::Display;
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 
+use devplug_config::{Severity, keys};
+use devplug_daemon::Settings;
 use devplug_inventory::{Entry, Offers};
 use devplug_sdk::wire::INVALID_DEVICE;
 use devplug_sdk::{AbsolutePath, Description, Device, DeviceId, Error, Field, Node, Shape, Value};
 use devplug_worker::Outage;
 use serde::Serialize;
-
-use crate::cli::Common;
-use crate::config::{Severity, keys};
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) struct Problem {
@@ -137,7 +136,12 @@ impl Problems {
     }
 
     /// The devices were all healthy before their edits.
-    pub(super) fn check_offers(&mut self, offers: &Offers, common: &Common, seen: &mut Sightings) {
+    pub(super) fn check_offers(
+        &mut self,
+        offers: &Offers,
+        settings: &Settings,
+        seen: &mut Sightings,
+    ) {
         for offer in &offers.offered {
             let id = &offer.device.id;
             let Some(edits) = &offer.edits else {
@@ -152,7 +156,7 @@ impl Problems {
             let nodes: BTreeSet<AbsolutePath> =
                 nodes.map(|node: &Node| node.host_path.clone()).collect();
             for path in &nodes {
-                match local(path, common).metadata().map(|file| file.file_type()) {
+                match local(path, settings).metadata().map(|file| file.file_type()) {
                     Ok(kind) if kind.is_char_device() || kind.is_block_device() => {}
                     Ok(_) => {
                         self.warning("not_a_node", format!("{path} of {id} is no device node"))
@@ -161,7 +165,7 @@ impl Problems {
                 }
             }
             for mount in edits.mounts.iter().chain(in_cdi.flat_map(|entry| &entry.mounts)) {
-                if let Err(error) = local(&mount.host_path, common).metadata() {
+                if let Err(error) = local(&mount.host_path, settings).metadata() {
                     self.error("missing_mount", format!("{}: {error}", mount.host_path));
                 }
             }
@@ -173,12 +177,12 @@ impl Problems {
 }
 
 /// Where this process sees a path of the host.
-fn local(path: &AbsolutePath, common: &Common) -> PathBuf {
+fn local(path: &AbsolutePath, settings: &Settings) -> PathBuf {
     let (path, from_root) = (path.as_str(), path.as_str().trim_start_matches('/'));
     match (path.strip_prefix("/dev/"), path.strip_prefix("/sys/")) {
-        (Some(rest), _) => common.dev_root.join(rest),
-        (_, Some(rest)) => common.sysfs_root.join(rest),
-        _ => common.host_root.join(from_root),
+        (Some(rest), _) => settings.layout.dev_root.join(rest),
+        (_, Some(rest)) => settings.sysfs_root.join(rest),
+        _ => settings.host_root.join(from_root),
     }
 }
 

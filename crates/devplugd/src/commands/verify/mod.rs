@@ -6,17 +6,20 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use devplug_inventory::{Entry, Faults, Holds, Offers, Plan};
-use devplug_sdk::{Description, Notes, ScanRequest};
-use devplug_worker::{Outage, Supervisor};
 use serde::Serialize;
 use toml_writer::{ToTomlValue, TomlStringBuilder};
 
-use super::output::{self, printable};
-use crate::Exit;
-use crate::cli::{Common, Verify};
-use crate::config::{self, BackendConfig, Config, Diagnostic, Severity};
 use checks::{Problem, Problems, Sightings};
+use devplug_config::{self as config, BackendConfig, Config, Diagnostic, Features, Severity};
+use devplug_daemon::Settings;
+use devplug_inventory::{DeviceAssignment, Entry, Faults, Holds, Offers};
+use devplug_sdk::{Description, Notes, ScanRequest};
+use devplug_status::escape::printable;
+use devplug_worker::{Outage, Supervisor};
+
+use super::exit::Exit;
+use super::output;
+use crate::cli::Verify;
 
 const WORKERS: u32 = 3;
 /// More slow scans or outages than this would only make the user wait.
@@ -39,7 +42,7 @@ struct Report {
 
 /// A backend under test.
 struct Trial<'a> {
-    common: &'a Common,
+    settings: &'a Settings,
     supervisor: Supervisor,
     notes: Notes,
     faults: Faults,
@@ -48,33 +51,29 @@ struct Trial<'a> {
     problems: Problems,
 }
 
-pub fn verify(common: &Common, args: &Verify) -> Exit {
-    super::block_on(async {
-        match examine(common, args).await {
-            Ok(report) => {
-                let exit = if report.passed { Exit::Fine } else { Exit::Failed };
-                match args.output.json {
-                    true => output::print_json(&report, exit),
-                    false => output::print(&render(&report), exit),
-                }
-            }
-            Err(errors) => {
-                errors.iter().for_each(|error| error.report(common.log_format));
-                Exit::BadUsage
-            }
+pub async fn verify(settings: &Settings, args: &Verify) -> Exit {
+    match examine(settings, args).await {
+        Ok(report) => {
+            let exit = if report.passed { Exit::Success } else { Exit::Failed };
+            output::print_report(&report, &args.output, render, exit)
         }
-    })
+        Err(errors) => {
+            errors.iter().for_each(|error| settings.log.report(error));
+            Exit::BadUsage
+        }
+    }
 }
 
-async fn examine(common: &Common, args: &Verify) -> Result<Report, Vec<Diagnostic>> {
+async fn examine(settings: &Settings, args: &Verify) -> Result<Report, Vec<Diagnostic>> {
     let library = args.library.canonicalize().or_else(|_| std::path::absolute(&args.library));
     let library = library.unwrap_or_else(|_| args.library.clone());
-    let named = named_in_config(common, &library)?;
+    let named = named_in_config(settings, &library)?;
     let configured = named.is_some();
-    let (mut config, index) = named.map_or_else(|| with_defaults(&library), Ok)?;
+    let (mut config, index) =
+        named.map_or_else(|| with_defaults(&library, settings.config.features), Ok)?;
     let mut trial = Trial {
-        common,
-        supervisor: Supervisor::new(common.launch(&config.backends[index])),
+        settings,
+        supervisor: Supervisor::new(settings.launch(&config.backends[index])),
         notes: Notes::new(),
         faults: Faults::default(),
         sightings: Sightings::default(),
@@ -113,13 +112,13 @@ async fn examine(common: &Common, args: &Verify) -> Result<Report, Vec<Diagnosti
 
 /// The config and the index of the backend that has `library`, if there is one.
 fn named_in_config(
-    common: &Common,
+    settings: &Settings,
     library: &Path,
 ) -> Result<Option<(Config, usize)>, Vec<Diagnostic>> {
-    if !common.is_config_named && !common.config.exists() {
+    if !settings.config.is_named && !settings.config.path.exists() {
         return Ok(None);
     }
-    let config = common.source().load()?;
+    let config = settings.config.load()?;
     let is_ours = |backend: &BackendConfig| {
         let path = backend.library.as_ref().map(|path| Path::new(path.as_str()));
         path.is_some_and(|path| path.canonicalize().is_ok_and(|path| path == library))
@@ -127,14 +126,14 @@ fn named_in_config(
     Ok(config.backends.iter().position(is_ours).map(|index| (config, index)))
 }
 
-fn with_defaults(library: &Path) -> Result<(Config, usize), Vec<Diagnostic>> {
+fn with_defaults(library: &Path, features: Features) -> Result<(Config, usize), Vec<Diagnostic>> {
     let path = TomlStringBuilder::new(&library.to_string_lossy()).as_basic().to_toml_value();
-    Ok((config::parse(&format!("[backend.vendor]\nlibrary = {path}"), library)?, 0))
+    Ok((config::parse(&format!("[backend.vendor]\nlibrary = {path}"), library, features)?, 0))
 }
 
 impl Trial<'_> {
     async fn run(&mut self, backend: &BackendConfig, description: &Description, args: &Verify) {
-        self.supervisor.configure(self.common.launch(backend));
+        self.supervisor.configure(self.settings.launch(backend));
         // Whatever the config leaves is checked too.
         let rest = "example.com/verify".parse().map(Entry::new);
         let entries: Vec<Entry> = backend.entries.iter().cloned().chain(rest).collect();
@@ -145,7 +144,9 @@ impl Trial<'_> {
                 self.supervisor.stop();
             }
             match self.scan(&entries, description, number % 2 == 0).await {
-                Ok(offers) => self.problems.check_offers(&offers, self.common, &mut self.sightings),
+                Ok(offers) => {
+                    self.problems.check_offers(&offers, self.settings, &mut self.sightings)
+                }
                 Err(outage) => {
                     setbacks += 1;
                     self.problems.outage(&outage);
@@ -184,7 +185,7 @@ impl Trial<'_> {
         snapshot
             .devices
             .retain(|device| device.health.reason().is_none() && device.findings.is_empty());
-        let plan = Plan::new(entries, snapshot.devices, &Holds::default(), &[].into());
+        let plan = DeviceAssignment::new(entries, snapshot.devices, &Holds::default(), &[].into());
         let mut answers = Vec::new();
         for request in plan.requests() {
             answers.push(self.supervisor.edits(request).await?);
@@ -208,8 +209,8 @@ fn render(report: &Report) -> String {
     let verdict = if report.passed { "passed" } else { "failed" };
     lines.push(format!("{} {verdict}", printable(&report.library)));
     if let Report { median_scan_ms: Some(median), longest_scan_ms: Some(longest), .. } = report {
-        let settings = if report.configured { "from the config" } else { "the defaults" };
-        lines.push(format!("  settings: {settings}\n  devices: {}", report.devices));
+        let source = if report.configured { "from the config" } else { "the defaults" };
+        lines.push(format!("  settings: {source}\n  devices: {}", report.devices));
         lines.push(format!(
             "  scans: {}, median {median:.1} ms, longest {longest:.1} ms",
             report.scans

@@ -1,0 +1,183 @@
+//! Typed reads of TOML values that remember where they stand.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::ops::Range;
+use std::str::FromStr;
+
+use devplug_sdk::{Field, Invalid, Kind, Options, Shape, Value};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::problem::Problem;
+
+/// A value of the file.
+#[derive(Clone, Copy)]
+pub(crate) struct Item<'a> {
+    value: &'a Spanned<DeValue<'a>>,
+    source: &'a str,
+}
+
+/// A table of the file, in the file's order.
+pub(crate) struct Table<'a> {
+    table: &'a DeTable<'a>,
+    span: Range<usize>,
+    source: &'a str,
+}
+
+pub(crate) type Key<'a> = Spanned<&'a str>;
+
+impl<'a> Item<'a> {
+    pub(crate) fn span(self) -> Range<usize> {
+        self.value.span()
+    }
+
+    pub(crate) fn problem(self, message: impl Display) -> Problem {
+        Problem::new(Some(self.span()), message)
+    }
+
+    fn expected(self, what: &str) -> Problem {
+        let found = self.value.get_ref().type_str();
+        let article = if found.starts_with(['a', 'i']) { "an" } else { "a" };
+        self.problem(format!("expected {what}, but this is {article} {found}"))
+    }
+
+    pub(crate) fn is_table(self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
+    pub(crate) fn table(self) -> Result<Table<'a>, Problem> {
+        let table = self.value.get_ref().as_table().ok_or_else(|| self.expected("a table"))?;
+        Ok(Table::new(table, self.span(), self.source))
+    }
+
+    /// The items of an array. Any other value stands for a list of one.
+    pub(crate) fn items(self) -> Vec<Self> {
+        match self.value.get_ref() {
+            DeValue::Array(items) => items.iter().map(|value| Self { value, ..self }).collect(),
+            _ => vec![self],
+        }
+    }
+
+    pub(crate) fn string(self) -> Result<&'a str, Problem> {
+        self.value.get_ref().as_str().ok_or_else(|| self.expected("a string"))
+    }
+
+    pub(crate) fn parse<T: FromStr<Err = Invalid>>(self) -> Result<T, Problem> {
+        self.string()?.parse().map_err(|error| self.problem(error))
+    }
+
+    /// A single value as text for `kind` to read. Bare numbers count as typed, so that
+    /// `vendor = 8086` is the hex ID and `8.10` is not `8.1`.
+    pub(crate) fn text(self, kind: Kind) -> Result<Cow<'a, str>, Problem> {
+        match (self.value.get_ref(), kind) {
+            (DeValue::String(text), _) => Ok(Cow::Borrowed(text)),
+            (DeValue::Integer(number), Kind::Integer | Kind::Size) => {
+                let number = i64::from_str_radix(number.as_str(), number.radix());
+                Ok(number.map_err(|_| self.problem("this number is too large"))?.to_string().into())
+            }
+            (DeValue::Array(_) | DeValue::Table(_), _) => Err(self.expected("a single value")),
+            _ => Ok(self.source.get(self.span()).unwrap_or_default().into()),
+        }
+    }
+
+    pub(crate) fn value(self, kind: Kind) -> Result<Value, Problem> {
+        kind.parse(&self.text(kind)?).map_err(|error| self.problem(error))
+    }
+
+    pub(crate) fn integer(self) -> Result<i64, Problem> {
+        self.value(Kind::Integer)?.as_integer().ok_or_else(|| self.expected("a whole number"))
+    }
+
+    /// The index of this string among the `choices` for a `what`.
+    pub(crate) fn choice(self, what: &str, choices: &[impl AsRef<str>]) -> Result<usize, Problem> {
+        let (text, known) = (self.text(Kind::String)?, choices.iter().map(AsRef::as_ref));
+        let unknown = || Problem::unknown(self.span(), what, &text, &Vec::from_iter(known.clone()));
+        known.clone().position(|choice| choice == text).ok_or_else(unknown)
+    }
+
+    /// Refuses a value that is not among the field's choices, if it has any.
+    pub(crate) fn check_choice(self, field: &Field) -> Result<(), Problem> {
+        if field.choices.is_empty() {
+            Ok(())
+        } else {
+            self.choice("value", &field.choices).map(drop)
+        }
+    }
+
+    /// One value of an option, within tables whose keys have the types of `keys`.
+    fn option(self, field: &Field, keys: &[Kind]) -> Result<Value, Problem> {
+        let Some((kind, inner)) = keys.split_first() else {
+            self.check_choice(field)?;
+            return self.value(field.kind);
+        };
+        let mut values = Options::new();
+        for (key, item) in self.table()?.iter() {
+            let name = kind.parse(key.get_ref()).map_err(|e| Problem::new(Some(key.span()), e))?;
+            if values.insert(name.to_string(), item.option(field, inner)?).is_some() {
+                return Err(Problem::new(Some(key.span()), format!("{name} is here twice")));
+            }
+        }
+        Ok(Value::Table(values))
+    }
+
+    pub(crate) fn boolean(self) -> Result<bool, Problem> {
+        Ok(self.value(Kind::Boolean)? == Value::Boolean(true))
+    }
+}
+
+impl<'a> Table<'a> {
+    pub(crate) fn new(table: &'a DeTable<'a>, span: Range<usize>, source: &'a str) -> Self {
+        Self { table, span, source }
+    }
+
+    pub(crate) fn problem(&self, message: impl Display) -> Problem {
+        Problem::new(Some(self.span.clone()), message)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Key<'a>, Item<'a>)> + use<'a> {
+        let source = self.source;
+        self.table
+            .iter()
+            .map(move |(key, value)| (Key::new(key.span(), key.get_ref()), Item { value, source }))
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<Item<'a>> {
+        self.table.get(key).map(|value| Item { value, source: self.source })
+    }
+
+    pub(crate) fn require(&self, key: &str) -> Result<Item<'a>, Problem> {
+        self.get(key).ok_or_else(|| self.problem(format!("`{key}` is missing here")))
+    }
+
+    /// The first key that is not one of `known`.
+    pub(crate) fn stranger(&self, known: &[&str]) -> Option<Key<'a>> {
+        self.iter().map(|(key, _)| key).find(|key| !known.contains(key.get_ref()))
+    }
+
+    /// Refuses any other key.
+    pub(crate) fn allow(&self, known: &[&str]) -> Result<(), Problem> {
+        self.stranger(known)
+            .map_or(Ok(()), |key| Err(Problem::unknown(key.span(), "key", key.get_ref(), known)))
+    }
+
+    /// Reads a backend's `fields`, and refuses any key that is neither one of them nor of `others`.
+    pub(crate) fn options(&self, fields: &[Field], others: &[&str]) -> Result<Options, Problem> {
+        let names = fields.iter().map(|field| field.name.as_str());
+        self.allow(&names.chain(others.iter().copied()).collect::<Vec<_>>())?;
+        let read = |field: &Field, item: Item| match &field.shape {
+            Shape::One => item.option(field, &[]),
+            Shape::Table(keys) => item.option(field, keys),
+            Shape::List => {
+                let items = item.items().into_iter().map(|item| item.option(field, &[]));
+                items.collect::<Result<_, _>>().map(Value::List)
+            }
+        };
+        let given = fields.iter().filter_map(|field| Some((field, self.get(&field.name)?)));
+        given.map(|(field, item)| Ok((field.name.clone(), read(field, item)?))).collect()
+    }
+}

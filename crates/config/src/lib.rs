@@ -1,0 +1,40 @@
+//! This crate reads the TOML file, checks it, and describes its keys as a schema.
+//!
+//! It comes first in the flow: a [`Config`] says which backends the daemon runs, and gives each the
+//! entries by which `devplug-inventory` turns its devices into resources. The crate names no backend,
+//! and learns what is compiled in from [`Features`].
+//!
+//! It walks the TOML by hand, because what is valid depends on each backend's description, and every
+//! problem must point at its line.
+
+mod backend;
+mod cdi;
+mod config;
+mod dra;
+mod duration;
+mod edits;
+mod features;
+mod file;
+mod history;
+mod item;
+pub mod keys;
+mod libraries;
+mod metrics;
+mod problem;
+mod reader;
+pub mod reference;
+mod resource;
+pub mod schema;
+mod selector;
+
+pub use backend::{BackendConfig, Descriptions};
+pub use config::{Config, diagnostics};
+pub use dra::DraConfig;
+pub use features::{Builtin, Features};
+pub use file::read_text;
+pub use history::History;
+pub use problem::{Diagnostic, Problem, Severity, nearest};
+pub use reader::parse;
+
+#[cfg(test)]
+mod tests;

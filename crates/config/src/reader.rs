@@ -1,0 +1,210 @@
+//! This module reads a whole config, and checks its tables against each other.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use devplug_inventory::{Entry, MAX_RESOURCES};
+use toml::de::DeTable;
+
+use crate::backend::{self, BackendConfig, Descriptions};
+use crate::config::Config;
+use crate::dra::{self, DraConfig};
+use crate::features::Features;
+use crate::item::{Item, Table};
+use crate::keys::VERSION;
+use crate::problem::{Diagnostic, Problem, Severity};
+use crate::{cdi, file, metrics, resource};
+
+/// Errors past this many mostly follow from the first.
+const MAX_ERRORS: usize = 10;
+
+/// Reads and checks `text`, which came from `path`. This loads no library: see [`Config::describe`].
+pub fn parse(text: &str, path: &Path, features: Features) -> Result<Config, Vec<Diagnostic>> {
+    parse_with(text, path, features, &Descriptions::new())
+}
+
+pub(crate) fn parse_with(
+    text: &str,
+    path: &Path,
+    features: Features,
+    known: &Descriptions,
+) -> Result<Config, Vec<Diagnostic>> {
+    file::check_size(text.len(), path)?;
+    let mut reader = Reader::default();
+    let result = DeTable::parse(text)
+        .map_err(|error| syntax_problem(&error, text))
+        .and_then(|root| reader.read(&Table::new(root.get_ref(), 0..0, text), features, known));
+    reader.errors.extend(result.err());
+    let locate = |problems: Vec<Problem>, severity: Severity| -> Vec<Diagnostic> {
+        problems.into_iter().take(MAX_ERRORS).map(|p| p.locate(severity, path, text)).collect()
+    };
+    if reader.errors.is_empty() {
+        let breaks = Vec::from_iter(text.match_indices('\n').map(|(at, _)| at));
+        let line = |offset: usize| breaks.partition_point(|at| *at < offset) + 1;
+        let lines = reader
+            .offsets
+            .into_iter()
+            .map(|(name, all)| (name, all.into_iter().map(line).collect()));
+        Ok(Config {
+            lines: lines.collect(),
+            metrics: reader.metrics,
+            dra: reader.dra,
+            text: text.to_owned(),
+            path: path.to_owned(),
+            features,
+            backends: reader.backends,
+            warnings: locate(reader.warnings, Severity::Warning),
+        })
+    } else {
+        Err(locate(reader.errors, Severity::Error))
+    }
+}
+
+fn syntax_problem(error: &toml::de::Error, text: &str) -> Problem {
+    if error.message().contains("recurs") {
+        return Problem::new(error.span(), "this is nested deeper than the limit of 80 levels");
+    }
+    let problem = Problem::new(error.span(), error.message());
+    let needs_quotes = error.message().contains("leading zero");
+    (if needs_quotes { problem.help("put it in quotes") } else { problem }).with_paste_help(text)
+}
+
+#[derive(Default)]
+struct Reader {
+    backends: Vec<BackendConfig>,
+    /// Where each backend's entries are named.
+    offsets: BTreeMap<String, Vec<usize>>,
+    metrics: Option<SocketAddr>,
+    dra: Option<DraConfig>,
+    errors: Vec<Problem>,
+    warnings: Vec<Problem>,
+}
+
+impl Reader {
+    fn read(
+        &mut self,
+        root: &Table,
+        features: Features,
+        known: &Descriptions,
+    ) -> Result<(), Problem> {
+        // First, since a later version's keys would be unknown.
+        if let Some(version) = root.get("version")
+            && version.integer()? != VERSION
+        {
+            return Err(version.problem(format!("this release reads only `version = {VERSION}`")));
+        }
+        root.allow(&["version", "backend", "resource", "dra", "metrics"])?;
+        self.dra = root.get("dra").map(|item| dra::read(item, features)).transpose()?;
+        self.metrics = root.get("metrics").map(metrics::read).transpose()?;
+        let tables =
+            root.get("backend").map(Item::table).transpose()?.filter(|tables| !tables.is_empty());
+        let tables = tables.ok_or_else(|| {
+            let first = root
+                .get("resource")
+                .and_then(|all| all.items().first()?.table().ok()?.get("backend"));
+            let name = first.and_then(|name| name.string().ok()).unwrap_or("NAME");
+            Problem::new(None, "no backend is turned on")
+                .help(format!("add the table `[backend.{name}]`"))
+        })?;
+        for (name, table) in tables.iter() {
+            match backend::read(&name, table, features, known) {
+                Ok(backend) => self.backends.push(backend),
+                Err(problem) => self.errors.push(problem),
+            }
+        }
+        if !self.errors.is_empty() {
+            return Ok(());
+        }
+
+        let entries = root.get("resource").map(Item::items).unwrap_or_default();
+        if let Some(extra) = entries.get(MAX_RESOURCES) {
+            return Err(extra.problem(format!(
+                "a config may have {MAX_RESOURCES} `[[resource]]` entries at most"
+            )));
+        }
+        // Where each backend's entries are named.
+        let mut places: Vec<Vec<Item>> = vec![Vec::new(); self.backends.len()];
+        for item in entries {
+            match self.add_entry(item, features) {
+                Ok((index, place)) => places[index].push(place),
+                Err(problem) => self.errors.push(problem),
+            }
+        }
+        if self.errors.is_empty() {
+            for (index, ((_, table), places)) in tables.iter().zip(places).enumerate() {
+                let BackendConfig { name, description, entries, .. } = &self.backends[index];
+                self.offsets
+                    .insert(name.clone(), places.iter().map(|at| at.span().start).collect());
+                let entries: Vec<(&Entry, Item)> = entries.iter().zip(places).collect();
+                let variable = description.as_ref().and_then(|known| known.list_variable.as_ref());
+                self.warnings.extend(variable.and_then(|v| cdi::check_variable(v, &entries)));
+                self.add_defaults(index, table)?;
+            }
+            self.backends.iter_mut().for_each(resource::default_placement);
+        }
+        Ok(())
+    }
+
+    /// Returns the index of its backend, and its name.
+    fn add_entry<'a>(
+        &mut self,
+        item: Item<'a>,
+        features: Features,
+    ) -> Result<(usize, Item<'a>), Problem> {
+        let table = item.table()?;
+        let (index, mut entry) = resource::read(&table, &self.backends, features)?;
+        let name = table.require("name")?;
+        self.warnings.extend(dra::read_via(&table, &mut entry, self.dra.as_ref())?);
+        let (place, earlier) = (table.get("via").unwrap_or(name), &self.backends[index].entries);
+        resource::agree(place, "`via`", &entry, earlier, |entry| Some(entry.via.clone()))?;
+        if let Some(earlier) =
+            self.backends[index].entries.iter().find(|earlier| earlier.shadows(&entry))
+        {
+            let message =
+                format!("this entry will get no device: `{}` takes them first", earlier.name);
+            self.warnings.push(name.problem(message).help("put the narrower entry first"));
+        }
+        if let Some(replicas) = table.get("replicas").filter(|_| entry.replicas > 1)
+            && self.backends[index].description.as_ref().is_some_and(|known| known.prepares)
+        {
+            let message = "this backend resets devices between tenants, and shared ones go without";
+            self.warnings.push(replicas.problem(message));
+        }
+        self.push(index, entry, name).map(|()| (index, name))
+    }
+
+    fn add_defaults(&mut self, index: usize, table: Item) -> Result<(), Problem> {
+        let backend = &self.backends[index];
+        let (Some(description), []) = (&backend.description, &*backend.entries) else {
+            return Ok(());
+        };
+        if description.default_resources.is_empty() {
+            let message =
+                format!("backend `{}` has no resource, so it offers nothing", backend.name);
+            let help = "add a `[[resource]]`; `devplugd devices` shows what it can match";
+            self.warnings.push(table.problem(message).help(help));
+        }
+        for default in description.default_resources.clone() {
+            let entry = Entry::try_from(&default).map_err(|error| table.problem(error))?;
+            self.push(index, entry, table)?;
+        }
+        Ok(())
+    }
+
+    /// The kubelet keeps one list for each name, so a name belongs to one backend.
+    fn push(&mut self, index: usize, entry: Entry, place: Item) -> Result<(), Problem> {
+        for (_, other) in self.backends.iter().enumerate().filter(|(n, _)| *n != index) {
+            if let Some(rival) = other.entries.iter().find(|rival| rival.name.overlaps(&entry.name))
+            {
+                let message = format!(
+                    "`{}` clashes with `{}` of backend `{}`",
+                    entry.name, rival.name, other.name
+                );
+                return Err(place.problem(message).help("two backends cannot serve one name"));
+            }
+        }
+        self.backends[index].entries.push(entry);
+        Ok(())
+    }
+}

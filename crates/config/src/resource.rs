@@ -1,0 +1,156 @@
+//! `[[resource]]`.
+
+use devplug_inventory::{Entry, NameTemplate, Placement};
+use devplug_sdk::{Description, Field, Merge, Variable};
+
+use crate::backend::BackendConfig;
+use crate::features::Features;
+use crate::item::{Item, Table};
+use crate::problem::Problem;
+use crate::{cdi, edits, keys, selector};
+
+/// Returns the entry and the index of its backend.
+pub(crate) fn read(
+    table: &Table,
+    backends: &[BackendConfig],
+    features: Features,
+) -> Result<(usize, Entry), Problem> {
+    let index =
+        table.get("backend").map(|item| find_backend(item, backends, features)).transpose()?;
+    check_keys(table, index.and_then(|index| backends[index].description.as_ref()))?;
+    let name = table.require("name")?;
+    let index = index.ok_or_else(|| table.problem("`backend` is missing here"))?;
+    let BackendConfig { name: backend, description, .. } = &backends[index];
+
+    let mut entry = Entry::new(name.parse()?);
+    if let Some(description) = description {
+        read_described(table, backend, description, &mut entry)?;
+    }
+    if let Some(item) = table.get("replicas") {
+        let replicas =
+            item.integer()?.try_into().ok().filter(|n| (1..=Entry::MAX_REPLICAS).contains(n));
+        entry.replicas = replicas.ok_or_else(|| {
+            item.problem(format!("`replicas` must be from 1 to {}", Entry::MAX_REPLICAS))
+        })?;
+    }
+    if let Some(item) = table.get("devices_env") {
+        let variable =
+            Variable::new(item.string()?, "", Merge::Join).map_err(|error| item.problem(error))?;
+        entry.devices_env = Some(variable.name().to_owned());
+    }
+    entry.cdi = cdi::read(table)?;
+    entry.topology = table.get("topology").map_or(Ok(true), Item::boolean)?;
+    let earlier = &backends[index].entries;
+    if let Some(item) = table.get("placement") {
+        let choice = item.choice("placement", keys::PLACEMENTS)?;
+        entry.placement = Some([Placement::Pack, Placement::Spread, Placement::Near][choice]);
+        agree(item, "placement", &entry, earlier, |entry| entry.placement)?;
+    }
+    if let Some(item) = table.get("max_request") {
+        let max = item.integer()?.try_into().ok().filter(|max| *max > 0);
+        entry.max_request =
+            Some(max.ok_or_else(|| item.problem("`max_request` must be 1 or more"))?);
+        agree(item, "`max_request`", &entry, earlier, |entry| entry.max_request)?;
+    }
+    entry.config_edits = edits::read(table)?;
+    Ok((index, entry))
+}
+
+/// The keys whose meaning depends on the backend.
+fn read_described(
+    table: &Table,
+    backend: &str,
+    description: &Description,
+    entry: &mut Entry,
+) -> Result<(), Problem> {
+    let name = table.require("name")?;
+    for attribute in entry.name.attributes() {
+        selector::field(&description.attributes, attribute, name.span())?;
+    }
+    let read_selector = |key: &str| {
+        table.get(key).map(|item| selector::read(item, &description.attributes)).transpose()
+    };
+    entry.matches = read_selector("match")?;
+    entry.exclude = read_selector("exclude")?;
+    if let (None, Some(danger)) = (&entry.matches, &description.match_required) {
+        let problem = table.problem(format!("a resource of backend `{backend}` needs a `match`"));
+        return Err(problem.help(format!("without one {danger}")));
+    }
+    if let Some(item) = table.get("options") {
+        entry.options = item.table()?.options(&description.resource_options, &[])?;
+    }
+    let checks: Vec<&str> = description.checks.iter().map(|check| check.name.as_str()).collect();
+    for item in table.get("ignore").map(Item::items).unwrap_or_default() {
+        entry.ignore.push(checks[item.choice("check", &checks)?].to_owned());
+    }
+    Ok(())
+}
+
+/// For a setting that holds for a whole resource.
+pub(crate) fn agree<T: PartialEq>(
+    item: Item,
+    what: &str,
+    entry: &Entry,
+    earlier: &[Entry],
+    setting: fn(&Entry) -> Option<T>,
+) -> Result<(), Problem> {
+    let mut theirs = earlier.iter().filter(|other| other.name == entry.name).filter_map(setting);
+    if theirs.any(|theirs| Some(theirs) != setting(entry)) {
+        return Err(item.problem(format!("an earlier entry of this name has another {what}")));
+    }
+    Ok(())
+}
+
+/// Gives the backend's placement to the resources that choose none. Shares still spread.
+pub(crate) fn default_placement(backend: &mut BackendConfig) {
+    let others = backend.entries.iter().filter(|e| e.placement.is_some() || e.replicas > 1);
+    let others: Vec<NameTemplate> = others.map(|entry| entry.name.clone()).collect();
+    let is_near = backend.description.as_ref().is_some_and(|known| known.place_near);
+    for entry in &mut backend.entries {
+        if is_near && !others.contains(&entry.name) {
+            entry.placement = Some(Placement::Near);
+        }
+    }
+}
+
+fn find_backend(
+    item: Item,
+    backends: &[BackendConfig],
+    features: Features,
+) -> Result<usize, Problem> {
+    let name = item.string()?;
+    backends.iter().position(|backend| backend.name == name).ok_or_else(|| {
+        match features.backend(name) {
+            Some(_) => item
+                .problem(format!("backend `{name}` is not turned on"))
+                .help(format!("add `[backend.{name}]`")),
+            None => {
+                let libraries = backends.iter().filter(|backend| backend.library.is_some());
+                let mut known: Vec<&str> = features.backend_names().collect();
+                known.extend(libraries.map(|backend| backend.name.as_str()));
+                Problem::unknown(item.span(), "backend", name, &known)
+            }
+        }
+    })
+}
+
+/// A key that is valid elsewhere was misplaced, not mistyped.
+fn check_keys(table: &Table, description: Option<&Description>) -> Result<(), Problem> {
+    let known = keys::names(keys::RESOURCE);
+    let Some(key) = table.stranger(&known) else { return Ok(()) };
+    let name = *key.get_ref();
+    let problem = Problem::unknown(key.span(), "key", name, &known);
+    let has = |fields: &[Field]| fields.iter().any(|field| field.covers(name));
+    Err(match description {
+        Some(d) if has(&d.attributes) => {
+            problem.help(format!("write `match = {{ {name} = ... }}`"))
+        }
+        Some(d) if has(&d.resource_options) => {
+            problem.help(format!("write `options = {{ {name} = ... }}`"))
+        }
+        Some(d) if has(&d.options) || keys::names(keys::BACKEND).contains(&name) => {
+            problem.help("it belongs in the backend's own table")
+        }
+        _ => problem,
+    })
+}

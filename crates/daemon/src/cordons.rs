@@ -1,0 +1,101 @@
+//! The devices that an admin has taken out of service.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use devplug_inventory::Cordon;
+use devplug_node::state::RETRY_INTERVAL;
+use devplug_node::{Layout, State, StatePaths, Stored};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, watch};
+use tokio::time::sleep;
+
+/// No backend's name has a dot.
+const FILE: &str = "device.cordons";
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Saved {
+    cordons: Vec<Cordon>,
+}
+
+impl Stored for Saved {
+    const VERSION: u32 = 1;
+    const NAME: &str = "the list of cordons";
+}
+
+pub(crate) struct CordonStore {
+    state: Mutex<State<Saved>>,
+    /// Those that were last taken in from a file. Any other was set through this daemon.
+    adopted: watch::Sender<Vec<Cordon>>,
+    current: watch::Sender<Arc<[Cordon]>>,
+}
+
+impl CordonStore {
+    pub(crate) async fn open(layout: &Layout) -> Self {
+        let state = State::new(StatePaths::new(layout, FILE)).into();
+        let cordons =
+            Self { state, adopted: watch::Sender::default(), current: watch::Sender::default() };
+        cordons.reload().await;
+        cordons
+    }
+
+    /// Takes in what the last daemon to serve has saved.
+    pub(crate) async fn reload(&self) {
+        let mut state = self.state.lock().await;
+        let (was_saved, was_copied) = (state.is_saved(), state.is_copied());
+        if state.read().await {
+            // If that daemon wrote to no file that had our cordons, it has lifted none of them.
+            let has_seen_ours = was_saved || (was_copied && state.is_copied());
+            let saved = &state.get().cordons;
+            let (current, adopted) = (self.current(), self.adopted.send_replace(saved.clone()));
+            let is_missing = |own: &&Cordon| {
+                !has_seen_ours
+                    && !adopted.contains(own)
+                    && !saved.iter().any(|one| one.is_on(&own.backend, &own.device))
+            };
+            let all = saved.iter().chain(current.iter().filter(is_missing));
+            self.current.send_replace(all.cloned().collect());
+        }
+    }
+
+    /// While this daemon serves, writes what an earlier change could not.
+    pub(crate) async fn keep_saved(&self, mut leadership: watch::Receiver<bool>) -> Infallible {
+        let mut changes = self.follow();
+        loop {
+            if *leadership.borrow() && self.state.lock().await.is_unread() {
+                self.reload().await;
+            }
+            let mut state = self.state.lock().await;
+            let is_leader = *leadership.borrow_and_update();
+            if is_leader {
+                state.set(Saved { cordons: self.current().to_vec() }).await;
+            }
+            let is_behind = is_leader && !state.is_saved();
+            drop(state);
+            tokio::select! {
+                _ = changes.changed() => {}
+                _ = leadership.changed() => {}
+                () = sleep(RETRY_INTERVAL), if is_behind => {}
+            }
+        }
+    }
+
+    pub(crate) fn current(&self) -> Arc<[Cordon]> {
+        Arc::clone(&self.current.borrow())
+    }
+
+    pub(crate) fn follow(&self) -> watch::Receiver<Arc<[Cordon]>> {
+        self.current.subscribe()
+    }
+
+    /// Replaces the device's cordon, if it has one. Returns whether that reached the disk.
+    pub(crate) async fn set(&self, backend: &str, device: &str, new: Option<Cordon>) -> bool {
+        let mut state = self.state.lock().await;
+        let before = self.current();
+        let others = before.iter().filter(|cordon| !cordon.is_on(backend, device));
+        let cordons: Vec<Cordon> = others.cloned().chain(new).collect();
+        self.current.send_replace(cordons.as_slice().into());
+        state.set(Saved { cordons }).await;
+        state.is_saved()
+    }
+}

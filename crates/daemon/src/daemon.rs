@@ -1,0 +1,131 @@
+//! This module gathers the parts of a running daemon, and takes snapshots of them for reports.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use devplug_config::Config;
+use devplug_node::{NodeContext, Role, ScanProgress};
+use devplug_status::status::{DaemonInfo, Status};
+use devplug_status::{ConfigView, NodeSnapshot, ServingView};
+use tokio::sync::{Mutex, watch};
+
+use crate::backends::Backends;
+use crate::cordons::CordonStore;
+use crate::counters::Counters;
+use crate::front_ends::FrontEnds;
+use crate::settings::Settings;
+
+pub(crate) struct Daemon {
+    pub(crate) settings: Settings,
+    pub(crate) node: NodeContext,
+    pub(crate) front_ends: FrontEnds,
+    pub(crate) backends: Backends,
+    pub(crate) config: watch::Sender<Arc<ConfigView>>,
+    pub(crate) cordons: CordonStore,
+    pub(crate) counters: Counters,
+    started: Instant,
+    /// Reports are computed one at a time, so that they take one core at most.
+    reporting: Arc<Mutex<()>>,
+}
+
+impl Daemon {
+    /// Returns once the daemon knows what pods hold, and which devices are cordoned.
+    pub(crate) async fn start(settings: &Settings, config: &Config) -> io::Result<Self> {
+        let node = NodeContext::start(Arc::clone(&settings.layout)).await;
+        let (cordons, front_ends) = tokio::join!(
+            CordonStore::open(&settings.layout),
+            FrontEnds::start(&node, settings, config)
+        );
+        Ok(Self {
+            settings: settings.clone(),
+            node,
+            front_ends: front_ends?,
+            backends: Backends::default(),
+            config: watch::Sender::new(settings.config.view(config).into()),
+            cordons,
+            counters: Counters::default(),
+            started: Instant::now(),
+            reporting: Arc::default(),
+        })
+    }
+
+    pub(crate) fn is_leader(&self) -> bool {
+        self.node.election.is_leader()
+    }
+
+    /// Returns how the daemon is ready, or why it is not.
+    pub(crate) fn readiness(&self) -> Result<&'static str, String> {
+        // A rollout must stop here, although pods are served.
+        if self.config.borrow().is_fallback {
+            return Err("its config is refused, and the last good config stands in".to_owned());
+        }
+        let mut reason = match (self.node.election.role(), self.front_end_obstacle()) {
+            (Role::Pending, _) => "it does not serve yet".to_owned(),
+            (Role::Leader, Some(obstacle)) => obstacle,
+            (Role::Leader, None) => return Ok("serving"),
+            (Role::Superseded, _) => return Ok("standing by for a newer daemon"),
+        };
+        for (backend, progress) in self.backends.progress.borrow().iter() {
+            if matches!(progress, ScanProgress::Pending | ScanProgress::Failed) {
+                reason += &format!("; backend {backend} has had no good scan");
+            }
+        }
+        Err(reason)
+    }
+
+    fn front_end_obstacle(&self) -> Option<String> {
+        let unregistered = self.front_ends.device_plugins.find_unregistered();
+        unregistered.map(|name| format!("{name} is not registered with the kubelet")).or_else(
+            || {
+                // An outage of the API server is no fault of a daemon that has once published.
+                let drivers = self.front_ends.dra_drivers().into_iter();
+                drivers
+                    .filter(|one| !one.link.registered || one.slices.is_none())
+                    .find_map(|one| one.obstacle())
+            },
+        )
+    }
+
+    /// Computes a report on another thread. On a large node that takes long, and lists must not wait.
+    pub(crate) async fn report<T: Send + 'static>(
+        self: &Arc<Self>,
+        compute: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let (guard, daemon) = (Arc::clone(&self.reporting).lock_owned().await, Arc::clone(self));
+        let work = move || {
+            let _guard = guard;
+            compute(&daemon)
+        };
+        Ok(tokio::task::spawn_blocking(work).await?)
+    }
+
+    pub(crate) fn snapshot(&self) -> NodeSnapshot {
+        let holds = self.node.allocations.holds().borrow().clone();
+        let serving = ServingView {
+            is_serving: self.is_leader(),
+            links: self.front_ends.device_plugins.registrations(),
+            holders: self.node.allocations.pod_resources().holders(),
+            drivers: self.front_ends.dra_drivers(),
+            claims: self.front_ends.dra_claims(&self.node),
+            holds,
+        };
+        let config = Arc::clone(&self.config.borrow());
+        let views = self.backends.views.borrow().clone();
+        NodeSnapshot::new(config, views.into_values(), self.cordons.current(), Some(serving))
+    }
+
+    pub(crate) fn status(&self, with_obstacles: bool) -> Status {
+        let node = self.snapshot();
+        let names = node.backends.iter().map(|(view, _)| &view.config.name);
+        let info = DaemonInfo {
+            instance: self.settings.layout.instance.to_string(),
+            started: self.started,
+            readiness: self.readiness(),
+            restarts: names
+                .map(|name| (name.clone(), self.counters.of_backend(name).restarts.get()))
+                .collect(),
+        };
+        Status::new(&node, &info, with_obstacles)
+    }
+}

@@ -1,0 +1,67 @@
+//! This module starts the front ends that the build has. Only it and `dra` depend on the feature `dra`.
+
+use std::io;
+use std::sync::Arc;
+
+use devplug_config::Config;
+use devplug_device_plugin::DevicePluginSet;
+use devplug_node::{FrontEnd, NodeContext};
+use devplug_status::dra::{Claim, Driver};
+
+#[cfg(feature = "dra")]
+use crate::dra;
+use crate::settings::Settings;
+
+pub(crate) struct FrontEnds {
+    pub(crate) device_plugins: Arc<DevicePluginSet>,
+    #[cfg(feature = "dra")]
+    dra: Arc<devplug_dra::Dra>,
+}
+
+#[cfg_attr(not(feature = "dra"), allow(unused_variables, reason = "only DRA needs them"))]
+impl FrontEnds {
+    pub(crate) async fn start(
+        node: &NodeContext,
+        settings: &Settings,
+        config: &Config,
+    ) -> io::Result<Self> {
+        Ok(Self {
+            device_plugins: DevicePluginSet::start(node.clone())?.into(),
+            #[cfg(feature = "dra")]
+            dra: devplug_dra::Dra::open(
+                node.clone(),
+                settings.node_name.clone(),
+                dra::settings(config),
+            )
+            .await
+            .into(),
+        })
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<dyn FrontEnd>> {
+        vec![
+            self.device_plugins.clone(),
+            #[cfg(feature = "dra")]
+            self.dra.clone(),
+        ]
+    }
+
+    pub(crate) fn configure(&self, config: &Config) {
+        #[cfg(feature = "dra")]
+        self.dra.configure(dra::settings(config));
+    }
+
+    pub(crate) fn dra_drivers(&self) -> Vec<Driver> {
+        cfg_select! {
+            feature = "dra" => dra::drivers(&self.dra),
+            _ => Vec::new(),
+        }
+    }
+
+    pub(crate) fn dra_claims(&self, node: &NodeContext) -> Vec<Claim> {
+        cfg_select! {
+            feature = "dra" => dra::claims(&self.dra, &node.allocations.pod_resources().holders()),
+            _ => Vec::new(),
+        }
+    }
+}

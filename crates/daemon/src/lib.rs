@@ -1,0 +1,29 @@
+//! This crate is the running daemon. It connects all the other crates, and the command line starts it
+//! with [`run`].
+//!
+//! The module `pipeline` carries each backend's devices from a uevent, through its worker and
+//! `devplug-inventory`, to the front ends. Around the pipelines stand the config's reloads, the control
+//! socket on which commands reach the daemon, the metrics and the log.
+
+mod backends;
+mod config_watcher;
+pub mod control;
+mod cordons;
+mod counters;
+mod daemon;
+#[cfg(feature = "dra")]
+mod dra;
+mod front_ends;
+#[cfg(fuzzing)]
+pub mod fuzzing;
+pub mod logging;
+mod metrics;
+pub mod offline;
+mod pipeline;
+mod reload;
+mod run;
+mod settings;
+mod systemd;
+
+pub use run::{RunError, run};
+pub use settings::{ConfigSource, Settings};

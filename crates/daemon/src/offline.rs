@@ -1,0 +1,54 @@
+//! Commands use these functions to look at the node with no daemon. They write nothing.
+
+use std::sync::Arc;
+
+use devplug_config::{BackendConfig, Config, Diagnostic};
+use devplug_hotplug::Batch;
+use devplug_inventory::Holds;
+use devplug_status::{BackendView, NodeSnapshot, ScanReport};
+use devplug_worker::Supervisor;
+use futures_util::future::join_all;
+use tokio::sync::watch;
+
+use crate::cordons::CordonStore;
+use crate::pipeline::{Scanner, why_down};
+use crate::settings::Settings;
+
+/// Has each library of the config describe itself in a worker, and reads the config again by those
+/// descriptions. Returns the errors that this brings.
+pub async fn describe_libraries(config: &mut Config, settings: &Settings) -> Vec<Diagnostic> {
+    let describe = async |backend: &BackendConfig| {
+        let key = backend.library_key()?;
+        let description = Supervisor::new(settings.launch(backend)).describe().await.cloned();
+        Some((key, description.map_err(|outage| outage.to_string())))
+    };
+    let known = join_all(config.backends.iter().map(describe)).await;
+    config.describe(&known.into_iter().flatten().collect())
+}
+
+/// Loads the config. A library that does not load is no error here, and shows in the scan as its
+/// backend's failure.
+pub async fn load(settings: &Settings) -> Result<Config, Vec<Diagnostic>> {
+    let mut config = settings.config.load()?;
+    describe_libraries(&mut config, settings).await;
+    Ok(config)
+}
+
+/// Scans each backend once.
+pub async fn scan(config: &Config, settings: &Settings) -> NodeSnapshot {
+    let cordons = CordonStore::open(&settings.layout).await.current();
+    let scan = async |backend: &BackendConfig| {
+        let (config, mut report) = (Arc::new(backend.clone()), ScanReport::default());
+        let (holds, leadership) = (watch::channel(Holds::default()).1, watch::channel(false).1);
+        match Scanner::new(Arc::clone(&config), settings, holds, leadership)
+            .scan(Batch::default())
+            .await
+        {
+            Ok(offers) => report.offers = Some(offers),
+            Err(outage) => report.down = Some(why_down(&outage)),
+        }
+        BackendView { config, report, listed: None, cordons: Arc::clone(&cordons) }
+    };
+    let views = join_all(config.backends.iter().map(scan)).await;
+    NodeSnapshot::new(settings.config.view(config).into(), views.into_iter(), cordons.clone(), None)
+}

@@ -1,0 +1,214 @@
+//! The publisher turns one backend's latest scan into lists, and offers them to the front ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use devplug_config::BackendConfig;
+use devplug_inventory::{Cordon, DeviceListTracker, Holds, Listing, Offers, Resource};
+use devplug_node::{BackendResources, FrontEnd, HostFiles, Preparer, ScanProgress};
+use devplug_status::{BackendView, DeviceLists, ScanReport};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::change_log::ChangeLogger;
+use crate::daemon::Daemon;
+
+/// A new leader's first list waits this long for the scanner to read the previous leader's faults.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(250);
+const HUNG_DISK_RETRY: Duration = Duration::from_secs(1);
+
+/// Dropping this withdraws the backend's resources.
+pub(super) struct Publisher {
+    daemon: Arc<Daemon>,
+    backend: String,
+    configs: watch::Receiver<Arc<BackendConfig>>,
+    reports: watch::Receiver<ScanReport>,
+    holds: watch::Receiver<Holds>,
+    tracker: DeviceListTracker,
+    host_files: HostFiles,
+    front_ends: Vec<Arc<dyn FrontEnd>>,
+    preparer: Preparer,
+    change_log: ChangeLogger,
+    /// The lists that the front ends have.
+    listed: Option<Arc<DeviceLists>>,
+}
+
+impl Publisher {
+    pub(super) fn new(
+        daemon: &Arc<Daemon>,
+        configs: watch::Receiver<Arc<BackendConfig>>,
+        reports: watch::Receiver<ScanReport>,
+        preparer: Preparer,
+    ) -> Self {
+        let backend = configs.borrow().name.clone();
+        let mut publisher = Self {
+            daemon: Arc::clone(daemon),
+            configs,
+            reports,
+            holds: daemon.node.allocations.holds(),
+            tracker: DeviceListTracker::new([].into(), Duration::ZERO),
+            host_files: HostFiles::new(Arc::clone(&daemon.node.layout), &backend),
+            front_ends: daemon.front_ends.all(),
+            preparer,
+            change_log: ChangeLogger::new(&backend),
+            listed: None,
+            backend,
+        };
+        // The front ends must know at once that there is a backend whose resources are yet to come.
+        publisher.withdraw(None);
+        publisher
+    }
+
+    /// Makes a pass whenever an input changes. Returns when the scan loop is gone.
+    pub(super) async fn run(mut self) {
+        let (mut leadership, mut cordons) =
+            (self.daemon.node.election.leadership(), self.daemon.cordons.follow());
+        let mut publish_from: Option<Instant> = None;
+        self.configs.mark_changed();
+        loop {
+            let report = self.reports.borrow_and_update().clone();
+            self.report_progress(report.progress());
+            if self.configs.has_changed().unwrap_or(false) {
+                let config = self.configs.borrow_and_update();
+                self.tracker.configure(config.entries.as_slice().into(), config.forget_after);
+            }
+            let (is_leader, now) = (*leadership.borrow_and_update(), Instant::now());
+            let current_cordons = Arc::clone(&cordons.borrow_and_update());
+            publish_from = is_leader.then(|| {
+                if report.is_leader { now } else { publish_from.unwrap_or(now + CATCH_UP_TIMEOUT) }
+            });
+            let next_pass = match (&report.offers, publish_from) {
+                (Some(offers), Some(from)) if from <= now => {
+                    self.publish(offers, &report, &current_cordons).await
+                }
+                _ => {
+                    // What an earlier daemon published stands until the first scan has failed.
+                    let has_none = is_leader && report.progress() == ScanProgress::Failed;
+                    self.withdraw(has_none.then(BackendResources::default).as_ref());
+                    publish_from.filter(|from| now < *from)
+                }
+            };
+            let (config, listed) = (Arc::clone(&self.configs.borrow()), self.listed.clone());
+            let view = BackendView { config, report, listed, cordons: current_cordons };
+            self.daemon
+                .backends
+                .views
+                .send_modify(|all| drop(all.insert(self.backend.clone(), view)));
+            tokio::select! {
+                changed = self.reports.changed() => if changed.is_err() { return },
+                Ok(()) = self.configs.changed() => self.configs.mark_changed(),
+                Ok(()) = cordons.changed() => {}
+                Ok(()) = leadership.changed() => {}
+                Ok(()) = self.holds.changed() => {}
+                () = sleep_until(next_pass.unwrap_or_else(Instant::now)), if next_pass.is_some() => {}
+            }
+        }
+    }
+
+    fn report_progress(&self, progress: ScanProgress) {
+        self.daemon.backends.progress.send_if_modified(|all| {
+            let known = all.get_mut(&self.backend).filter(|known| **known != ScanProgress::Retired);
+            known.is_some_and(|known| std::mem::replace(known, progress) != progress)
+        });
+    }
+
+    /// Computes the lists, writes the files that they need, and offers them. Returns when time alone
+    /// calls for another pass.
+    async fn publish(
+        &mut self,
+        offers: &Offers,
+        report: &ScanReport,
+        cordons: &[Cordon],
+    ) -> Option<Instant> {
+        let allocations = Arc::clone(&self.daemon.node.allocations);
+        // Allocate waits for whoever borrows the holds, so they are copied.
+        let holds = self.holds.borrow_and_update().clone();
+        let served = self.listed.as_ref().map_or(&[][..], |listed| &listed.resources);
+        for (held, footprint) in
+            self.host_files.new_observed_grants(&holds, &allocations, served).await
+        {
+            self.tracker.record_observed_grant(held, footprint, offers);
+        }
+        let now = Instant::now();
+        let listing = self.resolve(offers, &holds, now);
+        let mut resources = listing.resources.clone();
+        Cordon::apply(cordons, &self.backend, &mut resources);
+        let end_of_grace = report.down.as_ref().map(|_| report.since + self.configs.borrow().grace);
+        if let Some(down) = report.down.as_ref().filter(|_| end_of_grace <= Some(now)) {
+            let reason = format!("its backend is down: {}", down.reason);
+            resources.iter_mut().for_each(|resource| resource.suspend(&reason));
+        }
+        self.host_files.write(&mut resources, &listing.unlisted).await;
+
+        // A device that was granted while the files were written must not move now.
+        let latest = self.holds.borrow().clone();
+        let is_outdated =
+            latest != holds && self.resolve(offers, &latest, now).resources != listing.resources;
+        let offered = BackendResources {
+            resources: resources.into_iter().map(Arc::new).collect(),
+            preparer: report.prepares.then(|| self.preparer.clone()),
+        };
+        if is_outdated || !self.daemon.is_leader() || !self.try_offer(&offered, &latest) {
+            return Some(now);
+        }
+        let has_leaving = |resource: &Arc<Resource>| {
+            resource.slots.ranges().any(|(range, slot)| slot.is_leaving(range.first()))
+        };
+        let is_awaiting_release =
+            !listing.left_out.is_empty() || offered.resources.iter().any(has_leaving);
+        allocations.set_awaiting_release(&self.backend, is_awaiting_release);
+        self.change_log
+            .record(&offered.resources, offers.unoffered.iter().chain(&listing.left_out));
+        // The previous lists are freed only here, so that Allocate does not wait for that.
+        let previous = self.listed.take().unwrap_or_default();
+        self.listed = Some(previous.followed_by(offered.resources, listing.left_out).into());
+        let retry = self.host_files.is_hung().then(|| Instant::now() + HUNG_DISK_RETRY);
+        let expiries =
+            [listing.expires.map(Instant::from_std), end_of_grace.filter(|end| now < *end), retry];
+        expiries.into_iter().flatten().min()
+    }
+
+    fn resolve(&mut self, offers: &Offers, holds: &Holds, now: Instant) -> Listing {
+        for resource in self.listed.iter().flat_map(|listed| &listed.resources) {
+            self.tracker.record_served(resource, holds);
+        }
+        let backends = &self.daemon.backends;
+        self.tracker.set_slots_elsewhere(backends.slots_elsewhere(&self.backend));
+        let listing = self.tracker.resolve(offers, holds, now.into_std());
+        backends.reserve_slots(
+            &self.backend,
+            listing.resources.iter().map(|one| one.slots.len()).sum(),
+        );
+        listing
+    }
+
+    /// Offers lists that were computed from `holds`, unless Allocate has granted a slot since. Returns
+    /// whether they were offered.
+    fn try_offer(&self, offered: &BackendResources, holds: &Holds) -> bool {
+        let admission = self.daemon.node.allocations.lock_admission();
+        let is_current = !admission.has_grants_since(holds);
+        if is_current {
+            self.front_ends
+                .iter()
+                .for_each(|front_end| front_end.offer(&self.backend, Some(offered)));
+        }
+        is_current
+    }
+
+    /// Leaves the front ends with `instead`, which is either no resources or no knowledge of them.
+    fn withdraw(&mut self, instead: Option<&BackendResources>) {
+        let admission = self.daemon.node.allocations.lock_admission();
+        self.front_ends.iter().for_each(|front_end| front_end.offer(&self.backend, instead));
+        drop(admission);
+        self.listed = None;
+        self.host_files.forget_observed_grants();
+        self.daemon.backends.reserve_slots(&self.backend, 0);
+    }
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        self.daemon.node.allocations.set_awaiting_release(&self.backend, false);
+        self.withdraw(Some(&BackendResources::default()));
+    }
+}

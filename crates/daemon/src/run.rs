@@ -1,0 +1,102 @@
+//! This module starts every part of the daemon, and runs them until a signal comes.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+
+use devplug_hotplug::Hotplug;
+use devplug_node::{Candidate, Rank};
+use futures_util::future::select_all;
+use nix::sys::resource::Resource::RLIMIT_NOFILE;
+use nix::sys::resource::{getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+use tracing::{error, info, warn};
+
+use crate::daemon::Daemon;
+use crate::reload::{FirstConfig, Reloader};
+use crate::settings::Settings;
+use crate::{control, logging, metrics, systemd};
+
+/// Why the daemon stopped without a signal.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    /// The config is refused, and no earlier one was saved. Its errors are in the log.
+    #[error("the config is refused")]
+    Config,
+    /// Being restarted is better than going on.
+    #[error(transparent)]
+    Fatal(#[from] io::Error),
+}
+
+/// Serves until SIGTERM or SIGINT. `pod_uid` overrides the UID that the mounts show.
+///
+/// Run this on a single-threaded runtime, before the process has other threads. A worker dies with the
+/// thread that started it, and the DRA front end must not run in parallel with the pipelines.
+pub async fn run(settings: &Settings, pod_uid: Option<&str>) -> Result<(), RunError> {
+    set_up_process();
+    let rank = Rank::claim(&settings.layout, pod_uid);
+    let loaded = settings.log.report_all(settings.config.load());
+    let first = FirstConfig::choose(loaded, settings).await.ok_or(RunError::Config)?;
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let signal = tokio::select! {
+        _ = terminate.recv() => "SIGTERM",
+        _ = interrupt.recv() => "SIGINT",
+        Err(error) = serve(settings, first, rank) => return Err(error.into()),
+    };
+    info!(signal, "stopping");
+    Ok(())
+}
+
+fn set_up_process() {
+    devplug_worker::share_heap();
+    // A task that panics would otherwise be gone for good while the process lives on.
+    std::panic::set_hook(Box::new(|panic| {
+        error!(panic = panic.to_string(), "the daemon panicked");
+        logging::flush();
+        std::process::exit(1);
+    }));
+    // A handover needs about five file descriptors for each resource.
+    if let Err(error) =
+        getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard))
+    {
+        warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+async fn serve(settings: &Settings, first: FirstConfig, rank: Rank) -> io::Result<Infallible> {
+    let hangups = signal(SignalKind::hangup())?;
+    let (layout, config) = (&settings.layout, &settings.config);
+    info!(version = env!("CARGO_PKG_VERSION"), instance = %layout.instance, config = config.path.to_str(), "starting");
+    // Events are collected from before the first scan, so that no change falls between the two.
+    let hotplug = Hotplug::start();
+    let daemon = Arc::new(Daemon::start(settings, &first.config).await?);
+    let Daemon { node, front_ends, backends, cordons, .. } = &*daemon;
+    let reloader = Reloader::start(first, hotplug, &daemon)?;
+    tokio::spawn(control::serve(Arc::clone(&daemon)));
+    tokio::spawn(metrics::serve(Arc::clone(&daemon)));
+    tokio::spawn(systemd::report(
+        backends.progress.subscribe(),
+        Arc::clone(&front_ends.device_plugins),
+    ));
+
+    let (takeovers, takeover_requests) = mpsc::channel(1);
+    // A new leader reads what the previous one left: its grants, its configs and its cordons.
+    let before_leading = async || {
+        node.allocations.catch_up().await;
+        let (done, configs_are_read) = oneshot::channel();
+        let _ = takeovers.send(done).await;
+        let _ = tokio::join!(configs_are_read, cordons.reload());
+        config.importer.iter().for_each(|importer| importer.remove_leftovers(&layout.cdi_dir));
+    };
+    let front_ends = front_ends.all();
+    let candidate =
+        Candidate::new(Arc::clone(layout), Arc::clone(&node.election), rank, front_ends.clone());
+    tokio::select! {
+        never = candidate.run(backends.progress.subscribe(), before_leading) => Ok(never),
+        error = reloader.run(hangups, takeover_requests) => Err(error),
+        (error, ..) = select_all(front_ends.iter().map(|front_end| front_end.run())) => Err(error),
+        never = cordons.keep_saved(node.election.leadership()) => Ok(never),
+    }
+}

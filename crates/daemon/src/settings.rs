@@ -1,0 +1,91 @@
+//! The settings are what stays fixed for the life of the process. All else is in the config.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use devplug_config::{BackendConfig, Config, Diagnostic, Features};
+use devplug_import::Importer;
+use devplug_node::Layout;
+use devplug_sdk::Setup;
+use devplug_status::ConfigView;
+use devplug_worker::Launch;
+
+use crate::logging::LogSettings;
+
+/// The settings of the daemon, and of the commands that look at the same node.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// Where the config comes from.
+    pub config: ConfigSource,
+    /// This node's name in the cluster.
+    pub node_name: Option<String>,
+    /// The paths that the kubelet and the container runtime use, and that of the saved state.
+    pub layout: Arc<Layout>,
+    /// The directory of the control socket.
+    pub run_dir: PathBuf,
+    /// Where the host's `/sys` is mounted.
+    pub sysfs_root: PathBuf,
+    /// Where the host's `/` is mounted.
+    pub host_root: PathBuf,
+    /// The format and the level of the log.
+    pub log: LogSettings,
+}
+
+/// A config file, and how to read it.
+#[derive(Debug, Clone)]
+pub struct ConfigSource {
+    /// The path of the file.
+    pub path: PathBuf,
+    /// Whether the user named the file, which is otherwise the default and may not exist.
+    pub is_named: bool,
+    /// This is set if the file is another plugin's.
+    pub importer: Option<Importer>,
+    /// What the config may ask for.
+    pub features: Features,
+}
+
+impl Settings {
+    /// Returns how to start the worker of `backend`, which logs as this process does.
+    pub fn launch(&self, backend: &BackendConfig) -> Launch {
+        let logging = [
+            format!("--log-format={}", self.log.format),
+            format!("--log-level={}", self.log.level),
+        ];
+        let words = ["worker".to_owned(), backend.name.clone()].into_iter();
+        let words = words.chain(backend.library.as_ref().map(ToString::to_string)).chain(logging);
+        Launch {
+            backend: backend.name.clone(),
+            args: words.map(OsString::from).collect(),
+            setup: Setup {
+                options: backend.options.clone(),
+                sysfs_root: self.sysfs_root.clone(),
+                dev_root: self.layout.dev_root.clone(),
+                host_root: self.host_root.clone(),
+                timeout: backend.timeout,
+            },
+        }
+    }
+}
+
+impl ConfigSource {
+    /// Reads and checks the file. This touches no hardware.
+    pub fn load(&self) -> Result<Config, Vec<Diagnostic>> {
+        match &self.importer {
+            Some(importer) => importer.load(&self.path, None, self.features),
+            None => self.parse(&devplug_config::read_text(
+                &self.path,
+                Some("name the file with `--config`"),
+            )?),
+        }
+    }
+
+    /// Checks the TOML of a config that once came from this file.
+    pub fn parse(&self, text: &str) -> Result<Config, Vec<Diagnostic>> {
+        devplug_config::parse(text, &self.path, self.features)
+    }
+
+    pub(crate) fn view(&self, config: &Config) -> ConfigView {
+        ConfigView::new(config, &self.path, self.importer.is_some())
+    }
+}

@@ -1,0 +1,29 @@
+//! This crate is the device-plugin front end, the last stop of a list on its way to the kubelet.
+//!
+//! The daemon's pipelines offer their resources to the [`DevicePluginSet`]. For each resource it runs
+//! a registrar, which keeps the resource registered whatever breaks the connection, and a gRPC service,
+//! which answers ListAndWatch and Allocate from memory. Each grant is recorded in `devplug-node`, where
+//! the pipelines see it.
+
+mod admission;
+mod bridge;
+mod context;
+mod disconnects;
+mod endpoint;
+mod list;
+mod metrics;
+mod plugin;
+mod plugin_set;
+mod register;
+mod registrar;
+mod service;
+mod watchdog;
+
+pub use admission::is_admission_thread;
+pub use plugin_set::DevicePluginSet;
+
+/// The generated wire types. They are public for the tests' stand-in kubelet.
+#[allow(missing_docs, clippy::unwrap_used)]
+pub mod proto {
+    tonic::include_proto!("v1beta1");
+}

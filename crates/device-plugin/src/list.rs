@@ -1,0 +1,106 @@
+//! This module makes the stream of lists that answers ListAndWatch.
+
+use std::sync::Arc;
+
+use devplug_inventory::{Resource, Slot};
+use devplug_node::socket::OpenGuard;
+use devplug_sdk::Health;
+use futures_util::stream::{BoxStream, StreamExt, unfold};
+use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
+
+use crate::endpoint::Activity;
+use crate::plugin::PluginState;
+use crate::proto as pb;
+
+pub(crate) type ListStream = BoxStream<'static, Result<pb::ListAndWatchResponse, Status>>;
+
+/// The stream counts as open until it is dropped, whichever side ends it.
+pub(crate) fn stream(plugin: &PluginState, activity: &Arc<Activity>) -> ListStream {
+    let (open, (sender, lists)) = (OpenGuard::new(&activity.streams), mpsc::channel(1));
+    // A long list takes a while to build, so that is not done on the admission thread.
+    let builder = build_lists(plugin.resource.clone(), Arc::clone(activity), sender);
+    let builder = AbortOnDropHandle::new(plugin.context.admission.main_runtime.spawn(builder));
+    unfold((lists, open, builder), async |mut parts| Some((Ok(parts.0.recv().await?), parts)))
+        .take_until(activity.closing.clone().cancelled_owned())
+        .boxed()
+}
+
+/// Each list makes the kubelet rewrite its checkpoint, so only lists that differ are sent.
+async fn build_lists(
+    mut resources: watch::Receiver<Arc<Resource>>,
+    activity: Arc<Activity>,
+    lists: mpsc::Sender<pb::ListAndWatchResponse>,
+) {
+    let mut last: Option<Arc<Resource>> = None;
+    resources.mark_changed();
+    while let (Ok(permit), Ok(())) = (lists.reserve().await, resources.changed().await) {
+        let resource = Arc::clone(&resources.borrow_and_update());
+        if last
+            .as_ref()
+            .is_none_or(|last| resource.repeat > last.repeat || !is_listed_alike(last, &resource))
+        {
+            let list = list(&resource);
+            activity.last_sent.send_replace(Some((Arc::clone(&resource), Instant::now())));
+            permit.send(list);
+        }
+        last = Some(resource);
+    }
+}
+
+/// Returns all that the kubelet is told of a slot, or of a range of slots.
+fn listed_fields<T>((id, slot): (T, &Slot)) -> (T, bool, Option<u32>) {
+    (id, slot.health == Health::Healthy, slot.numa_node)
+}
+
+/// Replicas are compared one by one only if their ranges differ.
+fn is_listed_alike(
+    Resource { slots: old, .. }: &Resource,
+    Resource { slots: new, .. }: &Resource,
+) -> bool {
+    old.ranges().map(listed_fields).eq(new.ranges().map(listed_fields))
+        || old.iter().map(listed_fields).eq(new.iter().map(listed_fields))
+}
+
+fn list(resource: &Resource) -> pb::ListAndWatchResponse {
+    let devices =
+        resource.slots.iter().map(listed_fields).map(|(id, healthy, numa_node)| pb::Device {
+            id: id.to_string(),
+            health: if healthy { "Healthy" } else { "Unhealthy" }.to_owned(),
+            topology: numa_node
+                .map(|id| pb::TopologyInfo { nodes: vec![pb::NumaNode { id: id.into() }] }),
+        });
+    pb::ListAndWatchResponse { devices: devices.collect() }
+}
+
+#[cfg(test)]
+mod tests {
+    use devplug_inventory::{DeviceAssignment, DeviceListTracker, Entry, Holds, MAX_LIST_BYTES};
+    use devplug_sdk::{Device, DeviceId, Error};
+    use prost::Message;
+
+    use super::*;
+
+    #[test]
+    fn the_fullest_list_fits_the_kubelets_limit_at_its_largest() {
+        let entries: Arc<[Entry]> =
+            [Entry { replicas: 100, ..Entry::new("a.com/b".parse().unwrap()) }].into();
+        let devices = (0..600).map(|n| {
+            let mut device = Device::new(DeviceId::fit(&format!("{n:057}")));
+            device.locality.numa_node = Some(u32::MAX);
+            device
+        });
+        let holds = Holds::default();
+        let offers = DeviceAssignment::new(&entries, devices.collect(), &holds, &[].into())
+            .complete(vec![Err(Error::failed("unhealthy"))]);
+        let listing = DeviceListTracker::new(entries, Default::default()).resolve(
+            &offers,
+            &holds,
+            Instant::now().into_std(),
+        );
+        let bytes = list(&listing.resources[0]).encoded_len();
+        assert!((MAX_LIST_BYTES / 100 * 99..=MAX_LIST_BYTES).contains(&bytes), "{bytes}");
+    }
+}

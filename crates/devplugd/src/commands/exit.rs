@@ -1,0 +1,9 @@
+//! The exit statuses are public.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Success = 0,
+    Failed = 1,
+    /// The arguments or the config are wrong.
+    BadUsage = 2,
+}

@@ -1,0 +1,37 @@
+//! These commands run until they are stopped: the daemon, and the worker that it starts for a backend.
+
+use std::path::Path;
+
+use devplug_daemon::{RunError, Settings};
+use tracing::error;
+
+use super::exit::Exit;
+
+pub async fn daemon(settings: &Settings, pod_uid: Option<&str>) -> Exit {
+    match devplug_daemon::run(settings, pod_uid).await {
+        Ok(()) => Exit::Success,
+        Err(RunError::Config) => Exit::BadUsage,
+        Err(RunError::Fatal(error)) => {
+            error!(%error, "cannot go on");
+            Exit::Failed
+        }
+    }
+}
+
+pub fn worker(settings: &Settings, name: &str, library: Option<&Path>) -> Exit {
+    let result = match (library, settings.config.features.backend(name)) {
+        (Some(path), _) => devplug_worker::serve(name, |host| devplug_worker::load(path, host)),
+        (None, Some(builtin)) => devplug_worker::serve(name, builtin.start),
+        (None, None) => {
+            error!(backend = name, "no such backend");
+            return Exit::BadUsage;
+        }
+    };
+    match result {
+        Ok(()) => Exit::Success,
+        Err(error) => {
+            error!(backend = name, %error, "the worker cannot talk to its daemon");
+            Exit::Failed
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! This is what the build has. No other code names a backend.
+
+use devplug_config::Features;
+
+pub(crate) const FEATURES: Features = Features {
+    backends: &[
+        #[cfg(feature = "nvidia")]
+        devplug_config::Builtin::of::<devplug_nvidia::Nvidia>("nvidia"),
+        #[cfg(feature = "sriov")]
+        devplug_config::Builtin::of::<devplug_sriov::Sriov>("sriov"),
+        #[cfg(feature = "udev")]
+        devplug_config::Builtin::of::<devplug_udev::Udev>("udev"),
+    ],
+    dra: cfg!(feature = "dra"),
+};

@@ -1,0 +1,51 @@
+//! All drivers share what is in this module.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use devplug_k8s::{ApiClient, SliceWrites};
+use devplug_node::NodeContext;
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::watch;
+
+use crate::devices::Backends;
+use crate::store::ClaimStore;
+
+/// The settings from the config's `[dra]`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DraSettings {
+    /// The driver's name, if the config has that table.
+    pub driver: Option<Arc<str>>,
+    /// A claim that has been gone from the API for this long is released without the kubelet's call.
+    pub release_after: Duration,
+}
+
+pub(crate) struct Context {
+    pub(crate) node: NodeContext,
+    pub(crate) api: ApiClient,
+    pub(crate) store: ClaimStore,
+    pub(crate) backends: watch::Sender<Backends>,
+    pub(crate) settings: watch::Sender<DraSettings>,
+    pub(crate) slice_writes: SliceWrites,
+    pub(crate) refused_claims: Counter,
+    node_name: Option<String>,
+}
+
+impl Context {
+    pub(crate) fn new(node: NodeContext, node_name: Option<String>, settings: DraSettings) -> Self {
+        Self {
+            store: ClaimStore::new(node.clone()),
+            api: ApiClient::default(),
+            backends: watch::Sender::default(),
+            settings: watch::Sender::new(settings),
+            slice_writes: SliceWrites::default(),
+            refused_claims: Counter::default(),
+            node,
+            node_name,
+        }
+    }
+
+    pub(crate) fn node_name(&self) -> Result<&str, &'static str> {
+        self.node_name.as_deref().ok_or("NODE_NAME is not set")
+    }
+}

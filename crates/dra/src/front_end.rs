@@ -1,0 +1,179 @@
+//! This module starts and stops the drivers that the config and the prepared claims need.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use devplug_inventory::Via;
+use devplug_node::{BackendResources, FrontEnd, NodeContext};
+use devplug_sdk::ResourceName;
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use crate::context::{Context, DraSettings};
+use crate::driver::{Driver, DriverState};
+use crate::record::Claim;
+use crate::store::RefusedClaim;
+use crate::{claims, registrar, slices};
+
+/// This is ample time for a reply to leave the socket.
+const LAST_REPLY_TIME: Duration = Duration::from_secs(1);
+
+/// The DRA front end.
+///
+/// It must share a single-threaded runtime with the pipelines. That is what keeps a claim from being
+/// prepared between a pipeline's last look at the holds and its offer.
+pub struct Dra {
+    context: Arc<Context>,
+    /// The drivers that run, each with the token that stops it.
+    drivers: watch::Sender<BTreeMap<Arc<str>, (Arc<Driver>, CancellationToken)>>,
+}
+
+impl Dra {
+    /// Reads the claims that the last leader has prepared. They hold their devices whatever the settings.
+    pub async fn open(node: NodeContext, node_name: Option<String>, settings: DraSettings) -> Self {
+        let context = Arc::new(Context::new(node, node_name, settings));
+        context.store.reload().await;
+        Self { context, drivers: watch::Sender::default() }
+    }
+
+    /// Takes the settings of a new config.
+    pub fn configure(&self, settings: DraSettings) {
+        self.context
+            .settings
+            .send_if_modified(|known| std::mem::replace(known, settings) != *known);
+    }
+
+    /// Returns the config's driver, and any earlier one that still has claims.
+    pub fn drivers(&self) -> BTreeMap<Arc<str>, DriverState> {
+        let configured = self.context.settings.borrow().driver.clone();
+        let running = self.drivers.borrow();
+        let running = running.iter().map(|(name, (driver, _))| (name.clone(), driver.state()));
+        configured.map(|name| (name, DriverState::default())).into_iter().chain(running).collect()
+    }
+
+    /// Returns the claims that hold devices.
+    pub fn claims(&self) -> Arc<[Claim]> {
+        self.context.store.claims()
+    }
+
+    /// Returns the claims whose latest preparation failed.
+    pub fn refused(&self) -> Vec<RefusedClaim> {
+        self.context.store.refused()
+    }
+
+    /// Starts the `needed` drivers if this daemon leads, and tells the others to stop.
+    fn reconcile_drivers(&self, needed: BTreeSet<Arc<str>>, tasks: &mut JoinSet<Arc<str>>) {
+        let election = &self.context.node.election;
+        election.set_has_calls_without_backends(!needed.is_empty());
+        self.drivers.send_modify(|running| {
+            let unneeded = running.iter().filter(|(name, _)| !needed.contains(*name));
+            unneeded.for_each(|(_, (_, stop))| stop.cancel());
+            for name in needed.into_iter().filter(|_| election.is_leader()) {
+                running.entry(Arc::clone(&name)).or_insert_with(|| {
+                    let driver = Arc::new(Driver::new(name, Arc::clone(&self.context)));
+                    let stop = CancellationToken::new();
+                    tasks.spawn(run_driver(Arc::clone(&driver), stop.clone()));
+                    (driver, stop)
+                });
+            }
+        });
+    }
+}
+
+#[async_trait]
+impl FrontEnd for Dra {
+    /// While the resources are not known, the ResourceSlices that are published stay as they are.
+    fn offer(&self, backend: &str, offered: Option<&BackendResources>) {
+        let ours = offered.map(|BackendResources { resources, preparer }| BackendResources {
+            resources: resources
+                .iter()
+                .filter(|resource| resource.via != Via::Plugin)
+                .cloned()
+                .collect(),
+            preparer: preparer.clone(),
+        });
+        self.context.backends.send_modify(|all| drop(all.insert(backend.to_owned(), ours)));
+    }
+
+    async fn take_over(&self, _: &BTreeSet<ResourceName>) {
+        self.context.store.reload().await;
+    }
+
+    async fn run(&self) -> io::Error {
+        let context = &self.context;
+        let (mut settings, mut leadership) =
+            (context.settings.subscribe(), context.node.election.leadership());
+        let (mut claims, mut refused) = (context.store.follow(), context.store.follow_refused());
+        let (mut drivers, mut upkeep) = (JoinSet::<Arc<str>>::new(), JoinSet::<Infallible>::new());
+        loop {
+            let mut needed = BTreeSet::from_iter(settings.borrow_and_update().driver.clone());
+            needed.extend(claims.borrow_and_update().iter().map(|one| one.driver.as_str().into()));
+            // The kubelet unprepares refused claims too, and their pods cannot end until it has.
+            needed.extend(
+                refused.borrow_and_update().iter().map(|one| one.claim.driver.as_str().into()),
+            );
+            self.reconcile_drivers(needed, &mut drivers);
+            if upkeep.is_empty() && !drivers.is_empty() {
+                upkeep.spawn(claims::keep_specs_true(Arc::clone(context)));
+                upkeep.spawn(claims::keep_record_saved(Arc::clone(context)));
+                upkeep.spawn(claims::release_orphans(Arc::clone(context)));
+            }
+            tokio::select! {
+                _ = settings.changed() => {}
+                _ = claims.changed() => {}
+                _ = refused.changed() => {}
+                _ = leadership.changed() => {}
+                Some(Err(panic)) = upkeep.join_next() => return panic.into(),
+                Some(ended) = drivers.join_next() => match ended {
+                    Ok(name) => self.drivers.send_modify(|all| drop(all.remove(&name))),
+                    Err(panic) => return panic.into(),
+                },
+            }
+        }
+    }
+
+    fn register_metrics(&self, registry: &mut Registry) {
+        let Context { slice_writes, refused_claims, .. } = &*self.context;
+        registry.register(
+            "dra_slice_writes",
+            "Writes of ResourceSlices that were sent",
+            slice_writes.clone(),
+        );
+        registry.register(
+            "dra_refused_claims",
+            "Preparations of claims that failed",
+            refused_claims.clone(),
+        );
+    }
+}
+
+/// Runs a driver until `stop`, withdraws its ResourceSlices, and returns its name. Dropping the future
+/// leaves the ResourceSlices for the next leader.
+async fn run_driver(driver: Arc<Driver>, stop: CancellationToken) -> Arc<str> {
+    let mut publisher = slices::publisher(&driver);
+    // The driver's last claim ends within a call, and the pod cannot end if that call gets no reply.
+    let stopped = async {
+        stop.cancelled().await;
+        driver.calls.closed().await;
+        tokio::time::sleep(LAST_REPLY_TIME).await;
+    };
+    tokio::select! {
+        _ = registrar::keep_registered(&driver) => {}
+        _ = slices::keep_published(&driver, &mut publisher) => {}
+        () = stopped => {}
+    }
+    if let (Ok(node), Some(_guard)) =
+        (driver.context.node_name(), driver.context.node.election.guard())
+    {
+        publisher.withdraw(node).await;
+    }
+    info!(driver = &*driver.name, "the DRA driver is withdrawn");
+    Arc::clone(&driver.name)
+}

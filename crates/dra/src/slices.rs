@@ -1,0 +1,55 @@
+//! This module passes a driver's devices on to the API server while this daemon leads.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use devplug_k8s::{Pool, Pools, SlicePublisher, names};
+use devplug_node::Backoff;
+
+use crate::devices::{Backends, devices_of};
+use crate::driver::Driver;
+
+const FIRST_DELAY: Duration = Duration::from_millis(10);
+const LONGEST_DELAY: Duration = Duration::from_secs(5);
+
+pub(crate) fn publisher(Driver { name, context, publication, .. }: &Driver) -> SlicePublisher<'_> {
+    let backoff = Backoff::with_jitter(FIRST_DELAY, LONGEST_DELAY).policy();
+    SlicePublisher::new(&context.api, name, &context.slice_writes, publication, backoff)
+}
+
+pub(crate) async fn keep_published(
+    driver: &Driver,
+    publisher: &mut SlicePublisher<'_>,
+) -> Infallible {
+    let Driver { name, context, registration, .. } = driver;
+    let node = match context.node_name() {
+        Ok(node) => node,
+        Err(reason) => {
+            publisher.set_obstacle(reason.to_owned());
+            return std::future::pending().await;
+        }
+    };
+    // ResourceSlices would draw pods that a kubelet which has never found this driver could not start.
+    let _ = registration.subscribe().wait_for(|state| state.is_registered).await;
+    let (mut leadership, mut backends) =
+        (context.node.election.leadership(), context.backends.subscribe());
+    loop {
+        let _ = leadership.wait_for(|is_leader| *is_leader).await;
+        let wanted = pools(&backends.borrow_and_update(), node, name);
+        let changed = async {
+            let _ = backends.wait_for(|backends| pools(backends, node, name) != wanted).await;
+        };
+        tokio::select! {
+            _ = leadership.wait_for(|is_leader| !is_leader) => {}
+            () = publisher.publish_until(node, &wanted, changed) => {}
+        }
+    }
+}
+
+fn pools(backends: &Backends, node: &str, driver: &str) -> Pools {
+    let pools = backends.iter().map(|(backend, offered)| {
+        let pool = offered.as_ref().map(|offered| Pool::new(backend, devices_of(offered, driver)));
+        (names::pool(node, backend), pool)
+    });
+    pools.collect()
+}

@@ -1,0 +1,38 @@
+//! The rest of the daemon uses every importer through one type.
+
+use std::path::Path;
+
+use devplug_config::{Config, Diagnostic, Features};
+
+use crate::{nvidia, sriov, translate};
+
+/// Another plugin, with the settings that it takes from outside its config file.
+#[derive(Debug, Clone)]
+pub enum Importer {
+    /// The SR-IOV network device plugin.
+    Sriov(sriov::Flags),
+    /// NVIDIA's device plugin.
+    Nvidia(nvidia::Environment),
+}
+
+impl Importer {
+    /// Reads the plugin's file, or one `key` of a ConfigMap. The config's text is the TOML.
+    pub fn load(
+        &self,
+        path: &Path,
+        key: Option<&str>,
+        features: Features,
+    ) -> Result<Config, Vec<Diagnostic>> {
+        translate::load(path, key, features, |text, problems| match self {
+            Self::Sriov(flags) => sriov::to_toml(text, flags, problems),
+            Self::Nvidia(environment) => nvidia::to_toml(text, path, environment, problems),
+        })
+    }
+
+    /// Removes the files of the plugin that would be in the way of a daemon that stands in for it.
+    pub fn remove_leftovers(&self, cdi_dir: &Path) {
+        if let Self::Sriov(sriov::Flags { use_cdi: true, .. }) = self {
+            sriov::remove_cdi_specs(cdi_dir);
+        }
+    }
+}

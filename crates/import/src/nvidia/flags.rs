@@ -1,0 +1,120 @@
+//! The plugin's flags, from the file's `flags` and from its variables, which win.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use devplug_config::Problem;
+use devplug_sdk::AbsolutePath;
+
+use super::keys::{FLAGS, Section, Shape};
+use crate::json::{Json, Object};
+use crate::problems::Problems;
+
+/// Variables that change nothing here.
+const IDLE_VARIABLES: [&str; 8] = [
+    "FAIL_ON_INIT_ERROR",
+    "NVIDIA_CDI_HOOK_PATH",
+    "NVIDIA_CTK_PATH",
+    "CDI_FEATURE_FLAGS",
+    "CDI_DISABLE_HOOKS",
+    "CONFIG_FILE",
+    "KUBELET_SOCKET",
+    "MPS_ROOT",
+];
+
+/// The environment variables of the plugin's pod, as names and values. They override its file.
+#[derive(Debug, Clone)]
+pub struct Environment(pub Vec<(String, String)>);
+
+/// The values of the flags that are set, by key.
+#[derive(Debug, Default)]
+pub(super) struct Flags(BTreeMap<&'static str, Vec<String>>);
+
+impl Flags {
+    pub(super) fn read(&mut self, section: Section, object: &Object, problems: &mut Problems) {
+        for (_, key, _, shape) in FLAGS.iter().filter(|flag| flag.0 == Some(section)) {
+            match object.given(key).map(|value| shape.read(value, problems)) {
+                Some(Ok(values)) => drop(self.0.insert(key, values)),
+                Some(Err(problem)) => problems.errors.push(problem),
+                None => {}
+            }
+        }
+    }
+
+    pub(super) fn override_with(&mut self, environment: &Environment, problems: &mut Problems) {
+        for (name, text) in environment.0.iter().filter(|(_, text)| !text.is_empty()) {
+            match FLAGS.iter().find(|flag| flag.2.contains(&name.as_str())) {
+                Some((_, key, _, shape)) => match shape.parse(text) {
+                    Ok(values) => drop(self.0.insert(key, values)),
+                    Err(problem) => {
+                        problems.errors.push(problem.nowhere().also(&format!("it is in {name}")))
+                    }
+                },
+                None if IDLE_VARIABLES.contains(&name.as_str()) => {}
+                None if name.starts_with("IMEX_") => {
+                    problems.unsupported(Problem::new(None, format!("{name} is for IMEX")))
+                }
+                None => {
+                    let known = Vec::from_iter(FLAGS.iter().map(|flag| flag.2[0]));
+                    problems.warn(
+                        Problem::unknown(0..0, "variable", name, &known)
+                            .nowhere()
+                            .also("it is left out"),
+                    );
+                }
+            }
+        }
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key)?.first().map(String::as_str)
+    }
+
+    pub(super) fn has(&self, key: &str, value: &str) -> bool {
+        self.0.get(key).is_some_and(|values| values.iter().any(|own| own == value))
+    }
+
+    pub(super) fn numbers(&self, key: &str) -> BTreeSet<u32> {
+        self.0.get(key).into_iter().flatten().filter_map(|value| value.parse().ok()).collect()
+    }
+}
+
+impl Shape {
+    fn read(self, value: Json, problems: &mut Problems) -> Result<Vec<String>, Problem> {
+        if let Self::Switch = self {
+            return Ok(vec![value.boolean(problems)?.to_string()]);
+        }
+        let items =
+            value.list().filter(|_| matches!(self, Self::AnyOf(_))).unwrap_or_else(|| vec![value]);
+        let mut read = |item: Json| {
+            self.parse(item.text(problems)?).map_err(|problem| problem.at(item.span()))
+        };
+        Ok(items.into_iter().map(&mut read).collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    /// The problem has no place yet.
+    fn parse(self, text: &str) -> Result<Vec<String>, Problem> {
+        let is_list = matches!(self, Self::AnyOf(_) | Self::Xids);
+        let words = text.split(|c: char| is_list && c == ',').map(str::trim);
+        words.filter(|word| !word.is_empty()).map(|word| self.word(word)).collect()
+    }
+
+    fn word(self, word: &str) -> Result<String, Problem> {
+        let lower = word.to_lowercase();
+        let unknown = |known: &[&str]| Err(Problem::unknown(0..0, "value", word, known));
+        match self {
+            Self::Switch if ["1", "t", "true"].contains(&&*lower) => Ok("true".to_owned()),
+            Self::Switch if ["0", "f", "false"].contains(&&*lower) => Ok("false".to_owned()),
+            Self::Switch => unknown(&["true", "false"]),
+            Self::Path => word
+                .parse::<AbsolutePath>()
+                .map(|_| word.to_owned())
+                .map_err(|e| Problem::new(None, e)),
+            Self::Text => Ok(word.to_owned()),
+            Self::OneOf(known) | Self::AnyOf(known) if known.contains(&&*lower) => Ok(lower),
+            Self::OneOf(known) | Self::AnyOf(known) => unknown(known),
+            Self::Xids if ["all", "xids"].contains(&&*lower) => Ok("all".to_owned()),
+            Self::Xids if word.parse::<u32>().is_ok() => Ok(lower),
+            Self::Xids => Err(Problem::new(None, format!("{word:?} is neither an XID nor `all`"))),
+        }
+    }
+}

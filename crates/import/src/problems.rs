@@ -1,0 +1,20 @@
+//! An importer collects the problems of its input here, and goes on to find more.
+
+use devplug_config::Problem;
+
+#[derive(Debug, Default)]
+pub(crate) struct Problems {
+    pub(crate) errors: Vec<Problem>,
+    pub(crate) warnings: Vec<Problem>,
+}
+
+impl Problems {
+    pub(crate) fn warn(&mut self, problem: Problem) {
+        self.warnings.push(problem);
+    }
+
+    /// Warns of a feature of the other plugin that devplugd lacks.
+    pub(crate) fn unsupported(&mut self, problem: Problem) {
+        self.warn(problem.also("devplugd lacks it, so it is not carried over"));
+    }
+}

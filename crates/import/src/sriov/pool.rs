@@ -1,0 +1,154 @@
+//! One item of `resourceList`.
+
+use std::collections::BTreeMap;
+
+use devplug_config::Problem;
+use devplug_sdk::{PciAddress, ResourceName};
+use toml::{Table, Value};
+
+use super::device_type::DeviceType;
+use super::selector::{self, Selector};
+use crate::json::{Json, Object};
+use crate::problems::Problems;
+
+const KEYS: [&str; 6] = [
+    "resourceName",
+    "resourcePrefix",
+    "deviceType",
+    "excludeTopology",
+    "selectors",
+    "additionalInfo",
+];
+/// Old files and the operator's have these, and the other plugin ignores them.
+const OBSOLETE: [&str; 4] = ["SelectorObjs", "rootDevices", "isRdma", "sriovMode"];
+
+pub(super) struct Pool {
+    pub(super) name: ResourceName,
+    pub(super) device_type: DeviceType,
+    pub(super) selectors: Vec<Selector>,
+    pub(super) options: Table,
+    pub(super) excludes_topology: bool,
+}
+
+pub(super) fn read(item: Json, prefix: &str, problems: &mut Problems) -> Result<Pool, Problem> {
+    let pool = item.object(&KEYS, problems)?;
+    for member in &pool.strangers {
+        let is_obsolete = OBSOLETE.iter().any(|key| member.is(key));
+        let is_selector = selector::KEYS.iter().any(|key| member.is(key));
+        let name = member.name();
+        match (is_obsolete, is_selector, member.value().is_zero()) {
+            (true, _, true) | (_, true, true) => {}
+            (true, _, false) => {
+                let problem =
+                    member.problem(format!("`{name}` has no effect here, and is left out"));
+                problems.warn(if is_selector {
+                    problem.help("it works within `selectors`")
+                } else {
+                    problem
+                });
+            }
+            (false, true, false) => {
+                return Err(member.problem(format!("`{name}` belongs within `selectors`")));
+            }
+            // A mistyped key that was left out could make the pool wider.
+            (false, false, false) if member.is_near(&selector::KEYS) => {
+                return Err(member
+                    .unknown("key", &selector::KEYS)
+                    .also("selectors belong within `selectors`"));
+            }
+            (false, false, false) if member.is_near(&KEYS) => {
+                return Err(member.unknown("key", &KEYS));
+            }
+            (false, false, _) => problems.warn(member.unknown("key", &KEYS).also("it is left out")),
+        }
+    }
+    let device_type = match pool.given("deviceType") {
+        Some(value) => {
+            let names = ["netDevice", "accelerator", "auxNetDevice"];
+            let types = [DeviceType::Network, DeviceType::Accelerator, DeviceType::Auxiliary];
+            types[selector::choice(value, &names, problems)?]
+        }
+        None => DeviceType::Network,
+    };
+    let selectors = pool.given("selectors").ok_or_else(|| {
+        item.problem("this pool has no `selectors`")
+            .help("to take every device, write `\"selectors\": {}`")
+    })?;
+    let selectors = selectors.list().unwrap_or_else(|| vec![selectors]);
+    Ok(Pool {
+        name: name(item, &pool, prefix, problems)?,
+        selectors: selectors
+            .into_iter()
+            .map(|s| selector::read(s, device_type, problems))
+            .collect::<Result<_, _>>()?,
+        options: pool
+            .get("additionalInfo")
+            .map_or(Ok(Table::new()), |info| extra(info, problems))?,
+        excludes_topology: pool.flag("excludeTopology", problems)?,
+        device_type,
+    })
+}
+
+/// Checks that `text` can be the domain of a resource's name.
+pub fn parse_domain(text: &str) -> Result<String, String> {
+    let name = format!("{text}/a").parse::<ResourceName>();
+    name.map(|_| text.to_owned()).map_err(|error| error.rule().to_owned())
+}
+
+fn name(
+    item: Json,
+    pool: &Object,
+    prefix: &str,
+    problems: &mut Problems,
+) -> Result<ResourceName, Problem> {
+    let value = pool
+        .given("resourceName")
+        .ok_or_else(|| item.problem("this pool has no `resourceName`"))?;
+    let mut name = value.text(problems)?;
+    // Operators ship their file as a Go template.
+    if let Some(inner) = name.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")) {
+        name = inner.trim().trim_start_matches('.');
+        let problem = value
+            .problem(format!("this is a template's placeholder; the resource is named {name:?}"));
+        problems.warn(problem.help("import the file as the node has it, or change the name"));
+    }
+    let own = pool.given("resourcePrefix");
+    let prefix = own.map_or(Ok(prefix), |own| own.text(problems))?;
+    let place = own.filter(|_| parse_domain(prefix).is_err()).unwrap_or(value);
+    format!("{prefix}/{name}").parse().map_err(|error| place.problem(error))
+}
+
+fn extra(info: Json, problems: &mut Problems) -> Result<Table, Problem> {
+    // By address, after the values for all.
+    let mut tables: BTreeMap<Option<PciAddress>, BTreeMap<String, Value>> = BTreeMap::new();
+    for member in info.members()?.filter(|member| !member.value().is_null()) {
+        let address = (member.name() != "*").then(|| member.name().parse::<PciAddress>());
+        let address = address.transpose().map_err(|error| member.problem(error))?;
+        if let Some(address) = address.filter(|address| address.to_string() != member.name()) {
+            problems.warn(member.problem(selector::misread(address)));
+        }
+        let table = tables.entry(address).or_default();
+        for pair in member.value().members()? {
+            let value = if pair.value().is_null() { "" } else { pair.value().text(problems)? };
+            if value.starts_with("{{") && value.ends_with("}}") {
+                problems.warn(
+                    pair.value()
+                        .problem("this is a template's placeholder; containers get it as it is"),
+                );
+            }
+            table.insert(pair.name().to_owned(), value.into());
+        }
+    }
+    let table = |pairs: BTreeMap<String, Value>| Value::Table(pairs.into_iter().collect());
+    let common = tables.remove(&None);
+    let by_address: Table =
+        tables.into_iter().filter_map(|(a, pairs)| Some((a?.to_string(), table(pairs)))).collect();
+    let mut options = Table::new();
+    if common.is_some() || by_address.is_empty() {
+        options.insert("extra".into(), table(common.unwrap_or_default()));
+    }
+    if !by_address.is_empty() {
+        options.insert("extra_by_address".into(), Value::Table(by_address));
+    }
+    Ok(options)
+}

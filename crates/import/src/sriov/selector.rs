@@ -1,0 +1,299 @@
+//! One object of a pool's `selectors`.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use devplug_config::Problem;
+use devplug_sdk::{Invalid, Kind};
+use toml::{Table, Value};
+
+use super::device_type::DeviceType;
+use super::indexes::Indexes;
+use crate::json::{Json, Object};
+use crate::problems::Problems;
+use crate::toml_text::any_of;
+
+/// The other plugin reads the first four for accelerators, and for auxiliary devices all that are
+/// not in [`NOT_AUXILIARY`].
+pub(super) const KEYS: [&str; 14] = [
+    "vendors",
+    "devices",
+    "drivers",
+    "pciAddresses",
+    "acpiIndexes",
+    "pfNames",
+    "rootDevices",
+    "linkTypes",
+    "ddpProfiles",
+    "pKeys",
+    "isRdma",
+    "needVhostNet",
+    "vdpaType",
+    "auxTypes",
+];
+const NOT_AUXILIARY: [&str; 5] =
+    ["pciAddresses", "acpiIndexes", "ddpProfiles", "pKeys", "vdpaType"];
+/// The most tables that `pfNames` and `rootDevices` may make together.
+const MAX_TABLES: usize = 1024;
+
+pub(super) struct Selector {
+    /// The alternatives of a `match`.
+    pub(super) tables: Vec<Table>,
+    /// What it adds to a container.
+    pub(super) options: Table,
+    pub(super) aux_types: Vec<String>,
+}
+
+pub(super) fn read(
+    item: Json,
+    device_type: DeviceType,
+    problems: &mut Problems,
+) -> Result<Selector, Problem> {
+    let object = item.object(&KEYS, problems)?;
+    check_keys(&object, device_type, problems)?;
+    let is_auxiliary = device_type == DeviceType::Auxiliary;
+    let (mut table, mut options) = (Table::new(), Table::new());
+    let address = if is_auxiliary { "pf_address" } else { "pci_address" };
+    for (key, attribute, kind) in [
+        ("vendors", "vendor", Kind::HexId),
+        ("devices", "device", Kind::HexId),
+        ("drivers", "driver", Kind::String),
+        ("pciAddresses", address, Kind::PciAddress),
+        ("acpiIndexes", "acpi_index", Kind::Integer),
+        ("ddpProfiles", "ddp_profile", Kind::String),
+        ("pKeys", "pkey", Kind::HexId),
+    ] {
+        let Some(list) = object.filled(key) else { continue };
+        let prefix = if key == "pKeys" { "0x" } else { "" };
+        let read = |item: Json, problems: &mut Problems| {
+            let value = value(item, item.text(problems)?, kind, prefix, problems)?;
+            Ok(value
+                .parse::<u32>()
+                .ok()
+                .filter(|_| kind == Kind::Integer)
+                .map_or(Value::String(value), Value::from))
+        };
+        let values = list.items(problems).into_iter().map(|item| read(item, problems));
+        table.insert(attribute.into(), any_of(values.collect::<Result<_, Problem>>()?));
+    }
+    if let Some(list) = object.filled("linkTypes") {
+        let names = ["ether", "infiniband"];
+        let types = list
+            .items(problems)
+            .into_iter()
+            .map(|item| Ok(names[choice(item, &names, problems)?].into()));
+        table.insert("link_type".into(), any_of(types.collect::<Result<_, Problem>>()?));
+    }
+    let is_rdma = object.flag("isRdma", problems)?;
+    if is_rdma {
+        table.insert("rdma".into(), Value::Boolean(true));
+        options.insert("rdma".into(), Value::Boolean(true));
+    }
+    if let Some(value) = object.given("vdpaType") {
+        if is_rdma {
+            return Err(value.problem("`vdpaType` and `isRdma` exclude each other"));
+        }
+        let names = ["vhost", "virtio"];
+        table.insert("vdpa_type".into(), names[choice(value, &names, problems)?].into());
+        options.insert("vdpa".into(), Value::Boolean(true));
+    }
+    if object.flag("needVhostNet", problems)? {
+        options.insert("vhost_net".into(), Value::Boolean(true));
+    }
+    let aux_types = aux_types(item, &object, is_auxiliary, problems)?;
+    if !aux_types.is_empty() {
+        table.insert(
+            "aux_type".into(),
+            any_of(aux_types.iter().map(|kind| kind.as_str().into()).collect()),
+        );
+    }
+
+    let tables = with_parents(item, &object, &table, is_auxiliary, problems)?;
+    if tables.iter().any(Table::is_empty) {
+        problems.warn(item.problem("this selector takes every device of its type"));
+    }
+    Ok(Selector { tables, options, aux_types })
+}
+
+fn check_keys(
+    object: &Object,
+    device_type: DeviceType,
+    problems: &mut Problems,
+) -> Result<(), Problem> {
+    for member in &object.strangers {
+        // A later operator may write fields that nobody set.
+        if !member.value().is_zero() {
+            return Err(member.unknown("selector", &KEYS));
+        }
+        problems.warn(member.unknown("selector", &KEYS).also("it is not set, and is left out"));
+    }
+    for (index, key) in KEYS.iter().enumerate() {
+        let Some(value) = object.given(key) else { continue };
+        let is_ignored = match device_type {
+            DeviceType::Network | DeviceType::Accelerator if *key == "auxTypes" => {
+                return Err(value.problem("`auxTypes` needs `\"deviceType\": \"auxNetDevice\"`"));
+            }
+            DeviceType::Network => false,
+            DeviceType::Accelerator => index >= 4,
+            DeviceType::Auxiliary => NOT_AUXILIARY.contains(key),
+        };
+        if is_ignored {
+            let message =
+                format!("the other plugin ignores `{key}` for this `deviceType`; here it counts");
+            problems.warn(value.problem(message));
+        }
+    }
+    Ok(())
+}
+
+fn aux_types(
+    item: Json,
+    object: &Object,
+    is_auxiliary: bool,
+    problems: &mut Problems,
+) -> Result<Vec<String>, Problem> {
+    let Some(list) = object.filled("auxTypes") else {
+        if is_auxiliary {
+            problems.warn(item.problem("`auxTypes` is missing here; it is read as `sf`"));
+        }
+        return Ok(Vec::from_iter(is_auxiliary.then(|| "sf".to_owned())));
+    };
+    let mut types = Vec::new();
+    for item in list.items(problems) {
+        let kind = value(item, item.text(problems)?, Kind::String, "", problems)?;
+        if kind != "sf" {
+            problems
+                .warn(item.problem("the other plugin refuses all types but `sf`; here it counts"));
+        }
+        types.push(kind);
+    }
+    Ok(types)
+}
+
+/// `table` once for each set of PFs that has the same indexes.
+fn with_parents(
+    item: Json,
+    object: &Object,
+    table: &Table,
+    is_auxiliary: bool,
+    problems: &mut Problems,
+) -> Result<Vec<Table>, Problem> {
+    if let (Some(list), Some(_), true) =
+        (object.given("pciAddresses"), object.given("rootDevices"), is_auxiliary)
+    {
+        return Err(list
+            .problem("an auxiliary device has no address but its PF's; keep only `rootDevices`"));
+    }
+    let names = parents(object.filled("pfNames"), Kind::Caseless, problems)?;
+    let addresses = parents(object.filled("rootDevices"), Kind::PciAddress, problems)?;
+    if names.len().saturating_mul(addresses.len()) > MAX_TABLES {
+        return Err(item.problem(format!(
+            "`pfNames` and `rootDevices` make more than {MAX_TABLES} combinations of ranges"
+        )));
+    }
+    let mut tables = Vec::new();
+    for (by_name, names) in &names {
+        for (by_address, addresses) in &addresses {
+            let Some(indexes) = by_name.intersection(by_address) else { continue };
+            let some = |values: &Vec<Value>| (!values.is_empty()).then(|| any_of(values.clone()));
+            let index = if is_auxiliary { "sf_index" } else { "vf_index" };
+            let own = [
+                ("pf_name", some(names)),
+                ("pf_address", some(addresses)),
+                (index, indexes.to_toml()),
+            ];
+            let own = own.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+            tables.push(table.clone().into_iter().chain(own).collect());
+        }
+    }
+    if tables.is_empty() {
+        return Err(
+            item.problem("the ranges of `pfNames` and `rootDevices` have no index in common")
+        );
+    }
+    Ok(tables)
+}
+
+/// The PFs of a list by their indexes. No list gives one item with no limits.
+fn parents(
+    list: Option<Json>,
+    kind: Kind,
+    problems: &mut Problems,
+) -> Result<BTreeMap<Indexes, Vec<Value>>, Problem> {
+    let Some(list) = list else { return Ok([(Indexes::all(), Vec::new())].into()) };
+    let mut by_parent: BTreeMap<String, (String, Vec<Indexes>)> = BTreeMap::new();
+    for item in list.items(problems) {
+        let text = item.text(problems)?;
+        let (parent, ranges) = text.split_once('#').map_or((text, None), |(a, b)| (a, Some(b)));
+        let parent = value(item, parent, kind, "", problems)?;
+        let (indexes, is_plain) =
+            ranges.map_or(Some((Indexes::all(), true)), Indexes::parse).ok_or_else(|| {
+                item.problem("these are no indexes from 0 to 65535")
+                    .help("write it like `ens1f0#0,2-7`")
+            })?;
+        if let Some(meaning) = indexes.to_toml().filter(|_| !is_plain) {
+            problems.warn(item.problem(misread(format!("the indexes {meaning}"))));
+        }
+        let (_, earlier) = by_parent.entry(parent.to_lowercase()).or_insert((parent, Vec::new()));
+        if earlier
+            .first()
+            .is_some_and(|first| Indexes::union(&[first.clone(), indexes.clone()]) != *first)
+        {
+            problems.warn(item.problem(
+                "the other plugin reads only the first item that names a PF; here all count",
+            ));
+        }
+        earlier.push(indexes);
+    }
+    let mut by_indexes: BTreeMap<Indexes, Vec<Value>> = BTreeMap::new();
+    for (parent, indexes) in by_parent.into_values() {
+        by_indexes.entry(Indexes::union(&indexes)).or_default().push(Value::String(parent));
+    }
+    Ok(by_indexes)
+}
+
+/// `text` as a pattern that matches it alone. The other plugin compares it with what sysfs prints,
+/// which starts with `prefix`.
+fn value(
+    item: Json,
+    text: &str,
+    kind: Kind,
+    prefix: &str,
+    problems: &mut Problems,
+) -> Result<String, Problem> {
+    if text.trim().is_empty() || text == "false" {
+        return Err(item.problem("this is empty, so it matches no device"));
+    }
+    let value = kind.parse(text.trim()).map_err(|error: Invalid| item.problem(error))?;
+    let spelled = format!("{prefix}{value}");
+    if spelled != text {
+        problems.warn(item.problem(misread(format!("{spelled:?}"))));
+    }
+    if spelled.contains(['*', '?']) {
+        problems.warn(
+            item.problem("this is no glob, here as in the other plugin")
+                .help("in the TOML you can write one"),
+        );
+    }
+    Ok(glob::Pattern::escape(&spelled))
+}
+
+/// The index of a string among `names`.
+pub(super) fn choice(
+    item: Json,
+    names: &[&str],
+    problems: &mut Problems,
+) -> Result<usize, Problem> {
+    let text = item.text(problems)?;
+    let index = names.iter().position(|name| name.eq_ignore_ascii_case(text.trim()));
+    let index =
+        index.ok_or_else(|| item.problem(format!("use one of `{}`", names.join("`, `"))))?;
+    if names[index] != text {
+        problems.warn(item.problem(misread(format!("{:?}", names[index]))));
+    }
+    Ok(index)
+}
+
+pub(super) fn misread(meaning: impl Display) -> String {
+    format!("the other plugin misreads this; here it means {meaning}")
+}

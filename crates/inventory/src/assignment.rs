@@ -1,0 +1,199 @@
+//! This module assigns each device of a scan to an entry, and then combines the device with the
+//! backend's edits into an offer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use devplug_sdk::{
+    AbsolutePath, Device, DeviceId, Edits, EditsRequest, Error, Health, Merge, ResourceEdits,
+    Variable,
+};
+
+use crate::attributes::Attributes;
+use crate::entry::{Entry, EntryState};
+use crate::findings;
+use crate::grant::Grant;
+use crate::holds::Holds;
+use crate::matcher::Matcher;
+use crate::moves::Moves;
+use crate::offer::{Offer, Offers, Unoffered, device_files};
+use crate::resource_key::ResourceKey;
+
+/// One backend can have at most this many resources, because each costs a socket and a stream.
+pub const MAX_RESOURCES: usize = 256;
+
+/// A batch has the devices that one entry took for one resource, each with its rank and its
+/// attributes.
+type Batch = Vec<(usize, Device, Attributes)>;
+
+/// The assignment of one scan's devices to entries. The caller sends [`requests`](Self::requests)
+/// to the backend, and passes the answers to [`complete`](Self::complete) to get the [`Offers`].
+#[derive(Debug)]
+pub struct DeviceAssignment<'a> {
+    entries: &'a [Entry],
+    /// The assigned devices, by the index of their entry and by resource.
+    batches: BTreeMap<(usize, ResourceKey), Batch>,
+    unoffered: Vec<Unoffered>,
+    served: BTreeSet<ResourceKey>,
+    moves: Moves,
+}
+
+impl<'a> DeviceAssignment<'a> {
+    /// Assigns each device to the first entry that takes it, unless a pod holds the device in
+    /// another resource.
+    ///
+    /// `served` is from the last [`Offers`]. It distinguishes this backend's resources from another
+    /// plugin's whose names happen to match a template.
+    pub fn new(
+        entries: &'a [Entry],
+        mut devices: Vec<Device>,
+        holds: &Holds,
+        served: &BTreeSet<ResourceKey>,
+    ) -> Self {
+        withhold_duplicates(&mut devices);
+        let mut matcher = Matcher::new(entries);
+        let matches: Vec<Option<(usize, ResourceKey)>> =
+            devices.iter_mut().map(|d| first_match(entries, &mut matcher, d)).collect();
+        let offerable =
+            devices.iter().zip(&matches).filter(|(device, _)| device.withheld.is_none());
+        let wanted =
+            offerable.map(|(d, matched)| (d.id.clone(), matched.clone().map(|t| t.1))).collect();
+        let mut moves = Moves { wanted, blocked: BTreeMap::new(), served: served.clone() };
+        let held = holds.blocking_by_device();
+        moves.blocked = moves.blocked_by_holds(entries, &held);
+        let matches: Vec<Option<(usize, ResourceKey)>> = (devices.iter().zip(matches))
+            .map(|(device, matched)| moves.blocked.get(&device.id).cloned().or(matched))
+            .collect();
+        findings::apply(
+            devices
+                .iter_mut()
+                .zip(matches.iter().map(|matched| Some(&entries[matched.as_ref()?.0]))),
+            |id| held.contains_key(id.as_str()),
+        );
+
+        let mut names: BTreeSet<ResourceKey> = entries
+            .iter()
+            .filter(|e| e.state == EntryState::Live)
+            .filter_map(Entry::literal_key)
+            .collect();
+        names.extend(
+            holds.resources().filter(|name| moves.serving_entry(entries, name).is_some()).cloned(),
+        );
+        let mut assignment =
+            Self { entries, batches: BTreeMap::new(), unoffered: Vec::new(), served: names, moves };
+        let packed = Attributes::pack(&mut devices);
+        let devices = devices.into_iter().zip(packed).zip(matches);
+        for (rank, ((device, attributes), matched)) in devices.enumerate() {
+            let reason = match matched {
+                _ if device.withheld.is_some() => device.withheld.clone(),
+                Some(key)
+                    if assignment.served.len() < MAX_RESOURCES
+                        || assignment.served.contains(&key.1) =>
+                {
+                    assignment.served.insert(key.1.clone());
+                    assignment.batches.entry(key).or_default().push((rank, device, attributes));
+                    continue;
+                }
+                Some(_) => Some(format!("a backend may have {MAX_RESOURCES} resources at most")),
+                None => None,
+            };
+            assignment.unoffered.push(Unoffered { device, attributes, reason });
+        }
+        assignment
+    }
+
+    /// Returns the requests for edits that the backend must answer.
+    pub fn requests(&self) -> Vec<EditsRequest> {
+        let requests = self.batches.iter().map(|((entry, resource), devices)| EditsRequest {
+            resource: resource.name.clone(),
+            options: self.entries[*entry].options.clone(),
+            cdi: self.entries[*entry].cdi.is_on(),
+            devices: devices.iter().map(|(_, device, _)| device.id.clone()).collect(),
+        });
+        requests.collect()
+    }
+
+    /// Returns the offers, given the backend's answers in the order of
+    /// [`requests`](Self::requests).
+    pub fn complete(self, answers: Vec<Result<ResourceEdits, Error>>) -> Offers {
+        let mut offered = Vec::new();
+        for (((entry, resource), devices), answer) in self.batches.into_iter().zip(answers) {
+            let entry = &self.entries[entry];
+            let common = answer.iter().map(|answer| &answer.common).chain([&entry.config_edits]);
+            let common: Arc<BTreeSet<AbsolutePath>> = Arc::new(
+                common.flat_map(device_files).map(|file| file.host_path.clone()).collect(),
+            );
+            for (rank, mut device, attributes) in devices {
+                let edits = all_edits(entry, &answer, &device.id);
+                if let (Err(reason), Health::Healthy) = (&edits, &device.health) {
+                    device.health =
+                        Health::Unhealthy(format!("it cannot be handed over: {reason}"));
+                }
+                offered.push(Arc::new(Offer {
+                    resource: resource.name.clone(),
+                    via: resource.via.clone(),
+                    replicas: entry.replicas,
+                    cdi: entry.cdi.clone(),
+                    topology: entry.topology,
+                    placement: entry.placement,
+                    max_request: entry.max_request,
+                    moving_out: self.moves.blocked.contains_key(&device.id),
+                    rank,
+                    edits: edits.ok(),
+                    common_device_files: Arc::clone(&common),
+                    device,
+                    attributes,
+                }));
+            }
+        }
+        Offers { offered, unoffered: self.unoffered, served: self.served, moves: self.moves }
+    }
+}
+
+/// Returns the index of the entry that takes `device`, and the resource. If the entry's `exclude`
+/// cannot be evaluated, the device is withheld, because the `exclude` may be there to protect the
+/// node.
+fn first_match(
+    entries: &[Entry],
+    matcher: &mut Matcher,
+    device: &mut Device,
+) -> Option<(usize, ResourceKey)> {
+    let (index, name) = matcher.first_match(device)?;
+    if let Some(attribute) =
+        entries[index].exclude.as_ref().and_then(|exclude| exclude.unreadable_attribute(device))
+    {
+        device
+            .withheld
+            .get_or_insert(format!("{name} excludes by `{attribute}`, which cannot be read"));
+    }
+    Some((index, ResourceKey { name, via: entries[index].via.clone() }))
+}
+
+fn withhold_duplicates(devices: &mut [Device]) {
+    let mut counts: BTreeMap<DeviceId, usize> = BTreeMap::new();
+    devices.iter().for_each(|device| *counts.entry(device.id.clone()).or_default() += 1);
+    for device in devices.iter_mut().filter(|device| counts[&device.id] > 1) {
+        device.withheld = Some("the backend gave another device the same ID".to_owned());
+    }
+}
+
+/// Returns the backend's and the config's edits for one device. The config's edits come last, so
+/// that its environment variables win.
+fn all_edits(
+    entry: &Entry,
+    answer: &Result<ResourceEdits, Error>,
+    id: &DeviceId,
+) -> Result<Edits, String> {
+    let answer = answer.as_ref().map_err(Error::to_string)?;
+    let own = answer.devices.get(id).ok_or("the backend has no edits for it")?;
+    let mut edits = answer.common.clone();
+    edits.extend(own.as_ref().map_err(String::clone)?);
+    edits.extend(&entry.config_edits);
+    if let Some(name) = &entry.devices_env {
+        edits.env.push(Variable::new(name, id.as_str(), Merge::Join).map_err(|e| e.to_string())?);
+    }
+    // Edits that Allocate would refuse must make the device unhealthy at the scan, before a pod is
+    // admitted.
+    Grant::check(&edits).map_err(|error| error.to_string())?;
+    Ok(edits)
+}

@@ -1,0 +1,102 @@
+//! The API server. Nothing is read or opened before the first call.
+
+use std::time::Duration;
+
+use k8s_openapi::api::resource::v1::ResourceClaim;
+use kube::config::KubeConfigOptions;
+use kube::{Client, Config};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+/// This connects on the first call, and again after a call that got no answer.
+#[derive(Default)]
+pub struct ApiClient(Mutex<Option<Client>>);
+
+/// A call that did not succeed, though a write may have taken effect.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ApiError {
+    /// The HTTP status, if there was an answer.
+    pub(crate) code: Option<u16>,
+    /// The cause, for people.
+    pub reason: String,
+}
+
+impl ApiError {
+    pub(crate) fn new(reason: impl Into<String>) -> Self {
+        Self { code: None, reason: reason.into() }
+    }
+}
+
+impl ApiClient {
+    /// `what` completes "cannot …".
+    pub(crate) async fn call<T, F>(
+        &self,
+        what: &str,
+        call: impl FnOnce(Client) -> F,
+    ) -> Result<T, ApiError>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let (code, cause) = match timeout(DEADLINE, call(self.client().await?)).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(kube::Error::Api(status))) => (Some(status.code), status.message),
+            Ok(Err(error)) => (None, root_cause(error)),
+            Err(_) => (None, format!("no answer within {DEADLINE:?}")),
+        };
+        if matches!(code, None | Some(401)) {
+            // Its connections may be dead, or the credentials replaced.
+            self.0.lock().await.take();
+        }
+        Err(ApiError { code, reason: format!("cannot {what}: {cause}") })
+    }
+
+    /// `None` if there is no such claim, or only a later one of the same name.
+    pub async fn claim(
+        &self,
+        namespace: &str,
+        name: &str,
+        uid: &str,
+    ) -> Result<Option<ResourceClaim>, ApiError> {
+        let get = async |client: Client| {
+            kube::Api::<ResourceClaim>::namespaced(client, namespace).get_opt(name).await
+        };
+        let claim = self.call("read the claim", get).await?;
+        Ok(claim.filter(|claim| claim.metadata.uid.as_deref() == Some(uid)))
+    }
+
+    async fn client(&self) -> Result<Client, ApiError> {
+        let mut known = self.0.lock().await;
+        let client = match known.take() {
+            Some(client) => client,
+            None => connect().await.map_err(ApiError::new)?,
+        };
+        Ok(known.insert(client).clone())
+    }
+}
+
+/// `~/.kube/config` does not count: a daemon should not come by an admin's credentials by chance.
+async fn connect() -> Result<Client, String> {
+    let mut config = match std::env::var_os("KUBECONFIG").filter(|path| !path.is_empty()) {
+        Some(path) => Config::from_kubeconfig(&KubeConfigOptions::default())
+            .await
+            .map_err(|error| format!("cannot use KUBECONFIG {path:?}: {}", root_cause(error)))?,
+        None => Config::incluster().map_err(|error| {
+            format!("KUBECONFIG is not set, and there is no service account: {error}")
+        })?,
+    };
+    // It would repeat a write, where we must read again.
+    config.default_retry = false;
+    // rustls panics if it must choose, and any crate in a build may bring a second provider.
+    #[allow(
+        deprecated,
+        reason = "it has no post-quantum key exchange, but it is kube's default and small"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::try_from(config).map_err(|error| format!("cannot use the credentials: {error}"))
+}
+
+fn root_cause(error: impl Into<anyhow::Error>) -> String {
+    error.into().root_cause().to_string()
+}

@@ -1,0 +1,149 @@
+//! Reads the allocations in the kubelet's checkpoint. The file is internal to the kubelet, so a
+//! format that we do not know counts as no evidence.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use devplug_inventory::HeldSlot;
+use devplug_sdk::ResourceName;
+use prost::Message;
+use serde::Deserialize;
+
+use crate::blocking::BlockingQueue;
+use crate::file_id::FileVersion;
+use crate::proto::device_plugin::ContainerAllocateResponse;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct File {
+    data: Data,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Data {
+    /// Go writes an empty list as `null`, but a missing key means another format.
+    #[serde(deserialize_with = "Option::deserialize")]
+    pod_device_entries: Option<Vec<Allocation>>,
+}
+
+#[derive(Deserialize)]
+struct Allocation {
+    #[serde(rename = "ResourceName")]
+    resource: String,
+    #[serde(rename = "DeviceIDs")]
+    ids_by_numa_node: BTreeMap<String, Vec<String>>,
+    /// The plugin's reply, as protobuf in base64.
+    #[serde(rename = "AllocResp")]
+    reply: Option<String>,
+}
+
+/// What the kubelet replays whenever the container that holds a slot starts.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Reply {
+    pub(crate) grant: Arc<ContainerAllocateResponse>,
+    /// It is for more devices than that of the slot.
+    pub(crate) has_other_devices: bool,
+}
+
+impl Reply {
+    /// The full names of its CDI devices.
+    pub(crate) fn cdi_names(&self) -> impl Iterator<Item = &str> {
+        let annotated = self.grant.annotations.values().flat_map(|names| names.split(','));
+        self.grant.cdi_devices.iter().map(|device| &*device.name).chain(annotated)
+    }
+}
+
+/// Each slot that the checkpoint names, with its reply if that can be read.
+pub(crate) type Recorded = BTreeMap<HeldSlot, Option<Reply>>;
+
+/// The checkpoint, read again only when it has changed.
+#[derive(Debug)]
+pub(crate) struct Checkpoint {
+    path: PathBuf,
+    queue: BlockingQueue,
+    /// The file that was last read to its end.
+    read: Option<FileVersion>,
+    recorded: Option<Arc<Recorded>>,
+}
+
+impl Checkpoint {
+    pub(crate) fn new(plugin_dir: &Path) -> Self {
+        let path = plugin_dir.join("kubelet_internal_checkpoint");
+        Self { path, queue: BlockingQueue::default(), read: None, recorded: None }
+    }
+
+    pub(crate) async fn recorded(&mut self) -> Option<Arc<Recorded>> {
+        let current = FileVersion::of(&self.path);
+        if current != self.read {
+            let path = self.path.clone();
+            let read = move || std::fs::read(path).map(|bytes| parse(&bytes));
+            let outcome = self.queue.run(BlockingQueue::PATIENCE, read).await.flatten();
+            self.read = current.filter(|_| outcome.is_ok());
+            self.recorded = outcome.ok().flatten().map(Arc::new);
+        }
+        self.recorded.clone()
+    }
+}
+
+pub(crate) fn parse(bytes: &[u8]) -> Option<Recorded> {
+    let file: File = serde_json::from_slice(bytes).ok()?;
+    let mut recorded = Recorded::new();
+    for Allocation { resource, ids_by_numa_node, reply } in
+        file.data.pod_device_entries.unwrap_or_default()
+    {
+        let slots = Vec::from_iter(held(&resource, ids_by_numa_node.values().flatten()));
+        let devices = BTreeSet::from_iter(slots.iter().map(|(_, slot)| slot.device()));
+        let grant = reply.and_then(|text| {
+            ContainerAllocateResponse::decode(&*BASE64_STANDARD.decode(text).ok()?).ok()
+        });
+        let reply =
+            grant.map(|grant| Reply { grant: grant.into(), has_other_devices: devices.len() > 1 });
+        recorded.extend(slots.into_iter().map(|held| (held, reply.clone())));
+    }
+    Some(recorded)
+}
+
+/// A name that is not valid cannot be one of ours, and yields nothing.
+pub(crate) fn held<'a>(
+    resource: &str,
+    ids: impl IntoIterator<Item = &'a String>,
+) -> impl Iterator<Item = HeldSlot> {
+    let name = resource.parse::<ResourceName>().ok();
+    ids.into_iter().filter_map(move |id| Some((name.clone()?.into(), id.as_str().into())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_checkpoint_is_evidence_and_an_unknown_one_is_not() {
+        let entry = r#"{"PodUID":"u","ResourceName":"a.com/b","DeviceIDs":{"-1":["x"],"0":["y"]}}"#;
+        let file =
+            |entries: &str| format!(r#"{{"Data":{{"PodDeviceEntries":{entries}}},"Checksum":1}}"#);
+        let name: devplug_sdk::ResourceName = "a.com/b".parse().unwrap();
+        let slots = ["x", "y"].map(|id| ((name.clone().into(), id.into()), None));
+        assert_eq!(parse(file(&format!("[{entry}]")).as_bytes()), Some(slots.into()));
+        assert_eq!(parse(file("null").as_bytes()), Some(Recorded::new()));
+        assert_eq!(parse(br#"{"Data":{"Allocations":[]}}"#), None);
+        assert_eq!(parse(b"{\"Da"), None);
+    }
+
+    #[test]
+    fn a_reply_names_its_host_paths_and_one_that_is_damaged_costs_only_those() {
+        let path = |reply: &str| {
+            let entry = format!(
+                r#"{{"ResourceName":"a.com/b","DeviceIDs":{{"0":["x"]}},"AllocResp":{reply}}}"#
+            );
+            let recorded =
+                parse(format!(r#"{{"Data":{{"PodDeviceEntries":[{entry}]}}}}"#).as_bytes());
+            let reply = recorded.unwrap().into_values().next().unwrap();
+            reply.map(|reply| reply.grant.nodes[0].host_path.clone())
+        };
+        assert_eq!(path("\"GhQKBi9kZXYvYRIGL2Rldi9iGgJydw==\"").as_deref(), Some("/dev/b"));
+        assert_eq!([path("\"GhQK\""), path("\"?\""), path("null")], [None, None, None]);
+    }
+}

@@ -1,0 +1,252 @@
+//! This is the loop that compares this daemon with its peers, and makes it lead or stand by.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use devplug_sdk::ResourceName;
+use futures_util::future::join_all;
+use inotify::WatchMask;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{info, warn};
+
+use super::leadership::Election;
+use super::peers::{self, Announcement, Peer, PeerDirectory};
+use super::rank::Rank;
+use super::readiness::{ScanProgress, is_ready};
+use crate::dir_watch;
+use crate::front_end::FrontEnd;
+use crate::layout::Layout;
+
+/// A leader that has not stepped down after this long is frozen.
+const STEP_DOWN_TIMEOUT: Duration = Duration::from_secs(2);
+/// After the peer directory is deleted, each daemon needs one of its polls to announce itself again.
+const REJOIN_TIME: Duration = Duration::from_millis(1500);
+/// The kernel reports that a dead daemon's files are closed just before it drops their locks. So each
+/// event is followed by more checks, after these delays from the last to the first.
+const RECHECKS: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(10), Duration::from_millis(1)];
+
+/// This takes part in the election on behalf of this daemon.
+pub struct Candidate {
+    layout: Arc<Layout>,
+    election: Arc<Election>,
+    front_ends: Vec<Arc<dyn FrontEnd>>,
+    directory: PeerDirectory,
+    own: Announcement,
+    /// Since when this daemon has been waiting for the leader's lock.
+    waiting_since: Option<Instant>,
+    /// Whether this daemon leads without the lock, because the previous leader is frozen.
+    is_forced: bool,
+    /// The last reason for standing by that was logged.
+    logged_reason: &'static str,
+    /// Whether the last write to the peer directory failed.
+    is_unannounced: bool,
+    /// Each peer's [`Announcement::overlaps`] at the last check.
+    overlaps: BTreeMap<String, usize>,
+}
+
+impl Candidate {
+    /// The peers do not see this daemon until [`run`](Self::run).
+    pub fn new(
+        layout: Arc<Layout>,
+        election: Arc<Election>,
+        rank: Rank,
+        front_ends: Vec<Arc<dyn FrontEnd>>,
+    ) -> Self {
+        Self {
+            directory: PeerDirectory::new(layout.handover_dir(), rank),
+            layout,
+            election,
+            front_ends,
+            own: Announcement::default(),
+            waiting_since: None,
+            is_forced: false,
+            logged_reason: "",
+            is_unannounced: false,
+            overlaps: BTreeMap::new(),
+        }
+    }
+
+    /// Takes part in the election, given the `progress` of each backend. `before_leading` runs each
+    /// time that this daemon has won, before anything registers.
+    pub async fn run(
+        mut self,
+        mut progress: watch::Receiver<BTreeMap<String, ScanProgress>>,
+        mut before_leading: impl AsyncFnMut(),
+    ) -> Infallible {
+        self.announce();
+        // Our open files keep a deleted directory from announcing its own end.
+        let mask =
+            WatchMask::MODIFY | WatchMask::CLOSE_WRITE | WatchMask::MOVED_TO | WatchMask::DELETE;
+        let mut peer_events = dir_watch::watch(self.layout.handover_dir(), peers::SUFFIX, mask);
+        let mut candidacy = self.election.candidacy.subscribe();
+        let mut rechecks: Vec<Duration> = Vec::new();
+        loop {
+            // The peers are read first, so that a directory that is deleted just now does not pass
+            // for an empty one.
+            let peers = self.directory.peers();
+            if self.directory.was_deleted() {
+                self.rejoin().await;
+                continue;
+            }
+            self.note_overlaps(&peers);
+            self.update_announcement(&progress.borrow_and_update(), &peers);
+            let is_announced = self.announce();
+            let has_failed_backend =
+                progress.borrow().values().any(|one| *one == ScanProgress::Failed);
+            if !self.should_lead(&peers, is_announced, has_failed_backend) {
+                self.stand_by(&peers).await;
+            } else if self.may_lead(is_announced) && !self.election.is_leader() {
+                let bridged = self.directory.take_bridged();
+                let front_ends =
+                    join_all(self.front_ends.iter().map(|one| one.take_over(&bridged)));
+                tokio::join!(front_ends, before_leading());
+                self.election.is_leader.send_replace(true);
+                info!(daemons = peers.len() + 1, "serving");
+                self.logged_reason = "";
+            }
+
+            let recheck =
+                rechecks.pop().filter(|_| !peers.is_empty()).map(|delay| Instant::now() + delay);
+            let give_up = self.waiting_since.map(|since| since + STEP_DOWN_TIMEOUT);
+            let next = recheck.into_iter().chain(give_up).min();
+            tokio::select! {
+                Ok(()) = peer_events.changed() => rechecks = RECHECKS.into(),
+                Ok(()) = progress.changed() => {}
+                Ok(()) = candidacy.changed() => {}
+                () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
+            }
+        }
+    }
+
+    /// Keeps this daemon's role until every daemon has had the time to announce itself again.
+    async fn rejoin(&mut self) {
+        loop {
+            // Without a pause, whoever is deleting the directory would find it filled again.
+            sleep(REJOIN_TIME / 3).await;
+            if self.layout.plugin_dir.is_dir() {
+                break;
+            }
+        }
+        self.announce();
+        sleep(REJOIN_TIME).await;
+    }
+
+    fn note_overlaps(&mut self, peers: &[Peer]) {
+        let overlaps: BTreeMap<String, usize> =
+            peers.iter().map(|peer| (peer.name.clone(), peer.announced.overlaps)).collect();
+        if overlaps.iter().any(|(peer, count)| count > self.overlaps.get(peer).unwrap_or(&0)) {
+            self.election.overlaps.send_replace(());
+        }
+        self.overlaps = overlaps;
+    }
+
+    fn update_announcement(&mut self, progress: &BTreeMap<String, ScanProgress>, peers: &[Peer]) {
+        let candidacy = self.election.candidacy.borrow();
+        let scanned = progress.iter().filter(|(_, progress)| **progress == ScanProgress::Scanned);
+        self.own.scanned.extend(scanned.map(|(backend, _)| backend.clone()));
+        self.own.served.clone_from(&candidacy.served);
+        let defers = candidacy.is_config_fallback && peers.iter().any(Peer::is_ready);
+        self.own.ready |= is_ready(progress, peers) && !defers;
+        if self.own.config != candidacy.config_digest {
+            self.own.config.clone_from(&candidacy.config_digest);
+            self.own.configs += 1;
+        }
+        self.election.is_ready.send_replace(self.own.ready);
+        self.election
+            .is_superseded
+            .send_replace(peers.iter().any(|peer| peer.is_ready() && peer.is_newer));
+    }
+
+    /// Returns whether the peers can see this daemon.
+    fn announce(&mut self) -> bool {
+        // Only the kubelet may make the plugin directory.
+        if !self.layout.plugin_dir.is_dir() {
+            return false;
+        }
+        let result = self.directory.announce(&self.own);
+        if let Err(error) = &result
+            && !self.is_unannounced
+        {
+            warn!(dir = self.layout.handover_dir().to_str(), %error, "cannot take turns with other daemons");
+        }
+        self.is_unannounced = result.is_err();
+        result.is_ok()
+    }
+
+    fn should_lead(
+        &mut self,
+        peers: &[Peer],
+        is_announced: bool,
+        has_failed_backend: bool,
+    ) -> bool {
+        let is_leader = self.election.is_leader();
+        let mut ready_peers = peers.iter().filter(|peer| peer.is_ready());
+        if self.own.ready {
+            // A daemon that its peers cannot see must not count on them to step down.
+            return !ready_peers.any(|peer| peer.is_newer || !(is_announced || is_leader));
+        }
+        // Claims must be unprepared while every backend is down, but that outranks no peer.
+        let is_needed =
+            has_failed_backend && self.election.candidacy.borrow().has_calls_without_backends;
+        ready_peers.next().is_none()
+            && (is_leader || is_needed)
+            && (!is_announced || self.directory.lock_leader())
+    }
+
+    /// Returns whether the previous leader has stepped down, or has had its time to.
+    fn may_lead(&mut self, is_announced: bool) -> bool {
+        if !is_announced || self.directory.lock_leader() {
+            self.waiting_since = None;
+            if std::mem::take(&mut self.is_forced) {
+                self.election.overlaps.send_replace(());
+            }
+            return true;
+        }
+        if !self.is_forced
+            && self.waiting_since.get_or_insert_with(Instant::now).elapsed() >= STEP_DOWN_TIMEOUT
+        {
+            warn!("the daemon before us does not step down; going ahead");
+            (self.is_forced, self.waiting_since) = (true, None);
+        }
+        self.is_forced
+    }
+
+    async fn stand_by(&mut self, peers: &[Peer]) {
+        (self.is_forced, self.waiting_since) = (false, None);
+        let bridged =
+            if self.election.is_leader() { self.step_down(peers).await } else { BTreeSet::new() };
+        self.directory.unlock_leader(&bridged);
+        let reason = match self.own.ready {
+            true if self.is_unannounced => "another daemon serves, and cannot see us",
+            true => "a newer daemon serves",
+            false if !peers.iter().any(Peer::is_ready) => return,
+            false if self.election.candidacy.borrow().is_config_fallback => {
+                "another daemon serves until our config is mended"
+            }
+            false => "another daemon serves until our backends have scanned",
+        };
+        if std::mem::replace(&mut self.logged_reason, reason) != reason {
+            info!(reason, "standing by");
+        }
+    }
+
+    /// Returns the resources that the front ends have bridged.
+    async fn step_down(&mut self, peers: &[Peer]) -> BTreeSet<ResourceName> {
+        // A leader with another config could offer elsewhere what this one grants over a bridge.
+        let next = peers.iter().filter(|peer| peer.is_ready()).max_by_key(|peer| &peer.name);
+        let may_bridge = self.directory.has_leader_lock()
+            && next.is_some_and(|next| next.announced.config == self.own.config);
+        let bridged = join_all(self.front_ends.iter().map(|one| one.hand_over(may_bridge))).await;
+        self.election.is_leader.send_replace(false);
+        self.election.guards.closed().await;
+        if !self.directory.has_leader_lock() {
+            self.own.overlaps += 1;
+            self.announce();
+        }
+        bridged.into_iter().flatten().collect()
+    }
+}

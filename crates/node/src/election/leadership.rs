@@ -1,0 +1,104 @@
+//! The daemon states its case to the election through these types, and learns the outcome.
+
+use std::collections::BTreeSet;
+
+use devplug_sdk::{ResourceName, text};
+use tokio::sync::watch;
+
+/// This says whether the daemon leads, and takes what the daemon has to tell its peers.
+#[derive(Debug, Default)]
+pub struct Election {
+    pub(super) is_leader: watch::Sender<bool>,
+    /// Whether this daemon has asked to lead.
+    pub(super) is_ready: watch::Sender<bool>,
+    /// Whether a newer daemon has asked to lead.
+    pub(super) is_superseded: watch::Sender<bool>,
+    /// This changes when a daemon that led at the same time as this one has stepped down.
+    pub(super) overlaps: watch::Sender<()>,
+    /// Each [`LeaderGuard`] has a receiver of this.
+    pub(super) guards: watch::Sender<()>,
+    pub(super) candidacy: watch::Sender<Candidacy>,
+}
+
+/// The rest of the daemon sets these inputs of the election.
+#[derive(Debug, Default)]
+pub(super) struct Candidacy {
+    pub(super) config_digest: String,
+    /// Whether the config is the last good one, because the file is refused.
+    pub(super) is_config_fallback: bool,
+    pub(super) has_calls_without_backends: bool,
+    /// The resources that this daemon has served.
+    pub(super) served: BTreeSet<ResourceName>,
+}
+
+/// The part that a daemon plays in the election.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The daemon is not ready, or waits for the leader to step down. It may lead all the same, if no
+    /// daemon is ready.
+    Pending,
+    /// The daemon is ready and leads.
+    Leader,
+    /// A newer daemon is ready.
+    Superseded,
+}
+
+/// This guard delays the handover to the next daemon until it is dropped.
+#[derive(Debug)]
+pub struct LeaderGuard {
+    _receiver: watch::Receiver<()>,
+}
+
+impl Election {
+    /// Returns whether this daemon leads. Only the leader may offer devices and write files.
+    pub fn is_leader(&self) -> bool {
+        *self.is_leader.borrow()
+    }
+
+    /// Follows whether this daemon leads.
+    pub fn leadership(&self) -> watch::Receiver<bool> {
+        self.is_leader.subscribe()
+    }
+
+    /// Returns a guard, or `None` unless this daemon leads.
+    pub fn guard(&self) -> Option<LeaderGuard> {
+        self.is_leader().then(|| LeaderGuard { _receiver: self.guards.subscribe() })
+    }
+
+    /// Returns the part that this daemon plays.
+    pub fn role(&self) -> Role {
+        match (*self.is_superseded.borrow(), self.is_leader() && *self.is_ready.borrow()) {
+            (true, _) => Role::Superseded,
+            (_, true) => Role::Leader,
+            _ => Role::Pending,
+        }
+    }
+
+    /// Returns a channel that changes when a daemon that led at the same time as this one has
+    /// stepped down. That daemon may have broken this one's registrations without a sign.
+    pub fn overlaps(&self) -> watch::Receiver<()> {
+        self.overlaps.subscribe()
+    }
+
+    /// Names the config in force. Two daemons with the same config hand over with no gap. A daemon
+    /// whose config `is_fallback` takes the lead from no other.
+    pub fn set_config(&self, text: &str, is_fallback: bool) {
+        self.candidacy.send_modify(|candidacy| {
+            (candidacy.config_digest, candidacy.is_config_fallback) =
+                (text::digest(text), is_fallback);
+        });
+    }
+
+    /// Says whether the kubelet has calls for this daemon that need no backend, such as unpreparing a
+    /// claim. For their sake, a daemon whose backends are all down leads if no other wants to.
+    pub fn set_has_calls_without_backends(&self, has_any: bool) {
+        self.candidacy.send_if_modified(|candidacy| {
+            std::mem::replace(&mut candidacy.has_calls_without_backends, has_any) != has_any
+        });
+    }
+
+    /// Tells other instances that this one serves `resource`, so that they know whose its holds are.
+    pub fn announce_resource(&self, resource: &ResourceName) {
+        self.candidacy.send_if_modified(|candidacy| candidacy.served.insert(resource.clone()));
+    }
+}

@@ -1,0 +1,82 @@
+//! Tells which of two daemons is the newer.
+
+use std::fs;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use devplug_sdk::text;
+
+use crate::atomic_write::write_durably;
+use crate::layout::Layout;
+use crate::mounts;
+
+/// The pods whose ranks are kept. Only two or three of them are ever alive.
+const KEPT: usize = 32;
+
+/// When a daemon's pod first started or, outside a pod, when its process did.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub(super) value: u64,
+    /// The name of the empty file that records it for the pod.
+    pub(super) file: Option<String>,
+}
+
+impl Rank {
+    /// Finds the pod's rank, or records a new one. Call it before anything that can fail, so that a
+    /// pod that crashes at first keeps its place. `pod` overrides the UID that the mounts show.
+    pub fn claim(layout: &Layout, pod: Option<&str>) -> Self {
+        let dir = layout.handover_dir();
+        let pod = pod.map(str::to_owned).or_else(mounts::pod_uid);
+        let suffix = pod.map(|uid| format!("-{}.rank", text::fit(&uid, "-", 64)));
+        // Each file's name starts with a rank, whether it is a pod's or a running daemon's.
+        let names = fs::read_dir(&dir)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|e| e.file_name().into_string().ok());
+        let mut known: Vec<(u64, String)> =
+            names.filter_map(|name| Some((name.split_once('-')?.0.parse().ok()?, name))).collect();
+        known.sort();
+        if let Some((value, name)) = known
+            .iter()
+            .find(|(_, name)| suffix.as_ref().is_some_and(|s| name.get(20..) == Some(s)))
+        {
+            return Self { value: *value, file: Some(name.clone()) };
+        }
+
+        // Above all others, even if the clock was set back.
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros());
+        let rank = known
+            .last()
+            .map_or(0, |(rank, _)| rank.saturating_add(1))
+            .max(now.try_into().unwrap_or(u64::MAX));
+        let file = suffix.map(|suffix| format!("{rank:020}{suffix}"));
+        if let Some(file) = file.as_ref().filter(|_| layout.plugin_dir.is_dir()) {
+            // If this fails, so does the handover, which reports it.
+            let _ = write_durably(&dir.join(file), b"", SystemTime::now());
+            for (_, name) in
+                known.iter().rev().filter(|(_, name)| name.ends_with(".rank")).skip(KEPT - 1)
+            {
+                let _ = fs::remove_file(dir.join(name));
+            }
+        }
+        Self { value: rank, file }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_keeps_its_rank_and_a_later_one_is_above_it_whatever_the_clock_says() {
+        let temp = tempfile::tempdir().unwrap();
+        let layout = Layout::within(temp.path(), "a");
+        let old = Rank::claim(&layout, Some("old"));
+        fs::write(layout.handover_dir().join("09000000000000000000-future.rank"), "").unwrap();
+        assert_eq!(Rank::claim(&layout, Some("new")).value, 9_000_000_000_000_000_001);
+        assert_eq!(Rank::claim(&layout, Some("old")), old);
+
+        (0..2 * KEPT).for_each(|n| assert!(Rank::claim(&layout, Some(&n.to_string())) > old));
+        assert_eq!(fs::read_dir(layout.handover_dir()).unwrap().count(), KEPT);
+    }
+}

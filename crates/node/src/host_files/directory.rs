@@ -1,0 +1,76 @@
+//! This module updates one directory with a deadline, and works out which devices lack their files
+//! if the disk hangs.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use devplug_inventory::Offer;
+use devplug_sdk::DeviceId;
+
+use crate::blocking::BlockingQueue;
+
+/// Each device adds this much to the deadline of a pass.
+const TIME_PER_DEVICE: Duration = Duration::from_millis(1);
+
+/// The devices that lack a file, each with the reason.
+pub(super) type Failures = BTreeMap<DeviceId, String>;
+pub(super) type Offers = Arc<[Arc<Offer>]>;
+
+/// A directory whose files a container cannot start without.
+#[derive(Debug, Default)]
+pub(super) struct Directory {
+    pub(super) queue: BlockingQueue,
+    /// The last pass that came to an end.
+    last: (Offers, Failures),
+    pub(super) is_hung: bool,
+    /// Its files could not be followed for this pass, and are all that tells what some pod holds.
+    pub(super) is_unread: bool,
+}
+
+impl Directory {
+    /// If `sync` hangs, the devices that `need` this directory fail unless their files are there.
+    pub(super) async fn sync(
+        &mut self,
+        (dir, offers): (&Path, &Offers),
+        needs: fn(&Offer) -> bool,
+        sync: impl FnOnce(&[Arc<Offer>]) -> Failures + Send + 'static,
+    ) -> Failures {
+        let own = Arc::clone(offers);
+        let outcome = match std::mem::take(&mut self.is_unread) {
+            true => Err(BlockingQueue::timeout()),
+            false => self.queue.run(deadline(offers), move || sync(&own)).await,
+        };
+        self.is_hung = outcome.is_err();
+        let error = match outcome {
+            Ok(failed) => {
+                self.last = (Arc::clone(offers), failed.clone());
+                return failed;
+            }
+            Err(error) => error,
+        };
+        let (last, failed) = &self.last;
+        let written =
+            last.iter().filter(|offer| needs(offer) && !failed.contains_key(&offer.device.id));
+        let written =
+            BTreeMap::from_iter(written.map(|one| ((&one.resource, &one.device.id), &one.edits)));
+        let is_written =
+            |one: &Offer| written.get(&(&one.resource, &one.device.id)) == Some(&&one.edits);
+        let unwritten = offers.iter().filter(|offer| needs(offer) && !is_written(offer));
+        unwritten.map(|offer| (offer.device.id.clone(), cannot_write(dir, &error))).collect()
+    }
+}
+
+pub(super) fn deadline<T>(devices: &Arc<[T]>) -> Duration {
+    BlockingQueue::PATIENCE + TIME_PER_DEVICE * u32::try_from(devices.len()).unwrap_or(u32::MAX)
+}
+
+pub(super) fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+pub(super) fn cannot_write(path: &Path, error: &io::Error) -> String {
+    format!("cannot write {}: {error}", path.display())
+}

@@ -1,0 +1,30 @@
+//! Takes our devices' names out of the CDI specs of other instances.
+//!
+//! A spec outlives its daemon, for the pods that still run. If its backend chose the kind, an instance
+//! that follows has the same names, and a runtime resolves no name that is in two specs.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::{fs, io};
+
+use serde_json::Value;
+use tracing::info;
+
+use crate::atomic_write;
+
+/// Removes `names` from the spec, and the spec if nothing is left. What is no spec has no names.
+pub(super) fn take_over(path: &Path, kind: &str, names: &BTreeSet<String>) -> io::Result<()> {
+    let spec = fs::read(path).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+    let Some(mut spec) = spec.filter(|spec| spec["kind"] == kind) else { return Ok(()) };
+    let Some(devices) = spec["devices"].as_array_mut() else { return Ok(()) };
+    let before = devices.len();
+    devices.retain(|device| !device["name"].as_str().is_some_and(|name| names.contains(name)));
+    let taken = before - devices.len();
+    match (taken, devices.len()) {
+        (0, _) => return Ok(()),
+        (_, 0) => fs::remove_file(path)?,
+        _ => atomic_write::publish(path, &serde_json::to_vec_pretty(&spec)?)?,
+    }
+    info!(path = path.to_str(), devices = taken, "took over devices of another CDI spec");
+    Ok(())
+}

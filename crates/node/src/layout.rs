@@ -1,0 +1,237 @@
+//! The names of all that one daemon puts on the host. The kubelet replays replies that hold some of
+//! them, so those may never change.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use devplug_inventory::Grant;
+use devplug_sdk::{CdiKind, DeviceId, Invalid, ResourceName, text};
+
+const HANDOVER_DIR: &str = "handover.d";
+
+/// Tells daemons on one node apart.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Instance(String);
+
+impl FromStr for Instance {
+    type Err = Invalid;
+
+    fn from_str(name: &str) -> Result<Self, Invalid> {
+        if text::fit(name, "-", 63) == name.to_ascii_lowercase() {
+            Ok(Self(name.to_owned()))
+        } else {
+            let rule = "use up to 63 lower-case letters, digits and inner hyphens";
+            Err(Invalid::new(name, "an instance name", rule))
+        }
+    }
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// Where the kubelet and the container runtime look.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    /// Scopes all the names.
+    pub instance: Instance,
+    /// Holds `kubelet.sock`. An absolute path that is the same on the host.
+    pub plugin_dir: PathBuf,
+    /// Holds `pod-resources` and `plugins_registry`.
+    pub kubelet_root: PathBuf,
+    /// The directory in which state is kept across restarts.
+    pub state_dir: PathBuf,
+    /// Where the runtime reads CDI specs.
+    pub cdi_dir: PathBuf,
+    /// What stands for the host's `/` in the paths of backends' files.
+    pub files_root: PathBuf,
+    /// Where the host's `/dev` is mounted.
+    pub dev_root: PathBuf,
+}
+
+impl Layout {
+    /// The longest plugin directory that leaves room for our sockets in a path of 107 bytes.
+    pub const MAX_PLUGIN_DIR_LEN: usize = 107 - "/devplugd-0123456789-01234567.sock".len();
+
+    /// Where the kubelet takes registrations.
+    pub fn kubelet_socket(&self) -> PathBuf {
+        self.plugin_dir.join("kubelet.sock")
+    }
+
+    /// Where it tells what pods hold.
+    pub fn pod_resources_socket(&self) -> PathBuf {
+        self.kubelet_root.join("pod-resources/kubelet.sock")
+    }
+
+    /// Where it looks for DRA drivers' sockets.
+    pub fn registry_dir(&self) -> PathBuf {
+        self.kubelet_root.join("plugins_registry")
+    }
+
+    /// It names no resource, since a socket's path may have only 107 bytes.
+    pub fn socket_prefix(&self) -> String {
+        format!("devplugd-{}-", text::digest(&self.instance.0))
+    }
+
+    /// Where the daemons of this instance find each other. No backend's name has a dot.
+    pub(crate) fn handover_dir(&self) -> PathBuf {
+        self.alias_dir(HANDOVER_DIR)
+    }
+
+    /// The same of each other instance on the node.
+    pub(crate) fn other_handover_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        let instances = std::fs::read_dir(self.plugin_dir.join("devplugd")).into_iter().flatten();
+        let all = instances.flatten().map(|instance| instance.path().join(HANDOVER_DIR));
+        all.filter(|dir| *dir != self.handover_dir())
+    }
+
+    /// Returns the directory of this instance's saved state.
+    pub fn instance_state_dir(&self) -> PathBuf {
+        self.state_dir.join(&self.instance.0)
+    }
+
+    /// Where we see a node of the host.
+    pub(crate) fn local_node(&self, host_path: &Path) -> Option<PathBuf> {
+        Some(self.dev_root.join(host_path.strip_prefix("/dev").ok()?))
+    }
+
+    /// In a subdirectory, which survives the kubelet's clean-up.
+    pub(crate) fn alias_dir(&self, backend: &str) -> PathBuf {
+        self.plugin_dir.join(format!("devplugd/{}/{backend}", self.instance))
+    }
+
+    /// Returns the path of the link that a reply names in place of a device file.
+    pub fn alias(&self, backend: &str, alias: &DeviceId) -> PathBuf {
+        self.alias_dir(backend).join(alias.file_name())
+    }
+
+    /// Unless the backend has `chosen` one, it is under a vendor of our own, since `nvidia.com/gpu`
+    /// is the kind of NVIDIA's specs. The class starts with a letter and has no dot, as CDI 0.5.0
+    /// demands.
+    pub(crate) fn cdi_kind(&self, resource: &ResourceName, chosen: Option<&CdiKind>) -> String {
+        if let Some(kind) = chosen {
+            return kind.to_string();
+        }
+        let name = resource.as_str().rsplit('/').next().unwrap_or_default();
+        let mut class = text::replace_unfit(name, "-_");
+        class.truncate(48);
+        let lead = if class.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "r" };
+        format!("devplugd.{}/{lead}{class}-{}", self.instance, text::digest(resource.as_str()))
+    }
+
+    /// Whether this instance made up the kind, and no backend chose it.
+    pub(crate) fn is_own_cdi_kind(&self, kind: &str) -> bool {
+        kind.starts_with(&format!("devplugd.{}/", self.instance))
+    }
+
+    /// How the names of all of a backend's specs start.
+    pub(crate) fn cdi_prefix(&self, backend: &str) -> String {
+        format!("devplugd.{}+{backend}+", self.instance)
+    }
+
+    pub(crate) fn cdi_spec(&self, backend: &str, kind: &str) -> PathBuf {
+        self.cdi_dir.join(self.cdi_prefix(backend) + &Self::cdi_suffix(kind))
+    }
+
+    fn cdi_suffix(kind: &str) -> String {
+        format!("{}.json", text::fit(kind, "-_.", 96))
+    }
+
+    /// Whether any instance keeps its spec of this kind there.
+    pub(crate) fn is_spec_of(&self, spec: &Path, kind: &str) -> bool {
+        let name = spec.strip_prefix(&self.cdi_dir).ok().and_then(Path::to_str);
+        let parts = name.and_then(|name| name.strip_prefix("devplugd.")?.rsplit_once('+'));
+        parts.is_some_and(|(_, suffix)| suffix == Self::cdi_suffix(kind))
+    }
+
+    /// All CDI devices of a grant from `resource`.
+    pub fn cdi_names(&self, resource: &ResourceName, grant: &Grant) -> Vec<String> {
+        let own =
+            grant.cdi_devices.iter().map(|(kind, id)| self.cdi_name(resource, kind.as_ref(), id));
+        own.chain(grant.cdi_names.iter().cloned()).collect()
+    }
+
+    fn cdi_name(
+        &self,
+        resource: &ResourceName,
+        kind: Option<&CdiKind>,
+        device: &DeviceId,
+    ) -> String {
+        format!("{}={}", self.cdi_kind(resource, kind), device.file_name())
+    }
+
+    /// Where another program keeps its spec of this kind, by CDI's convention.
+    pub(crate) fn rival_cdi_spec(&self, kind: &str) -> PathBuf {
+        self.cdi_dir.join(format!("{}.json", kind.replace('/', "-")))
+    }
+
+    /// Whether a spec of this kind is neither ours nor one that we would take over.
+    pub fn is_foreign_spec(&self, spec: &Path, kind: &str) -> bool {
+        !self.is_spec_of(spec, kind) && spec != self.rival_cdi_spec(kind)
+    }
+
+    /// Each resource has a key of its own, since the kubelet keeps one value for a key.
+    pub fn cdi_annotation(prefix: &str, resource: &ResourceName) -> String {
+        format!("{prefix}devplugd_{}", text::digest(resource.as_str()))
+    }
+}
+
+#[cfg(test)]
+impl Layout {
+    pub(crate) fn within(dir: &Path, instance: &str) -> Self {
+        Self {
+            instance: instance.parse().unwrap(),
+            plugin_dir: dir.into(),
+            kubelet_root: dir.into(),
+            state_dir: dir.into(),
+            cdi_dir: dir.into(),
+            files_root: dir.into(),
+            dev_root: dir.into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn layout(instance: &str) -> Layout {
+        Layout::within("/p".as_ref(), instance)
+    }
+
+    #[test]
+    fn names_that_the_kubelet_replays_are_fixed() {
+        let (layout, id) = (layout("default"), "0000:3b:02.0".parse().unwrap());
+        let name = layout.cdi_name(&"nvidia.com/gpu".parse().unwrap(), None, &id);
+        assert_eq!(name, "devplugd.default/gpu-b81425dbf3=0000:3b:02.0");
+        assert_eq!(
+            layout.alias("udev", &id),
+            PathBuf::from("/p/devplugd/default/udev/0000:3b:02.0")
+        );
+    }
+
+    #[test]
+    fn similar_resources_and_instances_never_clash() {
+        let names =
+            ["a.com/x.y", "a.com/x-y", "b.com/x-y", "a.com/X-y"].map(|name| name.parse().unwrap());
+        let mut all = std::collections::BTreeSet::new();
+        for (layout, name) in
+            ["a", "b"].iter().flat_map(|i| names.iter().map(|name| (layout(i), name)))
+        {
+            assert!(all.insert(layout.cdi_kind(name, None)));
+        }
+        assert_ne!(layout("a").socket_prefix(), layout("b").socket_prefix());
+    }
+
+    #[test]
+    fn no_id_or_instance_leaves_its_directory() {
+        let alias = layout("a").alias("udev", &"../../x".parse().unwrap());
+        assert_eq!(alias.parent().unwrap(), layout("a").alias_dir("udev"));
+        for name in ["", "..", "a/b", "Upper", "-a"] {
+            assert!(name.parse::<Instance>().is_err(), "{name}");
+        }
+    }
+}

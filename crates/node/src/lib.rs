@@ -1,0 +1,49 @@
+//! This crate has what the two front ends share on the host.
+//!
+//! It sits between the daemon's pipelines and the front ends, and depends on neither. Before a
+//! pipeline passes a list to each [`FrontEnd`], [`HostFiles`] writes the CDI specs and links that the
+//! list needs. In the other direction, the [`AllocationTracker`] collects which devices pods hold,
+//! from the front ends and from the kubelet. The [`Election`] decides which daemon may do all that.
+//!
+//! [`Layout`] names every path, and [`State`] saves what must outlast a restart.
+
+mod allocations;
+mod atomic_write;
+mod backoff;
+mod blocking;
+mod checkpoint;
+mod context;
+pub mod diagnostics;
+mod dir_watch;
+mod election;
+mod file_id;
+mod front_end;
+#[cfg(fuzzing)]
+pub mod fuzzing;
+mod host_files;
+mod layout;
+mod metrics;
+mod mounts;
+mod pod_resources;
+mod prepare;
+pub mod proto;
+mod registration;
+pub mod socket;
+pub mod state;
+
+pub use allocations::{AdmissionGuard, AllocationTracker};
+pub use backoff::Backoff;
+pub use blocking::BlockingQueue;
+pub use context::NodeContext;
+pub use dir_watch::watch_sockets;
+pub use election::{Candidate, Election, LeaderGuard, Rank, Role, ScanProgress};
+pub use file_id::{FileId, FileVersion};
+pub use front_end::{BackendResources, FrontEnd};
+pub use host_files::{ClaimSpec, HostFiles};
+pub use layout::{Instance, Layout};
+pub use metrics::{CallDurations, CallTimer};
+pub use mounts::Mount;
+pub use pod_resources::{AllocatableSnapshot, ContainerRef, Holders, PodResourcesClient};
+pub use prepare::{Preparation, Preparer};
+pub use registration::RegistrationState;
+pub use state::{State, StatePaths, Stored};

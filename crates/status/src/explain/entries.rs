@@ -1,0 +1,42 @@
+//! These functions find the config's entries for an explanation, and cite them.
+
+use devplug_inventory::{Entry, EntryState, MatchResult};
+use devplug_sdk::Device;
+
+use crate::backend::BackendView;
+use crate::snapshot::NodeSnapshot;
+
+impl NodeSnapshot {
+    /// The entry as the admin would find it.
+    pub(super) fn cite(&self, backend: &BackendView, index: usize) -> String {
+        let name = &backend.config.entries[index].name;
+        self.line(backend, index).map_or(name.to_string(), |line| format!("{name} (line {line})"))
+    }
+
+    /// A default resource has none.
+    pub(super) fn line(&self, backend: &BackendView, index: usize) -> Option<usize> {
+        self.config.lines.get(&backend.config.name)?.get(index).copied()
+    }
+}
+
+/// What each live entry makes of the device, in order.
+pub(super) fn verdicts<'a>(
+    backend: &'a BackendView,
+    device: Option<&'a Device>,
+) -> Vec<(usize, &'a Entry, MatchResult<'a>)> {
+    let live = live_entries(backend);
+    live.filter_map(|(index, entry)| Some((index, entry, entry.match_device(device?)))).collect()
+}
+
+pub(super) fn live_entries(backend: &BackendView) -> impl Iterator<Item = (usize, &Entry)> {
+    backend.config.entries.iter().enumerate().filter(|(_, entry)| entry.state == EntryState::Live)
+}
+
+pub(super) fn named_entries<'a>(backend: &'a BackendView, name: &str) -> Vec<(usize, &'a Entry)> {
+    live_entries(backend).filter(|(_, entry)| is_named(entry, name)).collect()
+}
+
+/// Whether `name` is the entry's as it is written, or one that it can yield.
+pub(super) fn is_named(entry: &Entry, name: &str) -> bool {
+    entry.name.to_string() == name || name.parse().is_ok_and(|name| entry.name.covers(&name))
+}

@@ -1,0 +1,29 @@
+//! This crate makes the reports for people: `status`, `devices`, `explain` and `topology`.
+//!
+//! It stands beside the flow of devices, and only reads. Each pipeline leaves a [`BackendView`], a
+//! [`NodeSnapshot`] gathers those, and every report is computed from the snapshot. With no daemon, one
+//! scan fills the same views. The module [`text`] lays the reports out for a terminal.
+//!
+//! The reports cross the control socket and are JSON output, so their fields may only be added.
+
+mod backend;
+mod config;
+mod device;
+pub mod devices;
+pub mod dra;
+pub mod escape;
+pub mod explain;
+mod lookup;
+pub mod registration;
+mod scan_report;
+mod snapshot;
+pub mod status;
+pub mod text;
+pub mod topology;
+mod words;
+
+pub use backend::{BackendStatus, BackendView, DeviceLists};
+pub use config::ConfigView;
+pub use scan_report::{Down, ScanReport};
+pub use snapshot::{NodeSnapshot, ServingView};
+pub use words::{counted, some_of};

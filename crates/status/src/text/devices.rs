@@ -1,0 +1,63 @@
+//! `devplugd devices` for a person.
+
+use super::table::table;
+use crate::backend::BackendStatus;
+use crate::device::attribute_json;
+use crate::devices::{Device, DevicesReport};
+use crate::escape::printable;
+
+/// The long list comes first, so that what is offered stays on the screen.
+pub fn render(report: &DevicesReport) -> String {
+    let mut sections: Vec<String> = Vec::new();
+    if !report.unoffered.is_empty() {
+        let rows = report.unoffered.iter();
+        let rows = rows.map(|u| {
+            [u.backend.clone(), u.device.id.clone(), u.reason.clone(), attributes(&u.device)]
+        });
+        sections.push(format!(
+            "Not offered\n{}",
+            table(["BACKEND", "DEVICE", "REASON", "ATTRIBUTES"], rows)
+        ));
+    }
+    for resource in &report.resources {
+        let healthy = resource.devices.iter().filter(|offered| offered.healthy);
+        let allocatable: usize = healthy.map(|offered| offered.replicas).sum();
+        let mut section =
+            format!("{}: {allocatable} allocatable, from {}", resource.name, resource.backend);
+        section.extend(resource.driver.as_ref().map(|_| ", by DRA"));
+        if !resource.devices.is_empty() {
+            let rows = resource.devices.iter().map(|offered| {
+                let health = offered
+                    .reason
+                    .as_ref()
+                    .map_or("healthy".to_owned(), |why| format!("unhealthy: {why}"));
+                [
+                    offered.device.id.clone(),
+                    offered.replicas.to_string(),
+                    health,
+                    attributes(&offered.device),
+                ]
+            });
+            section +=
+                &format!("\n{}", table(["DEVICE", "REPLICAS", "HEALTH", "ATTRIBUTES"], rows));
+        }
+        sections.push(section);
+    }
+    for backend in &report.backends {
+        if let Some(reason) = &backend.reason {
+            let state =
+                if backend.status == BackendStatus::Waiting { "is waiting" } else { "failed" };
+            sections.push(format!("Backend {} {state}: {}", backend.name, printable(reason)));
+        }
+    }
+    if sections.is_empty() { "No devices were found.".to_owned() } else { sections.join("\n\n") }
+}
+
+/// Ready to paste into a `match`. Families such as `property.*` run to dozens, and are left to JSON.
+fn attributes(device: &Device) -> String {
+    let plain = device.attributes.iter().filter(|(name, _)| !name.contains('.'));
+    plain
+        .map(|(name, value)| format!("{name}={}", attribute_json(value)))
+        .collect::<Vec<_>>()
+        .join(", ")
+}

@@ -1,0 +1,78 @@
+//! `devplugd explain`.
+
+use super::table::toned_table;
+use super::tone::Tone;
+use crate::dra::Claim;
+use crate::explain::{DeviceExplanation, Explanation, Group, Outcome, ResourceExplanation};
+use crate::words::{counted, some_of};
+
+/// Further reasons are left to JSON.
+const SHOWN: usize = 10;
+
+pub fn render(explanation: &Explanation) -> String {
+    let resources = explanation.resources.iter().map(resource);
+    let claims = explanation.claims.iter().map(claim);
+    Vec::from_iter(explanation.devices.iter().map(device).chain(resources).chain(claims))
+        .join("\n\n")
+}
+
+fn claim(claim: &Claim) -> String {
+    let mut head =
+        format!("claim {} of DRA driver {}: {}", claim.label(), claim.driver, claim.state());
+    head.extend(claim.reason.as_ref().map(|reason| format!(": {reason}")));
+    let mut pods = Vec::from_iter(claim.holders.iter().map(|holder| holder.pod.as_str()));
+    pods.dedup();
+    head.extend((!pods.is_empty()).then(|| format!("; used by {}", some_of(pods))));
+    let head = if claim.prepared { Tone::Heading } else { Tone::Bad }.paint(&head);
+    if claim.devices.is_empty() {
+        return head;
+    }
+    let rows = claim.devices.iter().cloned().map(|one| {
+        let access = if one.admin_access { " (admin access)" } else { "" };
+        (Tone::Plain, [one.request + access, one.resource, one.id, one.name])
+    });
+    format!("{head}\n\n{}", toned_table(["REQUEST", "RESOURCE", "DEVICE", "NAME IN THE API"], rows))
+}
+
+fn device(story: &DeviceExplanation) -> String {
+    let tone = if story.healthy { Tone::Heading } else { Tone::Notice };
+    let mut sections =
+        vec![tone.paint(&format!("{} of backend {}: {}", story.id, story.backend, story.summary))];
+    if !story.entries.is_empty() {
+        let rows = story.entries.iter().map(|entry| {
+            let line = entry.line.map_or("default".to_owned(), |line| line.to_string());
+            let tone = if entry.outcome == Outcome::Takes { Tone::Heading } else { Tone::Plain };
+            (tone, [entry.name.clone(), line, entry.reason.clone()])
+        });
+        sections.push(toned_table(["ENTRY", "LINE", "VERDICT"], rows));
+    }
+    if !story.attributes.is_empty() {
+        let rows =
+            story.attributes.iter().map(|(k, value)| (Tone::Plain, [k.clone(), value.to_string()]));
+        sections.push(toned_table(["ATTRIBUTE", "VALUE"], rows));
+    }
+    sections.join("\n\n")
+}
+
+fn resource(story: &ResourceExplanation) -> String {
+    let head =
+        format!("{} of backend {}: {} allocatable", story.name, story.backend, story.allocatable);
+    let mut sections = vec![match &story.obstacle {
+        Some(why) => Tone::Bad.paint(&format!("{head}; {why}")),
+        None => Tone::Heading.paint(&head),
+    }];
+    sections.extend(groups(["IN IT", "STATE"], &story.members));
+    sections.extend(groups(["NOT IN IT", "REASON"], &story.others));
+    sections.join("\n\n")
+}
+
+fn groups(header: [&str; 2], groups: &[Group]) -> Option<String> {
+    let rows = groups.iter().take(SHOWN).map(|group| {
+        (Tone::Plain, [some_of(group.devices.iter().map(String::as_str)), group.reason.clone()])
+    });
+    let table = (!groups.is_empty()).then(|| toned_table(header, rows))?;
+    Some(match groups.iter().skip(SHOWN).map(|group| group.devices.len()).sum() {
+        0 => table,
+        rest => format!("{table}\nand {}; --json shows all", counted(rest, "other")),
+    })
+}

@@ -1,0 +1,10 @@
+//! This module lays each report out for a terminal.
+
+pub mod devices;
+pub mod explain;
+pub mod status;
+mod table;
+mod tone;
+pub mod topology;
+
+pub use tone::Tone;
