@@ -1,9 +1,10 @@
-# Prometheus rules. Under the Prometheus operator, this is the `spec` of a PrometheusRule.
+# These are Prometheus alert rules. Under the Prometheus operator, use this file as the `spec` of a
+# PrometheusRule.
 groups:
   - name: devplugd
     rules:
       - alert: DevplugdDown
-        # A target that was devplugd within the last day, whatever its job is called.
+        # This covers any target that was devplugd within the last day, whatever its job is called.
         expr: up == 0 and on (job, instance) last_over_time(devplugd_build_info[1d])
         for: 5m
         labels: {severity: critical}
@@ -25,7 +26,7 @@ groups:
           summary: Backend {{ $labels.backend }} on {{ $labels.instance }} cannot scan.
 
       - alert: DevplugdBackendWaiting
-        # Long enough for a driver to be built.
+        # The delay is long enough for a driver to be built.
         expr: devplugd_backend_status{status=~"waiting|starting"} == 1
         for: 30m
         labels: {severity: warning}
@@ -70,7 +71,7 @@ groups:
           summary: The worker of {{ $labels.backend }} on {{ $labels.instance }} keeps failing.
 
       - alert: DevplugdReconnecting
-        # For each resource, since one restart of the kubelet ends them all.
+        # The count is divided by the number of resources, because one kubelet restart ends all registrations.
         expr: |
           sum without (cause) (increase(devplugd_reconnects_total[15m]))
           / count without (resource) (devplugd_registered) > 5

@@ -29,8 +29,8 @@ spec:
       app.kubernetes.io/component: default
       app.kubernetes.io/instance: devplugd
       app.kubernetes.io/name: devplugd
-  # The new pod starts beside the old and takes over. The old one stands by until the new one has
-  # been ready for a while.
+  # The new pod starts beside the old and takes over. The old one stays as a standby until the new
+  # one has been ready for a while.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}
@@ -42,7 +42,8 @@ spec:
         app.kubernetes.io/instance: devplugd
         app.kubernetes.io/name: devplugd
     spec:
-      # For the host's interfaces, routes and udev events. Two pods share it, so no port is declared.
+      # The daemon needs the host's interfaces, routes and udev events. No port is declared, because two
+      # pods share this network during an update.
       hostNetwork: true
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -79,42 +80,42 @@ spec:
               cpu: 20m
               memory: 64Mi
           terminationMessagePolicy: FallbackToLogsOnError
-          # The daemon itself answers. No device, backend or kubelet can fail this.
+          # This passes if the daemon answers. No device, backend or kubelet can make it fail.
           livenessProbe:
             exec: {command: [/usr/bin/devplugd, probe, live]}
             periodSeconds: 15
             timeoutSeconds: 10
-          # This pod serves, or stands by for a newer one.
+          # This passes if the daemon is the leader, or is the standby of a newer daemon.
           readinessProbe:
             exec: {command: [/usr/bin/devplugd, probe, ready]}
             periodSeconds: 15
             timeoutSeconds: 10
           volumeMounts:
-            # The config. The whole directory, so that changes arrive.
+            # The config's whole directory is mounted, so that the pod sees changes.
             - {name: config, mountPath: /etc/devplugd, readOnly: true}
-            # This pod's own control socket, for the probes and commands.
+            # The probes and commands reach this pod's daemon through a socket in this directory.
             - {name: run, mountPath: /run/devplugd}
-            # Registration, the handover between pods, and links to nodes that can be renumbered.
+            # The daemon registers here, and keeps its election files and its symbolic links to device files here.
             - name: device-plugins
               mountPath: "/var/lib/kubelet/device-plugins"
-            # Which pod holds which device.
+            # The kubelet's socket here shows which pod holds which device.
             - name: pod-resources
               mountPath: "/var/lib/kubelet/pod-resources"
               readOnly: true
-            # Faults, stable IDs and draining across restarts.
+            # Faults, stable IDs and retired entries are saved here, so that they survive restarts.
             - name: state
               mountPath: "/var/lib/devplugd/devplugd-kube-system"
-            # Specs for the resources that use CDI.
+            # The daemon writes the specs of resources that use CDI here.
             - name: cdi
               mountPath: "/var/run/cdi"
-            # Each VF's address, for Multus.
+            # Multus reads each VF's address here.
             - name: devinfo
               mountPath: "/var/run/k8s.cni.cncf.io/devinfo/dp"
-            # udev's links, tags and properties.
+            # udev's database has each device's symbolic links, tags and properties.
             - name: udev
               mountPath: "/run/udev"
               readOnly: true
-            # Which device nodes exist. Only a privileged container can open them.
+            # The daemon sees here which device files exist. Only a privileged container can open them.
             - name: dev
               mountPath: "/host-dev"
               readOnly: true

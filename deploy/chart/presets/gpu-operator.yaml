@@ -1,8 +1,8 @@
-# Takes the place of the device plugin of NVIDIA's GPU operator. Install the operator with
-# devicePlugin.enabled=false, and this chart in the operator's namespace.
+# With these values, devplugd replaces the device plugin of NVIDIA's GPU operator. Install the operator
+# with devicePlugin.enabled=false, and install this chart in the operator's namespace.
 
-# The operator changes this label to clear a node for a driver upgrade or a change of MIG mode,
-# and then waits for the pods with that label to go.
+# Before a driver upgrade or a change of MIG mode, the operator changes this node label. It then waits
+# until the pods with this pod label have left the node.
 nodeSelector:
   nvidia.com/gpu.deploy.device-plugin: "true"
 podLabels:
@@ -14,12 +14,12 @@ hostPaths:
 config: |
   [backend.nvidia]
   wait_for = ["/run/nvidia/validations/toolkit-ready"]
-  # Where the driver's container mounts its root. Leave it out if the host has the driver.
+  # The operator's driver container mounts its root here. Remove this line if the driver is on the host.
   driver_root = "/run/nvidia/driver"
 
-  # Whole cards and MIG slices alike, as with the operator's strategy `single`.
+  # This entry takes whole GPUs and MIG devices alike, as the operator's strategy `single` does.
   [[resource]]
   name = "nvidia.com/gpu"
   backend = "nvidia"
-  # This needs NVIDIA's runtime. Where that is not the default one, write `cdi = true` instead.
+  # This needs NVIDIA's container runtime. If that is not the default runtime, write `cdi = true` instead.
   options.hand_over = ["variable", "nodes"]

@@ -1,6 +1,6 @@
-{{/* The pod that checks a group's config. It may run on a node of another group. */}}
+{{/* This pod checks a group's config. It may run on a node of another group. */}}
 {{- define "devplugd.check.pod" -}}
-{{- /* The check loads no NVML, so it gets neither the privilege nor the variables for that. */}}
+{{- /* The check loads no NVML, so it gets neither the privilege nor the environment variables for that. */}}
 {{- $withoutDriver := omit . "driverRoot" }}
 {{- /* It needs the host only to load libraries, which may link to anything in hostPaths. */}}
 {{- $paths := list }}
@@ -52,7 +52,7 @@ volumes:
   {{- with $paths }}{{ include "devplugd.hostVolumes" . | trim | nindent 2 }}{{ end }}
 {{- end }}
 
-{{/* What the group requires of a node, as preferences, since the group may have no nodes. */}}
+{{/* Turns the group's requirements for a node into preferences, because the group may have no nodes. */}}
 {{- define "devplugd.check.preferences" -}}
 {{- $selector := list }}
 {{- range $key, $value := .nodeSelector }}
@@ -69,7 +69,7 @@ volumes:
 {{- end }}
 
 {{/*
-The group's tolerations, less what would let the scheduler choose a node that is down. Such a node has
+Returns the group's tolerations, without those that would let the scheduler choose a node that is down. Such a node has
 a NoExecute taint, so a toleration with no key is narrowed to the other effects. The last one matches
 no taint, and keeps the API server from adding its own for that key.
 */}}

@@ -1,11 +1,11 @@
-{{/* A DNS label. Text that has to change gains its digest, so that different names stay different. */}}
+{{/* Turns text into a DNS label. Text that has to change gains its digest, so that different names stay different. */}}
 {{- define "devplugd.fit" -}}
 {{- if regexMatch "^[a-z0-9-]{1,63}$" . }}{{ . }}
 {{- else }}{{ replace "." "-" . | trunc 54 }}-{{ sha256sum . | trunc 8 }}
 {{- end }}
 {{- end }}
 
-{{/* Each group's values, laid over the release's, with what follows from them. */}}
+{{/* Returns each group's values merged over the Helm release's, with the settings that follow from them. */}}
 {{- define "devplugd.groups" -}}
 {{- $all := dict }}
 {{- $release := ternary .Release.Name (print .Release.Name "-devplugd") (contains "devplugd" .Release.Name) }}
@@ -40,63 +40,63 @@
 {{- toYaml $all }}
 {{- end }}
 
-{{/* What the pod needs of the host, and why. */}}
+{{/* Returns the host paths that the pod needs, each with its reason. */}}
 {{- define "devplugd.hostPaths" -}}
-- why: Registration, the handover between pods, and links to nodes that can be renumbered.
+- why: The daemon registers here, and keeps its election files and its symbolic links to device files here.
   name: device-plugins
   path: {{ quote .pluginDir }}
   readOnly: false
-- why: Which pod holds which device.
+- why: The kubelet's socket here shows which pod holds which device.
   name: pod-resources
   path: {{ print .kubeletRoot "/pod-resources" | clean | quote }}
   mountPath: /var/lib/kubelet/pod-resources
-- why: Faults, stable IDs and draining across restarts.
+- why: Faults, stable IDs and retired entries are saved here, so that they survive restarts.
   name: state
   path: {{ print .stateDir "/" .instance | clean | quote }}
   mountPath: /var/lib/devplugd/{{ .instance }}
   readOnly: false
-- why: Specs for the resources that use CDI.
+- why: The daemon writes the specs of resources that use CDI here.
   name: cdi
   path: {{ quote .cdiDir }}
   mountPath: /var/run/cdi
   readOnly: false
 {{- if .driver }}
-- why: Where the kubelet finds the DRA driver.
+- why: The kubelet finds the DRA driver's socket here.
   name: plugins-registry
   path: {{ print .kubeletRoot "/plugins_registry" | clean | quote }}
   mountPath: /var/lib/kubelet/plugins_registry
   readOnly: false
 {{- end }}
 {{- if hasKey .builtins "sriov" }}
-- why: Each VF's address, for Multus.
+- why: Multus reads each VF's address here.
   name: devinfo
   path: /var/run/k8s.cni.cncf.io/devinfo/dp
   readOnly: false
 {{- end }}
 {{- if hasKey .builtins "udev" }}
-- why: udev's links, tags and properties.
+- why: udev's database has each device's symbolic links, tags and properties.
   name: udev
   path: /run/udev
 {{- end }}
 {{- if and .driverRoot (ne .driverRoot "/") }}
-- why: NVML and the driver's other files. They may be mounted there after the pod has started.
+- why: NVML and the driver's other files are here. They may be mounted after the pod has started.
   name: driver
   path: {{ coalesce .builtins.nvidia.host_driver_root .builtins.nvidia.driver_root "/" | quote }}
   mountPath: {{ quote .driverRoot }}
   follows: true
 {{- end }}
 {{- if or (hasKey .builtins "udev") .driverRoot .libraryFiles }}
-- why: Which device nodes exist. Only a privileged container can open them.
+- why: The daemon sees here which device files exist. Only a privileged container can open them.
   name: dev
   path: /dev
   mountPath: /host-dev
 {{- end }}
 {{- range $index, $_ := .hostPaths }}
-- {{ merge (dict "why" "From hostPaths." "name" (print "host-" $index) "follows" true) . | toJson }}
+- {{ merge (dict "why" "This mount was added in the values." "name" (print "host-" $index) "follows" true) . | toJson }}
 {{- end }}
 {{- end }}
 
-{{/* The mounts for a list of such paths. */}}
+{{/* Returns the volume mounts for a list of host paths. */}}
 {{- define "devplugd.hostMounts" -}}
 {{- range . }}
 # {{ .why }}
@@ -118,7 +118,7 @@
 {{- end }}
 {{- end }}
 
-{{/* They fill the volume `libraries`. It hides the image's own libraries, so those are copied too. */}}
+{{/* These init containers fill the volume `libraries`. That volume hides the image's own libraries, so those are copied too. */}}
 {{- define "devplugd.initContainers" -}}
 {{- range $index, $from := prepend .libraries .imageName }}
 - name: libraries-{{ $index }}
@@ -133,11 +133,11 @@
 {{- end }}
 
 {{- define "devplugd.librariesMount" -}}
-# Vendors' libraries. Anyone may write to the volume's root, and so none loads from there.
+# Vendors' libraries are in a subdirectory, because anyone may write to the volume's root.
 - {name: libraries, mountPath: /opt/devplugd, subPath: libraries, readOnly: true}
 {{- end }}
 
-{{/* Root, because the kubelet's directories are root's. It needs no capability. */}}
+{{/* The daemon runs as root, because root owns the kubelet's directories. It needs no capability. */}}
 {{- define "devplugd.confined" -}}
 runAsUser: 0
 readOnlyRootFilesystem: true
@@ -146,7 +146,7 @@ capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* NVML opens the GPUs' nodes, which only NVIDIA's runtime can allow without privilege. */}}
+{{/* NVML opens the GPUs' device files, which only NVIDIA's runtime can allow without privilege. */}}
 {{- define "devplugd.securityContext" -}}
 {{- $context := include "devplugd.confined" . | fromYaml }}
 {{- if and .driverRoot (ne .driverRoot "/") }}{{ $_ := set $context "privileged" true }}{{ end }}

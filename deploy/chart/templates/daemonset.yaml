@@ -15,8 +15,8 @@ metadata:
 spec:
   selector:
     matchLabels: {{- toYaml .selector | nindent 6 }}
-  # The new pod starts beside the old and takes over. The old one stands by until the new one has
-  # been ready for a while.
+  # The new pod starts beside the old and takes over. The old one stays as a standby until the new
+  # one has been ready for a while.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: {{ .maxSurge }}, maxUnavailable: 0}
@@ -28,7 +28,8 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      # For the host's interfaces, routes and udev events. Two pods share it, so no port is declared.
+      # The daemon needs the host's interfaces, routes and udev events. No port is declared, because two
+      # pods share this network during an update.
       hostNetwork: true
       {{- if .driver }}
       serviceAccountName: {{ quote .name }}
@@ -53,20 +54,20 @@ spec:
           securityContext: {{- include "devplugd.securityContext" . | nindent 12 }}
           resources: {{- toYaml .resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
-          # The daemon itself answers. No device, backend or kubelet can fail this.
+          # This passes if the daemon answers. No device, backend or kubelet can make it fail.
           livenessProbe:
             exec: {command: [/usr/bin/devplugd, probe, live]}
             periodSeconds: 15
             timeoutSeconds: 10
-          # This pod serves, or stands by for a newer one.
+          # This passes if the daemon is the leader, or is the standby of a newer daemon.
           readinessProbe:
             exec: {command: [/usr/bin/devplugd, probe, ready]}
             periodSeconds: 15
             timeoutSeconds: 10
           volumeMounts:
-            # The config. The whole directory, so that changes arrive.
+            # The config's whole directory is mounted, so that the pod sees changes.
             - {name: config, mountPath: /etc/devplugd, readOnly: true}
-            # This pod's own control socket, for the probes and commands.
+            # The probes and commands reach this pod's daemon through a socket in this directory.
             - {name: run, mountPath: /run/devplugd}
             {{- if .libraries }}
             {{- include "devplugd.librariesMount" . | nindent 12 }}

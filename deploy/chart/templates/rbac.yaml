@@ -18,7 +18,7 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
   # The kubelet names a claim, and not its devices.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
-  # For the UID of the slices' owner.
+  # The daemon needs the UID of the Node, which owns the ResourceSlices.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -30,7 +30,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote
 subjects:
   - {kind: ServiceAccount, name: {{ quote .name }}, namespace: {{ quote $.Release.Namespace }}}
 ---
-# A role cannot tell nodes apart. This leaves the driver's name free, so that a renamed one can clean up.
+# A role cannot tell nodes apart, so this policy does. It allows any driver name, so that a daemon can
+# clean up after its driver has been renamed.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

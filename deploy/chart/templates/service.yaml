@@ -1,7 +1,7 @@
 {{- range include "devplugd.groups" . | fromYaml }}
 {{- if .metricsPort }}
 ---
-# For Prometheus to find the pods.
+# Prometheus finds the pods through this Service.
 apiVersion: v1
 kind: Service
 metadata:
@@ -10,7 +10,7 @@ metadata:
   labels: {{- toYaml .selector | nindent 4 }}
 spec:
   clusterIP: None
-  # A pod that is not ready has the most to tell.
+  # The metrics of a pod that is not ready are the ones that show what is wrong.
   publishNotReadyAddresses: true
   selector: {{- toYaml .selector | nindent 4 }}
   ports:
