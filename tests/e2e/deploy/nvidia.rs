@@ -100,7 +100,7 @@ fn the_operators_preset_follows_its_label_its_ready_file_and_a_driver_that_is_mo
     eventually_eq("", awaited);
 }
 
-/// It prints the figures of docs/deploying.md.
+/// It prints the figures of docs/chart.md.
 #[test]
 fn a_large_node_fits_the_charts_request_for_memory() {
     let node = node_with(8);
