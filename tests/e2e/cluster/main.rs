@@ -11,6 +11,7 @@ mod kubelet_log;
 mod node;
 mod nvidia;
 mod operate;
+mod quick_start;
 mod reliability;
 mod sriov;
 mod vendors;
