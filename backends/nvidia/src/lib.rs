@@ -17,11 +17,11 @@ use devplug_sdk::{
     Backend, Description, DeviceId, EditsRequest, Error, Event, Host, PciAddress, ResourceEdits,
     ScanRequest, Setup, Snapshot, Value,
 };
-use devplug_sysfs::Sysfs;
+use devplug_sysfs::{BackgroundReader, Sysfs};
 
 use card::Card;
 use edits::{Supplies, Wishes};
-use nvml::census::{Census, Outcome};
+use nvml::count::CountChanged;
 use nvml::library::{self, Library};
 use nvml::sentry::Sentry;
 use nvml::{Identity, Report, Shared, Slice, Trouble, Watcher};
@@ -41,7 +41,7 @@ pub struct Nvidia {
     /// How long one card may take.
     patience: Duration,
     sentry: Sentry,
-    census: Option<Census>,
+    count_changed: BackgroundReader<CountChanged>,
     /// Why NVML must be opened afresh. It shows the driver and the cards only as they were then.
     outdated: Option<Error>,
     has_warned: bool,
@@ -84,6 +84,12 @@ impl Backend for Nvidia {
         let watchers = cards.iter().map(|card| card.watcher.clone()).collect();
         let sentry =
             Sentry::start(watchers, patience, Arc::clone(&shared.host)).map_err(Error::failed)?;
+        // No scan waits for the count.
+        let count_changed = BackgroundReader::new(
+            CountChanged { nvml, expected: count },
+            Arc::clone(&shared.host),
+            Duration::ZERO,
+        );
         let supplies = Supplies::new(setup, root.clone(), sysfs);
         Ok(Self {
             root,
@@ -95,7 +101,7 @@ impl Backend for Nvidia {
             bindings,
             patience,
             sentry,
-            census: None,
+            count_changed,
             outdated: None,
             has_warned: false,
         })
@@ -168,13 +174,20 @@ impl Nvidia {
             return afresh("the NVIDIA driver has changed");
         }
         let is_rebound = is_due && bindings(&self.shared.sysfs) != self.bindings;
-        match (self.census.as_ref().map(Census::outcome), is_rebound) {
-            (Some(Outcome::Different), _) | (_, true) => return afresh("a GPU has come or gone"),
-            (Some(Outcome::Pending(time)), _) if time > self.patience => {
+        self.count_changed.begin_scan();
+        if is_rebound || self.count_changed.peek(&()) == Some(&true) {
+            return afresh("a GPU has come or gone");
+        }
+        match self.count_changed.running_for(&()) {
+            Some(time) if time > self.patience => {
                 return Some(Error::failed("the NVIDIA driver does not answer"));
             }
-            (Some(Outcome::Pending(_)), _) => {}
-            _ => self.census = is_due.then(|| Census::start(&self.shared, self.cards.len())),
+            None if is_due => {
+                self.count_changed.retain(|_| false);
+                self.count_changed.get(());
+                self.count_changed.fetch();
+            }
+            _ => {}
         }
         None
     }

@@ -8,8 +8,8 @@ use devplug_sysfs::{Interface, Link, Sysfs};
 
 use crate::class;
 use crate::describe::{IOMMU_GROUP, LINK};
-use crate::errands::{Answer, Errands, Question};
 use crate::hardware::{Card, Function, Hardware, Role};
+use crate::queries::{Query, QueryReader, QueryResult};
 use crate::routes::NodeNetwork;
 
 /// The one driver that names its package in devlink.
@@ -19,27 +19,27 @@ const INFINIBAND: &str = "infiniband";
 
 pub(crate) struct Reporter<'a> {
     sysfs: &'a Sysfs,
-    errands: &'a mut Errands,
+    reader: &'a mut QueryReader,
     old_notes: &'a Notes,
     notes: Notes,
 }
 
 /// What a card's parts take from the whole.
 struct Port {
-    name: Answer,
+    name: QueryResult,
     link: Option<Link>,
     link_type: Option<&'static str>,
-    speed: Answer,
-    ddp_profile: Answer,
+    speed: QueryResult,
+    ddp_profile: QueryResult,
 }
 
 impl<'a> Reporter<'a> {
-    pub(crate) fn new(sysfs: &'a Sysfs, errands: &'a mut Errands, old_notes: &'a Notes) -> Self {
-        Self { sysfs, errands, old_notes, notes: Notes::new() }
+    pub(crate) fn new(sysfs: &'a Sysfs, reader: &'a mut QueryReader, old_notes: &'a Notes) -> Self {
+        Self { sysfs, reader, old_notes, notes: Notes::new() }
     }
 
     pub(crate) fn report(mut self, hardware: &Hardware) -> Snapshot {
-        let network = NodeNetwork::survey(self.sysfs, self.errands, hardware, self.old_notes);
+        let network = NodeNetwork::survey(self.sysfs, self.reader, hardware, self.old_notes);
         network.note(&mut self.notes);
         let mut devices = hardware.unreadable.clone();
         for card in &hardware.cards {
@@ -59,13 +59,13 @@ impl<'a> Reporter<'a> {
         let uplink = found.clone().ok().flatten();
         let speed = uplink.and_then(Interface::speed);
         let speed =
-            speed.map_or(Ok(None), |f| self.errands.ask(Some(address), Question::Variable(f)));
+            speed.map_or(Ok(None), |f| Query::LinkDependent(f).get(self.reader, Some(address)));
         let speed = speed.map(|text| text.filter(|text| text.parse::<i32>().is_ok_and(|n| n > 0)));
         let first = whole.interfaces.iter().flatten().next();
         let index = first.and_then(|interface| interface.index().ok()?);
         let ddp_profile = match whole.pci.driver.as_deref() {
             Some(DDP_DRIVER) if self.sysfs.is_live() => {
-                self.errands.ask(Some(address), Question::Ddp(address, index))
+                Query::Ddp(address, index).get(self.reader, Some(address))
             }
             _ => Ok(None),
         };
@@ -85,13 +85,13 @@ impl<'a> Reporter<'a> {
         if all.len() < 2 {
             return Ok(all.first());
         }
-        let lane = Some(whole.pci.address);
+        let card_address = Some(whole.pci.address);
         let ask = |interface: &Interface| {
             interface
                 .port_name()
-                .map_or(Ok(None), |f| self.errands.ask(lane, Question::Constant(f)))
+                .map_or(Ok(None), |f| Query::Constant(f).get(self.reader, card_address))
         };
-        let names: Vec<Answer> = all.iter().map(ask).collect();
+        let names: Vec<QueryResult> = all.iter().map(ask).collect();
         let is_uplink =
             |name: &str| name.strip_prefix('p').is_some_and(|n| n.parse::<u32>().is_ok());
         let named = names.iter().position(|name| matches!(name, Ok(Some(name)) if is_uplink(name)));
@@ -103,7 +103,7 @@ impl<'a> Reporter<'a> {
 
     fn device(&mut self, function: &Function, card: &Card, port: &Port) -> Device {
         let mut device = identity(function);
-        let lane = Some(card.whole.pci.address);
+        let card_address = Some(card.whole.pci.address);
         if function.id != card.whole.id {
             device.parent = Some(card.whole.id.clone());
             device.set("pf_address", card.whole.pci.address);
@@ -114,13 +114,13 @@ impl<'a> Reporter<'a> {
         set(&mut device, "link_speed", Kind::Integer, port.speed.clone());
         set(&mut device, "ddp_profile", Kind::String, port.ddp_profile.clone());
         if let Some(file) = function.pci.acpi_index.clone() {
-            let index = self.errands.ask(lane, Question::Constant(file));
+            let index = Query::Constant(file).get(self.reader, card_address);
             set(&mut device, "acpi_index", Kind::Integer, index);
         }
         if let (Some(INFINIBAND), Some((name, _))) = (link_type, function.rdma.first()) {
             let file = function.dir.partition_key(name);
-            let key =
-                file.map_or(Ok(None), |file| self.errands.ask(lane, Question::Variable(file)));
+            let key = file
+                .map_or(Ok(None), |file| Query::LinkDependent(file).get(self.reader, card_address));
             let key = self.remember(format!("pkey {}", function.id), key);
             set(&mut device, "pkey", Kind::HexId, key);
         }
@@ -131,7 +131,7 @@ impl<'a> Reporter<'a> {
     }
 
     /// The answer, or the last value that was seen.
-    fn remember(&mut self, key: String, answer: Answer) -> Answer {
+    fn remember(&mut self, key: String, answer: QueryResult) -> QueryResult {
         let value = answer.clone().ok().flatten().or_else(|| self.old_notes.get(&key).cloned());
         self.notes.extend(value.clone().map(|value| (key, value)));
         if value.is_some() { Ok(value) } else { answer }
@@ -168,7 +168,7 @@ fn identity(function: &Function) -> Device {
     device
 }
 
-fn set(device: &mut Device, name: &str, kind: Kind, answer: Answer) {
+fn set(device: &mut Device, name: &str, kind: Kind, answer: QueryResult) {
     match answer.map(|text| text.map(|text| kind.parse(&text)).transpose()) {
         Ok(Ok(value)) => device.set_known(name, value),
         _ => device.unknown.push(name.to_owned()),

@@ -6,11 +6,11 @@ mod class;
 mod describe;
 mod device_info;
 mod edits;
-mod errands;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod hardware;
 mod netlink;
+mod queries;
 mod recovery;
 mod routes;
 
@@ -25,8 +25,8 @@ use devplug_sysfs::Sysfs;
 
 use attributes::Reporter;
 use edits::Request;
-use errands::Errands;
 use hardware::{Function, Walker};
+use queries::QueryReader;
 
 /// Finds PCI functions and their parts in sysfs.
 pub struct Sriov {
@@ -34,7 +34,7 @@ pub struct Sriov {
     sysfs: Sysfs,
     host: Arc<dyn Host>,
     walker: Walker,
-    errands: Errands,
+    reader: QueryReader,
     /// Those of the latest scan.
     functions: BTreeMap<DeviceId, Function>,
     /// The warnings that were given.
@@ -50,7 +50,7 @@ impl Backend for Sriov {
         let sysfs = Sysfs::open(&setup.sysfs_root)?;
         Ok(Self {
             walker: Walker::new(sysfs.clone(), &setup.options),
-            errands: Errands::new(Arc::clone(&host)),
+            reader: queries::reader(Arc::clone(&host)),
             functions: BTreeMap::new(),
             warned: BTreeSet::new(),
             setup,
@@ -62,12 +62,15 @@ impl Backend for Sriov {
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
         self.functions.clear();
         let hardware = self.walker.walk(&request.events)?;
-        self.errands.begin(request.full || !request.events.is_empty());
+        self.reader.begin_scan();
+        if request.full || !request.events.is_empty() {
+            self.reader.invalidate();
+        }
         // One answer can raise the next question: which interface is the uplink, then its speed.
         let mut snapshot = loop {
             let snapshot =
-                Reporter::new(&self.sysfs, &mut self.errands, &request.notes).report(&hardware);
-            if !self.errands.settle() {
+                Reporter::new(&self.sysfs, &mut self.reader, &request.notes).report(&hardware);
+            if !self.reader.fetch() {
                 break snapshot;
             }
         };

@@ -6,9 +6,9 @@ use devplug_sdk::{Device, Effect, Notes};
 use devplug_sysfs::{Interface, Link, Sysfs};
 
 use crate::describe::DEFAULT_ROUTE;
-use crate::errands::{Errands, Question};
 use crate::hardware::{Card, Function, Hardware};
 use crate::netlink::{Family, interface_name};
+use crate::queries::{Query, QueryReader};
 
 /// Open vSwitch shows no tie between a bridge and its ports. They are all below this interface.
 const OPEN_VSWITCH: &str = "ovs-system";
@@ -29,7 +29,7 @@ pub(crate) struct NodeNetwork {
 impl NodeNetwork {
     pub(crate) fn survey(
         sysfs: &Sysfs,
-        errands: &mut Errands,
+        reader: &mut QueryReader,
         hardware: &Hardware,
         notes: &Notes,
     ) -> Self {
@@ -49,7 +49,7 @@ impl NodeNetwork {
         for family in [Family::Ipv4, Family::Ipv6] {
             let answer = match is_elsewhere {
                 true => Err("this process is not in the host's network namespace".to_owned()),
-                false => errands.ask(None, Question::Routes(family)),
+                false => Query::Routes(family).get(reader, None),
             };
             let routed = answer.map_err(|doubt| network.doubt = Some(doubt)).ok().flatten();
             for top in routed.iter().flat_map(|names| names.split_whitespace()) {

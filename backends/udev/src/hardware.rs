@@ -23,6 +23,8 @@ pub(crate) enum Hardware {
     Usb {
         usb: UsbDevice,
         dir: Dir,
+        /// The inode of `dir` when the device was read.
+        inode: u64,
         serial: Option<String>,
     },
     Pci {
@@ -67,9 +69,12 @@ impl Found {
 impl Hardware {
     fn read(sysfs: &Sysfs, dir: &Dir, bus: &str) -> Result<Option<Self>> {
         Ok(match (bus, dir.name().parse::<PciAddress>()) {
-            ("usb", _) => {
-                UsbDevice::read(dir)?.map(|usb| Self::Usb { usb, dir: dir.clone(), serial: None })
-            }
+            ("usb", _) => UsbDevice::read(dir)?.map(|usb| Self::Usb {
+                usb,
+                dir: dir.clone(),
+                inode: dir.inode(),
+                serial: None,
+            }),
             ("pci", Ok(address)) => {
                 let pci = sysfs.pci_device(address);
                 Some(Self::Pci {

@@ -21,12 +21,12 @@ use devplug_sysfs::{DeviceNode, Sysfs};
 use nix::sys::stat::makedev;
 
 use edits::Member;
-use hardware::{Found, Hardware};
-use serials::Serials;
+use hardware::Found;
+use serials::SerialReader;
 
 /// Finds device nodes in sysfs. It needs no udevd.
 pub struct Udev {
-    serials: Serials,
+    serials: SerialReader,
     sysfs: Sysfs,
     dev_root: PathBuf,
     database: PathBuf,
@@ -66,7 +66,7 @@ impl Backend for Udev {
         let database = setup.options.get("database").and_then(Value::as_str);
         Ok(Self {
             sysfs: Sysfs::open(setup.sysfs_root)?,
-            serials: Serials::new(host),
+            serials: SerialReader::new(host),
             dev_root: setup.dev_root,
             database: database.unwrap_or("/run/udev/data").into(),
             group: setup.options.get("group").map(|list| list.items().into()).unwrap_or_default(),
@@ -121,33 +121,18 @@ impl Udev {
         let mut withhold = |name: &str, reason: String| {
             withheld.push(Device::withheld(DeviceId::fit(&name.replace('/', "-")), reason));
         };
-        self.serials.prune();
         for number in self.sysfs.device_numbers()? {
             match self.sysfs.device_node(number).and_then(|node| Found::read(&self.sysfs, node)) {
-                Ok(found) => {
-                    if let Some(Hardware::Usb { dir, .. }) = &found.hardware {
-                        self.serials.ask(dir);
-                    }
-                    all.push(found);
-                }
+                Ok(found) => all.push(found),
                 Err(_) if !self.sysfs.has_node(number) => {}
                 Err(error) => withhold(&number.to_string(), error.to_string()),
             }
         }
-        all.retain_mut(|found| {
-            self.add_serial(found).map_err(|reason| withhold(&found.node.devname, reason)).is_ok()
-        });
+        self.serials.fill(&mut all, &mut withhold);
         all.sort_by_cached_key(|found| natural_key(&found.node.dir.path().to_string_lossy()));
         let (all, spare) = identity::one_path_each(all);
         spare.into_iter().for_each(|(found, reason)| withhold(&found.node.devname, reason));
         Ok((all, withheld))
-    }
-
-    fn add_serial(&mut self, found: &mut Found) -> Result<(), String> {
-        if let Some(Hardware::Usb { dir, serial, .. }) = &mut found.hardware {
-            *serial = self.serials.get(dir)?;
-        }
-        Ok(())
     }
 
     /// Why the runtime would not find this device at its path.

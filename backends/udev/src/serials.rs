@@ -1,87 +1,65 @@
-//! Reads USB serial numbers without waiting on them.
+//! Reads USB serial numbers in the background.
 //!
-//! The read takes the device's lock, which a hub holds for as long as a faulty device below it
-//! fails to enumerate. So each number is read once, on a thread.
+//! The read takes the device's lock, which a hub keeps for as long as a faulty device below it
+//! fails to enumerate. Each serial number is therefore read once, on a thread of its own.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use devplug_sdk::Host;
-use devplug_sysfs::{Dir, Result, UsbDevice};
+use devplug_sysfs::{BackgroundReader, BlockingRead, Dir, UsbDevice};
 
-/// A scan waits this long for all new devices together. A later answer prompts another scan.
-const PATIENCE: Duration = Duration::from_millis(250);
+use crate::hardware::{Found, Hardware};
 
-pub(crate) struct Serials {
-    host: Arc<dyn Host>,
-    /// By directory and inode, which tells a device from the next one on its port.
-    known: BTreeMap<(PathBuf, u64), Reading>,
+/// A scan waits this long for all new devices together.
+const TIMEOUT: Duration = Duration::from_millis(250);
+
+struct SerialRead;
+
+impl BlockingRead for SerialRead {
+    /// The inode distinguishes a device from the next one on the same port.
+    type Key = (Dir, u64);
+    type Value = Result<Option<String>, String>;
+    type Group = Self::Key;
+    const THREAD_NAME: &'static str = "usb-serial";
+
+    fn group(key: &Self::Key) -> Self::Group {
+        key.clone()
+    }
+
+    fn read(&self, (dir, _): &Self::Key) -> Self::Value {
+        UsbDevice::serial(dir).map_err(|error| error.to_string())
+    }
 }
 
-enum Reading {
-    /// With the moment after which nobody waits for it.
-    Pending(mpsc::Receiver<Result<Option<String>>>, Instant),
-    Done(Option<String>),
-}
+pub(crate) struct SerialReader(BackgroundReader<SerialRead>);
 
-impl Serials {
+impl SerialReader {
     pub(crate) fn new(host: Arc<dyn Host>) -> Self {
-        Self { host, known: BTreeMap::new() }
+        Self(BackgroundReader::new(SerialRead, host, TIMEOUT))
     }
 
-    /// Starts to read the serial number of the device at `dir`, if that is new. Ask for all devices
-    /// before the first [`get`](Self::get), so that their waits overlap.
-    pub(crate) fn ask(&mut self, dir: &Dir) {
-        let key = (dir.path().to_owned(), dir.inode());
-        if !self.known.contains_key(&key) {
-            let deadline = Instant::now() + PATIENCE;
-            self.known.insert(key, Reading::Pending(self.start(dir.clone(), deadline), deadline));
-        }
-    }
-
-    /// The serial number of the device at `dir`, if it has one, or why that is not known yet.
-    pub(crate) fn get(&mut self, dir: &Dir) -> std::result::Result<Option<String>, String> {
-        self.ask(dir);
-        let key = (dir.path().to_owned(), dir.inode());
-        let (answer, deadline) = match self.known.remove(&key) {
-            Some(Reading::Pending(answer, deadline)) => (answer, deadline),
-            Some(Reading::Done(serial)) => return Ok(self.done(key, serial)),
-            None => return Err(format!("USB device {} was replaced just now", dir.name())),
-        };
-        match answer.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-            Ok(serial) => Ok(self.done(key, serial.map_err(|error| error.to_string())?)),
-            Err(error) => {
-                if error == mpsc::RecvTimeoutError::Timeout {
-                    self.known.insert(key, Reading::Pending(answer, deadline));
-                }
-                Err(format!("the kernel is busy with USB device {}", dir.name()))
+    /// Fills in the serial numbers of the USB devices in `all`. A device file whose serial number
+    /// is unknown is removed from `all`, and `withhold` gets its name and the reason.
+    pub(crate) fn fill(&mut self, all: &mut Vec<Found>, mut withhold: impl FnMut(&str, String)) {
+        let reader = &mut self.0;
+        reader.begin_scan();
+        for found in all.iter() {
+            if let Some(Hardware::Usb { dir, inode, .. }) = &found.hardware {
+                reader.get((dir.clone(), *inode));
             }
         }
-    }
-
-    /// Forgets the devices that are gone.
-    pub(crate) fn prune(&mut self) {
-        self.known.retain(|(path, inode), _| Dir::new(path.clone()).inode() == *inode);
-    }
-
-    fn done(&mut self, key: (PathBuf, u64), serial: Option<String>) -> Option<String> {
-        self.known.insert(key, Reading::Done(serial.clone()));
-        serial
-    }
-
-    fn start(&self, dir: Dir, deadline: Instant) -> mpsc::Receiver<Result<Option<String>>> {
-        let (sender, answer) = mpsc::channel();
-        let host = Arc::clone(&self.host);
-        // If no thread can be had, the channel closes and the next scan tries again.
-        let _ = thread::Builder::new().name("usb-serial".into()).spawn(move || {
-            let _ = sender.send(UsbDevice::serial(&dir));
-            if Instant::now() >= deadline {
-                host.wake();
-            }
+        while reader.fetch() {}
+        all.retain_mut(|found| {
+            let Some(Hardware::Usb { dir, inode, serial, .. }) = &mut found.hardware else {
+                return true;
+            };
+            let busy = || Err(format!("the kernel is busy with USB device {}", dir.name()));
+            let result = reader.peek(&(dir.clone(), *inode)).cloned().unwrap_or_else(busy);
+            let result = result.map(|read| *serial = read);
+            result.map_err(|reason| withhold(&found.node.devname, reason)).is_ok()
         });
-        answer
+        // The next scan repeats the reads that failed.
+        reader.retain(Result::is_ok);
     }
 }

@@ -1,5 +1,6 @@
 //! Typed readers of sysfs under a given root. Nothing here writes, and a read that can block says so.
 
+mod background;
 mod dir;
 mod iommu;
 mod net;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 
 use nix::sys::statfs::{SYSFS_MAGIC, statfs};
 
+pub use background::{BackgroundReader, BlockingRead};
 pub use dir::{Dir, Error, Result, SlowFile};
 pub use iommu::IommuGroup;
 pub use net::{Interface, Link};

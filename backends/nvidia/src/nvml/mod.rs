@@ -1,6 +1,6 @@
 //! All that calls NVML. Any call can block, so a card's calls are made on its own threads.
 
-pub(crate) mod census;
+pub(crate) mod count;
 pub(crate) mod library;
 mod links;
 mod mig;
