@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use devplug_inventory::{Condition, Entry, Grant, Pattern, Plan, Selector};
-use devplug_sdk::wire::{Reply, Request};
+use devplug_sdk::wire::{ExtendedDescription, Reply, Request};
 use devplug_sdk::{Device, DeviceId, Health, Kind, ResourceEdits};
 
 /// Parts the messages of one input.
@@ -31,6 +31,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         at.map_or((input, &[][..]), |at| (&input[..at], &input[at + SEPARATOR.len()..]));
     if let Ok(request) = Request::decode(first) {
         assert_eq!(Request::decode(&request.clone().encode()).unwrap(), request);
+    }
+    if let Ok(Some(description)) = ExtendedDescription::decode(first) {
+        let bytes = description.clone().encode();
+        assert_eq!(ExtendedDescription::decode(&bytes).unwrap(), Some(description));
     }
     match (reply(first), reply(second)) {
         (Some(Reply::Snapshot(snapshot)), Some(Reply::Edits(edits))) => {

@@ -14,8 +14,8 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use devplug_sdk::{
-    Backend, Description, DeviceId, EditsRequest, Error, Event, Host, PciAddress, ResourceEdits,
-    ScanRequest, Setup, Snapshot, Value,
+    Backend, Description, DeviceId, DoctorCheck, EditsRequest, Error, Event, Host, PciAddress,
+    ResourceEdits, ScanRequest, Setup, Snapshot, Value,
 };
 use devplug_sysfs::{BackgroundReader, Sysfs};
 
@@ -50,6 +50,10 @@ pub struct Nvidia {
 impl Backend for Nvidia {
     fn describe() -> Description {
         describe::description()
+    }
+
+    fn doctor_check() -> Option<DoctorCheck> {
+        Some(library::doctor_check())
     }
 
     fn open(setup: Setup, host: Arc<dyn Host>) -> Result<Self, Error> {

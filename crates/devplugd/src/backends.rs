@@ -3,18 +3,24 @@
 use std::sync::Arc;
 
 use devplug_sdk::wire::{Answerer, answerer};
-use devplug_sdk::{Backend, Description, Host};
+use devplug_sdk::{Backend, Description, DoctorCheck, Host};
 
 pub struct Builtin {
     pub name: &'static str,
     pub describe: fn() -> Description,
+    pub doctor_check: fn() -> Option<DoctorCheck>,
     pub start: fn(Arc<dyn Host>) -> Answerer,
 }
 
 impl Builtin {
     #[allow(dead_code, reason = "a build may have no backend's feature")]
     const fn of<B: Backend + 'static>(name: &'static str) -> Self {
-        Self { name, describe: Description::of::<B>, start: answerer::<B> }
+        Self {
+            name,
+            describe: Description::of::<B>,
+            doctor_check: B::doctor_check,
+            start: answerer::<B>,
+        }
     }
 }
 

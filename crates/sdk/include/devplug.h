@@ -22,7 +22,7 @@ extern "C" {
 /* --- The ABI --- */
 
 /* A daemon loads a library of the same major version and no higher minor one. */
-#define DEVPLUG_ABI ((uint32_t)1 << 16 | 0)
+#define DEVPLUG_ABI ((uint32_t)1 << 16 | 1)
 
 /* It lasts as long as the process. Later minor versions append to it. */
 typedef struct {
@@ -56,6 +56,10 @@ enum {
     DEVPLUG_DESCRIPTION_DEFAULT_RESOURCES = 5, DEVPLUG_DESCRIPTION_MATCH_REQUIRED = 6,
     DEVPLUG_DESCRIPTION_PLACE_NEAR = 7, DEVPLUG_DESCRIPTION_LIST_VARIABLE = 8,
     DEVPLUG_DESCRIPTION_TRIGGERS = 9, DEVPLUG_DESCRIPTION_PREPARES = 10,
+    DEVPLUG_DESCRIPTION_DOCTOR_CHECK = 11,
+    DEVPLUG_DOCTOR_CHECK_NAME = 1, DEVPLUG_DOCTOR_CHECK_FIXES = 2,
+    DEVPLUG_DOCTOR_CHECK_DEFAULT_FIX = 3,
+    DEVPLUG_DOCTOR_CHECK_FIX_ERROR = 1, DEVPLUG_DOCTOR_CHECK_FIX_ADVICE = 2,
     DEVPLUG_KIND_STRING = 0, DEVPLUG_KIND_CASELESS = 1, DEVPLUG_KIND_INTEGER = 2,
     DEVPLUG_KIND_BOOLEAN = 3, DEVPLUG_KIND_VERSION = 4, DEVPLUG_KIND_HEX_ID = 5,
     DEVPLUG_KIND_PCI_ADDRESS = 6, DEVPLUG_KIND_SIZE = 7, DEVPLUG_KIND_PATH = 8,
@@ -302,6 +306,14 @@ static inline void devplug_put_field(devplug_out *out, int field, const char *na
     devplug_put_text(out, DEVPLUG_FIELD_NAME, name);
     devplug_put_number(out, DEVPLUG_FIELD_KIND, (uint64_t)kind);
     devplug_put_text(out, DEVPLUG_FIELD_HELP, help);
+    devplug_end(out);
+}
+
+/* Writes, within a DoctorCheck, the fix for every error whose text contains `error`. */
+static inline void devplug_put_fix(devplug_out *out, const char *error, const char *advice) {
+    devplug_begin(out, DEVPLUG_DOCTOR_CHECK_FIXES);
+    devplug_put_text(out, DEVPLUG_DOCTOR_CHECK_FIX_ERROR, error);
+    devplug_put_text(out, DEVPLUG_DOCTOR_CHECK_FIX_ADVICE, advice);
     devplug_end(out);
 }
 

@@ -15,7 +15,7 @@ use crate::{Backend, Host};
 
 /// The major version in the upper half, and the minor in the lower. A daemon loads a library of the
 /// same major and no higher minor. Raise the minor with each addition to the protocol.
-pub const VERSION: u32 = 1 << 16;
+pub const VERSION: u32 = 1 << 16 | 1;
 
 /// The type of `devplug_abi`, which returns the library's [`VERSION`] in every major version.
 pub type VersionFn = unsafe extern "C" fn() -> u32;

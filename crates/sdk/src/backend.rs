@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Description, DeviceId, EditsRequest, Invalid, Options, ResourceEdits, ResourceName,
-    ScanRequest, Snapshot,
+    Description, DeviceId, DoctorCheck, EditsRequest, Invalid, Options, ResourceEdits,
+    ResourceName, ScanRequest, Snapshot,
 };
 
 /// Finds one family of hardware.
@@ -89,6 +89,12 @@ pub trait Backend: Sized {
 
     /// Names the backend's options, attributes, default resources and triggers. Touches no hardware.
     fn describe() -> Description;
+
+    /// Returns the backend's own check in `devplugd doctor`. It must not touch hardware. Without
+    /// one, `doctor` reports the backend under the check `backend`, with general fixes.
+    fn doctor_check() -> Option<DoctorCheck> {
+        None
+    }
 
     /// Starts the backend. After an error the core tries again in a new worker.
     fn open(setup: Setup, host: Arc<dyn Host>) -> Result<Self, Error>;

@@ -5,9 +5,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use devplug_sdk::wire::{Reply, Request};
+use devplug_sdk::wire::{DecodeError, ExtendedDescription, Reply, Request};
 use devplug_sdk::{
-    Description, EditsRequest, Error, PrepareRequest, ResourceEdits, ScanRequest, Setup, Snapshot,
+    Description, DoctorCheck, EditsRequest, Error, PrepareRequest, ResourceEdits, ScanRequest,
+    Setup, Snapshot,
 };
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -47,7 +48,7 @@ pub struct Supervisor {
     /// Whether the running worker's backend is open.
     is_open: bool,
     /// As the running worker gave it.
-    description: Option<Description>,
+    description: Option<ExtendedDescription>,
     /// When the running worker first scanned.
     serving_since: Option<Instant>,
     backoff: ExponentialBackoff,
@@ -89,13 +90,26 @@ impl Supervisor {
 
     /// The description, from a new worker if none is running. Each worker is asked once.
     pub async fn describe(&mut self) -> Result<&Description, Outage> {
+        Ok(&self.extended_description().await?.description)
+    }
+
+    /// Returns the backend's own check for `doctor`, which comes with its description.
+    pub async fn doctor_check(&mut self) -> Result<Option<DoctorCheck>, Outage> {
+        Ok(self.extended_description().await?.doctor_check.clone())
+    }
+
+    async fn extended_description(&mut self) -> Result<&ExtendedDescription, Outage> {
         let description = match self.description.take() {
             Some(known) => known,
             None => {
                 self.start().await?;
-                match self.call(Request::Describe, self.launch.setup.timeout).await? {
-                    Reply::Description(description) => description,
-                    other => return Err(self.reject(other)),
+                let bytes = self.exchange(Request::Describe, self.launch.setup.timeout).await?;
+                match self.decode(ExtendedDescription::decode, &bytes)? {
+                    Some(description) => description,
+                    None => {
+                        let other = self.decode(Reply::decode, &bytes)?;
+                        return Err(self.reject(other));
+                    }
                 }
             }
         };
@@ -150,7 +164,7 @@ impl Supervisor {
 
     fn snapshot(&mut self, bytes: &BytesMut) -> Result<Snapshot, Outage> {
         self.replies = vec![self.hasher.hash_one(bytes)];
-        match self.decode(bytes)? {
+        match self.decode(Reply::decode, bytes)? {
             Reply::Snapshot(snapshot) => {
                 self.serving_since.get_or_insert_with(Instant::now);
                 Ok(snapshot)
@@ -166,7 +180,7 @@ impl Supervisor {
     ) -> Result<Result<ResourceEdits, Error>, Outage> {
         let bytes = self.exchange(Request::Edits(request), self.launch.setup.timeout).await?;
         self.replies.push(self.hasher.hash_one(&bytes));
-        match self.decode(&bytes)? {
+        match self.decode(Reply::decode, &bytes)? {
             Reply::Edits(edits) => Ok(Ok(edits)),
             Reply::Failure(error) => Ok(Err(error)),
             other => Err(self.reject(other)),
@@ -223,13 +237,15 @@ impl Supervisor {
 
     async fn call(&mut self, request: Request, limit: Duration) -> Result<Reply, Outage> {
         let bytes = self.exchange(request, limit).await?;
-        self.decode(&bytes)
+        self.decode(Reply::decode, &bytes)
     }
 
-    fn decode(&mut self, bytes: &[u8]) -> Result<Reply, Outage> {
-        Reply::decode(bytes)
-            .map_err(|e| Outage::Protocol(e.to_string()))
-            .inspect_err(|_| self.stop())
+    fn decode<T>(
+        &mut self,
+        decode: fn(&[u8]) -> Result<T, DecodeError>,
+        bytes: &[u8],
+    ) -> Result<T, Outage> {
+        decode(bytes).map_err(|e| Outage::Protocol(e.to_string())).inspect_err(|_| self.stop())
     }
 
     async fn exchange(&mut self, request: Request, limit: Duration) -> Result<BytesMut, Outage> {

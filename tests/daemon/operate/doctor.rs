@@ -92,6 +92,35 @@ fn each_failure_of_nvml_has_its_own_fix() {
 }
 
 #[test]
+fn a_library_brings_its_own_check_and_fixes() {
+    let rig = rig();
+    rig.config("[backend.acme]\nlibrary = \"$RIG/libacme.so\"");
+    let install = |macros: &[&str]| {
+        let source = ["-Icrates/sdk/include", "tests/kit/checked.c"];
+        rig.compile("libacme.so", &[&source, macros].concat());
+    };
+    install(&[]);
+    assert_eq!(findings(&rig, "acme-driver"), "ok: acme finds 0 devices => \n");
+    assert_eq!(findings(&rig, "backend"), "");
+    assert_eq!(findings(&rig, "nvml"), "skipped: the NVIDIA backend is off => \n");
+    for (error, is_waiting, fix) in [
+        ("the module is not loaded", true, "run `modprobe acme`"),
+        ("no firmware yet", true, "provide what it waits for; it then starts by itself"),
+        ("the card is too hot", false, "run `acme-smi`"),
+    ] {
+        install(&[&format!("-DERROR={error:?}"), &format!("-DWAITING={is_waiting}")]);
+        let expected = format!("error: acme offers nothing: {error} => {fix}\n");
+        assert_eq!(findings(&rig, "acme-driver"), expected);
+    }
+    install(&["-DNAME=\"a b\""]);
+    expect_all(&findings(&rig, "backend"), &["error:", "is not a name", "devplugd verify"]);
+
+    // This library has ABI 1.0, which has no such check.
+    rig.faulty("libacme.so", &[]);
+    assert_eq!(findings(&rig, "backend"), "ok: acme finds 2 devices => \n");
+}
+
+#[test]
 fn it_finds_what_would_keep_cdi_devices_from_a_container() {
     let rig = rig_with_vfs("cdi = true");
     let _both = serve(&rig);

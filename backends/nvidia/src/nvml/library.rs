@@ -4,13 +4,19 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use devplug_sdk::Error;
+use devplug_sdk::{DoctorCheck, Error};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
 use crate::root::{Root, multiarch_dir};
 
 const NAME: &str = "libnvidia-ml.so.1";
+
+// The errors and their fixes share these texts.
+const NO_LIBRARY: &str = "no NVIDIA driver: libnvidia-ml.so.1 is not under";
+const NO_MODULE: &str = "no NVIDIA driver: its kernel module is not loaded";
+const VERSION_MISMATCH: &str =
+    "the NVIDIA driver's kernel module and libraries differ in version; reload the module";
 
 /// An open NVML. Only the end of the process closes it, because threads may be stuck in it.
 pub(crate) struct Library {
@@ -29,9 +35,7 @@ impl Library {
             ["/usr/lib64", &multiarch, "/lib64", &multiarch["/usr".len()..], "/usr/lib", "/lib"];
         let mut paths = dirs.iter().map(|dir| Path::new(dir).join(NAME));
         let found = paths.find_map(|path| Some((identify(root, &path)?, path)));
-        let missing = || {
-            Error::Waiting(format!("no NVIDIA driver: {NAME} is not under {}", root.seen.display()))
-        };
+        let missing = || Error::Waiting(format!("{NO_LIBRARY} {}", root.seen.display()));
         let (nvml, path, identity) = match found {
             Some((identity, path)) => {
                 let nvml = Nvml::builder().lib_path(root.local(&identity.0).as_os_str()).init();
@@ -75,12 +79,32 @@ fn mapped_path() -> Option<PathBuf> {
 pub(crate) fn explain(error: NvmlError) -> Error {
     let waiting = |reason: &str| Error::Waiting(reason.to_owned());
     match error {
-        NvmlError::DriverNotLoaded | NvmlError::Uninitialized => {
-            waiting("no NVIDIA driver: its kernel module is not loaded")
-        }
-        NvmlError::LibRmVersionMismatch => waiting(
-            "the NVIDIA driver's kernel module and libraries differ in version; reload the module",
-        ),
+        NvmlError::DriverNotLoaded | NvmlError::Uninitialized => waiting(NO_MODULE),
+        NvmlError::LibRmVersionMismatch => waiting(VERSION_MISMATCH),
         other => Error::Failed(format!("NVML: {other}")),
     }
+}
+
+/// Returns the check `nvml`, with a fix for each way in which opening NVML fails.
+pub(crate) fn doctor_check() -> DoctorCheck {
+    DoctorCheck::new("nvml")
+        .with_fix(
+            NO_LIBRARY,
+            "install the driver, or mount its root and name that with `driver_root`",
+        )
+        .with_fix(
+            NO_MODULE,
+            "run `modprobe nvidia`; a container must be privileged, or run under NVIDIA's runtime",
+        )
+        .with_fix(
+            VERSION_MISMATCH,
+            "reboot, or stop all GPU programs and reload the nvidia modules",
+        )
+        .with_fix(&NvmlError::NoPermission.to_string(), "run privileged, or under NVIDIA's runtime")
+        // The core reports this for a path of `wait_for`, which a driver container usually makes.
+        .with_fix(
+            "does not exist",
+            "see why the program that makes this path of `wait_for` has not",
+        )
+        .with_default_fix("see whether `nvidia-smi` works, and what `dmesg` says of NVRM")
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Reply, Request};
-use crate::{Backend, Description, Error, Host};
+use super::{ExtendedDescription, Reply, Request};
+use crate::{Backend, Error, Host};
 
 /// Takes the bytes of a request, and returns those of its reply.
 pub type Answerer = Box<dyn FnMut(&[u8]) -> Vec<u8>>;
@@ -14,7 +14,7 @@ pub fn answerer<B: Backend + 'static>(host: Arc<dyn Host>) -> Answerer {
     Box::new(move |bytes: &[u8]| {
         let request = Request::decode(bytes).map_err(Error::failed);
         let reply = request.and_then(|request| answer(&mut backend, request, &host));
-        reply.unwrap_or_else(Reply::Failure).encode()
+        reply.unwrap_or_else(|error| Reply::Failure(error).encode())
     })
 }
 
@@ -22,9 +22,9 @@ fn answer<B: Backend>(
     slot: &mut Option<B>,
     request: Request,
     host: &Arc<dyn Host>,
-) -> Result<Reply, Error> {
-    match (request, &mut *slot) {
-        (Request::Describe, _) => Ok(Reply::Description(Description::of::<B>())),
+) -> Result<Vec<u8>, Error> {
+    let reply = match (request, &mut *slot) {
+        (Request::Describe, _) => return Ok(ExtendedDescription::of::<B>().encode()),
         (Request::Open(setup), None) => {
             *slot = Some(B::open(setup, Arc::clone(host))?);
             Ok(Reply::Opened)
@@ -36,5 +36,6 @@ fn answer<B: Backend>(
             prepare(backend, request).map(|()| Reply::Prepared)
         }
         _ => Err(Error::failed("`open` must come once, before any call but `describe`")),
-    }
+    };
+    reply.map(Reply::encode)
 }

@@ -1,10 +1,12 @@
 //! Descriptions on the wire.
 
+use super::pb::doctor_check::Fix;
 use super::pb::field::Kind as WireKind;
 use super::pb::trigger::Trigger as WireTrigger;
 use super::{DecodeError, decode_all, encode_all, pb, value};
 use crate::{
-    Check, DefaultResource, Description, Field, Invalid, Kind, ListVariable, Shape, Trigger,
+    Check, DefaultResource, Description, DoctorCheck, Field, Invalid, Kind, ListVariable, Shape,
+    Trigger,
 };
 
 const KINDS: [(Kind, WireKind); 10] = [
@@ -41,6 +43,7 @@ impl From<Description> for pb::Description {
             list_variable: description.list_variable.map(variable),
             triggers: encode_all(description.triggers),
             prepares: description.prepares,
+            doctor_check: None,
         }
     }
 }
@@ -69,6 +72,22 @@ impl TryFrom<pb::Description> for Description {
             triggers: decode_all(wire.triggers)?,
             prepares: wire.prepares,
         })
+    }
+}
+
+impl From<DoctorCheck> for pb::DoctorCheck {
+    fn from(DoctorCheck { name, fixes, default_fix }: DoctorCheck) -> Self {
+        let fixes = fixes.into_iter().map(|(error, advice)| Fix { error, advice }).collect();
+        Self { name, fixes, default_fix }
+    }
+}
+
+impl TryFrom<pb::DoctorCheck> for DoctorCheck {
+    type Error = DecodeError;
+
+    fn try_from(wire: pb::DoctorCheck) -> Result<Self, DecodeError> {
+        let fixes = wire.fixes.into_iter().map(|Fix { error, advice }| (error, advice)).collect();
+        Ok(Self { name: key(wire.name)?, fixes, default_fix: wire.default_fix })
     }
 }
 

@@ -26,8 +26,8 @@ use std::time::Duration;
 use prost::Message;
 
 use crate::{
-    Description, EditsRequest, Error, Invalid, PrepareRequest, ResourceEdits, ScanRequest, Setup,
-    Snapshot,
+    Backend, Description, DoctorCheck, EditsRequest, Error, Invalid, PrepareRequest, ResourceEdits,
+    ScanRequest, Setup, Snapshot,
 };
 pub use answer::{Answerer, answerer};
 pub use scan::INVALID_DEVICE;
@@ -156,6 +156,40 @@ impl Reply {
             Body::Snapshot(snapshot) => Self::Snapshot(snapshot.try_into()?),
             Body::Edits(edits) => Self::Edits(edits.try_into()?),
         })
+    }
+}
+
+/// The reply to [`Request::Describe`], with the data that the frozen [`Description`] cannot carry.
+/// [`Reply::decode`] reads the same bytes and ignores that data.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExtendedDescription {
+    /// The part that ABI 1.0 has.
+    pub description: Description,
+    /// The result of [`Backend::doctor_check`]. A library of ABI 1.0 has none.
+    pub doctor_check: Option<DoctorCheck>,
+}
+
+impl ExtendedDescription {
+    /// Returns all that `B` says about itself.
+    pub fn of<B: Backend>() -> Self {
+        Self { description: Description::of::<B>(), doctor_check: B::doctor_check() }
+    }
+
+    /// Returns the bytes to send.
+    pub fn encode(self) -> Vec<u8> {
+        let doctor_check = self.doctor_check.map(Into::into);
+        let wire = pb::Description { doctor_check, ..self.description.into() };
+        pb::Reply { body: Some(pb::reply::Body::Description(wire)) }.encode_to_vec()
+    }
+
+    /// Decodes and validates a reply. Returns `None` if the reply is not a description.
+    pub fn decode(bytes: &[u8]) -> Result<Option<Self>, DecodeError> {
+        let Some(pb::reply::Body::Description(mut wire)) = pb::Reply::decode(bytes)?.body else {
+            return Ok(None);
+        };
+        let doctor_check = wire.doctor_check.take().map(TryInto::try_into).transpose()?;
+        Ok(Some(Self { description: wire.try_into()?, doctor_check }))
     }
 }
 

@@ -188,3 +188,16 @@ fn a_bad_path_costs_only_its_own_device() {
     assert!(edits.devices[&DeviceId::fit("bad")].as_ref().unwrap_err().contains("`..`"));
     assert!(edits.devices[&DeviceId::fit("good")].is_ok());
 }
+
+#[test]
+fn a_doctor_check_survives_the_wire_and_either_side_may_lack_it() {
+    let description = Description { place_near: true, ..Default::default() };
+    let check = DoctorCheck::new("acme").with_fix("a", "b").with_default_fix("c");
+    let new = ExtendedDescription { description: description.clone(), doctor_check: Some(check) };
+    let old = Reply::Description(description);
+    assert_eq!(ExtendedDescription::decode(&new.clone().encode()).unwrap(), Some(new.clone()));
+    assert_eq!(Reply::decode(&new.clone().encode()).unwrap(), old);
+    let without = ExtendedDescription { doctor_check: None, ..new };
+    assert_eq!(ExtendedDescription::decode(&old.encode()).unwrap(), Some(without));
+    assert_eq!(ExtendedDescription::decode(&Reply::Opened.encode()).unwrap(), None);
+}

@@ -1,48 +1,39 @@
-//! The backends, and what their devices need of the host.
+//! Checks each backend, each resource, and what VFIO devices need of the kernel.
 
 use std::fs;
 use std::path::Path;
 
-use devplug_sdk::Value;
+use devplug_sdk::{DoctorCheck, Value};
+use devplug_worker::Supervisor;
 
-use super::{Check, Report};
+use super::Report;
+use crate::backends;
 use crate::cli::Common;
+use crate::config::BackendConfig;
 use crate::inspect::{Node, counted};
 use crate::pipeline::{BackendView, Condition};
 
-/// Words of the NVIDIA backend's reasons, each with the fix.
-const NVML_FIXES: [(&str, &str); 5] = [
-    ("is not under", "install the driver, or mount its root and name that with `driver_root`"),
-    (
-        "is not loaded",
-        "run `modprobe nvidia`; a container must be privileged, or run under NVIDIA's runtime",
-    ),
-    ("differ in version", "reboot, or stop all GPU programs and reload the nvidia modules"),
-    ("permission", "run privileged, or under NVIDIA's runtime"),
-    ("does not exist", "see why the program that makes this path of `wait_for` has not"),
-];
-
-pub(super) fn examine(report: &mut Report, common: &Common, node: &Node) {
-    let is_nvidia =
-        |view: &BackendView| view.config.name == "nvidia" && view.config.library.is_none();
+pub(super) async fn examine(report: &mut Report, common: &Common, node: &Node) {
     for (view, _) in &node.backends {
-        backend(
-            report.check(if is_nvidia(view) { "nvml" } else { "backend" }),
-            view,
-            is_nvidia(view),
-        );
+        backend(report, view, own_check(&view.config, common).await.as_ref());
     }
-    if !node.backends.iter().any(|(view, _)| is_nvidia(view)) {
-        report.check("nvml").skip("the NVIDIA backend is off");
+    for builtin in backends::ALL {
+        let mut configs = node.backends.iter().map(|(view, _)| &view.config);
+        let is_on = configs.any(|config| config.name == builtin.name && config.library.is_none());
+        if !is_on && let Some(check) = (builtin.doctor_check)() {
+            let message = format!("the {} backend is off", builtin.name.to_uppercase());
+            report.check(check.name()).skip(&message);
+        }
     }
     let mut check = report.check("resources");
     let resources = node.resources(&node.sightings(), true);
     for resource in &resources {
-        let sick = resource.devices.iter().filter(|device| !device.healthy).count();
-        let trouble = (sick > 0).then(|| format!("{} unhealthy", counted(sick, "device")));
-        if let Some(trouble) = resource.obstacle.clone().or(trouble) {
+        let unhealthy = resource.devices.iter().filter(|device| !device.healthy).count();
+        let problem =
+            (unhealthy > 0).then(|| format!("{} unhealthy", counted(unhealthy, "device")));
+        if let Some(problem) = resource.obstacle.clone().or(problem) {
             check.warn(
-                format!("{}: {trouble}", resource.name),
+                format!("{}: {problem}", resource.name),
                 format!("run `devplugd explain {}`", resource.name),
             );
         }
@@ -52,38 +43,48 @@ pub(super) fn examine(report: &mut Report, common: &Common, node: &Node) {
     vfio(report, common, node);
 }
 
-fn backend(mut check: Check, view: &BackendView, is_nvidia: bool) {
+/// Returns the check that the backend brings, if any.
+async fn own_check(config: &BackendConfig, common: &Common) -> Option<DoctorCheck> {
+    if config.library.is_none() {
+        return (backends::find(&config.name)?.doctor_check)();
+    }
+    // A library that could not describe itself would only fail or hang again.
+    config.description.as_ref()?;
+    Supervisor::new(common.launch(config)).doctor_check().await.ok()?
+}
+
+fn backend(report: &mut Report, view: &BackendView, own: Option<&DoctorCheck>) {
+    let mut check = report.check(own.map_or("backend", DoctorCheck::name));
     let name = &view.config.name;
     let Some(reason) = view.reason() else {
         let count = view.report.offers.as_ref().map_or(0, |o| o.offered.len() + o.unoffered.len());
         return check.ok(format!("{name} finds {}", counted(count, "device")));
     };
-    let known = NVML_FIXES.iter().find(|(words, _)| is_nvidia && reason.contains(words));
-    let fix = match (known, &view.config.library, view.condition()) {
-        (Some((_, fix)), ..) => (*fix).to_owned(),
-        (_, _, Condition::Waiting) => {
-            "provide what it waits for; it then starts by itself".to_owned()
-        }
-        (_, Some(library), _) => format!("run `devplugd verify {library}`"),
-        _ if is_nvidia => {
-            "see whether `nvidia-smi` works, and what `dmesg` says of NVRM".to_owned()
-        }
-        _ => "mount the host's /sys and /dev, and name them with --sysfs-root and --dev-root"
-            .to_owned(),
+    let fix = if let Some(fix) = own.and_then(|own| own.fix_for(reason)) {
+        fix.to_owned()
+    } else if view.condition() == Condition::Waiting {
+        "provide what it waits for; it then starts by itself".to_owned()
+    } else if let Some(fix) = own.and_then(DoctorCheck::default_fix) {
+        fix.to_owned()
+    } else if let Some(library) = &view.config.library {
+        format!("run `devplugd verify {library}`")
+    } else {
+        "mount the host's /sys and /dev, and name them with --sysfs-root and --dev-root".to_owned()
     };
     check.fail(format!("{name} offers nothing: {reason}"), fix);
 }
 
-/// They matter if a device on offer is on VFIO, or an entry would take one that is.
+/// Runs the checks `iommu` and `vfio`. They apply if an offered device is bound to VFIO, or if an
+/// entry of the config would match such a device.
 fn vfio(report: &mut Report, common: &Common, node: &Node) {
     let entries = node.backends.iter().flat_map(|(view, _)| &view.config.entries);
     let keys = entries.flat_map(|entry| &entry.matches).flat_map(|selector| &selector.0).flatten();
     let mut patterns = keys.filter(|key| key.attribute == "driver").flat_map(|key| &key.patterns);
     let offers =
         node.backends.iter().flat_map(|(view, _)| &view.report.offers).flat_map(|all| &all.offered);
-    let mut nodes = offers.flat_map(|offer| &offer.edits).flat_map(|edits| &edits.nodes);
+    let mut device_files = offers.flat_map(|offer| &offer.edits).flat_map(|edits| &edits.nodes);
     let is_used = patterns.any(|pattern| pattern.matches(&Value::from("vfio-pci")))
-        || nodes.any(|node| node.host_path.as_str().starts_with("/dev/vfio/"));
+        || device_files.any(|file| file.host_path.as_str().starts_with("/dev/vfio/"));
     if !is_used {
         return ["iommu", "vfio"]
             .into_iter()
@@ -91,14 +92,14 @@ fn vfio(report: &mut Report, common: &Common, node: &Node) {
     }
     let sys: &Path = &common.sysfs_root;
     let groups = fs::read_dir(sys.join("kernel/iommu_groups")).into_iter().flatten().flatten();
-    let is_made_up = |group: &fs::DirEntry| {
+    let is_noiommu = |group: &fs::DirEntry| {
         fs::read_to_string(group.path().join("name"))
             .is_ok_and(|name| name.trim() == "vfio-noiommu")
     };
-    let (made_up, real): (Vec<_>, Vec<_>) = groups.partition(is_made_up);
+    let (noiommu, real): (Vec<_>, Vec<_>) = groups.partition(is_noiommu);
     let turn_on =
         "turn on VT-d or AMD-Vi in the firmware, and boot with `intel_iommu=on iommu=pt` on Intel";
-    match (real.len(), made_up.len()) {
+    match (real.len(), noiommu.len()) {
         (0, 0) => report.check("iommu").fail("the kernel has no IOMMU groups", turn_on),
         (_, 1..) => report
             .check("iommu")

@@ -25,7 +25,7 @@ struct Report {
 
 #[derive(Serialize)]
 struct Finding {
-    check: &'static str,
+    check: String,
     severity: Severity,
     message: String,
     fix: Option<String>,
@@ -42,17 +42,22 @@ enum Severity {
 }
 
 /// Takes the findings of one check.
-struct Check<'a>(&'static str, &'a mut Vec<Finding>);
+struct Check<'a>(&'a str, &'a mut Vec<Finding>);
 
 impl Report {
-    fn check(&mut self, name: &'static str) -> Check<'_> {
+    fn check<'a>(&'a mut self, name: &'a str) -> Check<'a> {
         Check(name, &mut self.findings)
     }
 }
 
 impl Check<'_> {
     fn add(&mut self, severity: Severity, message: impl ToString, fix: Option<String>) {
-        self.1.push(Finding { check: self.0, severity, message: message.to_string(), fix });
+        self.1.push(Finding {
+            check: self.0.to_owned(),
+            severity,
+            message: message.to_string(),
+            fix,
+        });
     }
 
     fn ok(&mut self, message: impl ToString) {
@@ -115,7 +120,7 @@ async fn examine(common: &Common) -> Report {
     kubelet::examine(&mut report, common, node.as_ref(), &status).await;
     events::examine(&mut report, common);
     if let Some(node) = &node {
-        hardware::examine(&mut report, common, node);
+        hardware::examine(&mut report, common, node).await;
         cdi::examine(report.check("cdi"), common, node);
         dra::examine(report.check("dra"), common, node, status.as_ref().ok());
     }
