@@ -55,6 +55,8 @@ impl Root {
         names
     }
 
+    /// Follows links within the root. `openat2` can do that too, but only from Linux 5.6, and it
+    /// returns a descriptor where a mount needs the path.
     fn walk(&self, mut at: PathBuf, path: &Path, links: &mut u32) -> Option<PathBuf> {
         for part in path.components() {
             match part {

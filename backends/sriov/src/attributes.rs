@@ -5,6 +5,7 @@
 
 use devplug_sdk::{Device, Effect, Kind, Notes, Snapshot, Value};
 use devplug_sysfs::{Interface, Link, Sysfs};
+use nix::libc::{ARPHRD_ETHER, ARPHRD_INFINIBAND};
 
 use crate::class;
 use crate::describe::{IOMMU_GROUP, LINK};
@@ -177,8 +178,8 @@ fn set(device: &mut Device, name: &str, kind: Kind, answer: QueryResult) {
 
 fn link_type(interface: &Interface) -> Option<&'static str> {
     match interface.hardware_type().ok()?? {
-        1 => Some(ETHER),
-        32 => Some(INFINIBAND),
+        ARPHRD_ETHER => Some(ETHER),
+        ARPHRD_INFINIBAND => Some(INFINIBAND),
         _ => None,
     }
 }

@@ -1,18 +1,22 @@
 //! What the targets in `fuzz/` call.
 
 use devplug_sdk::{ScanRequest, Snapshot};
+use netlink_packet_generic::GenlMessage;
 use netlink_packet_route::AddressFamily;
 
-use crate::{netlink, recovery};
+use crate::netlink::{devlink, route, socket};
+use crate::recovery;
 
 /// Reads one datagram as the reply to each of our netlink requests.
 pub fn read_replies(datagram: &[u8]) {
-    let _ = netlink::read(datagram, &mut true, |payload| {
+    let _ = socket::read(datagram, &mut true, |route: route::DefaultRoute| {
         for family in [AddressFamily::Inet, AddressFamily::Inet6] {
-            let _ = netlink::route::default_hops(payload, family);
+            let _ = route::default_hops(&route, family);
         }
-        // The attributes follow generic netlink's header.
-        netlink::devlink::profile(payload.get(4..).unwrap_or_default());
+        Ok(())
+    });
+    let _ = socket::read(datagram, &mut true, |reply: GenlMessage<devlink::Attributes>| {
+        devlink::profile(&reply.payload.0);
         Ok(())
     });
 }

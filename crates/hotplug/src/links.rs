@@ -2,11 +2,14 @@
 //!
 //! Most messages are about pods' veths, so only the few attributes that tell are read.
 
+use std::convert::Infallible;
 use std::io;
 
 use devplug_sdk::Event;
 use futures_util::FutureExt;
-use netlink_packet_core::{Emitable, NetlinkBuffer, NlasIterator};
+use netlink_packet_core::{
+    Emitable, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload, NlasIterator,
+};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::link::LinkHeader;
 use netlink_packet_route::route::RouteHeader;
@@ -54,24 +57,40 @@ async fn receive(socket: &TokioSocket, hotplug: &Hotplug) -> io::Error {
     }
 }
 
+/// The event that one message stands for, if any. The library's own message type parses every
+/// attribute, and an attribute that it refuses would hide the change.
+struct Change(Option<Event>);
+
+impl NetlinkDeserializable for Change {
+    type Error = Infallible;
+
+    fn deserialize(header: &NetlinkHeader, payload: &[u8]) -> Result<Self, Infallible> {
+        Ok(Self(match header.message_type {
+            RTM_NEWLINK | RTM_DELLINK => link_event(payload),
+            RTM_NEWROUTE | RTM_DELROUTE => RouteHeader::parse(payload)
+                .is_ok_and(|route| route.destination_prefix_length == 0)
+                .then_some(Event::Routes),
+            _ => None,
+        }))
+    }
+}
+
+/// Returns the events in one datagram.
 pub(crate) fn events(mut rest: &[u8]) -> impl Iterator<Item = Event> {
-    let messages = std::iter::from_fn(move || {
-        let message = NetlinkBuffer::new_checked(rest).ok()?;
-        rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
-        Some(message)
+    let payloads = std::iter::from_fn(move || {
+        let (header, payload) = NetlinkMessage::<Change>::deserialize(rest).ok()?.into_parts();
+        // The library parses one message, and leaves the step to the next one to its caller.
+        rest = rest.get((header.length as usize).next_multiple_of(4)..).unwrap_or_default();
+        Some(payload)
     });
-    messages.filter_map(|message| match message.message_type() {
-        RTM_NEWLINK | RTM_DELLINK => event_of(message.payload()),
-        RTM_NEWROUTE | RTM_DELROUTE => {
-            let header = RouteHeader::parse(message.payload()).ok()?;
-            (header.destination_prefix_length == 0).then_some(Event::Routes)
-        }
+    payloads.filter_map(|payload| match payload {
+        NetlinkPayload::InnerMessage(Change(event)) => event,
         _ => None,
     })
 }
 
 /// Most virtual interfaces make none: pods' veths come and go all day.
-fn event_of(link: &[u8]) -> Option<Event> {
+fn link_event(link: &[u8]) -> Option<Event> {
     // A bridge reports on its ports without saying what they are. Each port reports too.
     let header = LinkHeader::parse(link).ok()?;
     if header.interface_family == AddressFamily::Bridge {
@@ -98,7 +117,6 @@ fn text(attributes: &[u8], kind: u16) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use netlink_packet_core::NetlinkMessage;
     use netlink_packet_route::RouteNetlinkMessage::{self, DelRoute, NewLink};
     use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessage};
     use netlink_packet_route::route::RouteMessage;

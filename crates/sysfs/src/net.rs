@@ -1,8 +1,8 @@
 //! Network interfaces, in the network namespace that this sysfs was mounted in.
 
-use crate::{Dir, Result, SlowFile, Sysfs};
+use nix::libc::IFF_UP;
 
-const IFF_UP: u32 = 1;
+use crate::{Dir, Result, SlowFile, Sysfs};
 
 /// A network interface.
 #[derive(Debug, Clone)]
@@ -73,11 +73,13 @@ impl Interface {
             return Ok(Some(Link::Up));
         }
         let flags = self.0.optional_hex("flags")?;
-        Ok(flags.map(|flags| if flags & IFF_UP == 0 { Link::Off } else { Link::NoCarrier }))
+        Ok(flags.map(
+            |flags| if flags.cast_signed() & IFF_UP == 0 { Link::Off } else { Link::NoCarrier },
+        ))
     }
 
     /// Its `ARPHRD_*` type, such as 1 for Ethernet.
-    pub fn hardware_type(&self) -> Result<Option<u32>> {
+    pub fn hardware_type(&self) -> Result<Option<u16>> {
         self.0.number("type")
     }
 

@@ -18,7 +18,7 @@ pub use library::load;
 pub use serve::serve;
 pub use supervisor::{Launch, Supervisor};
 
-/// The largest message. A snapshot of 10,000 VFs takes about 4 MiB.
+/// The largest message. A snapshot of 10,000 devices takes about 4 MiB.
 const MAX_FRAME: usize = 64 << 20;
 
 /// Why a backend is not answering.

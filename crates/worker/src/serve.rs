@@ -62,6 +62,8 @@ fn is_quiet(socket: &UnixStream) -> bool {
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], wait) == Ok(0)
 }
 
+/// Reads one message. The daemon's `LengthDelimitedCodec` needs an async runtime to drive it, and a
+/// worker has none.
 fn receive(socket: &mut UnixStream) -> io::Result<Option<Vec<u8>>> {
     let mut length = [0; 4];
     match socket.read_exact(&mut length) {

@@ -22,7 +22,7 @@ const FIRST_DELAY: Duration = Duration::from_millis(20);
 const LONGEST_DELAY: Duration = Duration::from_secs(3);
 /// A worker that lived this long after its first scan was not in a crash loop.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
-/// Opening gets this many times the usual deadline: NVML takes seconds for each sleeping GPU.
+/// Opening gets this many times the usual deadline: a driver can take seconds to wake each device.
 const OPEN_ALLOWANCE: u32 = 6;
 /// A process in uninterruptible sleep ignores SIGKILL. More than this many would only pile up.
 const MAX_DYING: usize = 2;

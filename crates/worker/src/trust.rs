@@ -20,6 +20,7 @@ pub(crate) fn resolve(path: &Path) -> Result<PathBuf, String> {
     if file.is_file() { Ok(file) } else { Err("is not a regular file".to_owned()) }
 }
 
+/// Checks every step while it follows links. `fs::canonicalize` would not show the steps.
 fn walk(mut at: PathBuf, path: &Path, links: &mut u32) -> Result<PathBuf, String> {
     let unreadable = |error: std::io::Error| match error.kind() {
         ErrorKind::NotFound => "does not exist".to_owned(),

@@ -3,13 +3,16 @@
 use std::io;
 
 use devplug_sdk::PciAddress;
-use netlink_packet_core::{DefaultNla, Emitable, NlasIterator};
+use netlink_packet_core::{
+    DecodeError, DefaultNla, Emitable, NetlinkSerializable, NlasIterator, ParseableParametrized,
+};
+use netlink_packet_generic::constants::CTRL_ATTR_FAMILY_ID;
+use netlink_packet_generic::ctrl::nlas::GenlCtrlAttrs;
+use netlink_packet_generic::ctrl::{GenlCtrl, GenlCtrlCmd};
+use netlink_packet_generic::{GenlFamily, GenlHeader, GenlMessage};
 use netlink_sys::protocols::NETLINK_GENERIC;
 
-const CONTROLLER: u16 = 0x10;
-const GET_FAMILY: u8 = 3;
-const FAMILY_ID: u16 = 1;
-const FAMILY_NAME: u16 = 2;
+use super::socket::exchange;
 
 const GET_INFO: u8 = 51;
 const BUS_NAME: u16 = 1;
@@ -18,14 +21,56 @@ const RUNNING_VERSION: u16 = 101;
 const VERSION_NAME: u16 = 103;
 const VERSION_VALUE: u16 = 104;
 
+/// The request `DEVLINK_CMD_INFO_GET`, with the attributes that name a device.
+#[derive(Debug)]
+struct InfoRequest([DefaultNla; 2]);
+
+impl GenlFamily for InfoRequest {
+    fn family_name() -> &'static str {
+        "devlink"
+    }
+
+    fn command(&self) -> u8 {
+        GET_INFO
+    }
+
+    fn version(&self) -> u8 {
+        1
+    }
+}
+
+impl Emitable for InfoRequest {
+    fn buffer_len(&self) -> usize {
+        self.0.as_slice().buffer_len()
+    }
+
+    fn emit(&self, buffer: &mut [u8]) {
+        self.0.as_slice().emit(buffer);
+    }
+}
+
+/// The unparsed attributes of a reply. The library has no type for devlink's, and its `GenlCtrl`
+/// refuses a reply with an attribute that a later kernel has added.
+#[derive(Debug)]
+pub(crate) struct Attributes(pub(crate) Vec<u8>);
+
+impl ParseableParametrized<[u8], GenlHeader> for Attributes {
+    fn parse_with_param(bytes: &[u8], _: GenlHeader) -> Result<Self, DecodeError> {
+        Ok(Self(bytes.to_vec()))
+    }
+}
+
 pub(crate) fn ddp_profile(address: PciAddress) -> io::Result<Option<String>> {
     let device = [text(BUS_NAME, "pci"), text(DEVICE_NAME, &address.to_string())];
-    Ok(profile(&call(family("devlink")?, GET_INFO, &device)?))
+    let mut request = GenlMessage::from_payload(InfoRequest(device));
+    request.set_resolved_family_id(family(InfoRequest::family_name())?);
+    Ok(profile(&call(request)?))
 }
 
 fn family(name: &str) -> io::Result<u16> {
-    let reply = call(CONTROLLER, GET_FAMILY, &[text(FAMILY_NAME, name)])?;
-    let id = values(&reply, FAMILY_ID).find_map(|id| id.try_into().ok());
+    let nlas = vec![GenlCtrlAttrs::FamilyName(name.to_owned())];
+    let reply = call(GenlMessage::from_payload(GenlCtrl { cmd: GenlCtrlCmd::GetFamily, nlas }))?;
+    let id = values(&reply, CTRL_ATTR_FAMILY_ID).find_map(|id| id.try_into().ok());
     id.map(u16::from_ne_bytes).ok_or_else(|| io::ErrorKind::InvalidData.into())
 }
 
@@ -43,24 +88,17 @@ pub(crate) fn profile(info: &[u8]) -> Option<String> {
 }
 
 /// Returns the attributes of the reply.
-fn call(family: u16, command: u8, attributes: &[DefaultNla]) -> io::Result<Vec<u8>> {
-    let header = [command, 1, 0, 0];
-    let (request, mut reply) = ([&header, &encode(attributes)[..]].concat(), Vec::new());
-    super::exchange(NETLINK_GENERIC, (family, 0), &request, |payload| {
-        reply.extend(payload.iter().skip(header.len()));
+fn call(request: impl NetlinkSerializable) -> io::Result<Vec<u8>> {
+    let mut attributes = Vec::new();
+    exchange(NETLINK_GENERIC, request, 0, |reply: GenlMessage<Attributes>| {
+        attributes.extend(reply.payload.0);
         Ok(())
     })?;
-    Ok(reply)
+    Ok(attributes)
 }
 
 fn text(kind: u16, text: &str) -> DefaultNla {
     DefaultNla::new(kind, [text.as_bytes(), &[0]].concat())
-}
-
-fn encode(attributes: &[DefaultNla]) -> Vec<u8> {
-    let mut bytes = vec![0; attributes.buffer_len()];
-    attributes.emit(&mut bytes);
-    bytes
 }
 
 fn values(attributes: &[u8], kind: u16) -> impl Iterator<Item = Vec<u8>> {
@@ -70,7 +108,15 @@ fn values(attributes: &[u8], kind: u16) -> impl Iterator<Item = Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use netlink_packet_generic::constants::GENL_ID_CTRL as CONTROLLER;
+
     use super::*;
+
+    fn encode(attributes: &[DefaultNla]) -> Vec<u8> {
+        let mut bytes = vec![0; attributes.buffer_len()];
+        attributes.emit(&mut bytes);
+        bytes
+    }
 
     #[test]
     fn the_running_package_counts_and_not_the_stored_one() {

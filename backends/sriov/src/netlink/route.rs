@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::{fmt, io};
 
-use netlink_packet_core::{Emitable, NLM_F_DUMP, Parseable};
-use netlink_packet_route::AddressFamily;
+use netlink_packet_core::{
+    DecodeError, NLM_F_DUMP, NetlinkDeserializable, NetlinkHeader, Parseable,
+};
 use netlink_packet_route::route::{RouteAttribute, RouteHeader, RouteMessage, RouteType};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
 use netlink_sys::protocols::NETLINK_ROUTE;
-use nix::libc::RTM_GETROUTE;
 use nix::net::if_::if_indextoname;
+
+use super::socket::exchange;
 
 /// Dumps that changing routes may cut short before we settle for all that they showed together.
 const ATTEMPTS: usize = 3;
@@ -25,6 +28,22 @@ impl fmt::Display for Family {
     }
 }
 
+/// One route of a dump, which is `None` unless it is a default route of IPv4 or IPv6. The library's
+/// own reply type parses the attributes of every route, and one that it refuses would fail the dump.
+pub(crate) struct DefaultRoute(Option<RouteMessage>);
+
+impl NetlinkDeserializable for DefaultRoute {
+    type Error = DecodeError;
+
+    fn deserialize(_: &NetlinkHeader, payload: &[u8]) -> Result<Self, DecodeError> {
+        let header = RouteHeader::parse(payload)?;
+        let is_default =
+            matches!(header.address_family, AddressFamily::Inet | AddressFamily::Inet6)
+                && (header.destination_prefix_length, header.kind) == (0, RouteType::Unicast);
+        is_default.then(|| RouteMessage::parse(payload)).transpose().map(Self)
+    }
+}
+
 /// The names of the interfaces that they leave through.
 pub(crate) fn default_route_interfaces(family: Family) -> io::Result<Vec<String>> {
     // One may have gone since the dump.
@@ -38,17 +57,17 @@ pub(crate) fn interface_name(index: u32) -> Option<String> {
 
 fn default_route_indexes(family: Family) -> io::Result<BTreeSet<u32>> {
     let family = if family == Family::Ipv4 { AddressFamily::Inet } else { AddressFamily::Inet6 };
-    let header = RouteHeader { address_family: family, ..RouteHeader::default() };
-    let mut request = vec![0; header.buffer_len()];
-    header.emit(&mut request);
+    let mut request = RouteMessage::default();
+    request.header.address_family = family;
 
     let mut indexes = BTreeSet::new();
-    let mut take = |payload: &[u8]| {
-        indexes.extend(default_hops(payload, family)?);
+    let mut on_route = |route: DefaultRoute| {
+        indexes.extend(default_hops(&route, family)?);
         Ok(())
     };
     for _ in 0..ATTEMPTS {
-        if super::exchange(NETLINK_ROUTE, (RTM_GETROUTE, NLM_F_DUMP), &request, &mut take)? {
+        let request = RouteNetlinkMessage::GetRoute(request.clone());
+        if exchange(NETLINK_ROUTE, request, NLM_F_DUMP, &mut on_route)? {
             break;
         }
     }
@@ -56,18 +75,15 @@ fn default_route_indexes(family: Family) -> io::Result<BTreeSet<u32>> {
 }
 
 /// The indexes of the interfaces that a route leaves through, if it is a default route of `family`.
-pub(crate) fn default_hops(route: &[u8], family: AddressFamily) -> io::Result<Vec<u32>> {
+pub(crate) fn default_hops(route: &DefaultRoute, family: AddressFamily) -> io::Result<Vec<u32>> {
     // A kernel without the family answers for all the others.
-    let header = RouteHeader::parse(route).map_err(io::Error::other)?;
-    if (header.address_family, header.destination_prefix_length, header.kind)
-        != (family, 0, RouteType::Unicast)
-    {
+    let Some(route) = route.0.as_ref().filter(|route| route.header.address_family == family) else {
         return Ok(Vec::new());
-    }
+    };
     let mut hops = Vec::new();
-    for attribute in RouteMessage::parse(route).map_err(io::Error::other)?.attributes {
+    for attribute in &route.attributes {
         match attribute {
-            RouteAttribute::Oif(index) => hops.push(index),
+            RouteAttribute::Oif(index) => hops.push(*index),
             RouteAttribute::MultiPath(all) => {
                 hops.extend(all.iter().map(|hop| hop.interface_index))
             }
@@ -80,4 +96,30 @@ pub(crate) fn default_hops(route: &[u8], family: AddressFamily) -> io::Result<Ve
         ));
     }
     Ok(hops)
+}
+
+#[cfg(test)]
+mod tests {
+    use netlink_packet_core::Emitable;
+
+    use super::*;
+
+    #[test]
+    fn only_a_default_route_has_its_attributes_parsed() {
+        let hops = |prefix_length: u8, extra: &[u8], family: AddressFamily| {
+            let mut route = RouteMessage::default();
+            route.header.address_family = AddressFamily::Inet;
+            route.header.kind = RouteType::Unicast;
+            route.header.destination_prefix_length = prefix_length;
+            route.attributes.push(RouteAttribute::Oif(7));
+            let mut bytes = vec![0; route.buffer_len()];
+            route.emit(&mut bytes);
+            let route = DefaultRoute::deserialize(&Default::default(), &[&bytes, extra].concat());
+            default_hops(&route.ok()?, family).ok()
+        };
+        assert_eq!(hops(0, &[], AddressFamily::Inet), Some(vec![7]));
+        assert_eq!(hops(0, &[], AddressFamily::Inet6), Some(vec![]));
+        assert_eq!(hops(24, &[0xff; 4], AddressFamily::Inet), Some(vec![]));
+        assert_eq!(hops(0, &[0xff; 4], AddressFamily::Inet), None);
+    }
 }
