@@ -21,9 +21,11 @@ use nix::libc::{
 };
 use tracing::warn;
 
-use crate::{Hotplug, Notice, PAUSE, enlarge_buffer};
+use crate::dispatcher::Dispatcher;
+use crate::socket::{PAUSE, enlarge_buffer};
+use crate::subscription::Notice;
 
-pub(crate) fn listen(hotplug: Hotplug) -> io::Result<()> {
+pub(crate) fn listen(dispatcher: Dispatcher) -> io::Result<()> {
     let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
     socket.socket_mut().bind_auto()?;
     enlarge_buffer(socket.socket_ref())?;
@@ -31,23 +33,23 @@ pub(crate) fn listen(hotplug: Hotplug) -> io::Result<()> {
         socket.socket_ref().add_membership(group)?;
     }
     tokio::spawn(async move {
-        let error = receive(&socket, &hotplug).await;
+        let error = receive(&socket, &dispatcher).await;
         warn!(%error, "link changes have stopped; only the timer will notice them");
     });
     Ok(())
 }
 
 /// Runs until the socket fails.
-async fn receive(socket: &TokioSocket, hotplug: &Hotplug) -> io::Error {
+async fn receive(socket: &TokioSocket, dispatcher: &Dispatcher) -> io::Error {
     loop {
         let mut next = Some(socket.recv_from_full().await);
         while let Some(received) = next {
             match received {
                 Ok((datagram, _)) => {
-                    events(&datagram).for_each(|event| hotplug.deliver(&Notice::Event(event)));
+                    events(&datagram).for_each(|event| dispatcher.deliver(&Notice::Event(event)));
                 }
                 Err(error) if error.raw_os_error() == Some(ENOBUFS) => {
-                    hotplug.deliver(&Notice::Overflow);
+                    dispatcher.deliver(&Notice::Overflow);
                 }
                 Err(error) => return error,
             }

@@ -11,7 +11,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tracing::{debug, warn};
 use udev::{MonitorBuilder, MonitorSocket};
 
-use crate::{Hotplug, Notice, PAUSE, enlarge_buffer};
+use crate::dispatcher::Dispatcher;
+use crate::socket::{PAUSE, enlarge_buffer};
+use crate::subscription::Notice;
 
 /// The properties that triggers go by. To have all of them is most of an event's cost.
 const TELLING: [&str; 2] = ["SUBSYSTEM", "DEVNAME"];
@@ -21,12 +23,12 @@ struct Source {
     notice: fn(Event) -> Notice,
 }
 
-pub(crate) fn listen(hotplug: Hotplug) -> io::Result<()> {
+pub(crate) fn listen(dispatcher: Dispatcher) -> io::Result<()> {
     let (opened, wait) = mpsc::channel();
     thread::Builder::new().name("uevents".into()).spawn(move || match open_sources() {
         Ok(sources) => {
             let _ = opened.send(Ok(()));
-            let error = receive(&sources, &hotplug);
+            let error = receive(&sources, &dispatcher);
             warn!(%error, "uevents have stopped; only the timer will notice hotplug");
         }
         Err(error) => drop(opened.send(Err(error))),
@@ -47,36 +49,38 @@ fn open(builder: MonitorBuilder, notice: fn(Event) -> Notice) -> io::Result<Sour
 }
 
 /// Runs until `poll` fails.
-fn receive(sources: &[Source], hotplug: &Hotplug) -> Errno {
+fn receive(sources: &[Source], dispatcher: &Dispatcher) -> Errno {
     let mut fds: Vec<PollFd> =
         sources.iter().map(|s| PollFd::new(s.socket.as_fd(), PollFlags::POLLIN)).collect();
     loop {
         match poll(&mut fds, PollTimeout::NONE) {
-            Ok(_) | Err(Errno::EINTR) => sources.iter().for_each(|source| drain(source, hotplug)),
+            Ok(_) | Err(Errno::EINTR) => {
+                sources.iter().for_each(|source| drain(source, dispatcher))
+            }
             Err(error) => return error,
         }
         thread::sleep(PAUSE);
     }
 }
 
-fn drain(source: &Source, hotplug: &Hotplug) {
+fn drain(source: &Source, dispatcher: &Dispatcher) {
     loop {
         Errno::clear();
         let Some(event) = source.socket.iter().next() else { break };
         let telling = TELLING.into_iter().filter_map(|name| {
             Some((name.to_owned(), event.property_value(name)?.to_string_lossy().into()))
         });
-        if !hotplug.wants(&Event::Uevent(telling.collect())) {
+        if !dispatcher.wants(&Event::Uevent(telling.collect())) {
             continue;
         }
         let properties = event.properties().map(|entry| {
             (entry.name().to_string_lossy().into(), entry.value().to_string_lossy().into())
         });
-        hotplug.deliver(&(source.notice)(Event::Uevent(properties.collect())));
+        dispatcher.deliver(&(source.notice)(Event::Uevent(properties.collect())));
     }
     // The iterator ends alike when drained and on an overflow; only errno tells them apart.
     if Errno::last() == Errno::ENOBUFS {
         debug!("uevents were lost");
-        hotplug.deliver(&Notice::Overflow);
+        dispatcher.deliver(&Notice::Overflow);
     }
 }

@@ -10,8 +10,8 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
+use crate::backend::{Backend, Host};
 use crate::wire::{self, Answerer};
-use crate::{Backend, Host};
 
 /// The major version in the upper half, and the minor in the lower. A daemon loads a library of the
 /// same major and no higher minor. Raise the minor with each addition to the protocol.

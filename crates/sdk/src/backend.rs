@@ -4,10 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{
-    Description, DeviceId, DoctorCheck, EditsRequest, Invalid, Options, ResourceEdits,
-    ResourceName, ScanRequest, Snapshot,
-};
+use crate::describe::Description;
+use crate::doctor::DoctorCheck;
+use crate::edits::{EditsRequest, ResourceEdits};
+use crate::invalid::Invalid;
+use crate::name::{DeviceId, ResourceName};
+use crate::scan::{ScanRequest, Snapshot};
+use crate::value::Options;
 
 /// Finds one family of hardware.
 ///
@@ -106,6 +109,13 @@ pub trait Backend: Sized {
     /// Says what containers need for devices of the latest scan. The core asks before it offers
     /// them, never while a pod waits.
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error>;
+}
+
+impl Description {
+    /// What the core is told of `B`.
+    pub fn of<B: Backend>() -> Self {
+        Self { prepares: B::PREPARE.is_some(), ..B::describe() }
+    }
 }
 
 /// The type of [`Backend::PREPARE`].

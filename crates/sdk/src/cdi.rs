@@ -3,8 +3,9 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::name::string_views;
-use crate::{DeviceId, Invalid, Mount, Node, Variable, text};
+use crate::invalid::Invalid;
+use crate::name::{DeviceId, string_views};
+use crate::text;
 
 /// The `vendor/class` in front of a CDI device's name, such as `intel.com/net-pci`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,21 +17,6 @@ impl CdiKind {
     pub fn name_of(&self, device: &DeviceId) -> String {
         format!("{self}={}", device.file_name())
     }
-}
-
-/// A part of a CDI spec that the core writes as it stands.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct CdiEntry {
-    /// The spec.
-    pub kind: CdiKind,
-    /// The CDI device that it defines. With none, it applies once with any device of the kind.
-    pub name: Option<DeviceId>,
-    /// Device nodes.
-    pub nodes: Vec<Node>,
-    /// Bind mounts.
-    pub mounts: Vec<Mount>,
-    /// Variables. CDI cannot merge them, and they replace those of the reply.
-    pub env: Vec<Variable>,
 }
 
 impl FromStr for CdiKind {

@@ -1,6 +1,8 @@
 //! What a backend says about itself without touching hardware.
 
-use crate::{Backend, Event, Kind, Value};
+use crate::name;
+use crate::scan::Event;
+use crate::value::{Kind, Value};
 
 /// All that the core needs in order to check a config and to know when to scan.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -24,15 +26,8 @@ pub struct Description {
     pub list_variable: Option<ListVariable>,
     /// The events that prompt a scan. A timer does too.
     pub triggers: Vec<Trigger>,
-    /// Whether it has [`Backend::PREPARE`]. The SDK sets this.
+    /// Whether it has [`Backend::PREPARE`](crate::Backend::PREPARE). The SDK sets this.
     pub prepares: bool,
-}
-
-impl Description {
-    /// What the core is told of `B`.
-    pub fn of<B: Backend>() -> Self {
-        Self { prepares: B::PREPARE.is_some(), ..B::describe() }
-    }
 }
 
 /// An option or an attribute.
@@ -99,14 +94,7 @@ impl Field {
 
     /// Whether `name` is this field, or one of its family.
     pub fn covers(&self, name: &str) -> bool {
-        covers(&self.name, name)
-    }
-}
-
-pub(crate) fn covers(family: &str, name: &str) -> bool {
-    match family.strip_suffix('*') {
-        Some(prefix) => name.len() > prefix.len() && name.starts_with(prefix),
-        None => family == name,
+        name::covers(&self.name, name)
     }
 }
 

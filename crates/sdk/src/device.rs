@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::{DeviceId, PciAddress, Value};
+use crate::name::{self, DeviceId};
+use crate::pci::PciAddress;
+use crate::value::Value;
 
 /// One piece of hardware that a pod can be given.
 ///
@@ -59,7 +61,7 @@ impl Device {
 
     /// Whether the attribute could not be read.
     pub fn is_unknown(&self, attribute: &str) -> bool {
-        self.unknown.iter().any(|family| crate::describe::covers(family, attribute))
+        self.unknown.iter().any(|family| name::covers(family, attribute))
     }
 
     /// Adds a finding.

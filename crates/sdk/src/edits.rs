@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{
-    AbsolutePath, CdiEntry, CdiKind, DeviceId, Invalid, Options, Permissions, ResourceName,
-};
+use crate::cdi::CdiKind;
+use crate::invalid::Invalid;
+use crate::name::{DeviceId, ResourceName};
+use crate::path::{AbsolutePath, Permissions};
+use crate::value::Options;
 
 /// Asks for the edits of devices that one entry of the config took.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -80,6 +82,21 @@ impl Edits {
         self.cdi_kind = other.cdi_kind.clone().or(self.cdi_kind.take());
         append(&mut self.files, &other.files);
     }
+}
+
+/// A part of a CDI spec that the core writes as it stands.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CdiEntry {
+    /// The spec.
+    pub kind: CdiKind,
+    /// The CDI device that it defines. With none, it applies once with any device of the kind.
+    pub name: Option<DeviceId>,
+    /// Device nodes.
+    pub nodes: Vec<Node>,
+    /// Bind mounts.
+    pub mounts: Vec<Mount>,
+    /// Variables. CDI cannot merge them, and they replace those of the reply.
+    pub env: Vec<Variable>,
 }
 
 /// A device node.

@@ -26,6 +26,7 @@ mod describe;
 mod device;
 mod doctor;
 mod edits;
+mod invalid;
 mod name;
 mod path;
 mod pci;
@@ -37,11 +38,14 @@ mod version;
 pub mod wire;
 
 pub use backend::{Backend, Error, Host, Prepare, PrepareRequest, Setup};
-pub use cdi::{CdiEntry, CdiKind};
+pub use cdi::CdiKind;
 pub use describe::{Check, DefaultResource, Description, Field, ListVariable, Shape, Trigger};
 pub use device::{Device, Effect, Finding, Health, Locality};
 pub use doctor::DoctorCheck;
-pub use edits::{Edits, EditsRequest, HostFile, Merge, Mount, Node, ResourceEdits, Variable};
+pub use edits::{
+    CdiEntry, Edits, EditsRequest, HostFile, Merge, Mount, Node, ResourceEdits, Variable,
+};
+pub use invalid::Invalid;
 pub use name::{DeviceId, ResourceName};
 pub use path::{AbsolutePath, Permissions};
 pub use pci::PciAddress;
@@ -49,24 +53,3 @@ pub use scan::{Event, Fault, Notes, ScanRequest, Snapshot};
 pub use size::Size;
 pub use value::{Kind, Options, Value};
 pub use version::Version;
-
-/// Text that is not what it should be.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{text:?} is not {what}: {rule}")]
-pub struct Invalid {
-    text: String,
-    what: &'static str,
-    rule: String,
-}
-
-impl Invalid {
-    /// `text` is not `what` (such as "a version") because it breaks `rule`.
-    pub fn new(text: &str, what: &'static str, rule: impl Into<String>) -> Self {
-        Self { text: text::abridge(text, 80), what, rule: rule.into() }
-    }
-
-    /// The rule that the text breaks.
-    pub fn rule(&self) -> &str {
-        &self.rule
-    }
-}

@@ -3,7 +3,9 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{Invalid, PciAddress, text};
+use crate::invalid::Invalid;
+use crate::pci::PciAddress;
+use crate::text;
 
 /// Gives a validated string type its read-only views.
 macro_rules! string_views {
@@ -23,6 +25,14 @@ macro_rules! string_views {
     };
 }
 pub(crate) use string_views;
+
+/// Returns whether the attribute `name` equals `family`, or matches it if that ends in `*`.
+pub(crate) fn covers(family: &str, name: &str) -> bool {
+    match family.strip_suffix('*') {
+        Some(prefix) => name.len() > prefix.len() && name.starts_with(prefix),
+        None => family == name,
+    }
+}
 
 /// Names a device. It must stay the same across restarts and reboots, because the kubelet
 /// remembers it for as long as a pod lives.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::Invalid;
+use crate::invalid::Invalid;
 use crate::name::string_views;
 
 /// A path on the host or in a container: absolute, with no `..` and no control characters.

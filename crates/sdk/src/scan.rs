@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Device, DeviceId};
+use crate::device::Device;
+use crate::name::DeviceId;
 
 /// Small facts that a backend needs again after a restart or reboot. The core stores them.
 pub type Notes = BTreeMap<String, String>;

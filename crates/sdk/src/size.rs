@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Invalid;
+use crate::invalid::Invalid;
 
 /// A number of bytes. As in Kubernetes, `40Gi` counts in powers of 1024 and `40G` in powers of 1000.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

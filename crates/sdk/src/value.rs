@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::pci::parse_hex;
-use crate::{AbsolutePath, Invalid, PciAddress, Permissions, Size, Version};
+use crate::invalid::Invalid;
+use crate::path::{AbsolutePath, Permissions};
+use crate::pci::{PciAddress, parse_hex};
+use crate::size::Size;
+use crate::version::Version;
 
 /// The type of an attribute or option. It decides how text from the config is read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

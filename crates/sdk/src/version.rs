@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::str::FromStr;
 
-use crate::Invalid;
+use crate::invalid::Invalid;
 use crate::name::string_views;
 
 /// A version such as `8.0` or `535.104.05`. It prints as written and compares by number, so `8`

@@ -2,7 +2,8 @@
 
 use devplug_sdk::PciAddress;
 
-use crate::{PciDevice, Result};
+use crate::dir::Result;
+use crate::pci::PciDevice;
 
 /// The smallest set of devices that the IOMMU can isolate.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

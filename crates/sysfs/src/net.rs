@@ -2,7 +2,8 @@
 
 use nix::libc::IFF_UP;
 
-use crate::{Dir, Result, SlowFile, Sysfs};
+use crate::dir::{Dir, Result, SlowFile};
+use crate::root::Sysfs;
 
 /// A network interface.
 #[derive(Debug, Clone)]

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::{Dir, Result, Sysfs};
+use crate::dir::{Dir, Result};
+use crate::root::Sysfs;
 
 /// What a node points to. It prints as udev's database names it: `c188:0`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

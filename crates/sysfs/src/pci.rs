@@ -4,7 +4,8 @@ use std::os::unix::fs::MetadataExt;
 
 use devplug_sdk::{Locality, PciAddress};
 
-use crate::{Dir, Result, SlowFile, Sysfs};
+use crate::dir::{Dir, Result, SlowFile};
+use crate::root::Sysfs;
 
 /// One PCI function.
 #[derive(Debug, Clone)]

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Dir, Result, SlowFile, Sysfs};
+use crate::dir::{Dir, Result, SlowFile};
+use crate::root::Sysfs;
 
 impl Sysfs {
     /// The names of the nodes in `/dev/infiniband`, by RDMA device.

@@ -1,6 +1,6 @@
 //! USB devices.
 
-use crate::{Dir, Result};
+use crate::dir::{Dir, Result};
 
 /// What a USB device says about itself, and where it is plugged in.
 #[derive(Debug, Clone, PartialEq, Eq)]

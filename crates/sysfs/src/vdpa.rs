@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Dir, Result, Sysfs};
+use crate::dir::{Dir, Result};
+use crate::root::Sysfs;
 
 /// A vDPA device.
 #[derive(Debug, Clone)]

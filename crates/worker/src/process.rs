@@ -13,8 +13,10 @@ use tokio::time::timeout;
 use tokio_util::bytes::BytesMut;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use crate::{MAX_FRAME, Outage};
+use crate::outage::Outage;
 
+/// The largest message. A snapshot of 10,000 devices takes about 4 MiB.
+const MAX_FRAME: usize = 64 << 20;
 /// The socket closes a moment before the exit status can be read.
 const EXIT_LAG: Duration = Duration::from_millis(250);
 

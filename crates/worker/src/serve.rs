@@ -14,7 +14,7 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{dup2_stdin, getppid};
 
-use crate::{TRIM_AFTER, trim_heap};
+use crate::heap::{TRIM_AFTER, trim_heap};
 
 /// The size of a reply with about 250 devices.
 const WORTH_A_TRIM: usize = 100 << 10;

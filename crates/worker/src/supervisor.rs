@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::bytes::BytesMut;
 use tracing::debug;
 
-use crate::Outage;
+use crate::outage::Outage;
 use crate::process::Process;
 
 const FIRST_DELAY: Duration = Duration::from_millis(20);

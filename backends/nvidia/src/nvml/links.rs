@@ -3,7 +3,8 @@
 use devplug_sdk::PciAddress;
 use nvml_wrapper_sys::bindings as c;
 
-use super::{Gpu, Trouble, optional, raw};
+use super::error::{Trouble, optional};
+use super::raw::{self, Gpu};
 
 /// Twice the header's limit, which the newest cards pass.
 const MAX_LINKS: u32 = 36;

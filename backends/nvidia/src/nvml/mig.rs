@@ -6,7 +6,8 @@ use devplug_sdk::{DeviceId, Size};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings as c;
 
-use super::{Gpu, raw, supported};
+use super::error::supported;
+use super::raw::{self, Gpu};
 
 /// The variants that a profile's name shows, by NVML's number for the profile.
 const SUFFIXES: [(u32, &str); 9] = [

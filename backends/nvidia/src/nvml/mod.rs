@@ -1,6 +1,7 @@
 //! All that calls NVML. Any call can block, so a card's calls are made on its own threads.
 
 pub(crate) mod count;
+mod error;
 pub(crate) mod library;
 mod links;
 mod mig;
@@ -9,71 +10,8 @@ mod raw;
 pub(crate) mod sentry;
 mod watcher;
 
-use nvml_wrapper::error::NvmlError;
-
+pub(crate) use error::Trouble;
 pub(crate) use links::Links;
 pub(crate) use mig::Slice;
 pub(crate) use probe::{Identity, Mode, Reading, Recovery, State};
 pub(crate) use watcher::{Alarm, AlarmKind, Report, Shared, Watcher};
-
-type Gpu = nvml_wrapper::Device<'static>;
-
-/// Why a card could not be read.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Trouble {
-    Lost,
-    NeedsReset,
-    /// The driver has gone from under NVML, which is no fault of the card.
-    DriverGone,
-    Other(String),
-}
-
-impl Trouble {
-    pub(crate) fn reason(&self) -> &str {
-        match self {
-            Self::Lost => "it fell off the bus, and needs a reset",
-            Self::NeedsReset => "the driver asks for a reset",
-            Self::DriverGone => "the driver is gone",
-            Self::Other(reason) => reason,
-        }
-    }
-}
-
-impl From<NvmlError> for Trouble {
-    fn from(error: NvmlError) -> Self {
-        use NvmlError::{
-            DriverNotLoaded, GpuLost, LibRmVersionMismatch, ResetRequired, Uninitialized,
-        };
-        match error {
-            GpuLost => Self::Lost,
-            ResetRequired => Self::NeedsReset,
-            DriverNotLoaded | LibRmVersionMismatch | Uninitialized => Self::DriverGone,
-            other => Self::Other(format!("NVML cannot read it: {other}")),
-        }
-    }
-}
-
-/// Old drivers and small cards lack some calls, and that is no fault.
-fn supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
-    use NvmlError::{FailedToLoadSymbol, FunctionNotFound, NotSupported};
-    match result {
-        Err(NotSupported | FunctionNotFound | FailedToLoadSymbol(_)) => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-/// The same for what an unprivileged pod may be refused too.
-fn permitted<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
-    match result {
-        Err(NvmlError::NoPermission) => Ok(None),
-        other => supported(other),
-    }
-}
-
-/// For a call that we can do without: only an error that speaks of the whole card counts.
-fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, Trouble> {
-    match result.map_err(Trouble::from) {
-        Err(Trouble::Other(_)) => Ok(None),
-        other => other.map(Some),
-    }
-}

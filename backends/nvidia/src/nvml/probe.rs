@@ -12,8 +12,10 @@ use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper_sys::bindings as c;
 
-use super::mig::Profiles;
-use super::{Gpu, Links, Slice, Trouble, optional, permitted, raw, supported};
+use super::error::{Trouble, optional, permitted, supported};
+use super::links::Links;
+use super::mig::{Profiles, Slice};
+use super::raw::{self, Gpu};
 
 /// What cannot change about a card while NVML is open.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -5,8 +5,7 @@ use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper::{EventSet, Nvml};
 use nvml_wrapper_sys::bindings as c;
 
-use super::Gpu;
-
+pub(super) type Gpu = nvml_wrapper::Device<'static>;
 type Result<T> = std::result::Result<T, NvmlError>;
 
 /// Calls a function that takes a device's handle first.

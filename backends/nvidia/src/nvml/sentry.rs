@@ -6,7 +6,7 @@ use std::{io, thread};
 
 use devplug_sdk::Host;
 
-use super::Watcher;
+use super::watcher::Watcher;
 
 pub(crate) struct Sentry(mpsc::SyncSender<()>);
 

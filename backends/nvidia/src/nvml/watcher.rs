@@ -10,8 +10,9 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{EventSet, Nvml};
 use nvml_wrapper_sys::bindings as c;
 
-use super::probe::Probe;
-use super::{Gpu, Identity, Reading, State, Trouble, permitted, raw};
+use super::error::{Trouble, permitted};
+use super::probe::{Identity, Probe, Reading, State};
+use super::raw::{self, Gpu};
 
 /// These three only prompt a probe.
 const HINTS: u32 = c::nvmlEventMigConfigChange

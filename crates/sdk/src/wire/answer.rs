@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{ExtendedDescription, Reply, Request};
-use crate::{Backend, Error, Host};
+use super::message::{ExtendedDescription, Reply, Request};
+use crate::backend::{Backend, Error, Host};
 
 /// Takes the bytes of a request, and returns those of its reply.
 pub type Answerer = Box<dyn FnMut(&[u8]) -> Vec<u8>>;

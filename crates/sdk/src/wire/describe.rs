@@ -1,13 +1,14 @@
 //! Descriptions on the wire.
 
+use super::convert::{DecodeError, decode_all, encode_all};
 use super::pb::doctor_check::Fix;
 use super::pb::field::Kind as WireKind;
 use super::pb::trigger::Trigger as WireTrigger;
-use super::{DecodeError, decode_all, encode_all, pb, value};
-use crate::{
-    Check, DefaultResource, Description, DoctorCheck, Field, Invalid, Kind, ListVariable, Shape,
-    Trigger,
-};
+use super::{pb, value};
+use crate::describe::{Check, DefaultResource, Description, Field, ListVariable, Shape, Trigger};
+use crate::doctor::DoctorCheck;
+use crate::invalid::Invalid;
+use crate::value::Kind;
 
 const KINDS: [(Kind, WireKind); 10] = [
     (Kind::String, WireKind::String),

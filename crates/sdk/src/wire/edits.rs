@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use super::convert::{DecodeError, decode_all, encode_all};
 use super::pb::variable::Merge as WireMerge;
-use super::{DecodeError, decode_all, encode_all, pb, value};
-use crate::{
-    AbsolutePath, CdiEntry, Edits, EditsRequest, HostFile, Invalid, Merge, Mount, Node,
-    PrepareRequest, ResourceEdits, Variable,
+use super::{pb, value};
+use crate::backend::PrepareRequest;
+use crate::edits::{
+    CdiEntry, Edits, EditsRequest, HostFile, Merge, Mount, Node, ResourceEdits, Variable,
 };
+use crate::invalid::Invalid;
+use crate::path::AbsolutePath;
 
 impl From<EditsRequest> for pb::EditsRequest {
     fn from(request: EditsRequest) -> Self {

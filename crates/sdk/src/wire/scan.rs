@@ -1,12 +1,13 @@
 //! Scans on the wire.
 
+use super::convert::{DecodeError, decode_all, encode_all};
 use super::pb::device::Health as WireHealth;
 use super::pb::event::{Event as WireEvent, Uevent};
 use super::pb::finding::Effect as WireEffect;
-use super::{DecodeError, decode_all, encode_all, pb, value};
-use crate::{
-    Device, DeviceId, Effect, Event, Fault, Finding, Health, Locality, ScanRequest, Snapshot,
-};
+use super::{pb, value};
+use crate::device::{Device, Effect, Finding, Health, Locality};
+use crate::name::DeviceId;
+use crate::scan::{Event, Fault, ScanRequest, Snapshot};
 
 /// How the reason starts for a device that is withheld because it breaks a rule of the model.
 pub const INVALID_DEVICE: &str = "the backend's report of it is invalid: ";

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::convert::{DecodeError, decode_all, encode_all};
+use super::pb;
 use super::pb::value::{List, Table, Value as Wire};
-use super::{DecodeError, decode_all, encode_all, pb};
-use crate::{Size, Value};
+use crate::size::Size;
+use crate::value::Value;
 
 pub(super) fn encode_map(map: BTreeMap<String, Value>) -> BTreeMap<String, pb::Value> {
     map.into_iter().map(|(name, value)| (name, value.into())).collect()

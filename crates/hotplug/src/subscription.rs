@@ -1,13 +1,11 @@
 //! Coalesces one subscriber's events.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use devplug_sdk::{Event, Trigger};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
-
-use crate::{Notice, lock};
 
 /// A burst is over after this much silence.
 const QUIET: Duration = Duration::from_millis(5);
@@ -15,6 +13,17 @@ const QUIET: Duration = Duration::from_millis(5);
 const LONGEST_BURST: Duration = Duration::from_millis(25);
 /// More events than this are as good as an overflow.
 const CAPACITY: usize = 1024;
+
+/// What a source has to say.
+#[derive(Debug)]
+pub(crate) enum Notice {
+    /// The kernel announced this.
+    Event(Event),
+    /// udevd has finished with this event, so its database changed. Backends saw the event already.
+    Processed(Event),
+    /// Events were lost.
+    Overflow,
+}
 
 /// The events since the last batch.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -91,6 +100,11 @@ impl Mailbox {
     pub fn take(&self) -> Batch {
         lock(&self.burst).take().map(|burst| burst.batch).unwrap_or_default()
     }
+}
+
+/// No holder leaves the data half-changed, so a poisoned lock is still good.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -1,0 +1,63 @@
+//! Sorts NVML's errors into those that mean a faulty card and those that do not.
+
+use nvml_wrapper::error::NvmlError;
+
+/// Why a card could not be read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Trouble {
+    Lost,
+    NeedsReset,
+    /// The driver has gone from under NVML, which is no fault of the card.
+    DriverGone,
+    Other(String),
+}
+
+impl Trouble {
+    pub(crate) fn reason(&self) -> &str {
+        match self {
+            Self::Lost => "it fell off the bus, and needs a reset",
+            Self::NeedsReset => "the driver asks for a reset",
+            Self::DriverGone => "the driver is gone",
+            Self::Other(reason) => reason,
+        }
+    }
+}
+
+impl From<NvmlError> for Trouble {
+    fn from(error: NvmlError) -> Self {
+        use NvmlError::{
+            DriverNotLoaded, GpuLost, LibRmVersionMismatch, ResetRequired, Uninitialized,
+        };
+        match error {
+            GpuLost => Self::Lost,
+            ResetRequired => Self::NeedsReset,
+            DriverNotLoaded | LibRmVersionMismatch | Uninitialized => Self::DriverGone,
+            other => Self::Other(format!("NVML cannot read it: {other}")),
+        }
+    }
+}
+
+/// Old drivers and small cards lack some calls, and that is no fault.
+pub(super) fn supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+    use NvmlError::{FailedToLoadSymbol, FunctionNotFound, NotSupported};
+    match result {
+        Err(NotSupported | FunctionNotFound | FailedToLoadSymbol(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The same for what an unprivileged pod may be refused too.
+pub(super) fn permitted<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
+    match result {
+        Err(NvmlError::NoPermission) => Ok(None),
+        other => supported(other),
+    }
+}
+
+/// For a call that we can do without: only an error that speaks of the whole card counts.
+pub(super) fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, Trouble> {
+    match result.map_err(Trouble::from) {
+        Err(Trouble::Other(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,18 @@
+//! Defines the settings that both event sockets share.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use nix::sys::socket::{setsockopt, sockopt};
+
+/// Room for a few thousand events.
+const RECEIVE_BUFFER: usize = 1 << 20;
+/// A source rests this long after reading, so that a storm wakes it once for many events. A mailbox
+/// waits longer than that for a burst to end.
+pub(crate) const PAUSE: Duration = Duration::from_millis(2);
+
+pub(crate) fn enlarge_buffer(socket: &impl AsFd) -> nix::Result<()> {
+    // Passing the system's limit needs CAP_NET_ADMIN.
+    setsockopt(socket, sockopt::RcvBufForce, &RECEIVE_BUFFER)
+        .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &RECEIVE_BUFFER))
+}

@@ -1,0 +1,34 @@
+//! Opens the root of a sysfs tree.
+
+use std::path::PathBuf;
+
+use nix::sys::statfs::{SYSFS_MAGIC, statfs};
+
+use crate::dir::{Dir, Result};
+
+/// A mounted sysfs, or a copy of one.
+#[derive(Debug, Clone)]
+pub struct Sysfs {
+    pub(crate) root: Dir,
+}
+
+impl Sysfs {
+    /// Fails if `root` is no sysfs, which would otherwise look like a machine with no hardware.
+    pub fn open(root: impl Into<PathBuf>) -> Result<Self> {
+        let root = Dir::new(root.into()).resolved()?;
+        if !["bus", "class", "devices"].iter().any(|name| root.join(name).path().is_dir()) {
+            return Err(root.invalid("", "it is no sysfs: it has no `bus`, `class` or `devices`"));
+        }
+        Ok(Self { root })
+    }
+
+    /// Whether it is this kernel's, and no copy.
+    pub fn is_live(&self) -> bool {
+        statfs(self.root.path()).is_ok_and(|mount| mount.filesystem_type() == SYSFS_MAGIC)
+    }
+
+    /// Whether a class has this device, such as `misc` and `tun`.
+    pub fn has_device(&self, class: &str, name: &str) -> bool {
+        self.root.has(&format!("class/{class}/{name}"))
+    }
+}
