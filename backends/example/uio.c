@@ -13,7 +13,7 @@
 #include "devplug.h"
 
 typedef struct {
-    char address[32], node[256];
+    char address[32], uio_name[256];
 } uio_card;
 
 static int sysfs, dev;
@@ -51,9 +51,9 @@ static void open_roots(const devplug_host *host, devplug_view setup, devplug_out
 }
 
 /* The first line of a file of the UIO device `node`. */
-static bool read_line(const char *node, const char *name, char line[256]) {
+static bool read_line(const char *uio_name, const char *name, char line[256]) {
     char path[512];
-    snprintf(path, sizeof path, "class/uio/%s/%s", node, name);
+    snprintf(path, sizeof path, "class/uio/%s/%s", uio_name, name);
     int file = openat(sysfs, path, O_RDONLY | O_CLOEXEC);
     if (file < 0) return false;
     ssize_t length = read(file, line, 255);
@@ -64,16 +64,16 @@ static bool read_line(const char *node, const char *name, char line[256]) {
 }
 
 /* Skips what is no PCI card, or is going away. */
-static void find_card(const char *node) {
+static void find_card(const char *uio_name) {
     char path[512], parent[4096] = "", vendor[256];
-    snprintf(path, sizeof path, "class/uio/%s/device", node);
+    snprintf(path, sizeof path, "class/uio/%s/device", uio_name);
     if (readlinkat(sysfs, path, parent, sizeof parent - 1) < 0) return;
     /* The address outlasts a reboot, and the 0 of uio0 does not. */
     const char *address = strrchr(parent, '/');
-    if (!address || !strchr(address, ':') || !read_line(node, "device/vendor", vendor)) return;
+    if (!address || !strchr(address, ':') || !read_line(uio_name, "device/vendor", vendor)) return;
     if (!(cards = realloc(cards, (count + 1) * sizeof *cards))) abort();
     snprintf(cards[count].address, sizeof cards->address, "%.31s", address + 1);
-    snprintf(cards[count++].node, sizeof cards->node, "%s", node);
+    snprintf(cards[count++].uio_name, sizeof cards->uio_name, "%s", uio_name);
 }
 
 static int by_address(const void *a, const void *b) {
@@ -84,23 +84,23 @@ static void put_card(devplug_out *out, const uio_card *card) {
     char line[300];
     devplug_begin(out, DEVPLUG_SNAPSHOT_DEVICES);
     devplug_put_text(out, DEVPLUG_DEVICE_ID, card->address);
-    if (read_line(card->node, "device/vendor", line)) {
+    if (read_line(card->uio_name, "device/vendor", line)) {
         devplug_begin_entry(out, DEVPLUG_DEVICE_ATTRIBUTES, "vendor");
         devplug_put_number(out, DEVPLUG_VALUE_HEX_ID, strtoul(line, NULL, 16));
         devplug_end_entry(out);
     }
-    if (read_line(card->node, "name", line)) {
+    if (read_line(card->uio_name, "name", line)) {
         devplug_begin_entry(out, DEVPLUG_DEVICE_ATTRIBUTES, "driver");
         devplug_put_text(out, DEVPLUG_VALUE_TEXT, line);
         devplug_end_entry(out);
     }
-    if (read_line(card->node, "device/numa_node", line) && line[0] != '-') {
+    if (read_line(card->uio_name, "device/numa_node", line) && line[0] != '-') {
         devplug_put_number(out, DEVPLUG_DEVICE_NUMA_NODE, strtoul(line, NULL, 10));
     }
-    if (faccessat(dev, card->node, F_OK, 0) == 0) {
+    if (faccessat(dev, card->uio_name, F_OK, 0) == 0) {
         devplug_put_number(out, DEVPLUG_DEVICE_HEALTH, DEVPLUG_HEALTH_HEALTHY);
     } else {
-        snprintf(line, sizeof line, "/dev/%s is missing", card->node);
+        snprintf(line, sizeof line, "/dev/%s is missing", card->uio_name);
         devplug_put_text(out, DEVPLUG_DEVICE_HEALTH_REASON, line);
     }
     devplug_end(out);
@@ -120,7 +120,7 @@ static void scan(devplug_view request, devplug_out *out) {
 
 static void put_edits(devplug_out *out, const uio_card *card) {
     char path[300];
-    snprintf(path, sizeof path, "/dev/%s", card->node);
+    snprintf(path, sizeof path, "/dev/%s", card->uio_name);
     devplug_begin_entry(out, DEVPLUG_RESOURCE_EDITS_DEVICES, card->address);
     devplug_begin(out, DEVPLUG_EDITS_NODES);
     devplug_put_text(out, DEVPLUG_NODE_HOST_PATH, path);

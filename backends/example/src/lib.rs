@@ -11,7 +11,7 @@ use devplug_sdk::*;
 struct Uio {
     setup: Setup,
     /// The node of each card of the latest scan, such as `uio0`.
-    nodes: BTreeMap<DeviceId, String>,
+    device_files: BTreeMap<DeviceId, String>,
 }
 
 export!(Uio);
@@ -33,21 +33,21 @@ impl Backend for Uio {
     }
 
     fn open(setup: Setup, _: Arc<dyn Host>) -> Result<Self, Error> {
-        Ok(Self { setup, nodes: BTreeMap::new() })
+        Ok(Self { setup, device_files: BTreeMap::new() })
     }
 
     fn scan(&mut self, _: ScanRequest) -> Result<Snapshot, Error> {
         let mut snapshot = Snapshot::default();
-        self.nodes.clear();
+        self.device_files.clear();
         // The class is missing until the first UIO driver loads.
         let class = fs::read_dir(self.setup.sysfs_root.join("class/uio"));
         for entry in class.into_iter().flatten().flatten() {
             let Some(mut card) = read_card(&entry.path()) else { continue };
-            let node = entry.file_name().to_string_lossy().into_owned();
-            if !self.setup.dev_root.join(&node).exists() {
-                card.health = Health::Unhealthy(format!("/dev/{node} is missing"));
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if !self.setup.dev_root.join(&name).exists() {
+                card.health = Health::Unhealthy(format!("/dev/{name} is missing"));
             }
-            self.nodes.insert(card.id.clone(), node);
+            self.device_files.insert(card.id.clone(), name);
             snapshot.devices.push(card);
         }
         snapshot.devices.sort_by(|a, b| a.id.cmp(&b.id));
@@ -57,7 +57,7 @@ impl Backend for Uio {
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error> {
         let mut answer = ResourceEdits::default();
         for id in request.devices {
-            let path = format!("/dev/{}", self.nodes[&id]);
+            let path = format!("/dev/{}", self.device_files[&id]);
             let edits = Edits {
                 // The kernel may renumber the node. With an alias, a container that restarts still
                 // gets its own card.
@@ -93,6 +93,6 @@ fn read_card(dir: &Path) -> Option<Device> {
     let mut card = Device::new(address.into());
     card.set("vendor", Kind::HexId.parse(&read("device/vendor")?).ok()?);
     card.set("driver", read("name")?);
-    card.locality.numa_node = read("device/numa_node").and_then(|node| node.parse().ok());
+    card.locality.numa_node = read("device/numa_node").and_then(|text| text.parse().ok());
     Some(card)
 }

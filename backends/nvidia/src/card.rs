@@ -5,9 +5,9 @@ use std::time::Duration;
 use devplug_sdk::{Device, DeviceId, Effect, Fault, Snapshot};
 
 use crate::health::Health;
-use crate::nvml::{Identity, Links, Mode, Reading, Report, Slice, State, Trouble, Watcher};
+use crate::nvml::{Identity, Links, MigDevice, Mode, ProbeError, Reading, Report, State, Watcher};
 
-const HIDDEN: &str = "it is in MIG mode, and this process may not read its slices: it must be \
+const MIG_NOT_PERMITTED: &str = "it is in MIG mode, and this process may not read its MIG devices: it must be \
     privileged, or have NVIDIA_MIG_MONITOR_DEVICES=all under NVIDIA's runtime";
 
 pub(crate) struct Card {
@@ -25,38 +25,49 @@ impl Card {
         Self { watcher, identity: None, reading: None, state: None, health: Health::default() }
     }
 
-    pub(crate) fn take(&mut self, report: Report) {
+    pub(crate) fn apply(&mut self, report: Report) {
         match report {
             Report::Identified(identity) => {
-                self.health.meet(&identity);
+                self.health.record_identity(&identity);
                 // What failed before had no name, and left nothing to tell a reset by.
                 (self.identity, self.reading) = (Some(identity), None);
             }
-            Report::Alarm(alarm) => {
-                self.health.hear(alarm, self.state.as_ref().map_or(&[], State::slices))
+            Report::FaultEvent(event) => {
+                self.health.record_event(event, self.state.as_ref().map_or(&[], State::mig_devices))
             }
             Report::Read(reading) => {
-                self.health.note(&reading);
+                self.health.record_reading(&reading);
                 self.state = reading.state.clone().ok().or(self.state.take());
                 self.reading = Some(reading);
             }
         }
     }
 
-    pub(crate) fn trouble(&self) -> Option<&Trouble> {
+    pub(crate) fn probe_error(&self) -> Option<&ProbeError> {
         self.reading.as_ref()?.state.as_ref().err()
     }
 
-    pub(crate) fn slices(&self) -> &[Slice] {
-        self.state.as_ref().map_or(&[], State::slices)
+    pub(crate) fn mig_devices(&self) -> &[MigDevice] {
+        self.state.as_ref().map_or(&[], State::mig_devices)
     }
 
-    /// A card hangs if its probe takes longer than `patience`.
-    pub(crate) fn judge(&mut self, open: &[Fault], patience: Duration, snapshot: &mut Snapshot) {
+    /// A card hangs if its probe takes longer than `probe_timeout`.
+    pub(crate) fn update_faults(
+        &mut self,
+        open: &[Fault],
+        probe_timeout: Duration,
+        snapshot: &mut Snapshot,
+    ) {
         if let Some(identity) = &self.identity {
-            let is_hanging = self.watcher.busy_for() > Some(patience);
-            if self.health.judge(&identity.id, open, self.reading.as_ref(), is_hanging, snapshot) {
-                self.watcher.ask(true);
+            let is_hanging = self.watcher.busy_for() > Some(probe_timeout);
+            if self.health.update_faults(
+                &identity.id,
+                open,
+                self.reading.as_ref(),
+                is_hanging,
+                snapshot,
+            ) {
+                self.watcher.request_probe(true);
             }
         }
     }
@@ -64,21 +75,28 @@ impl Card {
     /// The card, then its slices.
     pub(crate) fn devices(&self, index: usize, all: &[Self]) -> Vec<Device> {
         let mut card = match &self.identity {
-            Some(identity) => describe(identity),
+            Some(identity) => describe_card(identity),
             None => Device::new(DeviceId::fit(&format!("index-{index}"))),
         };
         card.set("kind", "gpu");
         card.set_known("index", i64::try_from(index).ok());
         let Some((identity, state)) = self.identity.as_ref().zip(self.state.as_ref()) else {
-            let reason = self.trouble().map_or("NVML does not answer for it", Trouble::reason);
+            let reason =
+                self.probe_error().map_or("NVML does not answer for it", ProbeError::reason);
             return vec![Device { withheld: Some(reason.to_owned()), ..card }];
         };
         card.set_known("memory", state.memory);
-        let parts: Vec<Device> = self.slices().iter().map(|slice| part(&card, slice)).collect();
+        let children: Vec<Device> = self
+            .mig_devices()
+            .iter()
+            .map(|mig_device| describe_mig_device(&card, mig_device))
+            .collect();
         let withheld = match &state.mode {
-            Mode::Mig(slices) if slices.is_empty() => Some("it is in MIG mode, and has no slices"),
+            Mode::Mig(mig_devices) if mig_devices.is_empty() => {
+                Some("it is in MIG mode, and has no slices")
+            }
             Mode::Mig(_) => Some("it is in MIG mode, and cannot be used whole"),
-            Mode::Hidden => Some(HIDDEN),
+            Mode::MigNotPermitted => Some(MIG_NOT_PERMITTED),
             Mode::Whole(links) => {
                 let others =
                     all.iter().filter_map(Self::links).filter(|(other, _)| other.id != card.id);
@@ -95,7 +113,7 @@ impl Card {
             }
         };
         card.withheld = withheld.map(str::to_owned);
-        [card].into_iter().chain(parts).collect()
+        [card].into_iter().chain(children).collect()
     }
 
     fn links(&self) -> Option<(&Identity, &Links)> {
@@ -104,7 +122,7 @@ impl Card {
     }
 }
 
-fn describe(identity: &Identity) -> Device {
+fn describe_card(identity: &Identity) -> Device {
     let mut card =
         Device { locality: identity.locality.clone(), ..Device::new(identity.id.clone()) };
     card.set("uuid", identity.id.as_str());
@@ -117,12 +135,13 @@ fn describe(identity: &Identity) -> Device {
 }
 
 /// A slice has its card's attributes, except where it has its own.
-fn part(card: &Device, slice: &Slice) -> Device {
-    let mut device = Device { id: slice.id.clone(), parent: Some(card.id.clone()), ..card.clone() };
+fn describe_mig_device(card: &Device, mig_device: &MigDevice) -> Device {
+    let mut device =
+        Device { id: mig_device.id.clone(), parent: Some(card.id.clone()), ..card.clone() };
     device.set("kind", "mig");
-    device.set("uuid", slice.id.as_str());
-    device.set("memory", slice.memory);
-    device.set("profile", slice.profile.as_str());
-    device.set("mig_index", slice.index);
+    device.set("uuid", mig_device.id.as_str());
+    device.set("memory", mig_device.memory);
+    device.set("profile", mig_device.profile.as_str());
+    device.set("mig_index", mig_device.index);
     device
 }

@@ -26,7 +26,7 @@ pub(crate) fn description() -> Description {
             Field::new(
                 "host_dev_root",
                 Kind::Path,
-                "The host's directory whose `dev` holds the nodes. Default: \
+                "The host's directory whose `dev` contains the device files. Default: \
                  `host_driver_root` if its `dev` has `nvidiactl`, else `/`.",
             ),
             Field::list(
@@ -40,14 +40,15 @@ pub(crate) fn description() -> Description {
             Field::list(
                 "hand_over",
                 Kind::String,
-                "The ways besides CDI by which a container gets its devices. Default: \
+                "How devices are granted to a container besides CDI: by an environment \
+                 variable, by mounts or as device files (`nodes`). Default: \
                  `variable`, or none with CDI.",
             )
             .one_of(["variable", "mounts", "nodes"]),
             Field::new(
                 "ids",
                 Kind::String,
-                "With `index`, the reply names a card `0` and a slice `0:1`. The kubelet's \
+                "With `index`, the reply names a card `0` and a MIG device `0:1`. The kubelet's \
                  IDs stay UUIDs. Default: `uuid`.",
             )
             .one_of(["uuid", "index"]),
@@ -71,7 +72,8 @@ pub(crate) fn description() -> Description {
             ),
         ],
         attributes: vec![
-            Field::new("kind", Kind::String, "A whole card or a MIG slice.").one_of(["gpu", "mig"]),
+            Field::new("kind", Kind::String, "A whole card or a MIG device.")
+                .one_of(["gpu", "mig"]),
             Field::new(
                 "index",
                 Kind::Integer,
@@ -83,26 +85,34 @@ pub(crate) fn description() -> Description {
                 "`GPU-…` or `MIG-…`, in either case. It is the device's ID.",
             ),
             Field::new("card_uuid", Kind::Caseless, "The card's UUID."),
-            Field::new("model", Kind::String, "Such as `NVIDIA A100-SXM4-40GB`."),
+            Field::new("model", Kind::String, "The card's model, such as `NVIDIA A100-SXM4-40GB`."),
             Field::new(
                 "memory",
                 Kind::Size,
-                "What NVML reports. Compare it with `>=` or `<=`: an 80 GB H100 has \
+                "The total memory that NVML reports. Compare it with `>=` or `<=`: an 80 GB H100 has \
                  `81559Mi`, which is less than `80Gi`.",
             ),
-            Field::new("compute_capability", Kind::Version, "Such as `8.0`."),
+            Field::new(
+                "compute_capability",
+                Kind::Version,
+                "The CUDA compute capability, such as `8.0`.",
+            ),
             Field::new("pci_address", Kind::PciAddress, "The card's address."),
-            Field::new("numa_node", Kind::Integer, "Absent if the firmware names none."),
+            Field::new(
+                "numa_node",
+                Kind::Integer,
+                "The card's NUMA node, if the firmware names one.",
+            ),
             Field::new(
                 "profile",
                 Kind::String,
-                "Of a slice: `1g.5gb`, `1g.5gb+me`, or `1c.3g.20gb` for a part of a GPU \
+                "A MIG device's profile: `1g.5gb`, `1g.5gb+me`, or `1c.3g.20gb` for a part of a GPU \
                  instance.",
             ),
             Field::new(
                 "mig_index",
                 Kind::Integer,
-                "A slice's number on its card, as in `nvidia-smi -L`.",
+                "A MIG device's number on its card, as in `nvidia-smi -L`.",
             ),
         ],
         checks: vec![

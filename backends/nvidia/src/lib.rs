@@ -20,30 +20,30 @@ use devplug_sdk::{
 use devplug_sysfs::{BackgroundReader, Sysfs};
 
 use card::Card;
-use edits::{Supplies, Wishes};
+use edits::{EditBuilder, EditOptions};
 use nvml::count::CountChanged;
 use nvml::library::{self, Library};
-use nvml::sentry::Sentry;
-use nvml::{Identity, Report, Shared, Slice, Trouble, Watcher};
+use nvml::watchdog::ProbeWatchdog;
+use nvml::{Identity, MigDevice, ProbeError, Report, Watcher, WatcherContext};
 use root::Root;
 
 /// Finds GPUs through NVML.
 pub struct Nvidia {
     root: Root,
     library: Library,
-    shared: Arc<Shared>,
+    context: Arc<WatcherContext>,
     reports: mpsc::Receiver<(usize, Report)>,
     /// By NVML's index.
     cards: Vec<Card>,
-    supplies: Supplies,
+    edit_builder: EditBuilder,
     /// The kernel driver's cards when NVML was opened.
     bindings: Vec<(PciAddress, Option<u64>)>,
     /// How long one card may take.
-    patience: Duration,
-    sentry: Sentry,
+    probe_timeout: Duration,
+    watchdog: ProbeWatchdog,
     count_changed: BackgroundReader<CountChanged>,
     /// Why NVML must be opened afresh. It shows the driver and the cards only as they were then.
-    outdated: Option<Error>,
+    reopen_error: Option<Error>,
     has_warned: bool,
 }
 
@@ -57,113 +57,121 @@ impl Backend for Nvidia {
     }
 
     fn open(setup: Setup, host: Arc<dyn Host>) -> Result<Self, Error> {
-        let last_chance = Instant::now() + 5 * setup.timeout;
+        let final_deadline = Instant::now() + 5 * setup.timeout;
         let ignored_xids = match setup.options.get("ignore_xids").map(Value::items) {
             Some(xids) => xids.iter().filter_map(|xid| xid.as_integer()?.try_into().ok()).collect(),
-            None => health::xid::HARMLESS.into(),
+            None => health::xid::IGNORED_BY_DEFAULT.into(),
         };
         let (root, sysfs) = (Root::new(&setup), Sysfs::open(&setup.sysfs_root)?);
         let library = Library::load(&root)?;
         // Not before, since opening NVML can load the kernel module.
         let bindings = bindings(&sysfs);
         let (nvml, (sender, reports)) = (library.nvml, mpsc::channel());
-        let shared =
-            Arc::new(Shared { nvml, sysfs: sysfs.clone(), ignored_xids, host, reports: sender });
-        let count = nvml.device_count().map_err(library::explain)?;
-        let cards = (0..count).map(|index| Watcher::start(&shared, index).map(Card::new));
+        let context = Arc::new(WatcherContext {
+            nvml,
+            sysfs: sysfs.clone(),
+            ignored_xids,
+            host,
+            reports: sender,
+        });
+        let count = nvml.device_count().map_err(library::open_error)?;
+        let cards = (0..count).map(|index| Watcher::start(&context, index).map(Card::new));
         let mut cards: Vec<Card> = cards.collect::<Result<_, _>>().map_err(Error::failed)?;
 
         // Sleeping cards wake one after another, so each one's first answer renews the patience.
-        let patience = setup.timeout / 2;
-        let mut deadline = Instant::now() + patience;
+        let probe_timeout = setup.timeout / 2;
+        let mut deadline = Instant::now() + probe_timeout;
         while cards.iter().any(|card| card.reading.is_none())
-            && let Some(left) = deadline.min(last_chance).checked_duration_since(Instant::now())
+            && let Some(left) = deadline.min(final_deadline).checked_duration_since(Instant::now())
             && let Ok((index, report)) = reports.recv_timeout(left)
         {
-            if cards[index].reading.is_none() && !matches!(report, Report::Alarm(_)) {
-                deadline = Instant::now() + patience;
+            if cards[index].reading.is_none() && !matches!(report, Report::FaultEvent(_)) {
+                deadline = Instant::now() + probe_timeout;
             }
-            cards[index].take(report);
+            cards[index].apply(report);
         }
         let watchers = cards.iter().map(|card| card.watcher.clone()).collect();
-        let sentry =
-            Sentry::start(watchers, patience, Arc::clone(&shared.host)).map_err(Error::failed)?;
+        let watchdog = ProbeWatchdog::start(watchers, probe_timeout, Arc::clone(&context.host))
+            .map_err(Error::failed)?;
         // No scan waits for the count.
         let count_changed = BackgroundReader::new(
             CountChanged { nvml, expected: count },
-            Arc::clone(&shared.host),
+            Arc::clone(&context.host),
             Duration::ZERO,
         );
-        let supplies = Supplies::new(setup, root.clone(), sysfs);
+        let edit_builder = EditBuilder::new(setup, root.clone(), sysfs);
         Ok(Self {
             root,
             library,
-            shared,
+            context,
             reports,
             cards,
-            supplies,
+            edit_builder,
             bindings,
-            patience,
-            sentry,
+            probe_timeout,
+            watchdog,
             count_changed,
-            outdated: None,
+            reopen_error: None,
             has_warned: false,
         })
     }
 
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
         let is_busy =
-            |card: &Card| card.watcher.busy_for().is_some_and(|busy| busy <= self.patience);
+            |card: &Card| card.watcher.busy_for().is_some_and(|busy| busy <= self.probe_timeout);
         let is_settled = !self.cards.iter().any(is_busy);
         while let Ok((index, report)) = self.reports.try_recv() {
-            self.cards[index].take(report);
+            self.cards[index].apply(report);
         }
         let mut snapshot = Snapshot::default();
-        self.cards
-            .iter_mut()
-            .for_each(|card| card.judge(&request.faults, self.patience, &mut snapshot));
+        self.cards.iter_mut().for_each(|card| {
+            card.update_faults(&request.faults, self.probe_timeout, &mut snapshot)
+        });
         for (index, card) in self.cards.iter().enumerate() {
             snapshot.devices.extend(card.devices(index, &self.cards));
         }
 
-        if let Some(error) = &self.outdated {
+        if let Some(error) = &self.reopen_error {
             // The core must have the last faults first, such as that of a card that left.
             if is_settled && snapshot.raise.iter().all(|fault| request.faults.contains(fault)) {
                 return Err(error.clone());
             } else if is_settled {
-                self.shared.host.wake();
+                self.context.host.wake();
             }
             return Ok(snapshot);
         }
-        let is_due = request.full || request.events.iter().any(is_of_a_card);
-        self.outdated = self.change(is_due);
-        if is_due || self.outdated.is_some() {
-            self.supplies.refresh();
+        let is_due = request.full || request.events.iter().any(is_nvidia_uevent);
+        self.reopen_error = self.detect_change(is_due);
+        if is_due || self.reopen_error.is_some() {
+            self.edit_builder.refresh();
             for card in &self.cards {
-                card.watcher.ask(self.outdated.is_some() || card.health.is_waiting());
+                card.watcher
+                    .request_probe(self.reopen_error.is_some() || card.health.has_open_faults());
             }
-            self.sentry.alert();
+            self.watchdog.arm();
         }
-        if self.outdated.is_some() {
-            self.shared.host.wake();
+        if self.reopen_error.is_some() {
+            self.context.host.wake();
         }
         Ok(snapshot)
     }
 
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error> {
-        let wishes = Wishes::new(&request);
-        if let Some(warning) = self.supplies.shortfall(&wishes)
+        let options = EditOptions::new(&request);
+        if let Some(warning) = self.edit_builder.missing_uvm_warning(&options)
             && !std::mem::replace(&mut self.has_warned, true)
         {
-            self.shared.host.warn(warning);
+            self.context.host.warn(warning);
         }
         let devices = request.devices.iter().map(|id| {
             let found = self.find(id).ok_or_else(|| Error::failed("it is gone"));
-            let edits = found.and_then(|(card, slice)| self.supplies.device(&wishes, card, slice));
+            let edits = found.and_then(|(card, mig_device)| {
+                self.edit_builder.device(&options, card, mig_device)
+            });
             (id.clone(), edits.map_err(|error| error.to_string()))
         });
         Ok(ResourceEdits {
-            common: self.supplies.common(&wishes, &self.library)?,
+            common: self.edit_builder.common(&options, &self.library)?,
             devices: devices.collect(),
         })
     }
@@ -171,19 +179,20 @@ impl Backend for Nvidia {
 
 impl Nvidia {
     /// What has changed under the open NVML. It looks at the host only if that `is_due`.
-    fn change(&mut self, is_due: bool) -> Option<Error> {
-        let afresh = |why: &str| Some(Error::Waiting(format!("{why}; opening NVML afresh")));
-        let is_gone = self.cards.iter().any(|card| card.trouble() == Some(&Trouble::DriverGone));
+    fn detect_change(&mut self, is_due: bool) -> Option<Error> {
+        let reopen = |why: &str| Some(Error::Waiting(format!("{why}; opening NVML afresh")));
+        let is_gone =
+            self.cards.iter().any(|card| card.probe_error() == Some(&ProbeError::DriverGone));
         if is_gone || (is_due && self.library.is_replaced(&self.root)) {
-            return afresh("the NVIDIA driver has changed");
+            return reopen("the NVIDIA driver has changed");
         }
-        let is_rebound = is_due && bindings(&self.shared.sysfs) != self.bindings;
+        let is_rebound = is_due && bindings(&self.context.sysfs) != self.bindings;
         self.count_changed.begin_scan();
         if is_rebound || self.count_changed.peek(&()) == Some(&true) {
-            return afresh("a GPU has come or gone");
+            return reopen("a GPU has come or gone");
         }
         match self.count_changed.running_for(&()) {
-            Some(time) if time > self.patience => {
+            Some(time) if time > self.probe_timeout => {
                 return Some(Error::failed("the NVIDIA driver does not answer"));
             }
             None if is_due => {
@@ -196,10 +205,13 @@ impl Nvidia {
         None
     }
 
-    fn find(&self, id: &DeviceId) -> Option<(&Identity, Option<&Slice>)> {
+    fn find(&self, id: &DeviceId) -> Option<(&Identity, Option<&MigDevice>)> {
         self.cards.iter().find_map(|card| {
-            let slice = card.slices().iter().find(|slice| slice.id == *id);
-            Some((card.identity.as_ref().filter(|own| slice.is_some() || own.id == *id)?, slice))
+            let mig_device = card.mig_devices().iter().find(|mig_device| mig_device.id == *id);
+            Some((
+                card.identity.as_ref().filter(|own| mig_device.is_some() || own.id == *id)?,
+                mig_device,
+            ))
         })
     }
 }
@@ -209,6 +221,6 @@ fn bindings(sysfs: &Sysfs) -> Vec<(PciAddress, Option<u64>)> {
     cards.iter().map(|card| (card.address(), card.binding())).collect()
 }
 
-fn is_of_a_card(event: &Event) -> bool {
+fn is_nvidia_uevent(event: &Event) -> bool {
     matches!(event, Event::Uevent(keys) if keys.get("PCI_ID").is_some_and(|id| id.starts_with("10DE:")))
 }

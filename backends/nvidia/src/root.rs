@@ -11,7 +11,7 @@ const MAX_LINKS: u32 = 40;
 #[derive(Debug, Clone)]
 pub(crate) struct Root {
     /// Where this process sees it.
-    pub(crate) seen: PathBuf,
+    pub(crate) local_dir: PathBuf,
     /// Where the host has it.
     pub(crate) host: PathBuf,
 }
@@ -19,24 +19,24 @@ pub(crate) struct Root {
 impl Root {
     pub(crate) fn new(setup: &Setup) -> Self {
         let path = |name: &str| setup.options.get(name).and_then(Value::as_str).map(PathBuf::from);
-        let (seen, host) = (path("driver_root"), path("host_driver_root"));
-        let host = host.or(seen.clone()).unwrap_or_else(|| "/".into());
-        Self { seen: seen.unwrap_or_else(|| setup.host_root.clone()), host }
+        let (local_dir, host) = (path("driver_root"), path("host_driver_root"));
+        let host = host.or(local_dir.clone()).unwrap_or_else(|| "/".into());
+        Self { local_dir: local_dir.unwrap_or_else(|| setup.host_root.clone()), host }
     }
 
     /// Whether it is this process's own root.
     pub(crate) fn is_own(&self) -> bool {
-        self.seen == Path::new("/")
+        self.local_dir == Path::new("/")
     }
 
     /// Where this process can open `path`.
     pub(crate) fn local(&self, path: impl AsRef<Path>) -> PathBuf {
-        below(&self.seen, path.as_ref())
+        join_below(&self.local_dir, path.as_ref())
     }
 
     /// Where the host has `path`.
     pub(crate) fn on_host(&self, path: &Path) -> Option<AbsolutePath> {
-        below(&self.host, path).to_str()?.parse().ok()
+        join_below(&self.host, path).to_str()?.parse().ok()
     }
 
     /// What `path` leads to, if that exists. The kernel would follow an absolute link, such as one
@@ -77,7 +77,7 @@ impl Root {
     }
 }
 
-pub(crate) fn below(root: &Path, path: &Path) -> PathBuf {
+pub(crate) fn join_below(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
 

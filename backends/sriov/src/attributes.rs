@@ -18,7 +18,7 @@ const DDP_DRIVER: &str = "ice";
 const ETHER: &str = "ether";
 const INFINIBAND: &str = "infiniband";
 
-pub(crate) struct Reporter<'a> {
+pub(crate) struct SnapshotBuilder<'a> {
     sysfs: &'a Sysfs,
     reader: &'a mut QueryReader,
     old_notes: &'a Notes,
@@ -34,37 +34,38 @@ struct Port {
     ddp_profile: QueryResult,
 }
 
-impl<'a> Reporter<'a> {
+impl<'a> SnapshotBuilder<'a> {
     pub(crate) fn new(sysfs: &'a Sysfs, reader: &'a mut QueryReader, old_notes: &'a Notes) -> Self {
         Self { sysfs, reader, old_notes, notes: Notes::new() }
     }
 
-    pub(crate) fn report(mut self, hardware: &Hardware) -> Snapshot {
-        let network = NodeNetwork::survey(self.sysfs, self.reader, hardware, self.old_notes);
-        network.note(&mut self.notes);
+    pub(crate) fn build(mut self, hardware: &Hardware) -> Snapshot {
+        let network = NodeNetwork::read(self.sysfs, self.reader, hardware, self.old_notes);
+        network.save(&mut self.notes);
         let mut devices = hardware.unreadable.clone();
         for card in &hardware.cards {
-            let port = self.port(&card.whole);
-            for function in card.is_wanted.then_some(&card.whole).into_iter().chain(&card.parts) {
+            let port = self.port(&card.parent);
+            for function in card.is_wanted.then_some(&card.parent).into_iter().chain(&card.children)
+            {
                 let mut device = self.device(function, card, &port);
-                network.judge(function, card, &mut device);
+                network.check_default_route(function, card, &mut device);
                 devices.push(device);
             }
         }
         Snapshot { devices, notes: self.notes, ..Snapshot::default() }
     }
 
-    fn port(&mut self, whole: &Function) -> Port {
-        let address = whole.pci.address;
-        let found = self.uplink(whole);
+    fn port(&mut self, parent: &Function) -> Port {
+        let address = parent.pci.address;
+        let found = self.uplink(parent);
         let uplink = found.clone().ok().flatten();
         let speed = uplink.and_then(Interface::speed);
         let speed =
             speed.map_or(Ok(None), |f| Query::LinkDependent(f).get(self.reader, Some(address)));
         let speed = speed.map(|text| text.filter(|text| text.parse::<i32>().is_ok_and(|n| n > 0)));
-        let first = whole.interfaces.iter().flatten().next();
+        let first = parent.interfaces.iter().flatten().next();
         let index = first.and_then(|interface| interface.index().ok()?);
-        let ddp_profile = match whole.pci.driver.as_deref() {
+        let ddp_profile = match parent.pci.driver.as_deref() {
             Some(DDP_DRIVER) if self.sysfs.is_live() => {
                 Query::Ddp(address, index).get(self.reader, Some(address))
             }
@@ -73,7 +74,7 @@ impl<'a> Reporter<'a> {
         Port {
             link: uplink.and_then(|interface| interface.link().ok()?),
             link_type: first.and_then(link_type),
-            speed: self.remember(format!("link_speed {address}"), speed),
+            speed: self.or_last_known(format!("link_speed {address}"), speed),
             ddp_profile,
             name: found.map(|uplink| uplink.map(|interface| interface.name().to_owned())),
         }
@@ -81,12 +82,12 @@ impl<'a> Reporter<'a> {
 
     /// In switchdev mode a PF also has a representor for each part. The uplink's port is named like
     /// `p0`, or under old drivers not at all.
-    fn uplink<'f>(&mut self, whole: &'f Function) -> Result<Option<&'f Interface>, String> {
-        let all = whole.interfaces.as_deref().unwrap_or_default();
+    fn uplink<'f>(&mut self, parent: &'f Function) -> Result<Option<&'f Interface>, String> {
+        let all = parent.interfaces.as_deref().unwrap_or_default();
         if all.len() < 2 {
             return Ok(all.first());
         }
-        let card_address = Some(whole.pci.address);
+        let card_address = Some(parent.pci.address);
         let ask = |interface: &Interface| {
             interface
                 .port_name()
@@ -104,10 +105,10 @@ impl<'a> Reporter<'a> {
 
     fn device(&mut self, function: &Function, card: &Card, port: &Port) -> Device {
         let mut device = identity(function);
-        let card_address = Some(card.whole.pci.address);
-        if function.id != card.whole.id {
-            device.parent = Some(card.whole.id.clone());
-            device.set("pf_address", card.whole.pci.address);
+        let card_address = Some(card.parent.pci.address);
+        if function.id != card.parent.id {
+            device.parent = Some(card.parent.id.clone());
+            device.set("pf_address", card.parent.pci.address);
             set(&mut device, "pf_name", Kind::String, port.name.clone());
         }
         let link_type = port.link_type.or_else(|| own_link_type(function));
@@ -122,20 +123,20 @@ impl<'a> Reporter<'a> {
             let file = function.dir.partition_key(name);
             let key = file
                 .map_or(Ok(None), |file| Query::LinkDependent(file).get(self.reader, card_address));
-            let key = self.remember(format!("pkey {}", function.id), key);
+            let key = self.or_last_known(format!("pkey {}", function.id), key);
             set(&mut device, "pkey", Kind::HexId, key);
         }
-        device.withheld = obstacle(function, card).map(str::to_owned);
-        judge_link(&mut device, port);
-        judge_group(&mut device, function);
+        device.withheld = withheld_reason(function, card).map(str::to_owned);
+        check_link(&mut device, port);
+        check_iommu_group(&mut device, function);
         device
     }
 
     /// The answer, or the last value that was seen.
-    fn remember(&mut self, key: String, answer: QueryResult) -> QueryResult {
-        let value = answer.clone().ok().flatten().or_else(|| self.old_notes.get(&key).cloned());
+    fn or_last_known(&mut self, key: String, result: QueryResult) -> QueryResult {
+        let value = result.clone().ok().flatten().or_else(|| self.old_notes.get(&key).cloned());
         self.notes.extend(value.clone().map(|value| (key, value)));
-        if value.is_some() { Ok(value) } else { answer }
+        if value.is_some() { Ok(value) } else { result }
     }
 }
 
@@ -169,8 +170,8 @@ fn identity(function: &Function) -> Device {
     device
 }
 
-fn set(device: &mut Device, name: &str, kind: Kind, answer: QueryResult) {
-    match answer.map(|text| text.map(|text| kind.parse(&text)).transpose()) {
+fn set(device: &mut Device, name: &str, kind: Kind, result: QueryResult) {
+    match result.map(|text| text.map(|text| kind.parse(&text)).transpose()) {
         Ok(Ok(value)) => device.set_known(name, value),
         _ => device.unknown.push(name.to_owned()),
     }
@@ -195,10 +196,10 @@ fn own_link_type(function: &Function) -> Option<&'static str> {
 }
 
 /// Why no config can have it.
-fn obstacle(function: &Function, card: &Card) -> Option<&'static str> {
+fn withheld_reason(function: &Function, card: &Card) -> Option<&'static str> {
     let is_unbound = matches!(function.role, Role::Auxiliary { is_bound: false, .. });
-    let is_whole = function.id == card.whole.id || function.is_facet();
-    if is_whole && card.is_divided && function.is_network() {
+    let is_whole_card = function.id == card.parent.id || function.is_component_of_parent();
+    if is_whole_card && card.has_vfs_or_sfs && function.is_network() {
         Some("it has VFs or subfunctions")
     } else if is_unbound || function.pci.driver.is_none() {
         Some("no driver is bound to it")
@@ -210,7 +211,7 @@ fn obstacle(function: &Function, card: &Card) -> Option<&'static str> {
 }
 
 /// A whole NIC that is switched off is merely idle: its pod will switch it on.
-fn judge_link(device: &mut Device, port: &Port) {
+fn check_link(device: &mut Device, port: &Port) {
     let Ok(Some(name)) = &port.name else { return };
     let reason = match (port.link, device.parent.is_some()) {
         (Some(Link::NoCarrier), true) => format!("its PF {name} has no carrier"),
@@ -222,10 +223,10 @@ fn judge_link(device: &mut Device, port: &Port) {
 }
 
 /// Whoever opens a group can drive all its members.
-fn judge_group(device: &mut Device, function: &Function) {
+fn check_iommu_group(device: &mut Device, function: &Function) {
     let (Some(vfio), Some(group)) = (&function.vfio, function.pci.group) else { return };
     let shares = format!("it shares IOMMU group {}", group.number);
-    if let Some((address, driver)) = &vfio.neighbour {
+    if let Some((address, driver)) = &vfio.host_member {
         let reason = format!("{shares} with {address}, which {driver} drives");
         device.find(IOMMU_GROUP, Effect::Withheld, reason);
     }

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use devplug_sdk::{Event, PciAddress};
-use devplug_sysfs::{PciDevice, Stamp};
+use devplug_sysfs::{ChangeStamp, PciDevice};
 
 /// A driver is bound before it has made its files, so a first read may be incomplete.
-const SETTLING: Duration = Duration::from_secs(1);
+const SETTLE_TIME: Duration = Duration::from_secs(1);
 /// No stamp shows a `numa_node` that is written by hand.
 const LIFETIME: Duration = Duration::from_secs(300);
 
 pub(crate) struct Cache<T>(BTreeMap<PciAddress, Record<T>>);
 
 struct Record<T> {
-    stamp: Stamp,
+    change_stamp: ChangeStamp,
     /// When the function first had this stamp.
     since: Instant,
     /// With the time of its reading.
@@ -46,17 +46,17 @@ impl<T: Clone> Cache<T> {
         now: Instant,
         read: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
-        let Some(stamp) = device.stamp() else { return read() };
-        let fresh = || Record { stamp, since: now, value: None };
+        let Some(change_stamp) = device.change_stamp() else { return read() };
+        let fresh = || Record { change_stamp, since: now, value: None };
         let record = self.0.entry(device.address()).or_insert_with(fresh);
-        if record.stamp != stamp {
+        if record.change_stamp != change_stamp {
             *record = fresh();
         }
         if let Some((value, _)) = record.value.as_ref().filter(|(_, at)| now < *at + LIFETIME) {
             return Ok(value.clone());
         }
         let value = read()?;
-        record.value = (now >= record.since + SETTLING).then(|| (value.clone(), now));
+        record.value = (now >= record.since + SETTLE_TIME).then(|| (value.clone(), now));
         Ok(value)
     }
 }

@@ -48,11 +48,16 @@ pub(crate) fn description() -> Description {
 
 fn resource_options() -> Vec<Field> {
     vec![
-        Field::new("rdma", Kind::Boolean, "Hands over the RDMA nodes."),
-        Field::new("vdpa", Kind::Boolean, "Hands over the vDPA device."),
-        Field::new("vhost_net", Kind::Boolean, "Hands over `/dev/vhost-net` and `/dev/net/tun`."),
+        Field::new("rdma", Kind::Boolean, "Grants the RDMA device files."),
+        Field::new("vdpa", Kind::Boolean, "Grants the vDPA device."),
+        Field::new("vhost_net", Kind::Boolean, "Grants `/dev/vhost-net` and `/dev/net/tun`."),
         Field::new("device_info", Kind::Boolean, "Writes Multus's files. Default `true`."),
-        Field::table("extra", &[Kind::String], Kind::String, "The section `extra` of `_INFO`."),
+        Field::table(
+            "extra",
+            &[Kind::String],
+            Kind::String,
+            "The section `extra` of the `_INFO` environment variable.",
+        ),
         Field::table(
             "extra_by_address",
             &[Kind::PciAddress, Kind::String],
@@ -92,19 +97,19 @@ fn attributes() -> Vec<Field> {
         Field::new(
             "link_speed",
             Kind::Integer,
-            "In Mb/s, of the PF or the NIC. While the link is down, the last that it had.",
+            "The speed of the PF or the NIC in Mb/s. While the link is down, the last known speed.",
         ),
         Field::new("acpi_index", Kind::Integer, "The firmware's number for it."),
         Field::new("pkey", Kind::HexId, "The first partition key, on InfiniBand links."),
         Field::new(
             "rdma",
             Kind::Boolean,
-            "Whether it has an RDMA device. The nodes need the option of this name too.",
+            "Whether it has an RDMA device. Its device files are granted only with the option `rdma`.",
         ),
         Field::new(
             "vdpa_type",
             Kind::String,
-            "The driver of its vDPA device. The node needs the option `vdpa`.",
+            "The driver of its vDPA device. Its device file is granted only with the option `vdpa`.",
         )
         .one_of(["vhost", "virtio"]),
         Field::new(

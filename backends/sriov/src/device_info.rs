@@ -50,7 +50,7 @@ pub(crate) fn file(
     let info = match function.vdpa.as_ref().filter(|_| vdpa) {
         Some(device) => {
             let (parent_device, driver) = (device.dir.name(), function.vdpa_type());
-            let path = device.node.as_ref().map(|node| format!("/dev/{node}"));
+            let path = device.device_file.as_ref().map(|device_file| format!("/dev/{device_file}"));
             Info::Vdpa { version: VERSION, vdpa: Vdpa { parent_device, driver, path, pci_address } }
         }
         None => {

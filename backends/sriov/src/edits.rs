@@ -12,23 +12,23 @@ use crate::device_info;
 use crate::hardware::Function;
 
 /// What one entry of the config asks for.
-pub(crate) struct Request<'a> {
+pub(crate) struct EditBuilder<'a> {
     request: &'a EditsRequest,
     sysfs: &'a Sysfs,
-    variable: String,
+    env_var_name: String,
     // The nodes that belong to no one device: whether the entry wants them and the host has them.
-    gives_vhost_net: bool,
-    gives_rdma_cm: bool,
+    grants_vhost_net: bool,
+    grants_rdma_cm: bool,
 }
 
 /// One device's nodes, and its part of the `_INFO` variable.
 #[derive(Default)]
-struct Handover {
-    nodes: Vec<Node>,
+struct Grant {
+    device_files: Vec<Node>,
     sections: BTreeMap<&'static str, BTreeMap<String, String>>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> EditBuilder<'a> {
     pub(crate) fn new(request: &'a EditsRequest, sysfs: &'a Sysfs, dev_root: &Path) -> Self {
         let wants = |option: &str| flag(request, option) == Some(true);
         // A container may not see the host's `/dev`, so sysfs counts too.
@@ -40,48 +40,48 @@ impl<'a> Request<'a> {
         Self {
             request,
             sysfs,
-            variable: name.replace(['.', '/'], "_"),
-            gives_vhost_net: wants("vhost_net") && has("vhost-net", "") && has("tun", "net"),
-            gives_rdma_cm: wants("rdma") && has("rdma_cm", "infiniband"),
+            env_var_name: name.replace(['.', '/'], "_"),
+            grants_vhost_net: wants("vhost_net") && has("vhost-net", "") && has("tun", "net"),
+            grants_rdma_cm: wants("rdma") && has("rdma_cm", "infiniband"),
         }
     }
 
     /// What containers go without. Pods that ran without it under the other plugin must run on.
-    pub(crate) fn shortfall(&self) -> Option<&'static str> {
-        (flag(self.request, "vhost_net") == Some(true) && !self.gives_vhost_net).then_some(
+    pub(crate) fn missing_vhost_warning(&self) -> Option<&'static str> {
+        (flag(self.request, "vhost_net") == Some(true) && !self.grants_vhost_net).then_some(
             "containers get no /dev/vhost-net and /dev/net/tun: load the module vhost_net",
         )
     }
 
     pub(crate) fn edits(&self, function: &Function) -> Result<Edits, Error> {
         let [rdma, vdpa] = ["rdma", "vdpa"].map(|name| flag(self.request, name) == Some(true));
-        let (id, mut handover) = (function.id.as_str(), Handover::default());
-        handover.note("generic", "deviceID", id);
-        self.add_vfio(function, &mut handover)?;
-        if let Some(node) = &function.uio {
-            handover.add("uio", "mount", &format!("/dev/{node}"))?;
+        let (id, mut grant) = (function.id.as_str(), Grant::default());
+        grant.set_info("generic", "deviceID", id);
+        self.add_vfio(function, &mut grant)?;
+        if let Some(device_file) = &function.uio {
+            grant.add_device_file("uio", "mount", &format!("/dev/{device_file}"))?;
         }
         if rdma {
-            self.add_rdma(function, &mut handover)?;
+            self.add_rdma(function, &mut grant)?;
         }
         if vdpa {
-            add_vdpa(function, &mut handover)?;
+            add_vdpa(function, &mut grant)?;
         }
-        if self.gives_vhost_net {
-            handover.add("vhost", "net-mount", "/dev/vhost-net")?;
-            handover.add("vhost", "tun-mount", "/dev/net/tun")?;
+        if self.grants_vhost_net {
+            grant.add_device_file("vhost", "net-mount", "/dev/vhost-net")?;
+            grant.add_device_file("vhost", "tun-mount", "/dev/net/tun")?;
         }
-        self.add_extra(function, &mut handover);
+        self.add_extra(function, &mut grant);
 
-        let info = json!({ id: handover.sections }).to_string();
+        let info = json!({ id: grant.sections }).to_string();
         let wants_file = flag(self.request, "device_info") != Some(false);
         let file =
             wants_file.then(|| device_info::file(&self.request.resource, function, rdma, vdpa));
         Ok(Edits {
-            nodes: handover.nodes,
+            nodes: grant.device_files,
             env: vec![
-                Variable::new(&self.variable, id, Merge::Join)?,
-                Variable::new(&format!("{}_INFO", self.variable), info, Merge::JsonUnion)?,
+                Variable::new(&self.env_var_name, id, Merge::Join)?,
+                Variable::new(&format!("{}_INFO", self.env_var_name), info, Merge::JsonUnion)?,
             ],
             files: file.transpose()?.flatten().into_iter().collect(),
             cdi_kind: self.cdi_kind(function),
@@ -99,39 +99,40 @@ impl<'a> Request<'a> {
         format!("{}/{class}", self.request.resource.as_str().split('/').next()?).parse().ok()
     }
 
-    fn add_vfio(&self, function: &Function, handover: &mut Handover) -> Result<(), Error> {
+    fn add_vfio(&self, function: &Function, grant: &mut Grant) -> Result<(), Error> {
         let (Some(vfio), Some(group)) = (&function.vfio, function.pci.group) else { return Ok(()) };
         let name = format!("{}{}", if group.no_iommu { "noiommu-" } else { "" }, group.number);
         // A kernel with iommufd may be built without the groups' nodes.
-        if vfio.node.is_none() || self.sysfs.has_device("vfio", &name) {
+        if vfio.device_file.is_none() || self.sysfs.has_device("vfio", &name) {
             let path = format!("/dev/vfio/{}", group.number);
-            handover.add("vfio", "mount", "/dev/vfio/vfio")?;
-            handover.note("vfio", "dev-mount", &path);
+            grant.add_device_file("vfio", "mount", "/dev/vfio/vfio")?;
+            grant.set_info("vfio", "dev-mount", &path);
             let host_path = format!("/dev/vfio/{name}").parse()?;
-            handover.nodes.push(Node { host_path, ..Node::new(path.parse()?) });
+            grant.device_files.push(Node { host_path, ..Node::new(path.parse()?) });
         }
-        if let Some(node) = &vfio.node {
-            handover.nodes.push(Node::new("/dev/iommu".parse()?));
-            handover.nodes.push(Node::new(format!("/dev/vfio/devices/{node}").parse()?));
+        if let Some(device_file) = &vfio.device_file {
+            grant.device_files.push(Node::new("/dev/iommu".parse()?));
+            grant.device_files.push(Node::new(format!("/dev/vfio/devices/{device_file}").parse()?));
         }
         Ok(())
     }
 
-    fn add_rdma(&self, function: &Function, handover: &mut Handover) -> Result<(), Error> {
+    fn add_rdma(&self, function: &Function, grant: &mut Grant) -> Result<(), Error> {
         let (first, _) = function.rdma.first().ok_or(Error::failed("it has no RDMA device"))?;
-        handover.note("rdma", "rdma_dev", first);
-        let nodes = function.rdma.iter().flat_map(|(_, nodes)| nodes).map(String::as_str);
-        for node in nodes.chain(self.gives_rdma_cm.then_some("rdma_cm")) {
-            let path = format!("/dev/infiniband/{node}");
-            match node.trim_end_matches(|c: char| c.is_ascii_digit()) {
-                "ucm" => handover.nodes.push(Node::new(path.parse()?)),
-                key => handover.add("rdma", key, &path)?,
+        grant.set_info("rdma", "rdma_dev", first);
+        let device_files =
+            function.rdma.iter().flat_map(|(_, device_files)| device_files).map(String::as_str);
+        for device_file in device_files.chain(self.grants_rdma_cm.then_some("rdma_cm")) {
+            let path = format!("/dev/infiniband/{device_file}");
+            match device_file.trim_end_matches(|c: char| c.is_ascii_digit()) {
+                "ucm" => grant.device_files.push(Node::new(path.parse()?)),
+                key => grant.add_device_file("rdma", key, &path)?,
             }
         }
         Ok(())
     }
 
-    fn add_extra(&self, function: &Function, handover: &mut Handover) {
+    fn add_extra(&self, function: &Function, grant: &mut Grant) {
         let option = |name: &str| self.request.options.get(name).and_then(Value::as_table);
         let (common, by_address) = (option("extra"), option("extra_by_address"));
         if common.is_some() || by_address.is_some() {
@@ -139,7 +140,7 @@ impl<'a> Request<'a> {
                 by_address.and_then(|all| all.get(&function.pci.address.to_string())?.as_table());
             let pairs = common.into_iter().chain(own).flatten();
             let section = pairs.map(|(key, value)| (key.clone(), value.to_string())).collect();
-            handover.sections.insert("extra", section);
+            grant.sections.insert("extra", section);
         }
     }
 }
@@ -148,24 +149,32 @@ fn flag(request: &EditsRequest, name: &str) -> Option<bool> {
     request.options.get(name).map(|value| *value == Value::Boolean(true))
 }
 
-fn add_vdpa(function: &Function, handover: &mut Handover) -> Result<(), Error> {
-    handover.sections.entry("vdpa").or_default();
-    match (function.vdpa_type(), function.vdpa.as_ref().and_then(|vdpa| vdpa.node.as_ref())) {
-        (Some("vhost"), Some(node)) => handover.add("vdpa", "mount", &format!("/dev/{node}")),
+fn add_vdpa(function: &Function, grant: &mut Grant) -> Result<(), Error> {
+    grant.sections.entry("vdpa").or_default();
+    match (function.vdpa_type(), function.vdpa.as_ref().and_then(|vdpa| vdpa.device_file.as_ref()))
+    {
+        (Some("vhost"), Some(device_file)) => {
+            grant.add_device_file("vdpa", "mount", &format!("/dev/{device_file}"))
+        }
         (Some("virtio"), _) => Ok(()),
         _ => Err(Error::failed("it has no vDPA device with a driver")),
     }
 }
 
-impl Handover {
-    fn note(&mut self, section: &'static str, key: &str, value: &str) {
+impl Grant {
+    fn set_info(&mut self, section: &'static str, key: &str, value: &str) {
         self.sections.entry(section).or_default().insert(key.to_owned(), value.to_owned());
     }
 
     /// Adds a node, and names it in a section.
-    fn add(&mut self, section: &'static str, key: &str, path: &str) -> Result<(), Error> {
-        self.note(section, key, path);
-        self.nodes.push(Node::new(path.parse()?));
+    fn add_device_file(
+        &mut self,
+        section: &'static str,
+        key: &str,
+        path: &str,
+    ) -> Result<(), Error> {
+        self.set_info(section, key, path);
+        self.device_files.push(Node::new(path.parse()?));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use devplug_sdk::{Device, DeviceId, Event, Locality, Options, PciAddress, Value};
 use devplug_sysfs::{
-    AuxiliaryDevice, Dir, Error, Interface, IommuGroup, PciDevice, Result, SlowFile, Sysfs,
+    AuxiliaryDevice, BlockingFile, Dir, Error, Interface, IommuGroup, PciDevice, Result, Sysfs,
     VdpaDevice,
 };
 
@@ -23,12 +23,12 @@ pub(crate) struct Hardware {
 /// A function that is no VF, with its VFs and auxiliary devices.
 #[derive(Debug)]
 pub(crate) struct Card {
-    pub(crate) whole: Function,
+    pub(crate) parent: Function,
     /// The whole is of a class that was asked for.
     pub(crate) is_wanted: bool,
     /// It has VFs or subfunctions, wanted or not.
-    pub(crate) is_divided: bool,
-    pub(crate) parts: Vec<Function>,
+    pub(crate) has_vfs_or_sfs: bool,
+    pub(crate) children: Vec<Function>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -66,20 +66,20 @@ pub(crate) struct Pci {
     pub(crate) driver: Option<String>,
     pub(crate) group: Option<IommuGroup>,
     pub(crate) locality: Locality,
-    pub(crate) acpi_index: Option<SlowFile>,
+    pub(crate) acpi_index: Option<BlockingFile>,
     has_interfaces: bool,
     has_rdma: bool,
-    vfio_node: Option<String>,
-    uio_node: Option<String>,
+    vfio_device_file: Option<String>,
+    uio_device_file: Option<String>,
 }
 
 /// What a function on VFIO has.
 #[derive(Debug)]
 pub(crate) struct Vfio {
     /// Its node for iommufd.
-    pub(crate) node: Option<String>,
+    pub(crate) device_file: Option<String>,
     /// A function in its group that the host uses, and its driver.
-    pub(crate) neighbour: Option<(PciAddress, String)>,
+    pub(crate) host_member: Option<(PciAddress, String)>,
 }
 
 pub(crate) struct Walker {
@@ -91,9 +91,9 @@ pub(crate) struct Walker {
     known_vfs: BTreeSet<PciAddress>,
     cache: Cache<Arc<Pci>>,
     // What one walk looks up for many functions.
-    rdma_nodes: BTreeMap<String, Vec<String>>,
+    rdma_device_files: BTreeMap<String, Vec<String>>,
     vdpa: BTreeMap<String, VdpaDevice>,
-    neighbours: BTreeMap<u32, Option<(PciAddress, String)>>,
+    host_members: BTreeMap<u32, Option<(PciAddress, String)>>,
 }
 
 impl Walker {
@@ -108,17 +108,18 @@ impl Walker {
             aux_types: list("aux_types", "sf"),
             known_vfs: BTreeSet::new(),
             cache: Cache::default(),
-            rdma_nodes: BTreeMap::new(),
+            rdma_device_files: BTreeMap::new(),
             vdpa: BTreeMap::new(),
-            neighbours: BTreeMap::new(),
+            host_members: BTreeMap::new(),
         }
     }
 
     pub(crate) fn walk(&mut self, events: &[Event]) -> Result<Hardware> {
         let all = self.sysfs.pci_devices()?;
         self.known_vfs.retain(|vf| all.binary_search_by_key(vf, PciDevice::address).is_ok());
-        (self.rdma_nodes, self.vdpa) = (self.sysfs.rdma_nodes()?, self.sysfs.vdpa_devices()?);
-        self.neighbours.clear();
+        (self.rdma_device_files, self.vdpa) =
+            (self.sysfs.rdma_device_files()?, self.sysfs.vdpa_devices()?);
+        self.host_members.clear();
         self.cache.prune(&all, events);
         let mut hardware = Hardware::default();
         for pci in all {
@@ -136,19 +137,23 @@ impl Walker {
         self.classes.iter().any(|wanted| wanted == class::name(class))
     }
 
-    fn card(&mut self, pci: &PciDevice, bad: &mut Vec<Device>) -> Result<Option<Card>> {
-        let (class, found) = (pci.class()?, pci.parts()?);
+    fn card(
+        &mut self,
+        pci: &PciDevice,
+        unreadable_devices: &mut Vec<Device>,
+    ) -> Result<Option<Card>> {
+        let (class, found) = (pci.class()?, pci.children()?);
         let (has_vfs, is_wanted) = (!found.virtual_functions.is_empty(), self.wants(class));
         if !is_wanted && !has_vfs {
             return Ok(None);
         }
         let role = if has_vfs || pci.is_physical() { Role::Physical } else { Role::Plain };
-        let whole = self.pci(pci).and_then(|facts| self.pci_function(pci, facts, role))?;
-        let is_divided = has_vfs || found.auxiliary.iter().any(|child| child.kind == "sf");
-        let mut parts = Vec::new();
+        let parent = self.pci(pci).and_then(|facts| self.pci_function(pci, facts, role))?;
+        let has_vfs_or_sfs = has_vfs || found.auxiliary.iter().any(|child| child.kind == "sf");
+        let mut children = Vec::new();
         let mut keep = |dir: &Dir, read: Result<Option<Function>>| match read {
-            Ok(function) => parts.extend(function),
-            Err(error) => bad.extend(unreadable(dir, &error)),
+            Ok(function) => children.extend(function),
+            Err(error) => unreadable_devices.extend(unreadable(dir, &error)),
         };
         for (index, address) in found.virtual_functions {
             self.known_vfs.insert(address);
@@ -161,10 +166,10 @@ impl Walker {
         }
         for child in found.auxiliary {
             if is_wanted && self.aux_types.contains(&child.kind) {
-                keep(&child.dir, self.auxiliary_function(&child, &whole.pci).map(Some));
+                keep(&child.dir, self.auxiliary_function(&child, &parent.pci).map(Some));
             }
         }
-        Ok(Some(Card { whole, is_wanted, is_divided, parts }))
+        Ok(Some(Card { parent, is_wanted, has_vfs_or_sfs, children }))
     }
 
     fn pci(&mut self, device: &PciDevice) -> Result<Arc<Pci>> {
@@ -174,13 +179,13 @@ impl Walker {
     fn pci_function(&mut self, device: &PciDevice, pci: Arc<Pci>, role: Role) -> Result<Function> {
         let mut function = self.function(device.dir(), role, &pci)?;
         if pci.driver.as_deref().is_some_and(is_vfio) {
-            let neighbour = pci.group.map(|group| self.neighbour(device, group));
-            let neighbour = neighbour.transpose()?.flatten();
-            function.vfio = Some(Vfio { node: pci.vfio_node.clone(), neighbour });
+            let host_member = pci.group.map(|group| self.host_member(device, group));
+            let host_member = host_member.transpose()?.flatten();
+            function.vfio = Some(Vfio { device_file: pci.vfio_device_file.clone(), host_member });
         } else if pci.driver.as_deref() == Some("virtio-pci") {
             function.interfaces = device.dir().virtio_interfaces()?.or(function.interfaces);
         } else {
-            function.uio.clone_from(&pci.uio_node);
+            function.uio.clone_from(&pci.uio_device_file);
         }
         Ok(function)
     }
@@ -203,13 +208,13 @@ impl Walker {
         let rdma = (is_auxiliary || pci.has_rdma).then(|| dir.rdma_devices()).transpose()?;
         let interfaces =
             (is_auxiliary || pci.has_interfaces).then(|| dir.interfaces()).transpose()?;
-        let with_nodes = |name: String| {
-            let nodes = self.rdma_nodes.get(&name).cloned().unwrap_or_default();
-            (name, nodes)
+        let with_device_files = |name: String| {
+            let device_files = self.rdma_device_files.get(&name).cloned().unwrap_or_default();
+            (name, device_files)
         };
         Ok(Function {
             id: DeviceId::fit(dir.name()),
-            rdma: rdma.into_iter().flatten().map(with_nodes).collect(),
+            rdma: rdma.into_iter().flatten().map(with_device_files).collect(),
             vdpa: self.vdpa.remove(dir.name()),
             interfaces: interfaces.flatten(),
             dir: dir.clone(),
@@ -221,25 +226,25 @@ impl Walker {
     }
 
     /// The kernel refuses to open a group with such a member.
-    fn neighbour(
+    fn host_member(
         &mut self,
         device: &PciDevice,
         group: IommuGroup,
     ) -> Result<Option<(PciAddress, String)>> {
-        if let Some(known) = self.neighbours.get(&group.number) {
+        if let Some(known) = self.host_members.get(&group.number) {
             return Ok(known.clone());
         }
-        let mut neighbour = None;
+        let mut host_member = None;
         for address in
             device.iommu_group_members()?.into_iter().filter(|at| *at != device.address())
         {
             let is_harmless =
                 |name: &str| is_vfio(name) || ["pci-stub", "pcieport"].contains(&name);
             let driver = self.sysfs.pci_device(address).driver()?.filter(|name| !is_harmless(name));
-            neighbour = neighbour.or(driver.map(|driver| (address, driver)));
+            host_member = host_member.or(driver.map(|driver| (address, driver)));
         }
-        self.neighbours.insert(group.number, neighbour.clone());
-        Ok(neighbour)
+        self.host_members.insert(group.number, host_member.clone());
+        Ok(host_member)
     }
 }
 
@@ -256,8 +261,12 @@ impl Pci {
             locality: device.locality()?,
             acpi_index: device.acpi_index(),
             has_rdma: device.has_rdma(),
-            vfio_node: if is_on_vfio { device.vfio_node()? } else { None },
-            uio_node: if is_on_vfio || has_interfaces { None } else { device.uio_node()? },
+            vfio_device_file: if is_on_vfio { device.vfio_device_file()? } else { None },
+            uio_device_file: if is_on_vfio || has_interfaces {
+                None
+            } else {
+                device.uio_device_file()?
+            },
             has_interfaces,
             driver,
         })
@@ -275,7 +284,7 @@ impl Function {
     }
 
     /// An auxiliary device that is no subfunction is one side of the whole.
-    pub(crate) fn is_facet(&self) -> bool {
+    pub(crate) fn is_component_of_parent(&self) -> bool {
         matches!(&self.role, Role::Auxiliary { kind, .. } if kind != "sf")
     }
 

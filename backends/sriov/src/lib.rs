@@ -23,8 +23,8 @@ use devplug_sdk::{
 };
 use devplug_sysfs::Sysfs;
 
-use attributes::Reporter;
-use edits::Request;
+use attributes::SnapshotBuilder;
+use edits::EditBuilder;
 use hardware::{Function, Walker};
 use queries::QueryReader;
 
@@ -68,27 +68,31 @@ impl Backend for Sriov {
         }
         // One answer can raise the next question: which interface is the uplink, then its speed.
         let mut snapshot = loop {
-            let snapshot =
-                Reporter::new(&self.sysfs, &mut self.reader, &request.notes).report(&hardware);
+            let snapshot = SnapshotBuilder::new(&self.sysfs, &mut self.reader, &request.notes)
+                .build(&hardware);
             if !self.reader.fetch() {
                 break snapshot;
             }
         };
         recovery::follow(&request, &mut snapshot, |at| self.sysfs.pci_device(at).binding());
-        let functions =
-            hardware.cards.into_iter().flat_map(|card| card.parts.into_iter().chain([card.whole]));
+        let functions = hardware
+            .cards
+            .into_iter()
+            .flat_map(|card| card.children.into_iter().chain([card.parent]));
         self.functions = functions.map(|function| (function.id.clone(), function)).collect();
         Ok(snapshot)
     }
 
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error> {
-        let wanted = Request::new(&request, &self.sysfs, &self.setup.dev_root);
-        if let Some(warning) = wanted.shortfall().filter(|warning| self.warned.insert(warning)) {
+        let builder = EditBuilder::new(&request, &self.sysfs, &self.setup.dev_root);
+        if let Some(warning) =
+            builder.missing_vhost_warning().filter(|warning| self.warned.insert(warning))
+        {
             self.host.warn(warning);
         }
         let devices = request.devices.iter().map(|id| {
             let function = self.functions.get(id).ok_or_else(|| Error::failed("it is gone"));
-            let edits = function.and_then(|function| wanted.edits(function));
+            let edits = function.and_then(|function| builder.edits(function));
             (id.clone(), edits.map_err(|error| error.to_string()))
         });
         Ok(ResourceEdits { common: Edits::default(), devices: devices.collect() })

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_sdk::{Host, PciAddress};
-use devplug_sysfs::{BackgroundReader, BlockingRead, SlowFile};
+use devplug_sysfs::{BackgroundReader, BlockingFile, BlockingRead};
 
 use crate::netlink::{self, Family};
 
@@ -17,9 +17,9 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Query {
     /// Reads an attribute that never changes.
-    Constant(SlowFile),
+    Constant(BlockingFile),
     /// Reads an attribute that changes with the link.
-    LinkDependent(SlowFile),
+    LinkDependent(BlockingFile),
     /// Asks for a card's DDP package. The package is loaded with the driver, so a new interface
     /// index means that it may have changed.
     Ddp(PciAddress, Option<u32>),

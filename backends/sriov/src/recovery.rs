@@ -17,7 +17,7 @@ pub(crate) fn follow(
 ) {
     let mut open: BTreeMap<DeviceId, Fault> =
         request.faults.iter().map(|fault| (fault.device.clone(), fault.clone())).collect();
-    let mut below: Option<BTreeMap<PciAddress, Vec<&DeviceId>>> = None;
+    let mut affected: Option<BTreeMap<PciAddress, Vec<&DeviceId>>> = None;
     for event in &request.events {
         let Event::Uevent(keys) = event else { continue };
         let key = |name: &str| keys.get(name).map(String::as_str);
@@ -34,8 +34,8 @@ pub(crate) fn follow(
             (Some("SUCCESSFUL_RECOVERY"), _) | (_, Some("bind")) if !open.is_empty() => None,
             _ => continue,
         };
-        let below = below.get_or_insert_with(|| dependants(&snapshot.devices));
-        for id in below.get(&address).into_iter().flatten() {
+        let affected = affected.get_or_insert_with(|| affected_devices(&snapshot.devices));
+        for id in affected.get(&address).into_iter().flatten() {
             match &reason {
                 Some(reason) => open.insert((*id).clone(), Fault::new((*id).clone(), NAME, reason)),
                 None => open.remove(*id),
@@ -54,15 +54,15 @@ pub(crate) fn follow(
 }
 
 /// The devices that an error at each address stops: the function, its parts and all behind a bridge.
-fn dependants(devices: &[Device]) -> BTreeMap<PciAddress, Vec<&DeviceId>> {
-    let mut below: BTreeMap<PciAddress, Vec<&DeviceId>> = BTreeMap::new();
+fn affected_devices(devices: &[Device]) -> BTreeMap<PciAddress, Vec<&DeviceId>> {
+    let mut affected: BTreeMap<PciAddress, Vec<&DeviceId>> = BTreeMap::new();
     for device in devices {
         let parent = device.parent.as_ref().and_then(|parent| parent.as_str().parse().ok());
         for address in device.locality.pci_path.iter().copied().chain(parent) {
-            below.entry(address).or_default().push(&device.id);
+            affected.entry(address).or_default().push(&device.id);
         }
     }
-    below
+    affected
 }
 
 #[cfg(test)]

@@ -19,47 +19,47 @@ const NOTE: &str = "default_route";
 #[derive(Debug, Default)]
 pub(crate) struct NodeNetwork {
     /// The devices that carry a default route or still count as if, each with the reason.
-    carriers: BTreeMap<String, String>,
+    in_use: BTreeMap<String, String>,
     /// Why the routes are not known.
-    doubt: Option<String>,
+    routes_error: Option<String>,
     /// No NIC shows an interface, as in a pod's own network namespace.
-    is_blind: bool,
+    sees_no_interfaces: bool,
 }
 
 impl NodeNetwork {
-    pub(crate) fn survey(
+    pub(crate) fn read(
         sysfs: &Sysfs,
         reader: &mut QueryReader,
         hardware: &Hardware,
         notes: &Notes,
     ) -> Self {
         let functions =
-            hardware.cards.iter().flat_map(|card| card.parts.iter().chain([&card.whole]));
+            hardware.cards.iter().flat_map(|card| card.children.iter().chain([&card.parent]));
         let owners: BTreeMap<String, (&Function, Interface)> = functions
             .flat_map(|f| interfaces(f).into_iter().map(move |i| (i.name().to_owned(), (f, i))))
             .collect();
         let shows_hardware = || sysfs.interfaces().iter().flatten().any(Interface::is_hardware);
         let mut network =
-            Self { is_blind: owners.is_empty() && !shows_hardware(), ..Self::default() };
-        let mut wholes =
-            hardware.cards.iter().flat_map(|card| card.whole.interfaces.iter().flatten());
-        let is_elsewhere = sysfs.is_live() && wholes.any(is_foreign);
+            Self { sees_no_interfaces: owners.is_empty() && !shows_hardware(), ..Self::default() };
+        let mut parents =
+            hardware.cards.iter().flat_map(|card| card.parent.interfaces.iter().flatten());
+        let is_in_other_namespace = sysfs.is_live() && parents.any(is_missing_from_namespace);
 
-        let mut is_carried = false;
+        let mut has_route_over_nic = false;
         for family in [Family::Ipv4, Family::Ipv6] {
-            let answer = match is_elsewhere {
+            let result = match is_in_other_namespace {
                 true => Err("this process is not in the host's network namespace".to_owned()),
                 false => Query::Routes(family).get(reader, None),
             };
-            let routed = answer.map_err(|doubt| network.doubt = Some(doubt)).ok().flatten();
+            let routed = result.map_err(|error| network.routes_error = Some(error)).ok().flatten();
             for top in routed.iter().flat_map(|names| names.split_whitespace()) {
-                for name in below(sysfs, top) {
-                    is_carried |=
+                for name in lower_interfaces(sysfs, top) {
+                    has_route_over_nic |=
                         owners.contains_key(&name) || sysfs.interface(&name).is_hardware();
                     let Some((function, _)) = owners.get(&name) else { continue };
                     let stack = if name == top { String::new() } else { format!(", under {top}") };
                     let reason = format!("{name} carries the node's {family} default route{stack}");
-                    network.carriers.entry(function.id.to_string()).or_insert(reason);
+                    network.in_use.entry(function.id.to_string()).or_insert(reason);
                 }
             }
         }
@@ -67,40 +67,46 @@ impl NodeNetwork {
         // Routes come and go with leases, failovers and boots, so losing one frees no NIC.
         for id in notes.get(NOTE).into_iter().flat_map(|ids| ids.split(' ')) {
             let mut own = owners.values().filter(|(function, _)| function.id.as_str() == id);
-            let why = match own.any(|(_, interface)| is_on(interface)) {
-                _ if !is_carried => "no other NIC carries one",
+            let why = match own.any(|(_, interface)| is_admin_up(interface)) {
+                _ if !has_route_over_nic => "no other NIC carries one",
                 true => "has not been switched off since",
                 false => continue,
             };
             let reason = format!("it carried a default route of the node, and {why}");
-            network.carriers.entry(id.to_owned()).or_insert(reason);
+            network.in_use.entry(id.to_owned()).or_insert(reason);
         }
         network
     }
 
-    pub(crate) fn note(&self, notes: &mut Notes) {
-        if !self.carriers.is_empty() {
-            notes.insert(NOTE.to_owned(), Vec::from_iter(self.carriers.keys().cloned()).join(" "));
+    pub(crate) fn save(&self, notes: &mut Notes) {
+        if !self.in_use.is_empty() {
+            notes.insert(NOTE.to_owned(), Vec::from_iter(self.in_use.keys().cloned()).join(" "));
         }
     }
 
-    pub(crate) fn judge(&self, function: &Function, card: &Card, device: &mut Device) {
-        let function = if function.is_facet() { &card.whole } else { function };
+    pub(crate) fn check_default_route(
+        &self,
+        function: &Function,
+        card: &Card,
+        device: &mut Device,
+    ) {
+        let function = if function.is_component_of_parent() { &card.parent } else { function };
         // One that a program drives has been taken from the node on purpose.
         if function.vfio.is_some() || function.uio.is_some() {
             return;
         }
-        let known = self.carriers.get(function.id.as_str()).cloned();
-        let doubt = || {
-            let cause = match self.is_blind && function.interfaces.is_some() {
+        let known = self.in_use.get(function.id.as_str()).cloned();
+        let possible_use = || {
+            let cause = match self.sees_no_interfaces && function.interfaces.is_some() {
                 true => "no NIC shows an interface, so this is not the host's network namespace",
-                false => {
-                    self.doubt.as_deref().filter(|_| interfaces(function).iter().any(is_on))?
-                }
+                false => self
+                    .routes_error
+                    .as_deref()
+                    .filter(|_| interfaces(function).iter().any(is_admin_up))?,
             };
             Some(format!("the node may be using it: {cause}"))
         };
-        if let Some(reason) = known.or_else(doubt) {
+        if let Some(reason) = known.or_else(possible_use) {
             device.find(DEFAULT_ROUTE, Effect::Withheld, reason);
         }
     }
@@ -108,13 +114,13 @@ impl NodeNetwork {
 
 /// Whether sysfs shows an interface that this process does not have. It looks twice, since the
 /// interface may have just been renamed or moved.
-fn is_foreign(interface: &Interface) -> bool {
+fn is_missing_from_namespace(interface: &Interface) -> bool {
     let index = || interface.index().ok().flatten();
     index().is_some_and(|n| interface_name(n).as_deref() != Some(interface.name()))
         && index().is_some()
 }
 
-fn is_on(interface: &Interface) -> bool {
+fn is_admin_up(interface: &Interface) -> bool {
     !matches!(interface.link(), Ok(Some(Link::Off)))
 }
 
@@ -125,16 +131,16 @@ fn interfaces(function: &Function) -> Vec<Interface> {
 }
 
 /// `top` and all that it runs over, at any depth.
-fn below(sysfs: &Sysfs, top: &str) -> BTreeSet<String> {
-    let (mut found, mut open) = (BTreeSet::new(), vec![top.to_owned()]);
-    while let Some(name) = open.pop() {
+fn lower_interfaces(sysfs: &Sysfs, top: &str) -> BTreeSet<String> {
+    let (mut found, mut pending) = (BTreeSet::new(), vec![top.to_owned()]);
+    while let Some(name) = pending.pop() {
         let interface = sysfs.interface(&name);
         if found.insert(name) {
             let lower = interface.lower().unwrap_or_default();
             if lower.is_empty() && !interface.is_hardware() {
-                open.push(OPEN_VSWITCH.to_owned());
+                pending.push(OPEN_VSWITCH.to_owned());
             }
-            open.extend(lower);
+            pending.extend(lower);
         }
     }
     found

@@ -17,7 +17,7 @@ pub(crate) fn options() -> Vec<Field> {
         Field::new(
             "container_path",
             Kind::Path,
-            "The node's path in the container or, with a final slash, its directory. \
+            "The device file's path in the container or, with a final slash, its directory. \
              Default: the host's path.",
         ),
     ]
@@ -27,20 +27,20 @@ pub(crate) fn of_device(members: &[Member], options: &Options) -> Result<Edits, 
     let option = |name: &str| options.get(name).and_then(Value::as_str);
     let mut edits = Edits::default();
     for Member { devname, alias } in members {
-        let mut node =
+        let mut file =
             Node { alias: alias.clone(), ..Node::new(format!("/dev/{devname}").parse()?) };
         if let Some(permissions) = option("permissions") {
-            node.permissions = permissions.parse()?;
+            file.permissions = permissions.parse()?;
         }
         if let Some(path) = option("container_path") {
             // `/dev` can only mean the directory: as a node's path, the runtime would drop it silently.
             let is_directory =
-                path.ends_with('/') || node.host_path.as_str().starts_with(&format!("{path}/"));
+                path.ends_with('/') || file.host_path.as_str().starts_with(&format!("{path}/"));
             let name = devname.rsplit('/').next().unwrap_or_default();
             let inside = format!("{}/{name}", path.trim_end_matches('/'));
-            node.container_path = if is_directory { &inside } else { path }.parse()?;
+            file.container_path = if is_directory { &inside } else { path }.parse()?;
         }
-        edits.nodes.push(node);
+        edits.nodes.push(file);
     }
     Ok(edits)
 }

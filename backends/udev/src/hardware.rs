@@ -1,12 +1,12 @@
 //! Finds the piece of hardware that a node belongs to, by walking up sysfs.
 
 use devplug_sdk::{Locality, PciAddress};
-use devplug_sysfs::{DeviceNode, Dir, Result, Sysfs, UsbDevice};
+use devplug_sysfs::{DeviceFile, Dir, Result, Sysfs, UsbDevice};
 
 /// A node, and what is above it.
 #[derive(Debug)]
-pub(crate) struct Found {
-    pub(crate) node: DeviceNode,
+pub(crate) struct DeviceFileInfo {
+    pub(crate) file: DeviceFile,
     /// The nearest driver.
     pub(crate) driver: Option<String>,
     /// The number of its USB interface.
@@ -34,17 +34,17 @@ pub(crate) enum Hardware {
         locality: Locality,
     },
     /// Built into the board, and named by the firmware.
-    Fixed {
+    Onboard {
         bus: String,
         name: String,
     },
 }
 
-impl Found {
+impl DeviceFileInfo {
     /// Leaves out a USB device's serial number, which may block.
-    pub(crate) fn read(sysfs: &Sysfs, node: DeviceNode) -> Result<Self> {
+    pub(crate) fn read(sysfs: &Sysfs, file: DeviceFile) -> Result<Self> {
         let (mut driver, mut interface, mut hardware) = (None, None, None);
-        for dir in std::iter::once(&node.dir).chain(&node.ancestors) {
+        for dir in std::iter::once(&file.dir).chain(&file.ancestors) {
             let Some(bus) = dir.link_name("subsystem")? else { continue };
             // Linux 6.5 put drivers named "port" and "ctrl" between a tty and its real one.
             if driver.is_none() && bus != "serial-base" {
@@ -58,11 +58,11 @@ impl Found {
             }
         }
         let is_storage =
-            node.number.block || node.subsystem.starts_with("scsi") || node.subsystem == "bsg";
-        let partition = if node.number.block { node.dir.number("partition")? } else { None };
-        let whole = partition.and(node.ancestors.first()).unwrap_or(&node.dir);
+            file.number.block || file.subsystem.starts_with("scsi") || file.subsystem == "bsg";
+        let partition = if file.number.block { file.dir.number("partition")? } else { None };
+        let whole = partition.and(file.ancestors.first()).unwrap_or(&file.dir);
         let wwid = if is_storage { wwid(whole)? } else { None };
-        Ok(Self { node, driver, interface, hardware, wwid, partition })
+        Ok(Self { file, driver, interface, hardware, wwid, partition })
     }
 }
 
@@ -85,7 +85,7 @@ impl Hardware {
                 })
             }
             ("platform" | "amba" | "pnp", _) => {
-                Some(Self::Fixed { bus: bus.to_owned(), name: dir.name().to_owned() })
+                Some(Self::Onboard { bus: bus.to_owned(), name: dir.name().to_owned() })
             }
             _ => None,
         })

@@ -8,134 +8,138 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use devplug_sdk::{DeviceId, Notes};
 
-use crate::hardware::{Found, Hardware};
+use crate::hardware::{DeviceFileInfo, Hardware};
 
 /// A label that one device has: its place at the last scan.
-const SINGLE: &str = "single ";
+const UNIQUE_SERIAL: &str = "single ";
 /// A label that several devices were seen with: the place that kept the label, if any.
-const TWINS: &str = "twins ";
+const SHARED_SERIAL: &str = "twins ";
 /// A node that exists: its number among those of the same role.
 const ORDINAL: &str = "ordinal ";
 
 pub(crate) struct Names {
     /// `None` if no hardware is behind the node, whose name is then fixed or meaningless.
     pub(crate) hardware: Option<DeviceId>,
-    pub(crate) node: DeviceId,
+    pub(crate) file: DeviceId,
 }
 
-struct Whereabouts {
-    label: Option<String>,
-    place: String,
+struct HardwareName {
+    serial_name: Option<String>,
+    location: String,
 }
 
-/// Names `found`, which must be in the natural order of its sysfs paths, and returns the new notes.
-pub(crate) fn assign(found: &[Found], old: &Notes) -> (Vec<Names>, Notes) {
+/// Names `files`, which must be in the natural order of its sysfs paths, and returns the new notes.
+pub(crate) fn assign(files: &[DeviceFileInfo], old: &Notes) -> (Vec<Names>, Notes) {
     let mut notes: Notes =
-        old.clone().into_iter().filter(|(key, _)| key.starts_with(TWINS)).collect();
-    let whereabouts: Vec<Option<Whereabouts>> = found.iter().map(whereabouts).collect();
-    note_labels(&whereabouts, old, &mut notes);
-    let name = |Whereabouts { label, place }: Whereabouts| {
-        label
-            .filter(|label| {
-                notes.get(&format!("{TWINS}{label}")).is_none_or(|owner| *owner == place)
+        old.clone().into_iter().filter(|(key, _)| key.starts_with(SHARED_SERIAL)).collect();
+    let hardware_names: Vec<Option<HardwareName>> = files.iter().map(hardware_name).collect();
+    record_serial_names(&hardware_names, old, &mut notes);
+    let name = |HardwareName { serial_name, location }: HardwareName| {
+        serial_name
+            .filter(|serial_name| {
+                notes
+                    .get(&format!("{SHARED_SERIAL}{serial_name}"))
+                    .is_none_or(|owner| *owner == location)
             })
-            .unwrap_or(place)
+            .unwrap_or(location)
     };
-    let hardware: Vec<Option<String>> = whereabouts.into_iter().map(|w| w.map(name)).collect();
+    let hardware: Vec<Option<String>> = hardware_names.into_iter().map(|w| w.map(name)).collect();
 
     let mut siblings: BTreeMap<String, Vec<usize>> = BTreeMap::new();
     for (index, hardware) in hardware.iter().enumerate() {
         if let Some(hardware) = hardware {
-            siblings.entry(format!("{hardware}-{}", role(&found[index]))).or_default().push(index);
+            siblings.entry(format!("{hardware}-{}", role(&files[index]))).or_default().push(index);
         }
     }
     let mut ids: Vec<String> =
-        found.iter().map(|found| found.node.devname.replace('/', "-")).collect();
+        files.iter().map(|info| info.file.devname.replace('/', "-")).collect();
     for (stem, members) in siblings {
-        let keys: Vec<String> = members.iter().map(|index| ordinal_key(&found[*index])).collect();
+        let keys: Vec<String> = members.iter().map(|index| ordinal_key(&files[*index])).collect();
         for ((index, key), ordinal) in members.into_iter().zip(&keys).zip(ordinals(&keys, old)) {
             notes.insert(key.clone(), ordinal.to_string());
             ids[index] = if ordinal == 0 { stem.clone() } else { format!("{stem}.{ordinal}") };
         }
     }
-    let names = hardware.iter().zip(&ids).map(|(hardware, node)| Names {
+    let names = hardware.iter().zip(&ids).map(|(hardware, file)| Names {
         hardware: hardware.as_deref().map(DeviceId::fit),
-        node: DeviceId::fit(node),
+        file: DeviceId::fit(file),
     });
     (names.collect(), notes)
 }
 
-fn whereabouts(found: &Found) -> Option<Whereabouts> {
-    let (label, place) = match (&found.hardware, &found.wwid) {
+fn hardware_name(info: &DeviceFileInfo) -> Option<HardwareName> {
+    let (serial_name, location) = match (&info.hardware, &info.wwid) {
         // Before the WWID: cheap enclosures give every disk the same one.
         (Some(Hardware::Usb { usb, serial, .. }), _) => {
             let model = format!("usb-{:04x}-{:04x}", usb.vendor, usb.product);
             (
                 serial.as_ref().map(|serial| format!("{model}-{serial}")),
-                format!("{model}-{}", usb.lasting_port),
+                format!("{model}-{}", usb.stable_port),
             )
         }
         (_, Some(wwid)) => (None, wwid.clone()),
         (Some(Hardware::Pci { address, .. }), _) => (None, format!("pci-{address}")),
-        (Some(Hardware::Fixed { bus, name }), _) => (None, format!("{bus}-{name}")),
+        (Some(Hardware::Onboard { bus, name }), _) => (None, format!("{bus}-{name}")),
         (None, _) => return None,
     };
-    Some(Whereabouts { label, place })
+    Some(HardwareName { serial_name, location })
 }
 
 /// When a twin arrives, the device that was there first keeps the label: a pod may hold it.
-fn note_labels(all: &[Option<Whereabouts>], old: &Notes, notes: &mut Notes) {
-    let mut places: BTreeMap<&str, BTreeSet<&String>> = BTreeMap::new();
-    for Whereabouts { label, place } in all.iter().flatten() {
-        if let Some(label) = label {
-            places.entry(label).or_default().insert(place);
+fn record_serial_names(all: &[Option<HardwareName>], old: &Notes, notes: &mut Notes) {
+    let mut locations: BTreeMap<&str, BTreeSet<&String>> = BTreeMap::new();
+    for HardwareName { serial_name, location } in all.iter().flatten() {
+        if let Some(serial_name) = serial_name {
+            locations.entry(serial_name).or_default().insert(location);
         }
     }
-    for (label, places) in places {
-        let (single, twins) = (format!("{SINGLE}{label}"), format!("{TWINS}{label}"));
-        if places.len() > 1 {
-            let first = old.get(&single).filter(|place| places.contains(place));
-            notes.entry(twins).or_insert_with(|| first.cloned().unwrap_or_default());
-        } else if !notes.contains_key(&twins) {
-            notes.extend(places.first().map(|place| (single, (*place).clone())));
+    for (serial_name, locations) in locations {
+        let (unique, shared) =
+            (format!("{UNIQUE_SERIAL}{serial_name}"), format!("{SHARED_SERIAL}{serial_name}"));
+        if locations.len() > 1 {
+            let first = old.get(&unique).filter(|location| locations.contains(location));
+            notes.entry(shared).or_insert_with(|| first.cloned().unwrap_or_default());
+        } else if !notes.contains_key(&shared) {
+            notes.extend(locations.first().map(|location| (unique, (*location).clone())));
         }
     }
 }
 
 /// What the node is to its hardware, without the kernel's numbers: `if0-ttyUSB`, `renderD`.
-fn role(found: &Found) -> String {
-    let name = found.node.devname.rsplit('/').next().unwrap_or_default();
+fn role(info: &DeviceFileInfo) -> String {
+    let name = info.file.devname.rsplit('/').next().unwrap_or_default();
     let letters: String = name.chars().filter(char::is_ascii_alphabetic).collect();
-    let kind = match found.partition {
+    let kind = match info.partition {
         Some(number) => format!("part{number}"),
-        None if found.node.number.block => "disk".to_owned(),
-        None if letters.is_empty() => found.node.subsystem.clone(),
+        None if info.file.number.block => "disk".to_owned(),
+        None if letters.is_empty() => info.file.subsystem.clone(),
         None => letters,
     };
-    found.interface.map_or_else(|| kind.clone(), |number| format!("if{number}-{kind}"))
+    info.interface.map_or_else(|| kind.clone(), |number| format!("if{number}-{kind}"))
 }
 
-fn ordinal_key(found: &Found) -> String {
-    format!("{ORDINAL}{} {}", found.node.devname, found.node.dir.inode())
+fn ordinal_key(info: &DeviceFileInfo) -> String {
+    format!("{ORDINAL}{} {}", info.file.devname, info.file.dir.inode())
 }
 
 /// Splits off the further paths to a disk, each with the reason: two pods must not get one disk.
-pub(crate) fn one_path_each(found: Vec<Found>) -> (Vec<Found>, Vec<(Found, String)>) {
+pub(crate) fn split_duplicate_paths(
+    files: Vec<DeviceFileInfo>,
+) -> (Vec<DeviceFileInfo>, Vec<(DeviceFileInfo, String)>) {
     let mut first: BTreeMap<(String, String), String> = BTreeMap::new();
-    let (mut kept, mut spare) = (Vec::new(), Vec::new());
-    for found in found {
+    let (mut kept, mut duplicates) = (Vec::new(), Vec::new());
+    for info in files {
         let wwid =
-            found.wwid.clone().filter(|_| !matches!(found.hardware, Some(Hardware::Usb { .. })));
-        let devname = &found.node.devname;
-        match wwid.map(|wwid| first.entry((wwid, role(&found))).or_insert_with(|| devname.clone()))
-        {
+            info.wwid.clone().filter(|_| !matches!(info.hardware, Some(Hardware::Usb { .. })));
+        let devname = &info.file.devname;
+        match wwid.map(|wwid| first.entry((wwid, role(&info))).or_insert_with(|| devname.clone())) {
             Some(other) if other != devname => {
-                spare.push((found, format!("it is another path to /dev/{other}")))
+                duplicates.push((info, format!("it is another path to /dev/{other}")))
             }
-            _ => kept.push(found),
+            _ => kept.push(info),
         }
     }
-    (kept, spare)
+    (kept, duplicates)
 }
 
 /// A node keeps its number while it exists. New ones take the free numbers in order.

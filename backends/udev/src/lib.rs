@@ -17,11 +17,11 @@ use devplug_sdk::{
     Backend, Description, Device, DeviceId, Edits, EditsRequest, Error, Field, Health, Host, Kind,
     ResourceEdits, ScanRequest, Setup, Snapshot, Trigger, Value,
 };
-use devplug_sysfs::{DeviceNode, Sysfs};
+use devplug_sysfs::{DeviceFile, Sysfs};
 use nix::sys::stat::makedev;
 
 use edits::Member;
-use hardware::Found;
+use hardware::DeviceFileInfo;
 use serials::SerialReader;
 
 /// Finds device nodes in sysfs. It needs no udevd.
@@ -43,8 +43,8 @@ impl Backend for Udev {
                 Field::list(
                     "group",
                     Kind::String,
-                    "Subsystems whose nodes form one device for each piece of hardware. It has \
-                     the attributes of all its nodes.",
+                    "Subsystems whose device files form one device for each piece of hardware. \
+                     That device has the attributes of all its device files.",
                 ),
                 Field::new(
                     "database",
@@ -75,30 +75,30 @@ impl Backend for Udev {
     }
 
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
-        let (found, mut withheld) = self.find()?;
-        let (names, notes) = identity::assign(&found, &request.notes);
+        let (files, mut withheld) = self.find()?;
+        let (names, notes) = identity::assign(&files, &request.notes);
 
         let mut devices: BTreeMap<DeviceId, Device> = BTreeMap::new();
         self.members.clear();
-        for (found, names) in found.iter().zip(names) {
-            let grouped = self.group.contains(&found.node.subsystem.as_str().into());
+        for (info, names) in files.iter().zip(names) {
+            let grouped = self.group.contains(&info.file.subsystem.as_str().into());
             let id =
-                names.hardware.clone().filter(|_| grouped).unwrap_or_else(|| names.node.clone());
+                names.hardware.clone().filter(|_| grouped).unwrap_or_else(|| names.file.clone());
             if !grouped && devices.contains_key(&id) {
                 // The core withholds both.
                 withheld.push(Device::new(id));
                 continue;
             }
             let device = devices.entry(id.clone()).or_insert_with(|| Device::new(id.clone()));
-            attributes::add(device, found, database::read(&self.database, found.node.number));
-            if let Some(reason) = self.missing(&found.node) {
+            attributes::add(device, info, database::read(&self.database, info.file.number));
+            if let Some(reason) = self.device_file_problem(&info.file) {
                 device.health = Health::Unhealthy(reason);
             }
-            let alias = names.hardware.is_some().then_some(names.node);
+            let alias = names.hardware.is_some().then_some(names.file);
             self.members
                 .entry(id)
                 .or_default()
-                .push(Member { devname: found.node.devname.clone(), alias });
+                .push(Member { devname: info.file.devname.clone(), alias });
         }
         let mut devices: Vec<Device> = devices.into_values().chain(withheld).collect();
         devices.sort_by_cached_key(|device| natural_key(device.id.as_str()));
@@ -116,31 +116,35 @@ impl Backend for Udev {
 
 impl Udev {
     /// The nodes that can be named, in the natural order of their paths, and the rest.
-    fn find(&mut self) -> Result<(Vec<Found>, Vec<Device>), Error> {
-        let (mut all, mut withheld): (Vec<Found>, Vec<Device>) = Default::default();
+    fn find(&mut self) -> Result<(Vec<DeviceFileInfo>, Vec<Device>), Error> {
+        let (mut all, mut withheld): (Vec<DeviceFileInfo>, Vec<Device>) = Default::default();
         let mut withhold = |name: &str, reason: String| {
             withheld.push(Device::withheld(DeviceId::fit(&name.replace('/', "-")), reason));
         };
         for number in self.sysfs.device_numbers()? {
-            match self.sysfs.device_node(number).and_then(|node| Found::read(&self.sysfs, node)) {
-                Ok(found) => all.push(found),
-                Err(_) if !self.sysfs.has_node(number) => {}
+            match self
+                .sysfs
+                .device_file(number)
+                .and_then(|file| DeviceFileInfo::read(&self.sysfs, file))
+            {
+                Ok(info) => all.push(info),
+                Err(_) if !self.sysfs.has_device_file(number) => {}
                 Err(error) => withhold(&number.to_string(), error.to_string()),
             }
         }
         self.serials.fill(&mut all, &mut withhold);
-        all.sort_by_cached_key(|found| natural_key(&found.node.dir.path().to_string_lossy()));
-        let (all, spare) = identity::one_path_each(all);
-        spare.into_iter().for_each(|(found, reason)| withhold(&found.node.devname, reason));
+        all.sort_by_cached_key(|info| natural_key(&info.file.dir.path().to_string_lossy()));
+        let (all, duplicates) = identity::split_duplicate_paths(all);
+        duplicates.into_iter().for_each(|(info, reason)| withhold(&info.file.devname, reason));
         Ok((all, withheld))
     }
 
     /// Why the runtime would not find this device at its path.
-    fn missing(&self, node: &DeviceNode) -> Option<String> {
-        let path = self.dev_root.join(&node.devname);
+    fn device_file_problem(&self, device_file: &DeviceFile) -> Option<String> {
+        let path = self.dev_root.join(&device_file.devname);
         let is_another = |file: &std::fs::Metadata| {
             (file.file_type().is_char_device() || file.file_type().is_block_device())
-                && file.rdev() != makedev(node.number.major, node.number.minor)
+                && file.rdev() != makedev(device_file.number.major, device_file.number.minor)
         };
         match path.metadata() {
             Ok(file) => {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use devplug_sdk::Host;
 use devplug_sysfs::{BackgroundReader, BlockingRead, Dir, UsbDevice};
 
-use crate::hardware::{Found, Hardware};
+use crate::hardware::{DeviceFileInfo, Hardware};
 
 /// A scan waits this long for all new devices together.
 const TIMEOUT: Duration = Duration::from_millis(250);
@@ -41,23 +41,27 @@ impl SerialReader {
 
     /// Fills in the serial numbers of the USB devices in `all`. A device file whose serial number
     /// is unknown is removed from `all`, and `withhold` gets its name and the reason.
-    pub(crate) fn fill(&mut self, all: &mut Vec<Found>, mut withhold: impl FnMut(&str, String)) {
+    pub(crate) fn fill(
+        &mut self,
+        all: &mut Vec<DeviceFileInfo>,
+        mut withhold: impl FnMut(&str, String),
+    ) {
         let reader = &mut self.0;
         reader.begin_scan();
-        for found in all.iter() {
-            if let Some(Hardware::Usb { dir, inode, .. }) = &found.hardware {
+        for info in all.iter() {
+            if let Some(Hardware::Usb { dir, inode, .. }) = &info.hardware {
                 reader.get((dir.clone(), *inode));
             }
         }
         while reader.fetch() {}
-        all.retain_mut(|found| {
-            let Some(Hardware::Usb { dir, inode, serial, .. }) = &mut found.hardware else {
+        all.retain_mut(|info| {
+            let Some(Hardware::Usb { dir, inode, serial, .. }) = &mut info.hardware else {
                 return true;
             };
             let busy = || Err(format!("the kernel is busy with USB device {}", dir.name()));
             let result = reader.peek(&(dir.clone(), *inode)).cloned().unwrap_or_else(busy);
             let result = result.map(|read| *serial = read);
-            result.map_err(|reason| withhold(&found.node.devname, reason)).is_ok()
+            result.map_err(|reason| withhold(&info.file.devname, reason)).is_ok()
         });
         // The next scan repeats the reads that failed.
         reader.retain(Result::is_ok);

@@ -4,27 +4,30 @@ use std::sync::{Arc, Mutex, Weak};
 
 use devplug_sdk::Event;
 
-use crate::subscription::{Mailbox, Notice, lock};
+use crate::subscription::{Notification, Subscription, lock};
 
 /// The list of subscriptions, which the event sources share.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Dispatcher {
-    mailboxes: Arc<Mutex<Vec<Weak<Mailbox>>>>,
+    subscriptions: Arc<Mutex<Vec<Weak<Subscription>>>>,
 }
 
 impl Dispatcher {
-    pub(crate) fn subscribe(&self) -> Arc<Mailbox> {
-        let mailbox = Arc::new(Mailbox::new(Vec::new()));
-        lock(&self.mailboxes).push(Arc::downgrade(&mailbox));
-        mailbox
+    pub(crate) fn subscribe(&self) -> Arc<Subscription> {
+        let subscription = Arc::new(Subscription::new(Vec::new()));
+        lock(&self.subscriptions).push(Arc::downgrade(&subscription));
+        subscription
     }
 
     pub(crate) fn wants(&self, event: &Event) -> bool {
-        lock(&self.mailboxes).iter().filter_map(Weak::upgrade).any(|mailbox| mailbox.wants(event))
+        lock(&self.subscriptions)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .any(|subscription| subscription.wants(event))
     }
 
-    pub(crate) fn deliver(&self, notice: &Notice) {
-        lock(&self.mailboxes)
-            .retain(|weak| weak.upgrade().inspect(|m| m.deliver(notice)).is_some());
+    pub(crate) fn deliver(&self, notification: &Notification) {
+        lock(&self.subscriptions)
+            .retain(|weak| weak.upgrade().inspect(|m| m.deliver(notification)).is_some());
     }
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use tracing::warn;
 
 use dispatcher::Dispatcher;
-pub use subscription::{Batch, Mailbox};
+pub use subscription::{Batch, Subscription};
 
 /// Hands the kernel's events to the mailboxes that want them.
 #[derive(Debug, Clone, Default)]
@@ -43,7 +43,7 @@ impl Hotplug {
     }
 
     /// A mailbox, with no triggers yet.
-    pub fn subscribe(&self) -> Arc<Mailbox> {
+    pub fn subscribe(&self) -> Arc<Subscription> {
         self.dispatcher.subscribe()
     }
 }

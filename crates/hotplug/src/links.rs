@@ -22,8 +22,8 @@ use nix::libc::{
 use tracing::warn;
 
 use crate::dispatcher::Dispatcher;
-use crate::socket::{PAUSE, enlarge_buffer};
-use crate::subscription::Notice;
+use crate::socket::{PAUSE_AFTER_READ, enlarge_buffer};
+use crate::subscription::Notification;
 
 pub(crate) fn listen(dispatcher: Dispatcher) -> io::Result<()> {
     let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
@@ -46,16 +46,17 @@ async fn receive(socket: &TokioSocket, dispatcher: &Dispatcher) -> io::Error {
         while let Some(received) = next {
             match received {
                 Ok((datagram, _)) => {
-                    events(&datagram).for_each(|event| dispatcher.deliver(&Notice::Event(event)));
+                    events(&datagram)
+                        .for_each(|event| dispatcher.deliver(&Notification::Event(event)));
                 }
                 Err(error) if error.raw_os_error() == Some(ENOBUFS) => {
-                    dispatcher.deliver(&Notice::Overflow);
+                    dispatcher.deliver(&Notification::Overflow);
                 }
                 Err(error) => return error,
             }
             next = socket.recv_from_full().now_or_never();
         }
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(PAUSE_AFTER_READ).await;
     }
 }
 

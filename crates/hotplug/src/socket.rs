@@ -9,7 +9,7 @@ use nix::sys::socket::{setsockopt, sockopt};
 const RECEIVE_BUFFER: usize = 1 << 20;
 /// A source rests this long after reading, so that a storm wakes it once for many events. A mailbox
 /// waits longer than that for a burst to end.
-pub(crate) const PAUSE: Duration = Duration::from_millis(2);
+pub(crate) const PAUSE_AFTER_READ: Duration = Duration::from_millis(2);
 
 pub(crate) fn enlarge_buffer(socket: &impl AsFd) -> nix::Result<()> {
     // Passing the system's limit needs CAP_NET_ADMIN.

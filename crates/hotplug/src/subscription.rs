@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 /// A burst is over after this much silence.
-const QUIET: Duration = Duration::from_millis(5);
+const QUIET_PERIOD: Duration = Duration::from_millis(5);
 /// A burst that goes on is cut after this long, so that it cannot starve updates.
 const LONGEST_BURST: Duration = Duration::from_millis(25);
 /// More events than this are as good as an overflow.
@@ -16,7 +16,7 @@ const CAPACITY: usize = 1024;
 
 /// What a source has to say.
 #[derive(Debug)]
-pub(crate) enum Notice {
+pub(crate) enum Notification {
     /// The kernel announced this.
     Event(Event),
     /// udevd has finished with this event, so its database changed. Backends saw the event already.
@@ -36,7 +36,7 @@ pub struct Batch {
 
 /// Collects events until its owner takes them.
 #[derive(Debug)]
-pub struct Mailbox {
+pub struct Subscription {
     triggers: Mutex<Vec<Trigger>>,
     burst: Mutex<Option<Burst>>,
     arrived: Notify,
@@ -49,7 +49,7 @@ struct Burst {
     last: Instant,
 }
 
-impl Mailbox {
+impl Subscription {
     pub(crate) fn new(triggers: Vec<Trigger>) -> Self {
         Self { triggers: Mutex::new(triggers), burst: Mutex::default(), arrived: Notify::new() }
     }
@@ -63,8 +63,8 @@ impl Mailbox {
         lock(&self.triggers).iter().any(|trigger| trigger.fires(event))
     }
 
-    pub(crate) fn deliver(&self, notice: &Notice) {
-        if let Notice::Event(event) | Notice::Processed(event) = notice
+    pub(crate) fn deliver(&self, notification: &Notification) {
+        if let Notification::Event(event) | Notification::Processed(event) = notification
             && !self.wants(event)
         {
             return;
@@ -73,12 +73,12 @@ impl Mailbox {
         let mut guard = lock(&self.burst);
         let burst = guard.get_or_insert(Burst { batch: Batch::default(), first: now, last: now });
         burst.last = now;
-        match notice {
-            Notice::Event(event) if burst.batch.events.len() < CAPACITY => {
+        match notification {
+            Notification::Event(event) if burst.batch.events.len() < CAPACITY => {
                 burst.batch.events.push(event.clone());
             }
-            Notice::Event(_) | Notice::Overflow => burst.batch.overflowed = true,
-            Notice::Processed(_) => {}
+            Notification::Event(_) | Notification::Overflow => burst.batch.overflowed = true,
+            Notification::Processed(_) => {}
         }
         self.arrived.notify_one();
     }
@@ -86,8 +86,9 @@ impl Mailbox {
     /// Returns when a burst is ready to be taken. Cancelling it loses nothing.
     pub async fn ready(&self) {
         loop {
-            let due =
-                lock(&self.burst).as_ref().map(|b| (b.last + QUIET).min(b.first + LONGEST_BURST));
+            let due = lock(&self.burst)
+                .as_ref()
+                .map(|b| (b.last + QUIET_PERIOD).min(b.first + LONGEST_BURST));
             match due {
                 Some(due) if due <= Instant::now() => return,
                 Some(due) => sleep_until(due).await,
@@ -114,34 +115,34 @@ mod tests {
 
     use super::*;
 
-    fn link() -> Notice {
-        Notice::Event(Event::Link("eth0".into()))
+    fn link() -> Notification {
+        Notification::Event(Event::Link("eth0".into()))
     }
 
-    fn is_ready(mailbox: &Mailbox) -> bool {
-        mailbox.ready().now_or_never().is_some()
+    fn is_ready(subscription: &Subscription) -> bool {
+        subscription.ready().now_or_never().is_some()
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_makes_one_batch() {
-        let mailbox = Mailbox::new(vec![Trigger::Links]);
+        let subscription = Subscription::new(vec![Trigger::Links]);
         for _ in 0..3 {
-            mailbox.deliver(&link());
-            advance(QUIET / 2).await;
-            assert!(!is_ready(&mailbox));
+            subscription.deliver(&link());
+            advance(QUIET_PERIOD / 2).await;
+            assert!(!is_ready(&subscription));
         }
-        mailbox.ready().await;
-        assert_eq!(mailbox.take().events.len(), 3);
-        assert!(!is_ready(&mailbox));
+        subscription.ready().await;
+        assert_eq!(subscription.take().events.len(), 3);
+        assert!(!is_ready(&subscription));
     }
 
     #[tokio::test(start_paused = true)]
     async fn an_endless_burst_cannot_starve_updates() {
-        let mailbox = Mailbox::new(vec![Trigger::Links]);
+        let subscription = Subscription::new(vec![Trigger::Links]);
         let start = Instant::now();
-        while !is_ready(&mailbox) {
+        while !is_ready(&subscription) {
             assert!(start.elapsed() < LONGEST_BURST);
-            mailbox.deliver(&link());
+            subscription.deliver(&link());
             advance(Duration::from_millis(1)).await;
         }
         assert_eq!(start.elapsed(), LONGEST_BURST);
@@ -149,21 +150,24 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn unwanted_events_wake_nobody_but_an_overflow_wakes_all() {
-        let mailbox = Mailbox::new(vec![Trigger::Subsystem("pci".into()), Trigger::Nodes]);
-        mailbox.deliver(&link());
-        mailbox.deliver(&Notice::Event(Event::Uevent([("SUBSYSTEM".into(), "net".into())].into())));
+        let subscription =
+            Subscription::new(vec![Trigger::Subsystem("pci".into()), Trigger::Nodes]);
+        subscription.deliver(&link());
+        subscription.deliver(&Notification::Event(Event::Uevent(
+            [("SUBSYSTEM".into(), "net".into())].into(),
+        )));
         advance(LONGEST_BURST).await;
-        assert!(!is_ready(&mailbox));
-        mailbox.deliver(&Notice::Overflow);
-        mailbox.ready().await;
-        assert_eq!(mailbox.take(), Batch { events: vec![], overflowed: true });
+        assert!(!is_ready(&subscription));
+        subscription.deliver(&Notification::Overflow);
+        subscription.ready().await;
+        assert_eq!(subscription.take(), Batch { events: vec![], overflowed: true });
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_full_mailbox_overflows() {
-        let mailbox = Mailbox::new(vec![Trigger::Links]);
-        (0..=CAPACITY).for_each(|_| mailbox.deliver(&link()));
-        let batch = mailbox.take();
+    async fn a_full_subscription_overflows() {
+        let subscription = Subscription::new(vec![Trigger::Links]);
+        (0..=CAPACITY).for_each(|_| subscription.deliver(&link()));
+        let batch = subscription.take();
         assert_eq!((batch.events.len(), batch.overflowed), (CAPACITY, true));
     }
 }

@@ -12,15 +12,15 @@ use tracing::{debug, warn};
 use udev::{MonitorBuilder, MonitorSocket};
 
 use crate::dispatcher::Dispatcher;
-use crate::socket::{PAUSE, enlarge_buffer};
-use crate::subscription::Notice;
+use crate::socket::{PAUSE_AFTER_READ, enlarge_buffer};
+use crate::subscription::Notification;
 
 /// The properties that triggers go by. To have all of them is most of an event's cost.
-const TELLING: [&str; 2] = ["SUBSYSTEM", "DEVNAME"];
+const TRIGGER_PROPERTIES: [&str; 2] = ["SUBSYSTEM", "DEVNAME"];
 
 struct Source {
     socket: MonitorSocket,
-    notice: fn(Event) -> Notice,
+    notification: fn(Event) -> Notification,
 }
 
 pub(crate) fn listen(dispatcher: Dispatcher) -> io::Result<()> {
@@ -37,15 +37,16 @@ pub(crate) fn listen(dispatcher: Dispatcher) -> io::Result<()> {
 }
 
 fn open_sources() -> io::Result<Vec<Source>> {
-    let mut sources = vec![open(MonitorBuilder::new_kernel()?, Notice::Event)?];
+    let mut sources = vec![open(MonitorBuilder::new_kernel()?, Notification::Event)?];
     // udevd's own announcements say when its database has caught up. With no udevd none come.
-    sources.extend(MonitorBuilder::new().and_then(|builder| open(builder, Notice::Processed)));
+    sources
+        .extend(MonitorBuilder::new().and_then(|builder| open(builder, Notification::Processed)));
     Ok(sources)
 }
 
-fn open(builder: MonitorBuilder, notice: fn(Event) -> Notice) -> io::Result<Source> {
+fn open(builder: MonitorBuilder, notification: fn(Event) -> Notification) -> io::Result<Source> {
     enlarge_buffer(&builder)?;
-    Ok(Source { socket: builder.listen()?, notice })
+    Ok(Source { socket: builder.listen()?, notification })
 }
 
 /// Runs until `poll` fails.
@@ -55,32 +56,32 @@ fn receive(sources: &[Source], dispatcher: &Dispatcher) -> Errno {
     loop {
         match poll(&mut fds, PollTimeout::NONE) {
             Ok(_) | Err(Errno::EINTR) => {
-                sources.iter().for_each(|source| drain(source, dispatcher))
+                sources.iter().for_each(|source| read_pending(source, dispatcher))
             }
             Err(error) => return error,
         }
-        thread::sleep(PAUSE);
+        thread::sleep(PAUSE_AFTER_READ);
     }
 }
 
-fn drain(source: &Source, dispatcher: &Dispatcher) {
+fn read_pending(source: &Source, dispatcher: &Dispatcher) {
     loop {
         Errno::clear();
         let Some(event) = source.socket.iter().next() else { break };
-        let telling = TELLING.into_iter().filter_map(|name| {
+        let trigger_properties = TRIGGER_PROPERTIES.into_iter().filter_map(|name| {
             Some((name.to_owned(), event.property_value(name)?.to_string_lossy().into()))
         });
-        if !dispatcher.wants(&Event::Uevent(telling.collect())) {
+        if !dispatcher.wants(&Event::Uevent(trigger_properties.collect())) {
             continue;
         }
         let properties = event.properties().map(|entry| {
             (entry.name().to_string_lossy().into(), entry.value().to_string_lossy().into())
         });
-        dispatcher.deliver(&(source.notice)(Event::Uevent(properties.collect())));
+        dispatcher.deliver(&(source.notification)(Event::Uevent(properties.collect())));
     }
     // The iterator ends alike when drained and on an overflow; only errno tells them apart.
     if Errno::last() == Errno::ENOBUFS {
         debug!("uevents were lost");
-        dispatcher.deliver(&Notice::Overflow);
+        dispatcher.deliver(&Notification::Overflow);
     }
 }

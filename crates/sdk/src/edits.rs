@@ -160,7 +160,11 @@ impl Variable {
             return Err(Invalid::new(name, "a variable's name", rule));
         }
         if value.contains('\0') {
-            return Err(Invalid::new(&value, "a variable's value", "it contains a NUL"));
+            return Err(Invalid::new(
+                &value,
+                "an environment variable's value",
+                "it contains a NUL",
+            ));
         }
         Ok(Self { name: name.to_owned(), value, merge })
     }

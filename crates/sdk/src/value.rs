@@ -37,26 +37,27 @@ pub enum Kind {
 impl Kind {
     /// Reads `text` as a value of this type.
     pub fn parse(self, text: &str) -> Result<Value, Invalid> {
-        let bare = text.trim();
+        let trimmed = text.trim();
         let invalid = |what: &'static str, rule: &str| Invalid::new(text, what, rule);
         Ok(match self {
             Self::String | Self::Caseless => text.into(),
             Self::Integer => Value::Integer(
-                bare.parse().map_err(|_| invalid("a whole number", "use decimal digits"))?,
+                trimmed.parse().map_err(|_| invalid("a whole number", "use decimal digits"))?,
             ),
             Self::Boolean => Value::Boolean(
-                bare.parse().map_err(|_| invalid("a boolean", "write `true` or `false`"))?,
+                trimmed.parse().map_err(|_| invalid("a boolean", "write `true` or `false`"))?,
             ),
-            Self::Version => Value::Version(bare.parse()?),
+            Self::Version => Value::Version(trimmed.parse()?),
             Self::HexId => {
-                let digits = bare.strip_prefix("0x").or(bare.strip_prefix("0X")).unwrap_or(bare);
+                let digits =
+                    trimmed.strip_prefix("0x").or(trimmed.strip_prefix("0X")).unwrap_or(trimmed);
                 let id = parse_hex(digits);
                 Value::HexId(id.ok_or_else(|| invalid("a hex ID", "write it like `15b3`"))?)
             }
-            Self::PciAddress => Value::PciAddress(bare.parse()?),
-            Self::Size => Value::Size(bare.parse()?),
+            Self::PciAddress => Value::PciAddress(trimmed.parse()?),
+            Self::Size => Value::Size(trimmed.parse()?),
             Self::Path => text.parse::<AbsolutePath>()?.as_str().into(),
-            Self::Permissions => bare.parse::<Permissions>()?.to_string().into(),
+            Self::Permissions => trimmed.parse::<Permissions>()?.to_string().into(),
         })
     }
 }

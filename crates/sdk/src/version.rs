@@ -24,9 +24,9 @@ impl FromStr for Version {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let bare = text.strip_prefix('v').unwrap_or(text);
-        if bare.split('.').all(|part| part.parse::<u64>().is_ok() && !part.starts_with('+')) {
-            Ok(Self(bare.to_owned()))
+        let numbers = text.strip_prefix('v').unwrap_or(text);
+        if numbers.split('.').all(|part| part.parse::<u64>().is_ok() && !part.starts_with('+')) {
+            Ok(Self(numbers.to_owned()))
         } else {
             Err(Invalid::new(text, "a version", "write numbers with dots between, like `8.0`"))
         }

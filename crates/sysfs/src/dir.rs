@@ -49,13 +49,13 @@ pub struct Dir(PathBuf);
 /// An attribute whose read can wait on a lock or on firmware. It does not equal that of a later
 /// device at the same path.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SlowFile {
+pub struct BlockingFile {
     dir: Dir,
     name: &'static str,
     inode: u64,
 }
 
-impl SlowFile {
+impl BlockingFile {
     /// Blocks, so call it on a thread that nothing waits for.
     pub fn read(&self) -> Result<Option<String>> {
         self.dir.optional(self.name)
@@ -91,9 +91,9 @@ impl Dir {
         self.0.join(name).symlink_metadata().is_ok()
     }
 
-    pub(crate) fn slow(&self, name: &'static str) -> Option<SlowFile> {
+    pub(crate) fn blocking_file(&self, name: &'static str) -> Option<BlockingFile> {
         let inode = self.join(name).inode();
-        (inode != 0).then(|| SlowFile { dir: self.clone(), name, inode })
+        (inode != 0).then(|| BlockingFile { dir: self.clone(), name, inode })
     }
 
     pub(crate) fn resolved(&self) -> Result<Self> {

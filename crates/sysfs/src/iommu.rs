@@ -30,13 +30,13 @@ impl PciDevice {
     }
 
     /// The name of its node in `/dev/vfio/devices`, which only a kernel with iommufd makes.
-    pub fn vfio_node(&self) -> Result<Option<String>> {
+    pub fn vfio_device_file(&self) -> Result<Option<String>> {
         let vfio = self.dir.join("vfio-dev");
         Ok(vfio.entries("")?.into_iter().find(|name| vfio.join(name).has("dev")))
     }
 
     /// The name of its uio node in `/dev`.
-    pub fn uio_node(&self) -> Result<Option<String>> {
+    pub fn uio_device_file(&self) -> Result<Option<String>> {
         Ok(self.dir.entries("uio")?.into_iter().next())
     }
 }

@@ -1,10 +1,10 @@
 //! Typed readers of sysfs under a given root. Nothing here writes, and a read that can block says so.
 
 mod background;
+mod device_file;
 mod dir;
 mod iommu;
 mod net;
-mod node;
 mod pci;
 mod rdma;
 mod root;
@@ -12,11 +12,11 @@ mod usb;
 mod vdpa;
 
 pub use background::{BackgroundReader, BlockingRead};
-pub use dir::{Dir, Error, Result, SlowFile};
+pub use device_file::{DeviceFile, DeviceNumber};
+pub use dir::{BlockingFile, Dir, Error, Result};
 pub use iommu::IommuGroup;
 pub use net::{Interface, Link};
-pub use node::{DeviceNode, DeviceNumber};
-pub use pci::{AuxiliaryDevice, Parts, PciDevice, Stamp};
+pub use pci::{AuxiliaryDevice, ChangeStamp, Children, PciDevice};
 pub use root::Sysfs;
 pub use usb::UsbDevice;
 pub use vdpa::VdpaDevice;

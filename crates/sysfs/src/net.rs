@@ -2,7 +2,7 @@
 
 use nix::libc::IFF_UP;
 
-use crate::dir::{Dir, Result, SlowFile};
+use crate::dir::{BlockingFile, Dir, Result};
 use crate::root::Sysfs;
 
 /// A network interface.
@@ -91,12 +91,12 @@ impl Interface {
     }
 
     /// Its speed in Mb/s, which is negative or unset with no link.
-    pub fn speed(&self) -> Option<SlowFile> {
-        self.0.slow("speed")
+    pub fn speed(&self) -> Option<BlockingFile> {
+        self.0.blocking_file("speed")
     }
 
     /// The name of its switch port, such as `p0` for an uplink or `pf0vf3` for a representor.
-    pub fn port_name(&self) -> Option<SlowFile> {
-        self.0.slow("phys_port_name")
+    pub fn port_name(&self) -> Option<BlockingFile> {
+        self.0.blocking_file("phys_port_name")
     }
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 
 use devplug_sdk::{Locality, PciAddress};
 
-use crate::dir::{Dir, Result, SlowFile};
+use crate::dir::{BlockingFile, Dir, Result};
 use crate::root::Sysfs;
 
 /// One PCI function.
@@ -16,7 +16,7 @@ pub struct PciDevice {
 
 /// What a function has been divided into.
 #[derive(Debug, Clone, Default)]
-pub struct Parts {
+pub struct Children {
     /// The index and address of each VF.
     pub virtual_functions: Vec<(u32, PciAddress)>,
     /// Subfunctions, and the facets that some drivers make.
@@ -34,7 +34,7 @@ pub struct AuxiliaryDevice {
 
 /// It changes when a function is replaced or rebound, or gains or loses a subdirectory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Stamp([u64; 2], [i64; 2], Option<u64>);
+pub struct ChangeStamp([u64; 2], [i64; 2], Option<u64>);
 
 impl Sysfs {
     /// Every PCI function, by address. A machine with no PCI bus has none.
@@ -98,9 +98,9 @@ impl PciDevice {
     }
 
     /// `None` if it is gone.
-    pub fn stamp(&self) -> Option<Stamp> {
+    pub fn change_stamp(&self) -> Option<ChangeStamp> {
         let dir = self.dir.path().metadata().ok()?;
-        Some(Stamp([dir.ino(), dir.nlink()], [dir.mtime(), dir.mtime_nsec()], self.binding()))
+        Some(ChangeStamp([dir.ino(), dir.nlink()], [dir.mtime(), dir.mtime_nsec()], self.binding()))
     }
 
     /// Whether it has network interfaces, in this namespace or another.
@@ -114,7 +114,7 @@ impl PciDevice {
     }
 
     /// The names of its nodes in `/dev/dri`.
-    pub fn drm_nodes(&self) -> Result<Vec<String>> {
+    pub fn drm_device_files(&self) -> Result<Vec<String>> {
         self.dir.entries("drm")
     }
 
@@ -130,28 +130,28 @@ impl PciDevice {
     }
 
     /// The firmware's number for it, in decimal.
-    pub fn acpi_index(&self) -> Option<SlowFile> {
-        self.dir.slow("acpi_index")
+    pub fn acpi_index(&self) -> Option<BlockingFile> {
+        self.dir.blocking_file("acpi_index")
     }
 
     /// Its parts. It follows the `virtfnN` links, because reading `sriov_numvfs` blocks for as long
     /// as a removal waits for a VF's user.
-    pub fn parts(&self) -> Result<Parts> {
-        let mut parts = Parts::default();
+    pub fn children(&self) -> Result<Children> {
+        let mut children = Children::default();
         for name in self.dir.entries("")? {
             if let Some(Ok(index)) = name.strip_prefix("virtfn").map(str::parse)
                 && let Some(Ok(address)) = self.dir.link_name(&name)?.map(|text| text.parse())
             {
-                parts.virtual_functions.push((index, address));
+                children.virtual_functions.push((index, address));
             } else if let [_, kind, number] = name.split('.').collect::<Vec<_>>()[..]
                 && number.parse::<u32>().is_ok()
             {
-                parts
+                children
                     .auxiliary
                     .push(AuxiliaryDevice { dir: self.dir.join(&name), kind: kind.into() });
             }
         }
-        Ok(parts)
+        Ok(children)
     }
 
     /// Its NUMA node and its place in the PCI tree.

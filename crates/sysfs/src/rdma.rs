@@ -2,19 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use crate::dir::{Dir, Result, SlowFile};
+use crate::dir::{BlockingFile, Dir, Result};
 use crate::root::Sysfs;
 
 impl Sysfs {
     /// The names of the nodes in `/dev/infiniband`, by RDMA device.
-    pub fn rdma_nodes(&self) -> Result<BTreeMap<String, Vec<String>>> {
-        let mut nodes: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    pub fn rdma_device_files(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        let mut device_files: BTreeMap<String, Vec<String>> = BTreeMap::new();
         for class in ["class/infiniband_cm", "class/infiniband_mad", "class/infiniband_verbs"] {
-            for (node, device) in self.root.join(class).rdma_users()? {
-                nodes.entry(device).or_default().push(node);
+            for (device_file, device) in self.root.join(class).device_files_with_ibdev()? {
+                device_files.entry(device).or_default().push(device_file);
             }
         }
-        Ok(nodes)
+        Ok(device_files)
     }
 }
 
@@ -26,19 +26,26 @@ impl Dir {
         if !names.is_empty() {
             return Ok(names);
         }
-        Ok(self.join("infiniband_verbs").rdma_users()?.into_iter().map(|(_, name)| name).collect())
+        Ok(self
+            .join("infiniband_verbs")
+            .device_files_with_ibdev()?
+            .into_iter()
+            .map(|(_, name)| name)
+            .collect())
     }
 
     /// The first partition key of the RDMA device `name`, in hex.
-    pub fn partition_key(&self, name: &str) -> Option<SlowFile> {
-        self.join("infiniband").join(name).slow("ports/1/pkeys/0")
+    pub fn partition_key(&self, name: &str) -> Option<BlockingFile> {
+        self.join("infiniband").join(name).blocking_file("ports/1/pkeys/0")
     }
 
     /// Each node in this directory, with its RDMA device.
-    fn rdma_users(&self) -> Result<Vec<(String, String)>> {
+    fn device_files_with_ibdev(&self) -> Result<Vec<(String, String)>> {
         let mut found = Vec::new();
-        for node in self.entries("")? {
-            found.extend(self.join(&node).optional("ibdev")?.map(|device| (node, device)));
+        for device_file in self.entries("")? {
+            found.extend(
+                self.join(&device_file).optional("ibdev")?.map(|device| (device_file, device)),
+            );
         }
         Ok(found)
     }

@@ -13,7 +13,7 @@ pub struct UsbDevice {
     /// The kernel's name for the port, such as `1-2.3`. Its bus number can change with a reboot.
     pub port: String,
     /// The port by controller, root hub and hops, such as `0000:00:14.0-usb2-2.3`, which cannot.
-    pub lasting_port: String,
+    pub stable_port: String,
 }
 
 impl UsbDevice {
@@ -45,7 +45,7 @@ impl UsbDevice {
             product: dir.hex("idProduct")?,
 
             port: dir.name().to_owned(),
-            lasting_port: format!("{}-usb{generation}-{hops}", controller.name()),
+            stable_port: format!("{}-usb{generation}-{hops}", controller.name()),
         }))
     }
 }

@@ -13,7 +13,7 @@ pub struct VdpaDevice {
     /// Its driver, such as `vhost_vdpa`.
     pub driver: Option<String>,
     /// The name of its node in `/dev`, under the vhost driver.
-    pub node: Option<String>,
+    pub device_file: Option<String>,
 }
 
 impl Sysfs {
@@ -24,8 +24,9 @@ impl Sysfs {
             let target = bus.link(&name)?.unwrap_or_default();
             let parent = Dir::new(target.parent().unwrap_or(&target).into());
             let dir = bus.join(&name);
-            let node = dir.entries("")?.into_iter().find(|name| name.starts_with("vhost-vdpa-"));
-            let device = VdpaDevice { driver: dir.link_name("driver")?, node, dir };
+            let device_file =
+                dir.entries("")?.into_iter().find(|name| name.starts_with("vhost-vdpa-"));
+            let device = VdpaDevice { driver: dir.link_name("driver")?, device_file, dir };
             found.entry(parent.name().to_owned()).or_insert(device);
         }
         Ok(found)

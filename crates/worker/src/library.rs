@@ -21,12 +21,12 @@ static REPLY: Mutex<Option<Vec<u8>>> = Mutex::new(None);
 /// call this once.
 pub fn load(path: &Path, host: Arc<dyn Host>) -> Answerer {
     HOST.get_or_init(|| host);
-    let (path, loaded) = (path.to_owned(), stamp(path));
+    let (path, loaded) = (path.to_owned(), file_identity(path));
     let call = open(&path).map_err(|why| Error::Failed(format!("{} {why}", path.display())));
     let answer = move |request: &[u8]| {
         let call = call.clone()?;
         // A failed scan ends this worker, and the next one loads the new file.
-        if stamp(&path).is_some_and(|now| Some(now) != loaded)
+        if file_identity(&path).is_some_and(|now| Some(now) != loaded)
             && matches!(Request::decode(request), Ok(Request::Scan(_)))
         {
             return Err(Error::Waiting(format!("{} was replaced", path.display())));
@@ -48,7 +48,8 @@ fn open(path: &Path) -> Result<CallFn, String> {
     // else can change it. Binding now makes a missing symbol an error here, and no crash later.
     let library = unsafe { Library::open(Some(&file), RTLD_NOW | RTLD_LOCAL) };
     // Its threads and its exit handlers outlive any call.
-    let library: &Library = Box::leak(Box::new(library.map_err(|error| explain(&error, &file))?));
+    let library: &Library =
+        Box::leak(Box::new(library.map_err(|error| describe_load_error(&error, &file))?));
 
     // SAFETY: the symbol has this type in every version of the ABI, and takes nothing.
     let wanted = unsafe { library.get::<VersionFn>("devplug_abi").map(|version| version()) };
@@ -67,7 +68,7 @@ fn open(path: &Path) -> Result<CallFn, String> {
     call.map(|call| *call).map_err(|_| "lacks the symbol `devplug_v1_call`".to_owned())
 }
 
-fn explain(error: &libloading::Error, file: &Path) -> String {
+fn describe_load_error(error: &libloading::Error, file: &Path) -> String {
     let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
     match cause.strip_prefix(&format!("{}: ", file.display())) {
         // That is all that glibc says of another machine's code.
@@ -78,7 +79,7 @@ fn explain(error: &libloading::Error, file: &Path) -> String {
     }
 }
 
-fn stamp(path: &Path) -> Option<(u64, u64, i64, i64)> {
+fn file_identity(path: &Path) -> Option<(u64, u64, i64, i64)> {
     path.metadata().ok().map(|file| (file.dev(), file.ino(), file.mtime(), file.mtime_nsec()))
 }
 

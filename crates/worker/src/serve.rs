@@ -17,7 +17,7 @@ use nix::unistd::{dup2_stdin, getppid};
 use crate::heap::{TRIM_AFTER, trim_heap};
 
 /// The size of a reply with about 250 devices.
-const WORTH_A_TRIM: usize = 100 << 10;
+const TRIM_THRESHOLD: usize = 100 << 10;
 
 /// Serves the daemon on standard input until it hangs up. The caller should then exit.
 pub fn serve(name: &str, start: impl FnOnce(Arc<dyn Host>) -> Answerer) -> io::Result<()> {
@@ -40,24 +40,26 @@ pub fn serve(name: &str, start: impl FnOnce(Arc<dyn Host>) -> Answerer) -> io::R
         std::process::exit(101);
     }));
 
-    let daemon =
-        Arc::new(Daemon { backend: name.to_owned(), socket: Mutex::new(socket.try_clone()?) });
+    let daemon = Arc::new(DaemonConnection {
+        backend: name.to_owned(),
+        socket: Mutex::new(socket.try_clone()?),
+    });
     let mut answer = start(daemon.clone());
-    let mut sent: usize = 0;
+    let mut largest_reply: usize = 0;
     while let Some(request) = receive(&mut socket)? {
         let reply = answer(&request);
         daemon.send(&reply)?;
-        sent = sent.max(reply.len());
+        largest_reply = largest_reply.max(reply.len());
         drop((request, reply));
-        if sent > WORTH_A_TRIM && is_quiet(&socket) {
+        if largest_reply > TRIM_THRESHOLD && stays_idle(&socket) {
             trim_heap();
-            sent = 0;
+            largest_reply = 0;
         }
     }
     Ok(())
 }
 
-fn is_quiet(socket: &UnixStream) -> bool {
+fn stays_idle(socket: &UnixStream) -> bool {
     let wait = PollTimeout::try_from(TRIM_AFTER).unwrap_or(PollTimeout::ZERO);
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], wait) == Ok(0)
 }
@@ -75,13 +77,13 @@ fn receive(socket: &mut UnixStream) -> io::Result<Option<Vec<u8>>> {
     Ok(Some(bytes))
 }
 
-struct Daemon {
+struct DaemonConnection {
     backend: String,
     /// Locked, because a backend's own threads send wakes between the replies.
     socket: Mutex<UnixStream>,
 }
 
-impl Daemon {
+impl DaemonConnection {
     fn send(&self, bytes: &[u8]) -> io::Result<()> {
         let length = u32::try_from(bytes.len()).map_err(io::Error::other)?;
         let mut socket = self.socket.lock().unwrap_or_else(PoisonError::into_inner);
@@ -90,7 +92,7 @@ impl Daemon {
     }
 }
 
-impl Host for Daemon {
+impl Host for DaemonConnection {
     fn wake(&self) {
         // It fails only when the daemon is gone, and then nobody is left to scan.
         let _ = self.send(&Reply::Wake.encode());

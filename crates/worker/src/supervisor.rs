@@ -23,9 +23,9 @@ const LONGEST_DELAY: Duration = Duration::from_secs(3);
 /// A worker that lived this long after its first scan was not in a crash loop.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 /// Opening gets this many times the usual deadline: a driver can take seconds to wake each device.
-const OPEN_ALLOWANCE: u32 = 6;
+const OPEN_TIMEOUT_FACTOR: u32 = 6;
 /// A process in uninterruptible sleep ignores SIGKILL. More than this many would only pile up.
-const MAX_DYING: usize = 2;
+const MAX_KILLED_WORKERS: usize = 2;
 
 /// How to start a backend.
 #[derive(Debug, Clone)]
@@ -52,9 +52,9 @@ pub struct Supervisor {
     /// When the running worker first scanned.
     serving_since: Option<Instant>,
     backoff: ExponentialBackoff,
-    dying: JoinSet<()>,
+    killed_workers: JoinSet<()>,
     /// The hashes of the running worker's last snapshot, and of the edits that followed it.
-    replies: Vec<u64>,
+    reply_hashes: Vec<u64>,
     hasher: RandomState,
 }
 
@@ -68,8 +68,8 @@ impl Supervisor {
             description: None,
             serving_since: None,
             backoff: backoff(),
-            dying: JoinSet::new(),
-            replies: Vec::new(),
+            killed_workers: JoinSet::new(),
+            reply_hashes: Vec::new(),
             hasher: RandomState::new(),
         }
     }
@@ -122,7 +122,7 @@ impl Supervisor {
             return Ok(());
         }
         self.start().await?;
-        let limit = self.launch.setup.timeout * OPEN_ALLOWANCE;
+        let limit = self.launch.setup.timeout * OPEN_TIMEOUT_FACTOR;
         match self.call(Request::Open(self.launch.setup.clone()), limit).await? {
             Reply::Opened => self.is_open = true,
             other => return Err(self.reject(other)),
@@ -132,7 +132,7 @@ impl Supervisor {
 
     /// Scans, after opening the backend if need be.
     pub async fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Outage> {
-        let bytes = self.ask_scan(request).await?;
+        let bytes = self.send_scan(request).await?;
         self.snapshot(&bytes)
     }
 
@@ -143,27 +143,27 @@ impl Supervisor {
         request: ScanRequest,
         edits: &[EditsRequest],
     ) -> Result<Option<Snapshot>, Outage> {
-        let bytes = self.ask_scan(request).await?;
-        let mut replies = vec![self.hasher.hash_one(&bytes)];
+        let bytes = self.send_scan(request).await?;
+        let mut reply_hashes = vec![self.hasher.hash_one(&bytes)];
         for request in edits {
-            if self.replies.starts_with(&replies) {
+            if self.reply_hashes.starts_with(&reply_hashes) {
                 let answer = self
                     .exchange(Request::Edits(request.clone()), self.launch.setup.timeout)
                     .await?;
-                replies.push(self.hasher.hash_one(answer));
+                reply_hashes.push(self.hasher.hash_one(answer));
             }
         }
-        (replies != self.replies).then(|| self.snapshot(&bytes)).transpose()
+        (reply_hashes != self.reply_hashes).then(|| self.snapshot(&bytes)).transpose()
     }
 
-    async fn ask_scan(&mut self, mut request: ScanRequest) -> Result<BytesMut, Outage> {
+    async fn send_scan(&mut self, mut request: ScanRequest) -> Result<BytesMut, Outage> {
         request.full |= !self.is_open;
         self.open().await?;
         self.exchange(Request::Scan(request), self.launch.setup.timeout).await
     }
 
     fn snapshot(&mut self, bytes: &BytesMut) -> Result<Snapshot, Outage> {
-        self.replies = vec![self.hasher.hash_one(bytes)];
+        self.reply_hashes = vec![self.hasher.hash_one(bytes)];
         match self.decode(Reply::decode, bytes)? {
             Reply::Snapshot(snapshot) => {
                 self.serving_since.get_or_insert_with(Instant::now);
@@ -179,7 +179,7 @@ impl Supervisor {
         request: EditsRequest,
     ) -> Result<Result<ResourceEdits, Error>, Outage> {
         let bytes = self.exchange(Request::Edits(request), self.launch.setup.timeout).await?;
-        self.replies.push(self.hasher.hash_one(&bytes));
+        self.reply_hashes.push(self.hasher.hash_one(&bytes));
         match self.decode(Reply::decode, &bytes)? {
             Reply::Edits(edits) => Ok(Ok(edits)),
             Reply::Failure(error) => Ok(Err(error)),
@@ -211,9 +211,9 @@ impl Supervisor {
     /// Ends the worker, which closes all that the backend holds open.
     pub fn stop(&mut self) {
         (self.is_open, self.description) = (false, None);
-        self.replies.clear();
+        self.reply_hashes.clear();
         if let Some(worker) = self.worker.take() {
-            self.dying.spawn(worker.kill());
+            self.killed_workers.spawn(worker.kill());
         }
         if self.serving_since.take().is_some_and(|since| since.elapsed() >= STABLE_AFTER) {
             self.backoff = backoff();
@@ -224,10 +224,10 @@ impl Supervisor {
         if self.worker.is_some() {
             return Ok(());
         }
-        while self.dying.try_join_next().is_some() {}
-        if self.dying.len() >= MAX_DYING {
-            let freed = timeout(self.launch.setup.timeout, self.dying.join_next()).await;
-            freed.map_err(|_| Outage::Stuck(MAX_DYING))?;
+        while self.killed_workers.try_join_next().is_some() {}
+        if self.killed_workers.len() >= MAX_KILLED_WORKERS {
+            let freed = timeout(self.launch.setup.timeout, self.killed_workers.join_next()).await;
+            freed.map_err(|_| Outage::Stuck(MAX_KILLED_WORKERS))?;
         }
         let worker = Process::spawn(&self.launch.args).map_err(Outage::Spawn)?;
         debug!(backend = self.launch.backend, pid = worker.id(), "worker started");

@@ -54,8 +54,9 @@ fn check(path: &Path, entry: &Metadata) -> Result<(), String> {
         return Err(format!("{path} belongs to user {}; give it to root", entry.uid()));
     }
     // In a sticky directory others can add entries, which are then theirs, and replace none.
-    let is_guarded = entry.is_symlink() || (entry.is_dir() && mode & 0o1000 != 0);
-    if !is_guarded && (mode & 0o002 != 0 || (mode & 0o020 != 0 && !is_private(entry.gid()))) {
+    let is_mode_irrelevant = entry.is_symlink() || (entry.is_dir() && mode & 0o1000 != 0);
+    if !is_mode_irrelevant && (mode & 0o002 != 0 || (mode & 0o020 != 0 && !is_private(entry.gid())))
+    {
         return Err(format!("{path} has mode {:o}; run `chmod go-w` on it", mode & 0o7777));
     }
     Ok(())

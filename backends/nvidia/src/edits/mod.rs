@@ -1,7 +1,7 @@
 //! The ways to hand a GPU to a container, under the names that NVIDIA's plugin uses.
 
-mod files;
-mod nodes;
+mod device_files;
+mod mounts;
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -14,114 +14,134 @@ use devplug_sysfs::Sysfs;
 
 use crate::describe::VISIBLE_DEVICES;
 use crate::nvml::library::Library;
-use crate::nvml::{Identity, Slice};
+use crate::nvml::{Identity, MigDevice};
 use crate::root::{Root, multiarch_dir};
-use files::Files;
-use nodes::{Capabilities, Nodes, UVM};
+use device_files::{Capabilities, DeviceFiles, UVM};
+use mounts::DriverMounts;
 
 const CDI_VENDOR: &str = "k8s.device-plugin.nvidia.com";
 /// NVIDIA's toolkit takes the names of the mounts in this directory as the list of devices.
 const LIST_DIR: &str = "/var/run/nvidia-container-devices";
 
 /// A switch of a resource. Its name is that of its CDI class, and in capitals of its variable.
-struct Extra {
+struct Feature {
     name: &'static str,
-    nodes: &'static [&'static str],
+    device_files: &'static [&'static str],
     files: &'static [&'static str],
 }
 
-const EXTRAS: [Extra; 3] = [
-    Extra { name: "gds", nodes: &["nvidia-fs*"], files: &["/run/udev", "/etc/cufile.json"] },
-    Extra { name: "mofed", nodes: &["infiniband/uverbs*", "infiniband/rdma_cm"], files: &[] },
-    Extra { name: "gdrcopy", nodes: &["gdrdrv"], files: &[] },
+const FEATURES: [Feature; 3] = [
+    Feature {
+        name: "gds",
+        device_files: &["nvidia-fs*"],
+        files: &["/run/udev", "/etc/cufile.json"],
+    },
+    Feature {
+        name: "mofed",
+        device_files: &["infiniband/uverbs*", "infiniband/rdma_cm"],
+        files: &[],
+    },
+    Feature { name: "gdrcopy", device_files: &["gdrdrv"], files: &[] },
 ];
 
 /// What the node has to hand over.
-pub(crate) struct Supplies {
+pub(crate) struct EditBuilder {
     setup: Setup,
     root: Root,
     sysfs: Sysfs,
-    nodes: Nodes,
+    device_files: DeviceFiles,
     capabilities: Capabilities,
     /// What CDI adds with any GPU.
     driver: OnceCell<Result<Arc<CdiEntry>, Error>>,
 }
 
 /// An entry's options.
-pub(crate) struct Wishes<'a> {
+pub(crate) struct EditOptions<'a> {
     request: &'a EditsRequest,
-    variable: bool,
+    env_var: bool,
     mounts: bool,
-    nodes: bool,
+    device_files: bool,
     by_index: bool,
 }
 
-impl<'a> Wishes<'a> {
+impl<'a> EditOptions<'a> {
     pub(crate) fn new(request: &'a EditsRequest) -> Self {
-        let ways = request.options.get("hand_over").map(Value::items).unwrap_or_default();
-        let has = |way: &str| ways.contains(&way.into());
+        let methods = request.options.get("hand_over").map(Value::items).unwrap_or_default();
+        let has = |method: &str| methods.contains(&method.into());
         Self {
             request,
-            variable: has("variable") || (ways.is_empty() && !request.cdi),
+            env_var: has("variable") || (methods.is_empty() && !request.cdi),
             mounts: has("mounts"),
-            nodes: has("nodes"),
+            device_files: has("nodes"),
             by_index: request.options.get("ids") == Some(&"index".into()),
         }
     }
 
     /// CDI entries are made with CDI off too, where nothing depends on them.
-    fn needed<T>(&self, for_cdi: Result<T, Error>) -> Result<Option<T>, Error> {
+    fn required_for_cdi<T>(&self, for_cdi: Result<T, Error>) -> Result<Option<T>, Error> {
         if self.request.cdi { for_cdi.map(Some) } else { Ok(for_cdi.ok()) }
     }
 }
 
-impl Supplies {
+impl EditBuilder {
     pub(crate) fn new(setup: Setup, root: Root, sysfs: Sysfs) -> Self {
         let (capabilities, driver) = Default::default();
-        Self { nodes: Nodes::find(&setup, &root), setup, root, sysfs, capabilities, driver }
+        Self {
+            device_files: DeviceFiles::find(&setup, &root),
+            setup,
+            root,
+            sysfs,
+            capabilities,
+            driver,
+        }
     }
 
     /// Sockets and nodes come late, and packages add libraries.
     pub(crate) fn refresh(&mut self) {
-        (self.nodes, self.driver) = (Nodes::find(&self.setup, &self.root), OnceCell::new());
+        (self.device_files, self.driver) =
+            (DeviceFiles::find(&self.setup, &self.root), OnceCell::new());
     }
 
     /// What containers will lack, where no toolkit loads the module for them.
-    pub(crate) fn shortfall(&self, wishes: &Wishes) -> Option<&'static str> {
-        (wishes.request.cdi && !self.nodes.has(UVM)).then_some(
+    pub(crate) fn missing_uvm_warning(&self, options: &EditOptions) -> Option<&'static str> {
+        (options.request.cdi && !self.device_files.has(UVM)).then_some(
             "CUDA will fail in containers until /dev/nvidia-uvm exists; run `nvidia-modprobe -u -c 0` at boot",
         )
     }
 
-    pub(crate) fn common(&self, wishes: &Wishes, library: &Library) -> Result<Edits, Error> {
+    pub(crate) fn common(&self, options: &EditOptions, library: &Library) -> Result<Edits, Error> {
         let mut edits = Edits::default();
-        if wishes.mounts {
+        if options.mounts {
             edits.env.push(Variable::new(VISIBLE_DEVICES, LIST_DIR, Merge::Set)?);
         }
-        if wishes.nodes {
-            edits.nodes = self.nodes.control();
+        if options.device_files {
+            edits.nodes = self.device_files.control();
         }
-        edits
-            .cdi_entries
-            .extend(wishes.needed(self.driver.get_or_init(|| self.driver(library)).clone())?);
-        let is_on = |extra: &&Extra| wishes.request.options.get(extra.name) == Some(&true.into());
-        for extra in EXTRAS.iter().filter(is_on) {
-            let variable = format!("NVIDIA_{}", extra.name.to_uppercase());
-            edits.env.push(Variable::new(&variable, "enabled", Merge::Set)?);
-            let nodes: Vec<Node> =
-                extra.nodes.iter().flat_map(|pattern| self.nodes.matching(pattern)).collect();
-            if nodes.is_empty() {
+        edits.cdi_entries.extend(
+            options.required_for_cdi(self.driver.get_or_init(|| self.driver(library)).clone())?,
+        );
+        let is_on =
+            |feature: &&Feature| options.request.options.get(feature.name) == Some(&true.into());
+        for feature in FEATURES.iter().filter(is_on) {
+            let name = format!("NVIDIA_{}", feature.name.to_uppercase());
+            edits.env.push(Variable::new(&name, "enabled", Merge::Set)?);
+            let device_files: Vec<Node> = feature
+                .device_files
+                .iter()
+                .flat_map(|pattern| self.device_files.matching(pattern))
+                .collect();
+            if device_files.is_empty() {
                 continue;
             }
-            let mut files = Files::new(&self.root);
-            extra.files.iter().for_each(|path| files.add(path, path, true));
-            let (kind, all) = (kind(extra.name)?, DeviceId::fit("all"));
-            edits.cdi_names.extend(wishes.request.cdi.then(|| kind.name_of(&all)));
+            let mut driver_mounts = DriverMounts::new(&self.root);
+            feature.files.iter().for_each(|path| driver_mounts.add(path, path, true));
+            let (kind, all) = (kind(feature.name)?, DeviceId::fit("all"));
+            edits.cdi_names.extend(options.request.cdi.then(|| kind.name_of(&all)));
             let entry = CdiEntry {
                 kind,
                 name: Some(all),
-                nodes,
-                mounts: files.into_mounts(),
+                nodes: device_files,
+                mounts: driver_mounts.into_mounts(),
                 env: Vec::new(),
             };
             edits.cdi_entries.push(entry.into());
@@ -132,37 +152,41 @@ impl Supplies {
     /// The edits of a card, or of its slice.
     pub(crate) fn device(
         &self,
-        wishes: &Wishes,
+        options: &EditOptions,
         card: &Identity,
-        slice: Option<&Slice>,
+        mig_device: Option<&MigDevice>,
     ) -> Result<Edits, Error> {
-        let (uuid, index) = match slice {
-            Some(slice) => (slice.id.clone(), format!("{}:{}", card.index, slice.index).parse()?),
+        let (uuid, index) = match mig_device {
+            Some(mig_device) => {
+                (mig_device.id.clone(), format!("{}:{}", card.index, mig_device.index).parse()?)
+            }
             None => (card.id.clone(), card.index.to_string().parse()?),
         };
-        let name: &DeviceId = if wishes.by_index { &index } else { &uuid };
+        let name: &DeviceId = if options.by_index { &index } else { &uuid };
         let mut edits = Edits::default();
-        if wishes.mounts {
+        if options.mounts {
             let (host_path, container_path) =
                 ("/dev/null".parse()?, format!("{LIST_DIR}/{name}").parse()?);
             edits.mounts.push(Mount { host_path, container_path, read_only: false });
-        } else if wishes.variable {
+        } else if options.env_var {
             edits.env.push(Variable::new(VISIBLE_DEVICES, name.as_str(), Merge::Join)?);
         }
-        let own = self.node_names(card, slice);
-        if wishes.nodes {
-            edits.nodes = self.nodes.all(&own.clone()?)?;
+        let own = self.device_file_names(card, mig_device);
+        if options.device_files {
+            edits.nodes = self.device_files.all(&own.clone()?)?;
         }
-        if let Some(nodes) = wishes.needed(own.and_then(|own| self.cdi_nodes(&own, card, slice)))? {
+        if let Some(device_files) = options
+            .required_for_cdi(own.and_then(|own| self.cdi_device_files(&own, card, mig_device)))?
+        {
             let kind = kind("gpu")?;
-            edits.cdi_names.extend(wishes.request.cdi.then(|| kind.name_of(name)));
+            edits.cdi_names.extend(options.request.cdi.then(|| kind.name_of(name)));
             // Both names, since a running pod may have been given the other.
             for name in [uuid, index] {
                 let (mounts, env) = Default::default();
                 let entry = CdiEntry {
                     kind: kind.clone(),
                     name: Some(name),
-                    nodes: nodes.clone(),
+                    nodes: device_files.clone(),
                     mounts,
                     env,
                 };
@@ -173,22 +197,27 @@ impl Supplies {
     }
 
     fn driver(&self, library: &Library) -> Result<Arc<CdiEntry>, Error> {
-        let mut files = Files::new(&self.root);
-        files.add_driver(library)?;
+        let mut driver_mounts = DriverMounts::new(&self.root);
+        driver_mounts.add_driver(library)?;
         let env = vec![
             // Images set it to `all`, and NVIDIA's runtime would then add every card.
             Variable::new(VISIBLE_DEVICES, "void", Merge::Set)?,
             Variable::new("NVIDIA_CTK_LIBCUDA_DIR", multiarch_dir(), Merge::Set)?,
         ];
-        let (nodes, mounts) = (self.nodes.control(), files.into_mounts());
-        Ok(CdiEntry { kind: kind("gpu")?, name: None, nodes, mounts, env }.into())
+        let (device_files, mounts) = (self.device_files.control(), driver_mounts.into_mounts());
+        Ok(CdiEntry { kind: kind("gpu")?, name: None, nodes: device_files, mounts, env }.into())
     }
 
-    fn node_names(&self, card: &Identity, slice: Option<&Slice>) -> Result<Vec<String>, Error> {
+    fn device_file_names(
+        &self,
+        card: &Identity,
+        mig_device: Option<&MigDevice>,
+    ) -> Result<Vec<String>, Error> {
         let minor =
             card.minor.ok_or_else(|| Error::failed("NVML does not tell its minor number"))?;
-        let capabilities =
-            slice.map(|slice| self.capabilities.names(&self.root, minor, slice)).transpose()?;
+        let capabilities = mig_device
+            .map(|mig_device| self.capabilities.names(&self.root, minor, mig_device))
+            .transpose()?;
         Ok([format!("nvidia{minor}")]
             .into_iter()
             .chain(capabilities.into_iter().flatten())
@@ -196,23 +225,24 @@ impl Supplies {
     }
 
     /// A runtime refuses a container whose spec names a missing node.
-    fn cdi_nodes(
+    fn cdi_device_files(
         &self,
         own: &[String],
         card: &Identity,
-        slice: Option<&Slice>,
+        mig_device: Option<&MigDevice>,
     ) -> Result<Vec<Node>, Error> {
-        if let Some(missing) = own.iter().find(|name| !self.nodes.has(name)) {
+        if let Some(missing) = own.iter().find(|name| !self.device_files.has(name)) {
             return Err(Error::Failed(format!("/dev/{missing} does not exist")));
         }
-        let draws = slice.is_none_or(|slice| slice.profile.ends_with("+gfx"));
+        let has_graphics = mig_device.is_none_or(|mig_device| mig_device.profile.ends_with("+gfx"));
         let drm = card
             .address
-            .filter(|_| draws)
-            .and_then(|at| self.sysfs.pci_device(at).drm_nodes().ok());
+            .filter(|_| has_graphics)
+            .and_then(|at| self.sysfs.pci_device(at).drm_device_files().ok());
         let drm: Vec<String> =
             drm.into_iter().flatten().map(|name| format!("dri/{name}")).collect();
-        Ok([self.nodes.all(own)?, self.nodes.present(drm.iter().map(String::as_str))].concat())
+        Ok([self.device_files.all(own)?, self.device_files.present(drm.iter().map(String::as_str))]
+            .concat())
     }
 }
 

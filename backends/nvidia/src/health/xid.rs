@@ -1,7 +1,7 @@
 //! What an XID calls for.
 
 /// These come from a program's own mistakes and leave the card well.
-pub(crate) const HARMLESS: [u64; 6] = [13, 31, 43, 45, 68, 109];
+pub(crate) const IGNORED_BY_DEFAULT: [u64; 6] = [13, 31, 43, 45, 68, 109];
 
 /// Whether a card needs a reset after it. That goes for all that NVIDIA's XID catalog does not
 /// answer with ignoring it or restarting the program. For 144 to 150 and 154 it depends on details

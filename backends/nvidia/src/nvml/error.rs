@@ -4,7 +4,7 @@ use nvml_wrapper::error::NvmlError;
 
 /// Why a card could not be read.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Trouble {
+pub(crate) enum ProbeError {
     Lost,
     NeedsReset,
     /// The driver has gone from under NVML, which is no fault of the card.
@@ -12,7 +12,7 @@ pub(crate) enum Trouble {
     Other(String),
 }
 
-impl Trouble {
+impl ProbeError {
     pub(crate) fn reason(&self) -> &str {
         match self {
             Self::Lost => "it fell off the bus, and needs a reset",
@@ -23,7 +23,7 @@ impl Trouble {
     }
 }
 
-impl From<NvmlError> for Trouble {
+impl From<NvmlError> for ProbeError {
     fn from(error: NvmlError) -> Self {
         use NvmlError::{
             DriverNotLoaded, GpuLost, LibRmVersionMismatch, ResetRequired, Uninitialized,
@@ -55,9 +55,9 @@ pub(super) fn permitted<T>(result: Result<T, NvmlError>) -> Result<Option<T>, Nv
 }
 
 /// For a call that we can do without: only an error that speaks of the whole card counts.
-pub(super) fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, Trouble> {
-    match result.map_err(Trouble::from) {
-        Err(Trouble::Other(_)) => Ok(None),
+pub(super) fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, ProbeError> {
+    match result.map_err(ProbeError::from) {
+        Err(ProbeError::Other(_)) => Ok(None),
         other => other.map(Some),
     }
 }

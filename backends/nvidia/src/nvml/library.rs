@@ -35,25 +35,25 @@ impl Library {
             ["/usr/lib64", &multiarch, "/lib64", &multiarch["/usr".len()..], "/usr/lib", "/lib"];
         let mut paths = dirs.iter().map(|dir| Path::new(dir).join(NAME));
         let found = paths.find_map(|path| Some((identify(root, &path)?, path)));
-        let missing = || Error::Waiting(format!("{NO_LIBRARY} {}", root.seen.display()));
+        let missing = || Error::Waiting(format!("{NO_LIBRARY} {}", root.local_dir.display()));
         let (nvml, path, identity) = match found {
             Some((identity, path)) => {
                 let nvml = Nvml::builder().lib_path(root.local(&identity.0).as_os_str()).init();
-                (nvml.map_err(explain)?, path, Some(identity))
+                (nvml.map_err(open_error)?, path, Some(identity))
             }
             // The loader's own search would find a library that does not belong to that root's driver.
             None if !root.is_own() => return Err(missing()),
             None => {
                 let nvml = Nvml::init().map_err(|error| match error {
                     NvmlError::LibloadingError(_) => missing(),
-                    other => explain(other),
+                    other => open_error(other),
                 })?;
                 let path = mapped_path().unwrap_or_default();
                 let identity = identify(root, &path);
                 (nvml, path, identity)
             }
         };
-        let version = nvml.sys_driver_version().map_err(explain)?;
+        let version = nvml.sys_driver_version().map_err(open_error)?;
         Ok(Self { nvml: Box::leak(Box::new(nvml)), version, path, identity })
     }
 
@@ -76,7 +76,7 @@ fn mapped_path() -> Option<PathBuf> {
     Some(Path::new(&line[line.find('/')?..]).with_file_name(NAME))
 }
 
-pub(crate) fn explain(error: NvmlError) -> Error {
+pub(crate) fn open_error(error: NvmlError) -> Error {
     let waiting = |reason: &str| Error::Waiting(reason.to_owned());
     match error {
         NvmlError::DriverNotLoaded | NvmlError::Uninitialized => waiting(NO_MODULE),

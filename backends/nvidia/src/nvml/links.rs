@@ -3,7 +3,7 @@
 use devplug_sdk::PciAddress;
 use nvml_wrapper_sys::bindings as c;
 
-use super::error::{Trouble, optional};
+use super::error::{ProbeError, optional};
 use super::raw::{self, Gpu};
 
 /// Twice the header's limit, which the newest cards pass.
@@ -20,7 +20,7 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(super) fn read(gpu: &Gpu) -> Result<Self, Trouble> {
+    pub(super) fn read(gpu: &Gpu) -> Result<Self, ProbeError> {
         let mut links = Self::default();
         for number in 0..MAX_LINKS {
             let link = gpu.link_wrapper_for(number);

@@ -24,7 +24,7 @@ const SUFFIXES: [(u32, &str); 9] = [
 
 /// One compute instance.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Slice {
+pub(crate) struct MigDevice {
     pub(crate) id: DeviceId,
     /// Its number on the card.
     pub(crate) index: u32,
@@ -50,26 +50,34 @@ impl Profiles {
         Ok(Self(suffixes))
     }
 
-    pub(super) fn slices(&self, gpu: &Gpu, memory: Size) -> Result<Vec<Slice>, NvmlError> {
-        let slices = (0..gpu.mig_device_count()?).map(|index| self.slice(gpu, index, memory));
+    pub(super) fn mig_devices(&self, gpu: &Gpu, memory: Size) -> Result<Vec<MigDevice>, NvmlError> {
+        let mig_devices =
+            (0..gpu.mig_device_count()?).map(|index| self.mig_device(gpu, index, memory));
         // The place is empty, or its slice was destroyed between two calls.
-        slices
-            .filter(|slice| !matches!(slice, Err(NvmlError::NotFound | NvmlError::InvalidArg)))
+        mig_devices
+            .filter(|mig_device| {
+                !matches!(mig_device, Err(NvmlError::NotFound | NvmlError::InvalidArg))
+            })
             .collect()
     }
 
-    fn slice(&self, gpu: &Gpu, index: u32, card_memory: Size) -> Result<Slice, NvmlError> {
-        let slice = gpu.mig_device_by_index(index)?;
-        let (uuid, shape) = (slice.uuid()?, slice.attributes()?);
-        let (gpu_instance, compute_instance) = raw::instance_ids(&slice)?;
+    fn mig_device(&self, gpu: &Gpu, index: u32, card_memory: Size) -> Result<MigDevice, NvmlError> {
+        let mig_device = gpu.mig_device_by_index(index)?;
+        let (uuid, attributes) = (mig_device.uuid()?, mig_device.attributes()?);
+        let (gpu_instance, compute_instance) = raw::instance_ids(&mig_device)?;
         let suffix = self.0.get(&raw::profile_id(gpu, gpu_instance)?).unwrap_or(&"");
-        let memory = Size(shape.memory_size_mb << 20);
-        let (whole, part) = (shape.gpu_instance_slice_count, shape.compute_instance_slice_count);
-        let prefix = if part == whole { String::new() } else { format!("{part}c.") };
-        Ok(Slice {
+        let memory = Size(attributes.memory_size_mb << 20);
+        let (gpu_slices, compute_slices) =
+            (attributes.gpu_instance_slice_count, attributes.compute_instance_slice_count);
+        let prefix = if compute_slices == gpu_slices {
+            String::new()
+        } else {
+            format!("{compute_slices}c.")
+        };
+        Ok(MigDevice {
             // An old driver's has slashes, which `fit` would not keep.
             id: uuid.parse().unwrap_or_else(|_| DeviceId::fit(&uuid)),
-            profile: format!("{prefix}{whole}g.{}gb{suffix}", gigabytes(memory, card_memory)),
+            profile: format!("{prefix}{gpu_slices}g.{}gb{suffix}", gigabytes(memory, card_memory)),
             index,
             gpu_instance,
             compute_instance,
@@ -80,8 +88,8 @@ impl Profiles {
 
 /// The figure in a profile's name: the slice's share of the card in eighths, rounded up, times the
 /// card's whole GiB.
-fn gigabytes(Size(slice): Size, Size(card): Size) -> u64 {
-    (slice.saturating_mul(8).div_ceil(card.max(1)).min(8) * card.div_ceil(1 << 30) + 4) / 8
+fn gigabytes(Size(mig_device): Size, Size(card): Size) -> u64 {
+    (mig_device.saturating_mul(8).div_ceil(card.max(1)).min(8) * card.div_ceil(1 << 30) + 4) / 8
 }
 
 #[cfg(test)]
@@ -90,7 +98,7 @@ mod tests {
 
     #[test]
     fn the_figure_is_the_one_in_nvidias_names() {
-        for (slice, card, figure) in [
+        for (mig_device, card, figure) in [
             (4864, 40960, 5),
             (19968, 40960, 20),
             (40192, 40960, 40),
@@ -100,7 +108,7 @@ mod tests {
             (16384, 143771, 18),
             (71424, 143771, 71),
         ] {
-            assert_eq!(gigabytes(Size(slice << 20), Size(card << 20)), figure);
+            assert_eq!(gigabytes(Size(mig_device << 20), Size(card << 20)), figure);
         }
     }
 }

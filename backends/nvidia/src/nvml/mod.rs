@@ -7,11 +7,11 @@ mod links;
 mod mig;
 mod probe;
 mod raw;
-pub(crate) mod sentry;
+pub(crate) mod watchdog;
 mod watcher;
 
-pub(crate) use error::Trouble;
+pub(crate) use error::ProbeError;
 pub(crate) use links::Links;
-pub(crate) use mig::Slice;
+pub(crate) use mig::MigDevice;
 pub(crate) use probe::{Identity, Mode, Reading, Recovery, State};
-pub(crate) use watcher::{Alarm, AlarmKind, Report, Shared, Watcher};
+pub(crate) use watcher::{FaultEvent, FaultEventKind, Report, Watcher, WatcherContext};

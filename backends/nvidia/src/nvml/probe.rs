@@ -12,9 +12,9 @@ use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper_sys::bindings as c;
 
-use super::error::{Trouble, optional, permitted, supported};
+use super::error::{ProbeError, optional, permitted, supported};
 use super::links::Links;
-use super::mig::{Profiles, Slice};
+use super::mig::{MigDevice, Profiles};
 use super::raw::{self, Gpu};
 
 /// What cannot change about a card while NVML is open.
@@ -36,7 +36,7 @@ pub(crate) struct Identity {
 #[derive(Debug, Clone)]
 pub(crate) struct Reading {
     pub(crate) began: Instant,
-    pub(crate) state: Result<State, Trouble>,
+    pub(crate) state: Result<State, ProbeError>,
     /// Since the driver last started the card. It is no part of the state, as it always changes.
     pub(crate) energy: Option<u64>,
 }
@@ -57,17 +57,17 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) fn slices(&self) -> &[Slice] {
-        if let Mode::Mig(slices) = &self.mode { slices } else { &[] }
+    pub(crate) fn mig_devices(&self) -> &[MigDevice] {
+        if let Mode::Mig(mig_devices) = &self.mode { mig_devices } else { &[] }
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Mode {
     Whole(Links),
-    Mig(Vec<Slice>),
+    Mig(Vec<MigDevice>),
     /// It is in MIG mode, and this process may not see how.
-    Hidden,
+    MigNotPermitted,
 }
 
 /// What the driver asks for after a fault.
@@ -75,7 +75,7 @@ pub(crate) enum Mode {
 pub(crate) enum Recovery {
     Nothing,
     /// Something that can end without a reset, such as draining peer-to-peer traffic.
-    Drain,
+    Temporary,
     Reset,
     Reboot,
 }
@@ -90,7 +90,7 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    pub(super) fn open(nvml: &'static Nvml, sysfs: &Sysfs, index: u32) -> Result<Self, Trouble> {
+    pub(super) fn open(nvml: &'static Nvml, sysfs: &Sysfs, index: u32) -> Result<Self, ProbeError> {
         let gpu = nvml.device_by_index(index)?;
         let id = DeviceId::fit(&gpu.uuid()?);
         let address = permitted(gpu.pci_info())?.and_then(|pci| pci.bus_id.parse().ok());
@@ -110,22 +110,22 @@ impl Probe {
     }
 
     /// After an event or a failure, nothing that was read before is trusted.
-    pub(super) fn forget(&mut self) {
+    pub(super) fn clear_cache(&mut self) {
         (self.profiles, self.links) = (None, None);
     }
 
-    pub(super) fn read(&mut self) -> Result<State, Trouble> {
+    pub(super) fn read(&mut self) -> Result<State, ProbeError> {
         // NVML answers some calls from memory for a card that has left.
         let binding = self.pci.as_ref().and_then(PciDevice::binding);
         if self.identity.binding.is_some() && binding.is_none() {
-            return Err(Trouble::Lost);
+            return Err(ProbeError::Lost);
         }
 
         let memory = match permitted(self.gpu.memory_info())? {
             Some(memory) => Some(Size(memory.total)),
             None => permitted(raw::old_memory(&self.gpu))?.map(Size),
         };
-        let fabric = optional(raw::fabric(&self.gpu))?.and_then(fabric_trouble);
+        let fabric = optional(raw::fabric(&self.gpu))?.and_then(fabric_problem);
         let ecc_errors = self.gpu.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
         Ok(State {
             ecc_errors: optional(ecc_errors)?,
@@ -138,7 +138,7 @@ impl Probe {
         })
     }
 
-    fn mode(&mut self, memory: Option<Size>, fabric: &Option<String>) -> Result<Mode, Trouble> {
+    fn mode(&mut self, memory: Option<Size>, fabric: &Option<String>) -> Result<Mode, ProbeError> {
         if supported(self.gpu.mig_mode())?.is_none_or(|mode| mode.current == 0) {
             self.profiles = None;
             let links = match self.links.take() {
@@ -149,11 +149,11 @@ impl Probe {
             return Ok(Mode::Whole(links));
         }
         self.links = None;
-        let slices = memory.ok_or(NvmlError::NoPermission).and_then(|memory| {
+        let mig_devices = memory.ok_or(NvmlError::NoPermission).and_then(|memory| {
             let profiles = self.profiles.take().map_or_else(|| Profiles::read(&self.gpu), Ok)?;
-            self.profiles.insert(profiles).slices(&self.gpu, memory)
+            self.profiles.insert(profiles).mig_devices(&self.gpu, memory)
         });
-        Ok(permitted(slices)?.map_or(Mode::Hidden, Mode::Mig))
+        Ok(permitted(mig_devices)?.map_or(Mode::MigNotPermitted, Mode::Mig))
     }
 }
 
@@ -169,13 +169,13 @@ fn recovery(gpu: &Gpu) -> Result<Recovery, NvmlError> {
     // By `nvmlDeviceGpuRecoveryAction_t`. 5 recovers an IMEX domain, and 7 reboots the system.
     Ok(match action {
         0 => Recovery::Nothing,
-        3 | 5 => Recovery::Drain,
+        3 | 5 => Recovery::Temporary,
         2 | 7 => Recovery::Reboot,
         _ => Recovery::Reset,
     })
 }
 
-fn fabric_trouble(info: c::nvmlGpuFabricInfo_v3_t) -> Option<String> {
+fn fabric_problem(info: c::nvmlGpuFabricInfo_v3_t) -> Option<String> {
     match (info.state.into(), supported(nvml_try(info.status))) {
         (c::NVML_GPU_FABRIC_STATE_NOT_STARTED | c::NVML_GPU_FABRIC_STATE_IN_PROGRESS, _) => {
             Some("its NVLink fabric is not ready; is Fabric Manager running?".to_owned())

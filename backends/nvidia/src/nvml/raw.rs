@@ -19,17 +19,17 @@ macro_rules! call {
 }
 
 /// The structures that hold only numbers and raw pointers.
-trait Plain: Sized {
+trait Zeroable: Sized {
     fn zeroed() -> Self {
         // SAFETY: zero is a valid value of every field of the types below.
         unsafe { std::mem::zeroed() }
     }
 }
-impl Plain for c::nvmlEventData_t {}
-impl Plain for c::nvmlGpuFabricInfo_t {}
-impl Plain for c::nvmlGpuFabricInfo_v3_t {}
-impl Plain for c::nvmlGpuInstanceInfo_t {}
-impl Plain for c::nvmlMemory_t {}
+impl Zeroable for c::nvmlEventData_t {}
+impl Zeroable for c::nvmlGpuFabricInfo_t {}
+impl Zeroable for c::nvmlGpuFabricInfo_v3_t {}
+impl Zeroable for c::nvmlGpuInstanceInfo_t {}
+impl Zeroable for c::nvmlMemory_t {}
 
 /// The total memory, for drivers before 510.
 pub(super) fn old_memory(gpu: &Gpu) -> Result<u64> {
@@ -51,10 +51,10 @@ pub(super) fn remap_failed(gpu: &Gpu) -> Result<bool> {
 }
 
 /// A slice's GPU instance and compute instance.
-pub(super) fn instance_ids(slice: &Gpu) -> Result<(u32, u32)> {
+pub(super) fn instance_ids(mig_device: &Gpu) -> Result<(u32, u32)> {
     let (mut gpu_instance, mut compute_instance) = (0, 0);
-    call!(slice, nvmlDeviceGetGpuInstanceId, &mut gpu_instance)?;
-    call!(slice, nvmlDeviceGetComputeInstanceId, &mut compute_instance)?;
+    call!(mig_device, nvmlDeviceGetGpuInstanceId, &mut gpu_instance)?;
+    call!(mig_device, nvmlDeviceGetComputeInstanceId, &mut compute_instance)?;
     Ok((gpu_instance, compute_instance))
 }
 

@@ -10,21 +10,21 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{EventSet, Nvml};
 use nvml_wrapper_sys::bindings as c;
 
-use super::error::{Trouble, permitted};
+use super::error::{ProbeError, permitted};
 use super::probe::{Identity, Probe, Reading, State};
 use super::raw::{self, Gpu};
 
 /// These three only prompt a probe.
-const HINTS: u32 = c::nvmlEventMigConfigChange
+const PROBE_EVENTS: u32 = c::nvmlEventMigConfigChange
     | c::nvmlEventTypeGpuRecoveryAction
     | c::nvmlEventTypeGpuUnavailableError;
-const ALARMS: u32 = c::nvmlEventTypeXidCriticalError | c::nvmlEventTypeDoubleBitEccError;
+const FAULT_EVENTS: u32 = c::nvmlEventTypeXidCriticalError | c::nvmlEventTypeDoubleBitEccError;
 const WAIT_MS: u32 = 60_000;
 /// After a failed wait, so that a lasting failure does not spin.
-const PAUSE: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// What all the cards' threads use.
-pub(crate) struct Shared {
+pub(crate) struct WatcherContext {
     pub(crate) nvml: &'static Nvml,
     pub(crate) sysfs: Sysfs,
     pub(crate) ignored_xids: Vec<u64>,
@@ -37,28 +37,28 @@ pub(crate) enum Report {
     /// It comes once, before the first reading that did not fail.
     Identified(Identity),
     Read(Reading),
-    Alarm(Alarm),
+    FaultEvent(FaultEvent),
 }
 
 /// An event that is a fault.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Alarm {
+pub(crate) struct FaultEvent {
     pub(crate) at: Instant,
-    pub(crate) kind: AlarmKind,
+    pub(crate) kind: FaultEventKind,
     /// If the driver pins it on a part of a card in MIG mode.
     pub(crate) gpu_instance: Option<u32>,
     pub(crate) compute_instance: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum AlarmKind {
+pub(crate) enum FaultEventKind {
     Xid(u64),
     Ecc,
 }
 
 /// Why a probe is wanted. Of several, the greatest counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Prompt {
+enum ProbeReason {
     /// Only a change is worth a scan.
     Routine,
     /// The backend waits for the reading.
@@ -68,27 +68,29 @@ enum Prompt {
 
 #[derive(Clone)]
 pub(crate) struct Watcher {
-    shared: Arc<Shared>,
+    context: Arc<WatcherContext>,
     index: u32,
-    prompts: mpsc::Sender<Prompt>,
+    requests: mpsc::Sender<ProbeReason>,
     busy_since: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Watcher {
     /// Begins with a probe.
-    pub(crate) fn start(shared: &Arc<Shared>, index: u32) -> io::Result<Self> {
-        let (prompts, inbox) = mpsc::channel();
+    pub(crate) fn start(context: &Arc<WatcherContext>, index: u32) -> io::Result<Self> {
+        let (requests, receiver) = mpsc::channel();
         let watcher =
-            Self { shared: Arc::clone(shared), index, prompts, busy_since: Arc::default() };
-        watcher.ask(false);
+            Self { context: Arc::clone(context), index, requests, busy_since: Arc::default() };
+        watcher.request_probe(false);
         let prober = watcher.clone();
-        thread::Builder::new().name(format!("gpu-{index}")).spawn(move || prober.probe(&inbox))?;
+        thread::Builder::new()
+            .name(format!("gpu-{index}"))
+            .spawn(move || prober.probe(&receiver))?;
         Ok(watcher)
     }
 
     /// Asks for a probe. Unless it is `awaited`, it wakes the core only if something changed.
-    pub(crate) fn ask(&self, awaited: bool) {
-        self.prompt(if awaited { Prompt::Awaited } else { Prompt::Routine });
+    pub(crate) fn request_probe(&self, awaited: bool) {
+        self.send_request(if awaited { ProbeReason::Awaited } else { ProbeReason::Routine });
     }
 
     /// How long a probe has been under way. It ends after its report is sent.
@@ -100,69 +102,70 @@ impl Watcher {
         self.busy_since.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn prompt(&self, prompt: Prompt) {
+    fn send_request(&self, reason: ProbeReason) {
         let mut busy = self.busy();
         busy.get_or_insert_with(Instant::now);
-        let _ = self.prompts.send(prompt);
+        let _ = self.requests.send(reason);
     }
 
     fn report(&self, report: Report) {
-        let _ = self.shared.reports.send((self.index as usize, report));
+        let _ = self.context.reports.send((self.index as usize, report));
     }
 
-    fn probe(&self, inbox: &mpsc::Receiver<Prompt>) {
+    fn probe(&self, requests: &mpsc::Receiver<ProbeReason>) {
         let (mut probe, mut is_subscribed) = (None, false);
-        let mut last: Option<Result<State, Trouble>> = None;
-        while let Ok(first) = inbox.recv() {
+        let mut last: Option<Result<State, ProbeError>> = None;
+        while let Ok(first) = requests.recv() {
             let mut busy = self.busy();
-            let (prompt, began) = (inbox.try_iter().fold(first, Prompt::max), Instant::now());
+            let (reason, began) =
+                (requests.try_iter().fold(first, ProbeReason::max), Instant::now());
             *busy = Some(began);
             drop(busy);
 
-            let is_shaken = prompt == Prompt::Event || matches!(last, Some(Err(_)));
-            let state = self.identified(&mut probe).and_then(|probe| {
+            let distrusts_cache = reason == ProbeReason::Event || matches!(last, Some(Err(_)));
+            let state = self.open_once(&mut probe).and_then(|probe| {
                 // First, so that no card is offered with its XIDs unheard.
                 if !is_subscribed {
                     self.subscribe(probe)?;
                     is_subscribed = true;
                 }
-                if is_shaken {
-                    probe.forget();
+                if distrusts_cache {
+                    probe.clear_cache();
                 }
                 probe.read()
             });
-            let state = state.map_err(|trouble| self.confirm(trouble));
+            let state = state.map_err(|error| self.confirm_driver_gone(error));
             let energy = probe.as_ref().and_then(|probe| probe.gpu.total_energy_consumption().ok());
-            let is_news = last.replace(state.clone()).as_ref() != Some(&state);
+            let has_changed = last.replace(state.clone()).as_ref() != Some(&state);
             self.report(Report::Read(Reading { began, state, energy }));
             *self.busy() = None;
-            if is_news || prompt > Prompt::Routine {
-                self.shared.host.wake();
+            if has_changed || reason > ProbeReason::Routine {
+                self.context.host.wake();
             }
         }
     }
 
     /// One card's word that the driver is gone must not restart the worker of all, again and again.
-    fn confirm(&self, trouble: Trouble) -> Trouble {
-        if trouble == Trouble::DriverGone && self.shared.nvml.device_count().is_ok() {
-            return Trouble::Other("NVML cannot read it: it has no driver".to_owned());
+    fn confirm_driver_gone(&self, error: ProbeError) -> ProbeError {
+        if error == ProbeError::DriverGone && self.context.nvml.device_count().is_ok() {
+            return ProbeError::Other("NVML cannot read it: it has no driver".to_owned());
         }
-        trouble
+        error
     }
 
-    fn identified<'a>(&self, probe: &'a mut Option<Probe>) -> Result<&'a mut Probe, Trouble> {
+    fn open_once<'a>(&self, probe: &'a mut Option<Probe>) -> Result<&'a mut Probe, ProbeError> {
         if let Some(probe) = probe {
             return Ok(probe);
         }
-        let new = Probe::open(self.shared.nvml, &self.shared.sysfs, self.index)?;
+        let new = Probe::open(self.context.nvml, &self.context.sysfs, self.index)?;
         self.report(Report::Identified(new.identity.clone()));
         Ok(probe.insert(new))
     }
 
-    fn subscribe(&self, probe: &Probe) -> Result<(), Trouble> {
+    fn subscribe(&self, probe: &Probe) -> Result<(), ProbeError> {
         let Some(set) = listen(&probe.gpu)? else {
             let id = &probe.identity.id;
-            self.shared
+            self.context
                 .host
                 .warn(&format!("{id} reports no events, so its XIDs will go unnoticed"));
             return Ok(());
@@ -170,7 +173,9 @@ impl Watcher {
         let (waiter, gpu) = (self.clone(), Arc::clone(&probe.gpu));
         let thread = thread::Builder::new().name(format!("gpu-{}-events", self.index));
         let spawned = thread.spawn(move || waiter.wait(&gpu, set));
-        spawned.map(drop).map_err(|error| Trouble::Other(format!("it cannot be watched: {error}")))
+        spawned
+            .map(drop)
+            .map_err(|error| ProbeError::Other(format!("it cannot be watched: {error}")))
     }
 
     /// A failed wait blames no card, since the error may be another's. A probe tells.
@@ -179,22 +184,22 @@ impl Watcher {
         // It is made before the old set's last chance, so that one of the two has each event.
         let mut spare: Option<EventSet> = None;
         loop {
-            match raw::wait(self.shared.nvml, &set, WAIT_MS) {
-                Ok(event) => self.take(&event),
+            match raw::wait(self.context.nvml, &set, WAIT_MS) {
+                Ok(event) => self.handle_event(&event),
                 Err(NvmlError::Timeout) => {}
                 Err(error) => {
                     if !std::mem::replace(&mut is_failing, true) {
                         let index = self.index;
-                        self.shared
+                        self.context
                             .host
                             .warn(&format!("cannot wait for the events of card {index}: {error}"));
-                        self.prompt(Prompt::Event);
+                        self.send_request(ProbeReason::Event);
                     }
                     match spare.take() {
                         Some(spare) => set = spare,
                         None => spare = listen(gpu).ok().flatten(),
                     }
-                    thread::sleep(PAUSE);
+                    thread::sleep(RETRY_DELAY);
                     continue;
                 }
             }
@@ -202,32 +207,33 @@ impl Watcher {
         }
     }
 
-    fn take(&self, event: &c::nvmlEventData_t) {
+    fn handle_event(&self, event: &c::nvmlEventData_t) {
         let kind = match u32::try_from(event.eventType) {
             Ok(c::nvmlEventTypeXidCriticalError)
-                if self.shared.ignored_xids.contains(&event.eventData) =>
+                if self.context.ignored_xids.contains(&event.eventData) =>
             {
                 return;
             }
-            Ok(c::nvmlEventTypeXidCriticalError) => AlarmKind::Xid(event.eventData),
-            Ok(c::nvmlEventTypeDoubleBitEccError) => AlarmKind::Ecc,
-            _ => return self.prompt(Prompt::Event),
+            Ok(c::nvmlEventTypeXidCriticalError) => FaultEventKind::Xid(event.eventData),
+            Ok(c::nvmlEventTypeDoubleBitEccError) => FaultEventKind::Ecc,
+            _ => return self.send_request(ProbeReason::Event),
         };
         let instance = |id: u32| Some(id).filter(|id| *id != u32::MAX);
-        self.report(Report::Alarm(Alarm {
+        self.report(Report::FaultEvent(FaultEvent {
             at: Instant::now(),
             kind,
             gpu_instance: instance(event.gpuInstanceId),
             compute_instance: instance(event.computeInstanceId),
         }));
-        self.shared.host.wake();
-        self.prompt(Prompt::Event);
+        self.context.host.wake();
+        self.send_request(ProbeReason::Event);
     }
 }
 
 /// `None` if the card has no events. Each has a set of its own, since an error spoils a whole set.
 fn listen(gpu: &Gpu) -> Result<Option<EventSet<'static>>, NvmlError> {
-    let types = permitted(raw::event_types(gpu))?.unwrap_or(0) & u64::from(ALARMS | HINTS);
+    let types =
+        permitted(raw::event_types(gpu))?.unwrap_or(0) & u64::from(FAULT_EVENTS | PROBE_EVENTS);
     if types == 0 {
         return Ok(None);
     }

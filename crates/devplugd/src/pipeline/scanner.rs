@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use devplug_hotplug::{Batch, Mailbox};
+use devplug_hotplug::{Batch, Subscription};
 use devplug_inventory::{Damper, Holds, Offers, Outlet, Plan};
 use devplug_kubelet::Preparation;
 use devplug_kubelet::state::RETRY_INTERVAL;
@@ -32,7 +32,7 @@ const WORTH_A_TRIM: usize = 250;
 /// A running scanner's ties to the rest of the daemon.
 pub(super) struct Wiring {
     pub(super) configs: Configs,
-    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) mailbox: Arc<Subscription>,
     pub(super) preparations: mpsc::Receiver<Preparation>,
     pub(super) descriptions: watch::Sender<Descriptions>,
     pub(super) reports: watch::Sender<Report>,

@@ -53,7 +53,8 @@ impl TryFrom<pb::Description> for Description {
     type Error = DecodeError;
 
     fn try_from(wire: pb::Description) -> Result<Self, DecodeError> {
-        let check = |pb::Check { name, help }: pb::Check| Ok(Check { name: key(name)?, help });
+        let check =
+            |pb::Check { name, help }: pb::Check| Ok(Check { name: validate_name(name)?, help });
         let resource = |pb::DefaultResource { name, matches }: pb::DefaultResource| {
             Ok(DefaultResource { name, matches: value::decode_map(matches)?.into_iter().collect() })
         };
@@ -88,7 +89,7 @@ impl TryFrom<pb::DoctorCheck> for DoctorCheck {
 
     fn try_from(wire: pb::DoctorCheck) -> Result<Self, DecodeError> {
         let fixes = wire.fixes.into_iter().map(|Fix { error, advice }| (error, advice)).collect();
-        Ok(Self { name: key(wire.name)?, fixes, default_fix: wire.default_fix })
+        Ok(Self { name: validate_name(wire.name)?, fixes, default_fix: wire.default_fix })
     }
 }
 
@@ -123,7 +124,7 @@ impl TryFrom<pb::Field> for Field {
                 Shape::Table(field.keys.into_iter().map(decode).collect::<Result<_, _>>()?)
             }
         };
-        let (name, kind) = (key(field.name)?, decode(field.kind)?);
+        let (name, kind) = (validate_name(field.name)?, decode(field.kind)?);
         Ok(Self { name, kind, shape, choices: field.choices, help: field.help })
     }
 }
@@ -154,7 +155,7 @@ impl TryFrom<pb::Trigger> for Trigger {
 }
 
 /// An admin types these names, and error messages quote them.
-fn key(name: String) -> Result<String, Invalid> {
+fn validate_name(name: String) -> Result<String, Invalid> {
     let stem = name.strip_suffix('*').unwrap_or(&name);
     if stem.is_empty() || !stem.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
         let what = "a name for an option, an attribute or a check";

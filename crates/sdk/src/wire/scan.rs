@@ -77,19 +77,19 @@ impl TryFrom<pb::Snapshot> for Snapshot {
 
     fn try_from(snapshot: pb::Snapshot) -> Result<Self, DecodeError> {
         // What outlives the attributes is made first, so that it pins none of their pages.
-        let bare = Vec::from_iter(snapshot.devices.iter().map(without_attributes));
+        let partial = Vec::from_iter(snapshot.devices.iter().map(without_attributes));
         // A bad device costs only itself.
-        let device = |(bare, wire): (Result<Device, DecodeError>, pb::Device)| {
+        let device = |(partial, wire): (Result<Device, DecodeError>, pb::Device)| {
             let attributes = value::decode_map(wire.attributes);
-            bare.and_then(|bare| Ok(Device { attributes: attributes?, ..bare })).unwrap_or_else(
-                |error| {
+            partial
+                .and_then(|partial| Ok(Device { attributes: attributes?, ..partial }))
+                .unwrap_or_else(|error| {
                     let id = wire.id.parse().unwrap_or_else(|_| DeviceId::fit(&wire.id));
                     Device::withheld(id, format!("{INVALID_DEVICE}{error}"))
-                },
-            )
+                })
         };
         Ok(Self {
-            devices: bare.into_iter().zip(snapshot.devices).map(device).collect(),
+            devices: partial.into_iter().zip(snapshot.devices).map(device).collect(),
             raise: decode_all(snapshot.raise)?,
             clear: decode_all(snapshot.clear)?,
             notes: snapshot.notes,

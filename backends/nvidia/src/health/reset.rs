@@ -6,35 +6,41 @@ use crate::nvml::{Recovery, State};
 
 /// What changes only when a card is reset, or when the driver starts it afresh.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Epoch {
+pub(super) struct ResetIndicators {
     energy: Option<u64>,
     ecc_errors: Option<u64>,
     binding: Option<u64>,
     /// 1 while the driver asks for a reset. It counts down like the two counters.
-    asked: Option<u64>,
+    reset_requested: Option<u64>,
 }
 
 const KEYS: [&str; 4] = ["energy", "ecc_errors", "binding", "asked"];
 
-impl Epoch {
+impl ResetIndicators {
     pub(super) fn new(state: &State, energy: Option<u64>) -> Self {
-        let asked =
+        let reset_requested =
             |recovery: Recovery| matches!(recovery, Recovery::Reset | Recovery::Reboot).into();
         Self {
             energy,
             ecc_errors: state.ecc_errors,
             binding: state.binding,
-            asked: state.recovery.map(asked),
+            reset_requested: state.recovery.map(reset_requested),
         }
     }
 
     pub(super) fn read(notes: &Notes) -> Self {
-        let [energy, ecc_errors, binding, asked] = KEYS.map(|key| notes.get(key)?.parse().ok());
-        Self { energy, ecc_errors, binding, asked }
+        let [energy, ecc_errors, binding, reset_requested] =
+            KEYS.map(|key| notes.get(key)?.parse().ok());
+        Self { energy, ecc_errors, binding, reset_requested }
     }
 
     pub(super) fn write(self, notes: &mut Notes) {
-        let values = KEYS.into_iter().zip([self.energy, self.ecc_errors, self.binding, self.asked]);
+        let values = KEYS.into_iter().zip([
+            self.energy,
+            self.ecc_errors,
+            self.binding,
+            self.reset_requested,
+        ]);
         notes.extend(values.filter_map(|(key, value)| Some((key.to_owned(), value?.to_string()))));
     }
 
@@ -44,13 +50,13 @@ impl Epoch {
     }
 
     /// What is not known on both sides is no evidence.
-    pub(super) fn has_ended(self, now: Self) -> bool {
+    pub(super) fn was_reset(self, now: Self) -> bool {
         let fell = |then: Option<u64>, now: Option<u64>| {
             then.zip(now).is_some_and(|(then, now)| now < then)
         };
         fell(self.energy, now.energy)
             || fell(self.ecc_errors, now.ecc_errors)
-            || fell(self.asked, now.asked)
+            || fell(self.reset_requested, now.reset_requested)
             || self.binding.zip(now.binding).is_some_and(|(then, now)| then != now)
     }
 
@@ -62,7 +68,7 @@ impl Epoch {
             energy: doubled.or(self.energy),
             ecc_errors: self.ecc_errors.max(now.ecc_errors),
             binding: self.binding.or(now.binding),
-            asked: self.asked.max(now.asked),
+            reset_requested: self.reset_requested.max(now.reset_requested),
         }
     }
 }

@@ -24,7 +24,7 @@ impl fmt::Display for DeviceNumber {
 
 /// A device with a node.
 #[derive(Debug, Clone)]
-pub struct DeviceNode {
+pub struct DeviceFile {
     /// Its number.
     pub number: DeviceNumber,
     /// The node's path below `/dev`, such as `dri/card0`.
@@ -44,7 +44,7 @@ impl Sysfs {
     pub fn device_numbers(&self) -> Result<Vec<DeviceNumber>> {
         let mut numbers = Vec::new();
         for block in [false, true] {
-            numbers.extend(self.root.entries(index_of(block))?.iter().filter_map(|name| {
+            numbers.extend(self.root.entries(index_dir(block))?.iter().filter_map(|name| {
                 let (major, minor) = name.split_once(':')?;
                 Some(DeviceNumber { block, major: major.parse().ok()?, minor: minor.parse().ok()? })
             }));
@@ -53,24 +53,24 @@ impl Sysfs {
     }
 
     /// Whether the device with this number is still there.
-    pub fn has_node(&self, number: DeviceNumber) -> bool {
-        self.node_link(number).path().exists()
+    pub fn has_device_file(&self, number: DeviceNumber) -> bool {
+        self.number_link(number).path().exists()
     }
 
-    fn node_link(&self, number: DeviceNumber) -> Dir {
-        self.root.join(&format!("{}/{}:{}", index_of(number.block), number.major, number.minor))
+    fn number_link(&self, number: DeviceNumber) -> Dir {
+        self.root.join(&format!("{}/{}:{}", index_dir(number.block), number.major, number.minor))
     }
 
     /// The device with this number.
-    pub fn device_node(&self, number: DeviceNumber) -> Result<DeviceNode> {
-        let dir = self.node_link(number).resolved()?;
+    pub fn device_file(&self, number: DeviceNumber) -> Result<DeviceFile> {
+        let dir = self.number_link(number).resolved()?;
         let uevent = dir.read("uevent")?;
         let key =
             |name: &str| uevent.lines().find_map(|line| line.strip_prefix(name)).map(str::to_owned);
         let top = self.root.join("devices");
         let above = dir.path().ancestors().skip(1);
         let above = above.take_while(|path| path.starts_with(top.path()) && *path != top.path());
-        Ok(DeviceNode {
+        Ok(DeviceFile {
             number,
             devname: key("DEVNAME=").ok_or_else(|| dir.malformed("uevent", &uevent))?,
             subsystem: dir.link_name("subsystem")?.unwrap_or_default(),
@@ -81,6 +81,6 @@ impl Sysfs {
     }
 }
 
-fn index_of(block: bool) -> &'static str {
+fn index_dir(block: bool) -> &'static str {
     if block { "dev/block" } else { "dev/char" }
 }

@@ -7,51 +7,58 @@ use std::path::{Path, PathBuf};
 
 use devplug_sdk::{Error, Node, Setup, Value};
 
-use crate::nvml::Slice;
-use crate::root::{Root, below};
+use crate::nvml::MigDevice;
+use crate::root::{Root, join_below};
 
 const CONTROL: &str = "nvidiactl";
 pub(super) const UVM: &str = "nvidia-uvm";
 const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
 
 /// Names are relative to `/dev`.
-pub(super) struct Nodes {
+pub(super) struct DeviceFiles {
     /// Where this process sees them.
-    seen: PathBuf,
+    local_dir: PathBuf,
     /// What stands before `/dev` on the host.
     host_root: PathBuf,
 }
 
-impl Nodes {
+impl DeviceFiles {
     /// A driver container has its nodes in its own root, and other drivers have theirs in the host's.
     pub(super) fn find(setup: &Setup, root: &Root) -> Self {
         let chosen = setup.options.get("host_dev_root").and_then(Value::as_str).map(Path::new);
         let own = root.local("/dev");
         if !root.is_own() && own.join(CONTROL).exists() && chosen.is_none_or(|dir| dir == root.host)
         {
-            return Self { seen: own, host_root: root.host.clone() };
+            return Self { local_dir: own, host_root: root.host.clone() };
         }
-        Self { seen: setup.dev_root.clone(), host_root: chosen.unwrap_or("/".as_ref()).to_owned() }
+        Self {
+            local_dir: setup.dev_root.clone(),
+            host_root: chosen.unwrap_or("/".as_ref()).to_owned(),
+        }
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.seen.join(name).exists()
+        self.local_dir.join(name).exists()
     }
 
     /// Whether or not they exist.
     pub(super) fn all(&self, names: &[String]) -> Result<Vec<Node>, Error> {
-        names.iter().map(|name| self.node(name)).collect()
+        names.iter().map(|name| self.device_file(name)).collect()
     }
 
-    fn node(&self, name: &str) -> Result<Node, Error> {
+    fn device_file(&self, name: &str) -> Result<Node, Error> {
         let path = format!("/dev/{name}");
-        let host_path = below(&self.host_root, path.as_ref()).to_string_lossy().parse()?;
+        let host_path = join_below(&self.host_root, path.as_ref()).to_string_lossy().parse()?;
         Ok(Node { host_path, ..Node::new(path.parse()?) })
     }
 
     /// Those of `names` that exist.
     pub(super) fn present<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Vec<Node> {
-        names.into_iter().filter(|name| self.has(name)).flat_map(|name| self.node(name)).collect()
+        names
+            .into_iter()
+            .filter(|name| self.has(name))
+            .flat_map(|name| self.device_file(name))
+            .collect()
     }
 
     /// Those that serve all cards.
@@ -61,10 +68,12 @@ impl Nodes {
 
     /// Those whose names match.
     pub(super) fn matching(&self, pattern: &str) -> Vec<Node> {
-        let dir = glob::Pattern::escape(&self.seen.to_string_lossy());
+        let dir = glob::Pattern::escape(&self.local_dir.to_string_lossy());
         let paths = glob::glob(&format!("{dir}/{pattern}")).into_iter().flatten().flatten();
         paths
-            .filter_map(|path| self.node(path.strip_prefix(&self.seen).ok()?.to_str()?).ok())
+            .filter_map(|path| {
+                self.device_file(path.strip_prefix(&self.local_dir).ok()?.to_str()?).ok()
+            })
             .collect()
     }
 }
@@ -79,7 +88,7 @@ impl Capabilities {
         &self,
         root: &Root,
         minor: u32,
-        slice: &Slice,
+        mig_device: &MigDevice,
     ) -> Result<Vec<String>, Error> {
         let minors = match self.0.get() {
             Some(minors) => minors,
@@ -93,10 +102,10 @@ impl Capabilities {
                     .get_or_init(|| pairs.map(|(key, n)| (key.to_owned(), n.to_owned())).collect())
             }
         };
-        let instance = format!("gpu{minor}/gi{}", slice.gpu_instance);
+        let instance = format!("gpu{minor}/gi{}", mig_device.gpu_instance);
         let keys = [
             format!("{instance}/access"),
-            format!("{instance}/ci{}/access", slice.compute_instance),
+            format!("{instance}/ci{}/access", mig_device.compute_instance),
         ];
         let name = |key: &String| match minors.get(key) {
             Some(minor) => Ok(format!("nvidia-caps/nvidia-cap{minor}")),

@@ -8,19 +8,19 @@ use devplug_sdk::Host;
 
 use super::watcher::Watcher;
 
-pub(crate) struct Sentry(mpsc::SyncSender<()>);
+pub(crate) struct ProbeWatchdog(mpsc::SyncSender<()>);
 
-impl Sentry {
+impl ProbeWatchdog {
     pub(crate) fn start(
         cards: Vec<Watcher>,
-        patience: Duration,
+        probe_timeout: Duration,
         host: Arc<dyn Host>,
     ) -> io::Result<Self> {
-        let (sender, alerts) = mpsc::sync_channel(1);
-        thread::Builder::new().name("gpu-sentry".to_owned()).spawn(move || {
-            for () in alerts {
-                thread::sleep(patience + patience / 10);
-                if cards.iter().any(|card| card.busy_for() > Some(patience)) {
+        let (sender, arm_requests) = mpsc::sync_channel(1);
+        thread::Builder::new().name("gpu-watchdog".to_owned()).spawn(move || {
+            for () in arm_requests {
+                thread::sleep(probe_timeout + probe_timeout / 10);
+                if cards.iter().any(|card| card.busy_for() > Some(probe_timeout)) {
                     host.wake();
                 }
             }
@@ -29,7 +29,7 @@ impl Sentry {
     }
 
     /// Call it after asking for probes.
-    pub(crate) fn alert(&self) {
+    pub(crate) fn arm(&self) {
         let _ = self.0.try_send(());
     }
 }

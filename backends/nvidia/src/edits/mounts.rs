@@ -54,12 +54,12 @@ const SOCKETS: [&str; 3] =
     ["/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket", "/tmp/nvidia-mps"];
 
 /// Mounts from the driver's root, by their place in the container. The first for a place counts.
-pub(super) struct Files<'a> {
+pub(super) struct DriverMounts<'a> {
     root: &'a Root,
     mounts: BTreeMap<String, Mount>,
 }
 
-impl<'a> Files<'a> {
+impl<'a> DriverMounts<'a> {
     pub(super) fn new(root: &'a Root) -> Self {
         Self { root, mounts: BTreeMap::new() }
     }
