@@ -1,5 +1,5 @@
-/* The example backend in C: it offers the PCI cards that are on a UIO driver, and resets each
- * between tenants.
+/* This is the example backend in C. It offers the PCI cards that are on a UIO driver, and resets
+ * each between tenants.
  *
  *   cc -shared -fPIC -I ../../crates/sdk/include uio.c -o libuio.so
  */
@@ -17,7 +17,7 @@ typedef struct {
 } uio_card;
 
 static int sysfs, dev;
-/* Those of the latest scan. */
+/* These are the cards of the latest scan. */
 static uio_card *cards;
 static size_t count;
 
@@ -50,7 +50,7 @@ static void open_roots(const devplug_host *host, devplug_view setup, devplug_out
     dev = open_root(setup, DEVPLUG_SETUP_DEV_ROOT, out);
 }
 
-/* The first line of a file of the UIO device `node`. */
+/* Reads the first line of the attribute `name` of a UIO device. */
 static bool read_line(const char *uio_name, const char *name, char line[256]) {
     char path[512];
     snprintf(path, sizeof path, "class/uio/%s/%s", uio_name, name);
@@ -63,7 +63,7 @@ static bool read_line(const char *uio_name, const char *name, char line[256]) {
     return length >= 0;
 }
 
-/* Skips what is no PCI card, or is going away. */
+/* Adds a card to `cards`. It skips a device that is not a PCI card, or that is being removed. */
 static void find_card(const char *uio_name) {
     char path[512], parent[4096] = "", vendor[256];
     snprintf(path, sizeof path, "class/uio/%s/device", uio_name);
@@ -124,8 +124,8 @@ static void put_edits(devplug_out *out, const uio_card *card) {
     devplug_begin_entry(out, DEVPLUG_RESOURCE_EDITS_DEVICES, card->address);
     devplug_begin(out, DEVPLUG_EDITS_NODES);
     devplug_put_text(out, DEVPLUG_NODE_HOST_PATH, path);
-    /* The kernel may renumber the node. With an alias, a container that restarts still gets its own
-     * card. */
+    /* The kernel may renumber the device file. With an alias, a container that restarts still gets
+     * its own card. */
     devplug_put_text(out, DEVPLUG_NODE_ALIAS, card->address);
     devplug_end(out);
     devplug_begin(out, DEVPLUG_EDITS_ENV);

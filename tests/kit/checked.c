@@ -1,5 +1,5 @@
 /* This vendor's backend brings a check for `doctor`. Its `open` fails with the text of the macro
- * ERROR, if that is defined. The macro NAME replaces the name of the check.
+ * ERROR, if that is defined, and WAITING says whether that is routine. NAME renames the check.
  */
 #include "devplug.h"
 
@@ -22,7 +22,7 @@ static void start(const devplug_host *host, devplug_view setup, devplug_out *out
 #endif
 }
 
-static void reply_with_nothing(devplug_view request, devplug_out *out) { (void)request, (void)out; }
+static void reply_empty(devplug_view request, devplug_out *out) { (void)request, (void)out; }
 
-static const devplug_backend checked = {describe, start, reply_with_nothing, reply_with_nothing, NULL};
+static const devplug_backend checked = {describe, start, reply_empty, reply_empty, NULL};
 DEVPLUG_EXPORT(checked)

@@ -10,7 +10,7 @@ use devplug_sdk::*;
 
 struct Uio {
     setup: Setup,
-    /// The node of each card of the latest scan, such as `uio0`.
+    /// The name of each card's device file in the latest scan, such as `uio0`.
     device_files: BTreeMap<DeviceId, String>,
 }
 
@@ -59,8 +59,8 @@ impl Backend for Uio {
         for id in request.devices {
             let path = format!("/dev/{}", self.device_files[&id]);
             let edits = Edits {
-                // The kernel may renumber the node. With an alias, a container that restarts still
-                // gets its own card.
+                // The kernel may renumber the device file. With an alias, a container that restarts
+                // still gets its own card.
                 nodes: vec![Node { alias: Some(id.clone()), ..Node::new(path.parse()?) }],
                 env: vec![Variable::new("UIO_CARDS", id.as_str(), Merge::Join)?],
                 ..Default::default()
@@ -84,7 +84,7 @@ impl Uio {
     }
 }
 
-/// `None` for what is no PCI card, or is going away.
+/// Returns `None` for a device that is not a PCI card, or that is being removed.
 fn read_card(dir: &Path) -> Option<Device> {
     let read = |name: &str| Some(fs::read_to_string(dir.join(name)).ok()?.trim().to_owned());
     // The address outlasts a reboot, and the `0` of `uio0` does not.

@@ -1,4 +1,4 @@
-//! What the backend knows of one card, and the devices that follow from it.
+//! Tracks what the backend knows of one card, and turns that into devices.
 
 use std::time::Duration;
 
@@ -7,15 +7,15 @@ use devplug_sdk::{Device, DeviceId, Effect, Fault, Snapshot};
 use crate::health::Health;
 use crate::nvml::{Identity, Links, MigDevice, Mode, ProbeError, Reading, Report, State, Watcher};
 
-const MIG_NOT_PERMITTED: &str = "it is in MIG mode, and this process may not read its MIG devices: it must be \
-    privileged, or have NVIDIA_MIG_MONITOR_DEVICES=all under NVIDIA's runtime";
+const MIG_NOT_PERMITTED: &str = "it is in MIG mode, and this process may not read its MIG devices: \
+    it must be privileged, or have NVIDIA_MIG_MONITOR_DEVICES=all under NVIDIA's runtime";
 
 pub(crate) struct Card {
     pub(crate) watcher: Watcher,
     pub(crate) identity: Option<Identity>,
-    /// The latest.
+    /// The result of the latest probe.
     pub(crate) reading: Option<Reading>,
-    /// The latest that could be read. A card that fails is still reported as it was.
+    /// The state from the latest successful probe, by which a failing card is still reported.
     state: Option<State>,
     pub(crate) health: Health,
 }
@@ -29,7 +29,8 @@ impl Card {
         match report {
             Report::Identified(identity) => {
                 self.health.record_identity(&identity);
-                // What failed before had no name, and left nothing to tell a reset by.
+                // An earlier failed reading belonged to no known card, and has no data that could
+                // show a reset.
                 (self.identity, self.reading) = (Some(identity), None);
             }
             Report::FaultEvent(event) => {
@@ -51,7 +52,8 @@ impl Card {
         self.state.as_ref().map_or(&[], State::mig_devices)
     }
 
-    /// A card hangs if its probe takes longer than `probe_timeout`.
+    /// Raises and clears the card's faults. A card counts as hung if its probe takes longer than
+    /// `probe_timeout`.
     pub(crate) fn update_faults(
         &mut self,
         open: &[Fault],
@@ -72,7 +74,7 @@ impl Card {
         }
     }
 
-    /// The card, then its slices.
+    /// Returns the card, followed by its MIG devices.
     pub(crate) fn devices(&self, index: usize, all: &[Self]) -> Vec<Device> {
         let mut card = match &self.identity {
             Some(identity) => describe_card(identity),
@@ -103,7 +105,7 @@ impl Card {
                 let weights = others
                     .map(|(other, theirs)| (other.id.clone(), links.weight(other.address, theirs)));
                 card.locality.links = weights.filter(|(_, weight)| *weight > 0).collect();
-                // Slices do not use NVLink.
+                // MIG devices do not use NVLink, so this finding applies only to whole cards.
                 if let Some(reason) = &state.fabric {
                     card.find("fabric", Effect::Unhealthy, reason);
                 }
@@ -134,7 +136,7 @@ fn describe_card(identity: &Identity) -> Device {
     card
 }
 
-/// A slice has its card's attributes, except where it has its own.
+/// A MIG device inherits its card's attributes, except where it has its own.
 fn describe_mig_device(card: &Device, mig_device: &MigDevice) -> Device {
     let mut device =
         Device { id: mig_device.id.clone(), parent: Some(card.id.clone()), ..card.clone() };

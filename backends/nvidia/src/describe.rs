@@ -1,4 +1,4 @@
-//! The backend's options, attributes and checks.
+//! Declares the backend's options, attributes and checks.
 
 use devplug_sdk::{Check, DefaultResource, Description, Field, Kind, ListVariable, Trigger};
 
@@ -89,8 +89,8 @@ pub(crate) fn description() -> Description {
             Field::new(
                 "memory",
                 Kind::Size,
-                "The total memory that NVML reports. Compare it with `>=` or `<=`: an 80 GB H100 has \
-                 `81559Mi`, which is less than `80Gi`.",
+                "The total memory that NVML reports. Compare it with `>=` or `<=`: an 80 GB H100 \
+                 has `81559Mi`, which is less than `80Gi`.",
             ),
             Field::new(
                 "compute_capability",
@@ -106,8 +106,8 @@ pub(crate) fn description() -> Description {
             Field::new(
                 "profile",
                 Kind::String,
-                "A MIG device's profile: `1g.5gb`, `1g.5gb+me`, or `1c.3g.20gb` for a part of a GPU \
-                 instance.",
+                "A MIG device's profile: `1g.5gb`, `1g.5gb+me`, or `1c.3g.20gb` for a part of a \
+                 GPU instance.",
             ),
             Field::new(
                 "mig_index",

@@ -1,7 +1,8 @@
-//! The backend for NVIDIA GPUs and their MIG slices.
+//! This is the backend for NVIDIA GPUs and their MIG devices. It runs in a worker process, reads
+//! the cards through NVML, and returns snapshots and container edits to the daemon.
 //!
-//! A scan never waits for a card. It reports what the cards' threads last read and asks them to look
-//! again, and a thread that finds a change asks for the next scan.
+//! A scan never waits for a card. It reports what the cards' threads last read and asks them to
+//! probe again, and a thread that finds a change asks for the next scan.
 
 mod card;
 mod describe;
@@ -33,16 +34,17 @@ pub struct Nvidia {
     library: Library,
     context: Arc<WatcherContext>,
     reports: mpsc::Receiver<(usize, Report)>,
-    /// By NVML's index.
+    /// The cards, in the order of NVML's indexes.
     cards: Vec<Card>,
     edit_builder: EditBuilder,
-    /// The kernel driver's cards when NVML was opened.
+    /// The cards that were bound to the kernel driver when NVML was opened.
     bindings: Vec<(PciAddress, Option<u64>)>,
-    /// How long one card may take.
+    /// A card counts as hung if one probe takes longer than this.
     probe_timeout: Duration,
     watchdog: ProbeWatchdog,
     count_changed: BackgroundReader<CountChanged>,
-    /// Why NVML must be opened afresh. It shows the driver and the cards only as they were then.
+    /// The reason why NVML must be opened again. NVML shows the driver and the cards only as they
+    /// were when it was opened.
     reopen_error: Option<Error>,
     has_warned: bool,
 }
@@ -64,7 +66,8 @@ impl Backend for Nvidia {
         };
         let (root, sysfs) = (Root::new(&setup), Sysfs::open(&setup.sysfs_root)?);
         let library = Library::load(&root)?;
-        // Not before, since opening NVML can load the kernel module.
+        // The bindings are read after NVML is opened, because opening it can load the kernel
+        // module.
         let bindings = bindings(&sysfs);
         let (nvml, (sender, reports)) = (library.nvml, mpsc::channel());
         let context = Arc::new(WatcherContext {
@@ -78,7 +81,7 @@ impl Backend for Nvidia {
         let cards = (0..count).map(|index| Watcher::start(&context, index).map(Card::new));
         let mut cards: Vec<Card> = cards.collect::<Result<_, _>>().map_err(Error::failed)?;
 
-        // Sleeping cards wake one after another, so each one's first answer renews the patience.
+        // Sleeping cards wake one after another, so each card's first answer extends the deadline.
         let probe_timeout = setup.timeout / 2;
         let mut deadline = Instant::now() + probe_timeout;
         while cards.iter().any(|card| card.reading.is_none())
@@ -132,7 +135,8 @@ impl Backend for Nvidia {
         }
 
         if let Some(error) = &self.reopen_error {
-            // The core must have the last faults first, such as that of a card that left.
+            // The core must get the last faults before the error, such as the fault of a card that
+            // was removed.
             if is_settled && snapshot.raise.iter().all(|fault| request.faults.contains(fault)) {
                 return Err(error.clone());
             } else if is_settled {
@@ -178,9 +182,10 @@ impl Backend for Nvidia {
 }
 
 impl Nvidia {
-    /// What has changed under the open NVML. It looks at the host only if that `is_due`.
+    /// Returns an error if the driver or the set of cards has changed since NVML was opened. It
+    /// examines the host only if `is_due` is set.
     fn detect_change(&mut self, is_due: bool) -> Option<Error> {
-        let reopen = |why: &str| Some(Error::Waiting(format!("{why}; opening NVML afresh")));
+        let reopen = |why: &str| Some(Error::Waiting(format!("{why}; opening NVML again")));
         let is_gone =
             self.cards.iter().any(|card| card.probe_error() == Some(&ProbeError::DriverGone));
         if is_gone || (is_due && self.library.is_replaced(&self.root)) {

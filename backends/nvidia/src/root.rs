@@ -1,18 +1,19 @@
-//! The root that the driver is installed in. Paths in it are absolute, as the driver sees them.
+//! Resolves paths in the root directory that the driver is installed in. These paths are absolute,
+//! as the driver sees them.
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use devplug_sdk::{AbsolutePath, Setup, Value};
 
-/// The kernel's own limit for one path.
+/// This is the kernel's own limit on the symbolic links in one path.
 const MAX_LINKS: u32 = 40;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Root {
-    /// Where this process sees it.
+    /// The path at which this process sees the root.
     pub(crate) local_dir: PathBuf,
-    /// Where the host has it.
+    /// The path of the root on the host.
     pub(crate) host: PathBuf,
 }
 
@@ -24,28 +25,28 @@ impl Root {
         Self { local_dir: local_dir.unwrap_or_else(|| setup.host_root.clone()), host }
     }
 
-    /// Whether it is this process's own root.
+    /// Returns whether the driver's root is this process's own root.
     pub(crate) fn is_own(&self) -> bool {
         self.local_dir == Path::new("/")
     }
 
-    /// Where this process can open `path`.
+    /// Returns where this process can open `path`.
     pub(crate) fn local(&self, path: impl AsRef<Path>) -> PathBuf {
         join_below(&self.local_dir, path.as_ref())
     }
 
-    /// Where the host has `path`.
+    /// Returns where the host has `path`.
     pub(crate) fn on_host(&self, path: &Path) -> Option<AbsolutePath> {
         join_below(&self.host, path).to_str()?.parse().ok()
     }
 
-    /// What `path` leads to, if that exists. The kernel would follow an absolute link, such as one
-    /// of Debian's alternatives, out of the root.
+    /// Returns the file that `path` leads to, if it exists. The kernel would follow an absolute
+    /// symbolic link, such as one of Debian's alternatives, out of the root.
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         self.walk("/".into(), path.as_ref(), &mut 0)
     }
 
-    /// The names in a directory, in order.
+    /// Returns the sorted names in a directory.
     pub(crate) fn names(&self, dir: impl AsRef<Path>) -> Vec<String> {
         let entries = self.resolve(dir).and_then(|dir| fs::read_dir(self.local(dir)).ok());
         let names = entries.into_iter().flatten().flatten();
@@ -81,7 +82,7 @@ pub(crate) fn join_below(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
-/// Where Debian and its kin keep this architecture's libraries.
+/// Returns the directory in which Debian and its derivatives keep this architecture's libraries.
 pub(crate) fn multiarch_dir() -> String {
     let arch = std::env::consts::ARCH;
     format!("/usr/lib/{}-linux-gnu", if arch == "powerpc64" { "powerpc64le" } else { arch })

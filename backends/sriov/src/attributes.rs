@@ -1,7 +1,8 @@
 //! Turns the hardware into devices, with their attributes and findings.
 //!
-//! What a resource matches on must not change when a cable is pulled or a pod takes the device's
-//! interface. So it comes from the PF where it can, and otherwise from the notes.
+//! An attribute must not change when a cable is pulled or a pod takes the device's interface,
+//! because resources match on it. Attributes therefore come from the PF where possible, and
+//! otherwise from the notes.
 
 use devplug_sdk::{Device, Effect, Kind, Notes, Snapshot, Value};
 use devplug_sysfs::{Interface, Link, Sysfs};
@@ -13,7 +14,7 @@ use crate::hardware::{Card, Function, Hardware, Role};
 use crate::queries::{Query, QueryReader, QueryResult};
 use crate::routes::NodeNetwork;
 
-/// The one driver that names its package in devlink.
+/// Only this driver names its DDP package in devlink.
 const DDP_DRIVER: &str = "ice";
 const ETHER: &str = "ether";
 const INFINIBAND: &str = "infiniband";
@@ -25,7 +26,7 @@ pub(crate) struct SnapshotBuilder<'a> {
     notes: Notes,
 }
 
-/// What a card's parts take from the whole.
+/// The facts about a card's port, which its VFs and auxiliary devices inherit.
 struct Port {
     name: QueryResult,
     link: Option<Link>,
@@ -80,8 +81,8 @@ impl<'a> SnapshotBuilder<'a> {
         }
     }
 
-    /// In switchdev mode a PF also has a representor for each part. The uplink's port is named like
-    /// `p0`, or under old drivers not at all.
+    /// Returns the PF's own interface. In switchdev mode a PF also has a representor for each VF
+    /// and subfunction. The uplink's port is named like `p0`, or has no name under old drivers.
     fn uplink<'f>(&mut self, parent: &'f Function) -> Result<Option<&'f Interface>, String> {
         let all = parent.interfaces.as_deref().unwrap_or_default();
         if all.len() < 2 {
@@ -132,7 +133,8 @@ impl<'a> SnapshotBuilder<'a> {
         device
     }
 
-    /// The answer, or the last value that was seen.
+    /// Returns the value of `result`, or else the last value that was stored in the notes under
+    /// `key`.
     fn or_last_known(&mut self, key: String, result: QueryResult) -> QueryResult {
         let value = result.clone().ok().flatten().or_else(|| self.old_notes.get(&key).cloned());
         self.notes.extend(value.clone().map(|value| (key, value)));
@@ -140,7 +142,7 @@ impl<'a> SnapshotBuilder<'a> {
     }
 }
 
-/// A device with the attributes that are the function's own.
+/// Returns a device with the attributes that the function does not inherit from its port.
 fn identity(function: &Function) -> Device {
     let (pci, mut device) = (&function.pci, Device::new(function.id.clone()));
     device.locality = pci.locality.clone();
@@ -185,7 +187,8 @@ fn link_type(interface: &Interface) -> Option<&'static str> {
     }
 }
 
-/// While its interface is in a pod, its class tells.
+/// Returns the type of the function's own link. While its interface is in a pod, the PCI class
+/// gives the type.
 fn own_link_type(function: &Function) -> Option<&'static str> {
     match (function.interfaces.as_ref()?.first(), function.pci.class) {
         (Some(interface), _) => link_type(interface),
@@ -195,7 +198,7 @@ fn own_link_type(function: &Function) -> Option<&'static str> {
     }
 }
 
-/// Why no config can have it.
+/// Returns the reason why the function cannot be offered under any config.
 fn withheld_reason(function: &Function, card: &Card) -> Option<&'static str> {
     let is_unbound = matches!(function.role, Role::Auxiliary { is_bound: false, .. });
     let is_whole_card = function.id == card.parent.id || function.is_component_of_parent();
@@ -210,7 +213,8 @@ fn withheld_reason(function: &Function, card: &Card) -> Option<&'static str> {
     }
 }
 
-/// A whole NIC that is switched off is merely idle: its pod will switch it on.
+/// Adds a finding if the link is down. A whole NIC that is administratively down is merely idle,
+/// because its pod will bring it up.
 fn check_link(device: &mut Device, port: &Port) {
     let Ok(Some(name)) = &port.name else { return };
     let reason = match (port.link, device.parent.is_some()) {
@@ -222,7 +226,8 @@ fn check_link(device: &mut Device, port: &Port) {
     device.find(LINK, Effect::Unhealthy, reason);
 }
 
-/// Whoever opens a group can drive all its members.
+/// Adds the findings for a VFIO device's IOMMU group. Whoever opens a group can drive all its
+/// members.
 fn check_iommu_group(device: &mut Device, function: &Function) {
     let (Some(vfio), Some(group)) = (&function.vfio, function.pci.group) else { return };
     let shares = format!("it shares IOMMU group {}", group.number);

@@ -1,4 +1,4 @@
-//! Spares a scan the reads of functions that have not changed.
+//! Caches the attributes of PCI functions, so that a scan reads only those that have changed.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -8,16 +8,16 @@ use devplug_sysfs::{ChangeStamp, PciDevice};
 
 /// A driver is bound before it has made its files, so a first read may be incomplete.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
-/// No stamp shows a `numa_node` that is written by hand.
+/// Values expire, because no change stamp shows that an admin has written to `numa_node`.
 const LIFETIME: Duration = Duration::from_secs(300);
 
 pub(crate) struct Cache<T>(BTreeMap<PciAddress, Record<T>>);
 
 struct Record<T> {
     change_stamp: ChangeStamp,
-    /// When the function first had this stamp.
+    /// The moment when the function first had this change stamp.
     since: Instant,
-    /// With the time of its reading.
+    /// The cached value, with the time at which it was read.
     value: Option<(T, Instant)>,
 }
 
@@ -28,7 +28,7 @@ impl<T> Default for Cache<T> {
 }
 
 impl<T: Clone> Cache<T> {
-    /// Forgets the functions that are gone, or that an event names. `present` is sorted.
+    /// Forgets the functions that are gone, or that an event names. `present` must be sorted.
     pub(crate) fn prune(&mut self, present: &[PciDevice], events: &[Event]) {
         self.0.retain(|at, _| present.binary_search_by_key(at, PciDevice::address).is_ok());
         for event in events {

@@ -1,8 +1,8 @@
-//! The names of PCI base classes.
+//! Names the PCI base classes.
 
 pub(crate) const NETWORK: &str = "network";
 
-/// By number. The last stands for all later ones.
+/// The names are indexed by class number. The last name stands for all higher numbers.
 pub(crate) const NAMES: [&str; 21] = [
     "unclassified",
     "storage",
@@ -27,7 +27,7 @@ pub(crate) const NAMES: [&str; 21] = [
     "other",
 ];
 
-/// The name for a class and subclass, such as `0x0200`.
+/// Returns the name for a class and subclass, such as `0x0200`.
 pub(crate) fn name(class: u32) -> &'static str {
     NAMES[(class as usize >> 8).min(NAMES.len() - 1)]
 }

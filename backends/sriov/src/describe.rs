@@ -1,4 +1,4 @@
-//! The backend's options, attributes, checks and triggers.
+//! Declares the backend's options, attributes, checks and triggers.
 
 use devplug_sdk::{Check, Description, Field, Kind, Trigger};
 
@@ -104,12 +104,12 @@ fn attributes() -> Vec<Field> {
         Field::new(
             "rdma",
             Kind::Boolean,
-            "Whether it has an RDMA device. Its device files are granted only with the option `rdma`.",
+            "Whether it has an RDMA device. The option `rdma` grants its device files.",
         ),
         Field::new(
             "vdpa_type",
             Kind::String,
-            "The driver of its vDPA device. Its device file is granted only with the option `vdpa`.",
+            "The driver of its vDPA device. The option `vdpa` grants its device file.",
         )
         .one_of(["vhost", "virtio"]),
         Field::new(

@@ -1,4 +1,4 @@
-//! The device-info file, which Multus copies into a pod's network status.
+//! Builds the device-info file, which Multus copies into a pod's network status.
 
 use devplug_sdk::{Error, HostFile, ResourceName};
 use serde::Serialize;
@@ -9,7 +9,7 @@ const DIR: &str = "/var/run/k8s.cni.cncf.io/devinfo/dp";
 const VERSION: &str = "1.1.0";
 const NAME_MAX: usize = 255;
 
-/// The fields are in the order of the SR-IOV network device plugin's.
+/// The fields are in the order in which the SR-IOV network device plugin writes them.
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Info<'a> {
@@ -35,7 +35,8 @@ struct Vdpa<'a> {
     pci_address: &'a str,
 }
 
-/// Only PCI network functions have one, and only under a name that a file can have.
+/// Returns the function's device-info file. Only PCI network functions have one, and only if its
+/// name is short enough for a file.
 pub(crate) fn file(
     resource: &ResourceName,
     function: &Function,

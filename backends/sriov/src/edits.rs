@@ -1,5 +1,5 @@
-//! What a container gets for a device. The names and formats are those of the SR-IOV network device
-//! plugin, which DPDK programs and KubeVirt rely on.
+//! Builds the edits that grant a device to a container. The names and formats are those of the
+//! SR-IOV network device plugin, which DPDK programs and KubeVirt rely on.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,17 +11,18 @@ use serde_json::json;
 use crate::device_info;
 use crate::hardware::Function;
 
-/// What one entry of the config asks for.
+/// Builds the edits that one entry of the config asks for.
 pub(crate) struct EditBuilder<'a> {
     request: &'a EditsRequest,
     sysfs: &'a Sysfs,
     env_var_name: String,
-    // The nodes that belong to no one device: whether the entry wants them and the host has them.
+    // These device files belong to no single device. They are granted if the entry wants them and
+    // the host has them.
     grants_vhost_net: bool,
     grants_rdma_cm: bool,
 }
 
-/// One device's nodes, and its part of the `_INFO` variable.
+/// One device's device files, and its part of the `_INFO` environment variable.
 #[derive(Default)]
 struct Grant {
     device_files: Vec<Node>,
@@ -35,7 +36,7 @@ impl<'a> EditBuilder<'a> {
         let has = |name: &str, dir: &str| {
             sysfs.has_device("misc", name) || dev_root.join(dir).join(name).exists()
         };
-        // Hyphens stay, although no shell can name such a variable.
+        // Hyphens stay, although no shell can name such an environment variable.
         let name = format!("PCIDEVICE_{}", request.resource).to_ascii_uppercase();
         Self {
             request,
@@ -46,7 +47,8 @@ impl<'a> EditBuilder<'a> {
         }
     }
 
-    /// What containers go without. Pods that ran without it under the other plugin must run on.
+    /// Returns a warning if the entry wants vhost-net and the host lacks it. That is no error,
+    /// because pods that ran without it under the SR-IOV network device plugin must keep running.
     pub(crate) fn missing_vhost_warning(&self) -> Option<&'static str> {
         (flag(self.request, "vhost_net") == Some(true) && !self.grants_vhost_net).then_some(
             "containers get no /dev/vhost-net and /dev/net/tun: load the module vhost_net",
@@ -89,7 +91,7 @@ impl<'a> EditBuilder<'a> {
         })
     }
 
-    /// `None` for a domain that CDI refuses, which leaves the kind to the core.
+    /// Returns `None` for a domain that CDI refuses, which leaves the choice of kind to the core.
     fn cdi_kind(&self, function: &Function) -> Option<CdiKind> {
         let class = match (function.is_auxiliary(), function.is_network()) {
             (true, _) => "net-sf",
@@ -102,7 +104,7 @@ impl<'a> EditBuilder<'a> {
     fn add_vfio(&self, function: &Function, grant: &mut Grant) -> Result<(), Error> {
         let (Some(vfio), Some(group)) = (&function.vfio, function.pci.group) else { return Ok(()) };
         let name = format!("{}{}", if group.no_iommu { "noiommu-" } else { "" }, group.number);
-        // A kernel with iommufd may be built without the groups' nodes.
+        // A kernel with iommufd may be built without the groups' device files.
         if vfio.device_file.is_none() || self.sysfs.has_device("vfio", &name) {
             let path = format!("/dev/vfio/{}", group.number);
             grant.add_device_file("vfio", "mount", "/dev/vfio/vfio")?;
@@ -166,7 +168,7 @@ impl Grant {
         self.sections.entry(section).or_default().insert(key.to_owned(), value.to_owned());
     }
 
-    /// Adds a node, and names it in a section.
+    /// Adds a device file, and names it in a section of `_INFO`.
     fn add_device_file(
         &mut self,
         section: &'static str,

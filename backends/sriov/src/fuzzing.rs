@@ -1,4 +1,4 @@
-//! What the targets in `fuzz/` call.
+//! Exposes the parsers that the targets in `fuzz/` call.
 
 use devplug_sdk::{ScanRequest, Snapshot};
 use netlink_packet_generic::GenlMessage;

@@ -1,4 +1,4 @@
-//! Walks sysfs, and reads of each function all that cannot block.
+//! Walks sysfs, and reads each function's attributes, except those whose reads can block.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,20 +13,20 @@ use devplug_sysfs::{
 use crate::cache::Cache;
 use crate::class;
 
-/// All that one walk found.
+/// The hardware that one walk of sysfs found.
 #[derive(Debug, Default)]
 pub(crate) struct Hardware {
     pub(crate) cards: Vec<Card>,
     pub(crate) unreadable: Vec<Device>,
 }
 
-/// A function that is no VF, with its VFs and auxiliary devices.
+/// A PCI function that is not a VF, with its VFs and auxiliary devices.
 #[derive(Debug)]
 pub(crate) struct Card {
     pub(crate) parent: Function,
-    /// The whole is of a class that was asked for.
+    /// Whether the config asks for the parent's PCI class.
     pub(crate) is_wanted: bool,
-    /// It has VFs or subfunctions, wanted or not.
+    /// Whether the parent has VFs or subfunctions, even ones that the config does not ask for.
     pub(crate) has_vfs_or_sfs: bool,
     pub(crate) children: Vec<Function>,
 }
@@ -45,18 +45,18 @@ pub(crate) struct Function {
     pub(crate) id: DeviceId,
     pub(crate) role: Role,
     pub(crate) dir: Dir,
-    /// An auxiliary device has its parent's.
+    /// The PCI facts. An auxiliary device has those of its parent.
     pub(crate) pci: Arc<Pci>,
-    /// Empty if they are in a pod's namespace.
+    /// The function's interfaces. The list is empty if they are in a pod's namespace.
     pub(crate) interfaces: Option<Vec<Interface>>,
     pub(crate) vfio: Option<Vfio>,
     pub(crate) uio: Option<String>,
-    /// Each RDMA device, with its nodes.
+    /// The name of each RDMA device, with its device files.
     pub(crate) rdma: Vec<(String, Vec<String>)>,
     pub(crate) vdpa: Option<VdpaDevice>,
 }
 
-/// What stays the same about a function while its driver is bound.
+/// The facts about a function that stay the same while its driver is bound.
 #[derive(Debug)]
 pub(crate) struct Pci {
     pub(crate) address: PciAddress,
@@ -73,12 +73,12 @@ pub(crate) struct Pci {
     uio_device_file: Option<String>,
 }
 
-/// What a function on VFIO has.
+/// The facts about a function that is bound to VFIO.
 #[derive(Debug)]
 pub(crate) struct Vfio {
-    /// Its node for iommufd.
+    /// The function's device file for iommufd.
     pub(crate) device_file: Option<String>,
-    /// A function in its group that the host uses, and its driver.
+    /// Another function in the IOMMU group that the host uses, with its driver.
     pub(crate) host_member: Option<(PciAddress, String)>,
 }
 
@@ -86,11 +86,12 @@ pub(crate) struct Walker {
     sysfs: Sysfs,
     classes: Vec<String>,
     aux_types: Vec<String>,
-    /// A VF that is being removed loses its link to the PF first, and can linger as long as a
-    /// process has it open. It must not pass for a plain NIC.
+    /// The addresses that have been seen as VFs. A VF that is being removed loses its link to the
+    /// PF first, and can linger as long as a process has it open. It must not be taken for a plain
+    /// NIC.
     known_vfs: BTreeSet<PciAddress>,
     cache: Cache<Arc<Pci>>,
-    // What one walk looks up for many functions.
+    // Each walk reads these maps once, and uses them for many functions.
     rdma_device_files: BTreeMap<String, Vec<String>>,
     vdpa: BTreeMap<String, VdpaDevice>,
     host_members: BTreeMap<u32, Option<(PciAddress, String)>>,
@@ -225,7 +226,8 @@ impl Walker {
         })
     }
 
-    /// The kernel refuses to open a group with such a member.
+    /// Returns another member of the IOMMU group that a host driver uses. The kernel refuses to
+    /// open a group with such a member.
     fn host_member(
         &mut self,
         device: &PciDevice,
@@ -274,7 +276,7 @@ impl Pci {
 }
 
 impl Function {
-    /// `vhost` or `virtio`.
+    /// Returns `vhost` or `virtio`, after the driver of the function's vDPA device.
     pub(crate) fn vdpa_type(&self) -> Option<&str> {
         self.vdpa.as_ref()?.driver.as_deref()?.strip_suffix("_vdpa")
     }
@@ -283,7 +285,8 @@ impl Function {
         matches!(self.role, Role::Auxiliary { .. })
     }
 
-    /// An auxiliary device that is no subfunction is one side of the whole.
+    /// Returns whether this is an auxiliary device other than a subfunction. Such a device is one
+    /// facility of its parent, and not separate hardware.
     pub(crate) fn is_component_of_parent(&self) -> bool {
         matches!(&self.role, Role::Auxiliary { kind, .. } if kind != "sf")
     }
@@ -298,7 +301,8 @@ fn is_vfio(driver: &str) -> bool {
     driver.ends_with("vfio-pci") || driver.ends_with("vfio_pci")
 }
 
-/// A function that was removed during the walk is simply not there.
+/// Returns a withheld device for a function that could not be read, or `None` if the function was
+/// removed during the walk.
 fn unreadable(dir: &Dir, error: &Error) -> Option<Device> {
     dir.path().exists().then(|| Device::withheld(DeviceId::fit(dir.name()), error.to_string()))
 }

@@ -1,4 +1,6 @@
-//! The backend for SR-IOV VFs, subfunctions, whole NICs and accelerators.
+//! This is the backend for SR-IOV VFs, subfunctions, whole NICs and accelerators. It runs in a
+//! worker process, reads sysfs and netlink, and returns snapshots and container edits to the
+//! daemon.
 
 mod attributes;
 mod cache;
@@ -28,16 +30,16 @@ use edits::EditBuilder;
 use hardware::{Function, Walker};
 use queries::QueryReader;
 
-/// Finds PCI functions and their parts in sysfs.
+/// Finds PCI functions, their VFs and their auxiliary devices in sysfs.
 pub struct Sriov {
     setup: Setup,
     sysfs: Sysfs,
     host: Arc<dyn Host>,
     walker: Walker,
     reader: QueryReader,
-    /// Those of the latest scan.
+    /// The functions of the latest scan.
     functions: BTreeMap<DeviceId, Function>,
-    /// The warnings that were given.
+    /// The warnings that have been logged, so that each is logged once.
     warned: BTreeSet<&'static str>,
 }
 
@@ -66,7 +68,8 @@ impl Backend for Sriov {
         if request.full || !request.events.is_empty() {
             self.reader.invalidate();
         }
-        // One answer can raise the next question: which interface is the uplink, then its speed.
+        // One result can lead to another query: first which interface is the uplink, then its
+        // speed.
         let mut snapshot = loop {
             let snapshot = SnapshotBuilder::new(&self.sysfs, &mut self.reader, &request.notes)
                 .build(&hardware);

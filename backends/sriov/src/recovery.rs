@@ -1,15 +1,16 @@
-//! Follows PCIe error recovery, which only uevents tell of.
+//! Follows PCIe error recovery, which the kernel reports only through uevents.
 
 use std::collections::BTreeMap;
 
 use devplug_sdk::{Device, DeviceId, Event, Fault, PciAddress, ScanRequest, Snapshot};
 
 const NAME: &str = "pcie-error";
-/// The note that shows a rebind whose event was missed.
+/// This note reveals a rebind whose event was missed.
 const BINDING: &str = "binding";
 
-/// A fault lasts until the recovery succeeds, a driver binds afresh or the device goes. The kernel
-/// may report a failure on the bridge alone, so a recovery that never ends is no success.
+/// Raises and clears the faults of PCIe errors. A fault lasts until the recovery succeeds, a driver
+/// binds again or the device is removed. The kernel may report a failure on the bridge alone, so a
+/// recovery that never ends does not count as a success.
 pub(crate) fn follow(
     request: &ScanRequest,
     snapshot: &mut Snapshot,
@@ -53,7 +54,8 @@ pub(crate) fn follow(
     snapshot.clear.clone_from(&request.faults);
 }
 
-/// The devices that an error at each address stops: the function, its parts and all behind a bridge.
+/// Returns the devices that an error at each address stops: the function, its children and
+/// everything behind a bridge.
 fn affected_devices(devices: &[Device]) -> BTreeMap<PciAddress, Vec<&DeviceId>> {
     let mut affected: BTreeMap<PciAddress, Vec<&DeviceId>> = BTreeMap::new();
     for device in devices {
@@ -69,8 +71,8 @@ fn affected_devices(devices: &[Device]) -> BTreeMap<PciAddress, Vec<&DeviceId>> 
 mod tests {
     use super::*;
 
-    /// The devices that are faulty after these events, in a scan each. A PF and its VF are behind
-    /// the bridge `40:00.0`, and another NIC is not.
+    /// Returns the devices that are faulty after these events, each of which gets its own scan. A
+    /// PF and its VF are behind the bridge `40:00.0`, and another NIC is not.
     fn faulty(events: &[(&str, &str)], present: usize) -> Vec<String> {
         let device = |path: &[&str], parent: Option<&str>| {
             let path: Vec<PciAddress> = path.iter().map(|hop| hop.parse().unwrap()).collect();

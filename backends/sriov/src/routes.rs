@@ -10,19 +10,21 @@ use crate::hardware::{Card, Function, Hardware};
 use crate::netlink::{Family, interface_name};
 use crate::queries::{Query, QueryReader};
 
-/// Open vSwitch shows no tie between a bridge and its ports. They are all below this interface.
+/// Open vSwitch shows no relation between a bridge and its ports. All ports are below this
+/// interface.
 const OPEN_VSWITCH: &str = "ovs-system";
 
-/// The note that lists the carriers.
+/// This note lists the devices that the node uses.
 const NOTE: &str = "default_route";
 
 #[derive(Debug, Default)]
 pub(crate) struct NodeNetwork {
-    /// The devices that carry a default route or still count as if, each with the reason.
+    /// The devices that carry a default route, or are still treated as if they did, each with the
+    /// reason.
     in_use: BTreeMap<String, String>,
-    /// Why the routes are not known.
+    /// The reason why the routes are not known.
     routes_error: Option<String>,
-    /// No NIC shows an interface, as in a pod's own network namespace.
+    /// Whether no NIC shows an interface, as happens in a pod's own network namespace.
     sees_no_interfaces: bool,
 }
 
@@ -64,7 +66,8 @@ impl NodeNetwork {
             }
         }
 
-        // Routes come and go with leases, failovers and boots, so losing one frees no NIC.
+        // Routes come and go with leases, failovers and boots, so the loss of a route does not free
+        // its NIC.
         for id in notes.get(NOTE).into_iter().flat_map(|ids| ids.split(' ')) {
             let mut own = owners.values().filter(|(function, _)| function.id.as_str() == id);
             let why = match own.any(|(_, interface)| is_admin_up(interface)) {
@@ -91,7 +94,7 @@ impl NodeNetwork {
         device: &mut Device,
     ) {
         let function = if function.is_component_of_parent() { &card.parent } else { function };
-        // One that a program drives has been taken from the node on purpose.
+        // A function that a program drives from user space has been taken from the node on purpose.
         if function.vfio.is_some() || function.uio.is_some() {
             return;
         }
@@ -112,8 +115,8 @@ impl NodeNetwork {
     }
 }
 
-/// Whether sysfs shows an interface that this process does not have. It looks twice, since the
-/// interface may have just been renamed or moved.
+/// Returns whether sysfs shows an interface that this process does not have. The index is read
+/// twice, because the interface may have just been renamed or moved.
 fn is_missing_from_namespace(interface: &Interface) -> bool {
     let index = || interface.index().ok().flatten();
     index().is_some_and(|n| interface_name(n).as_deref() != Some(interface.name()))
@@ -124,13 +127,13 @@ fn is_admin_up(interface: &Interface) -> bool {
     !matches!(interface.link(), Ok(Some(Link::Off)))
 }
 
-/// Its own, and that of its vDPA device under the virtio driver.
+/// Returns the function's own interfaces, and those of its vDPA device under the virtio driver.
 fn interfaces(function: &Function) -> Vec<Interface> {
     let virtio = function.vdpa.as_ref().and_then(|vdpa| vdpa.dir.virtio_interfaces().ok()?);
     function.interfaces.clone().into_iter().chain(virtio).flatten().collect()
 }
 
-/// `top` and all that it runs over, at any depth.
+/// Returns `top` and every interface that it runs over, at any depth.
 fn lower_interfaces(sysfs: &Sysfs, top: &str) -> BTreeSet<String> {
     let (mut found, mut pending) = (BTreeSet::new(), vec![top.to_owned()]);
     while let Some(name) = pending.pop() {

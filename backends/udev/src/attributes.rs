@@ -1,4 +1,4 @@
-//! What the config can match a node by.
+//! Defines the attributes by which the config can match a device file.
 
 use devplug_sdk::{Device, Field, Kind, Value};
 
@@ -47,7 +47,8 @@ pub(crate) fn fields() -> Vec<Field> {
     ]
 }
 
-/// Adds one node's attributes. Where the nodes of a group differ, the device has all their values.
+/// Adds one device file's attributes. Where the device files of a group differ, the device has all
+/// their values.
 pub(crate) fn add(device: &mut Device, info: &DeviceFileInfo, record: Option<Record>) {
     if record.is_none() {
         device.unknown = ["symlink", "tag", "property.*"].map(str::to_owned).into();

@@ -1,10 +1,11 @@
-//! Reads udev's record of a device. libudev would, but only for the real `/sys` and `/run`.
+//! Reads udev's record of a device. libudev can do that too, but only for the real `/sys` and
+//! `/run`.
 
 use std::path::Path;
 
 use devplug_sysfs::DeviceNumber;
 
-/// What udev's rules added to a device.
+/// The data that udev's rules added to a device.
 #[derive(Debug, Default)]
 pub(crate) struct Record {
     pub(crate) symlinks: Vec<String>,
@@ -12,7 +13,7 @@ pub(crate) struct Record {
     pub(crate) properties: Vec<(String, String)>,
 }
 
-/// `None` if the database is not visible, or udevd has not reached the device yet.
+/// Returns `None` if the database is not visible, or udevd has not processed the device yet.
 pub(crate) fn read(database: &Path, number: DeviceNumber) -> Option<Record> {
     let bytes = std::fs::read(database.join(number.to_string())).ok()?;
     let mut record = Record::default();

@@ -1,13 +1,13 @@
-//! The nodes that a container gets.
+//! Builds the edits that grant device files to a container.
 
 use devplug_sdk::{DeviceId, Edits, Field, Invalid, Kind, Node, Options, Value};
 
-/// One node of a device.
+/// One device file of a device.
 #[derive(Debug)]
 pub(crate) struct Member {
-    /// Its path below `/dev`.
+    /// The path of the device file below `/dev`.
     pub(crate) devname: String,
-    /// Its own ID, if the kernel may renumber it.
+    /// The device file's own ID, if the kernel may renumber it.
     pub(crate) alias: Option<DeviceId>,
 }
 
@@ -33,7 +33,8 @@ pub(crate) fn of_device(members: &[Member], options: &Options) -> Result<Edits, 
             file.permissions = permissions.parse()?;
         }
         if let Some(path) = option("container_path") {
-            // `/dev` can only mean the directory: as a node's path, the runtime would drop it silently.
+            // `/dev` can only mean the directory. The runtime would silently drop a device file
+            // with that path.
             let is_directory =
                 path.ends_with('/') || file.host_path.as_str().starts_with(&format!("{path}/"));
             let name = devname.rsplit('/').next().unwrap_or_default();

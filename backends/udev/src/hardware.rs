@@ -1,19 +1,19 @@
-//! Finds the piece of hardware that a node belongs to, by walking up sysfs.
+//! Finds the piece of hardware that a device file belongs to, by walking up sysfs.
 
 use devplug_sdk::{Locality, PciAddress};
 use devplug_sysfs::{DeviceFile, Dir, Result, Sysfs, UsbDevice};
 
-/// A node, and what is above it.
+/// A device file, with the facts about its ancestors in sysfs.
 #[derive(Debug)]
 pub(crate) struct DeviceFileInfo {
     pub(crate) file: DeviceFile,
-    /// The nearest driver.
+    /// The nearest driver above the device file.
     pub(crate) driver: Option<String>,
-    /// The number of its USB interface.
+    /// The number of the USB interface that the device file belongs to.
     pub(crate) interface: Option<u32>,
-    /// `None` for what the kernel makes up, such as `/dev/fuse`.
+    /// The hardware, which is `None` for a virtual device such as `/dev/fuse`.
     pub(crate) hardware: Option<Hardware>,
-    /// Of a disk, or of another SCSI device.
+    /// The world-wide ID of a disk, or of another SCSI device.
     pub(crate) wwid: Option<String>,
     pub(crate) partition: Option<u32>,
 }
@@ -33,7 +33,7 @@ pub(crate) enum Hardware {
         product: u32,
         locality: Locality,
     },
-    /// Built into the board, and named by the firmware.
+    /// The device is built into the board, and the firmware names it.
     Onboard {
         bus: String,
         name: String,
@@ -41,7 +41,7 @@ pub(crate) enum Hardware {
 }
 
 impl DeviceFileInfo {
-    /// Leaves out a USB device's serial number, which may block.
+    /// Reads everything except a USB device's serial number, whose read may block.
     pub(crate) fn read(sysfs: &Sysfs, file: DeviceFile) -> Result<Self> {
         let (mut driver, mut interface, mut hardware) = (None, None, None);
         for dir in std::iter::once(&file.dir).chain(&file.ancestors) {
@@ -92,7 +92,8 @@ impl Hardware {
     }
 }
 
-/// The kernel answers these from memory. A virtio disk's `serial` would ask the device.
+/// Returns the world-wide ID. The kernel answers these attributes from memory, whereas a virtio
+/// disk's `serial` would ask the device.
 fn wwid(dir: &Dir) -> Result<Option<String>> {
     Ok(dir.optional("wwid")?.or(dir.optional("device/wwid")?).or(dir.optional("dm/uuid")?))
 }

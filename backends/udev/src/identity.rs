@@ -1,8 +1,9 @@
-//! Gives each node an ID that does not depend on the kernel's numbering.
+//! Gives each device file an ID that does not depend on the kernel's numbering.
 //!
-//! An ID names the hardware, then the node's role in it: `usb-0403-6001-A50285BI-if0-ttyUSB`. The
-//! hardware is named by its *label* (a serial number), which follows it to another port, or else by
-//! its *place*. The notes keep one device's ID from changing when another comes or goes.
+//! An ID names the hardware, then the device file's role in it:
+//! `usb-0403-6001-A50285BI-if0-ttyUSB`. The hardware is named by its serial number, which follows
+//! it to another port, or else by its location. The notes keep one device's ID from changing when
+//! another comes or goes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,15 +11,19 @@ use devplug_sdk::{DeviceId, Notes};
 
 use crate::hardware::{DeviceFileInfo, Hardware};
 
-/// A label that one device has: its place at the last scan.
+/// A note with this prefix is for a serial number that one device has. Its value is the device's
+/// location at the last scan.
 const UNIQUE_SERIAL: &str = "single ";
-/// A label that several devices were seen with: the place that kept the label, if any.
+/// A note with this prefix is for a serial number that several devices were seen with. Its value is
+/// the location of the device that is still named by it, if any.
 const SHARED_SERIAL: &str = "twins ";
-/// A node that exists: its number among those of the same role.
+/// A note with this prefix is for an existing device file. Its value is the file's number among
+/// those with the same role.
 const ORDINAL: &str = "ordinal ";
 
 pub(crate) struct Names {
-    /// `None` if no hardware is behind the node, whose name is then fixed or meaningless.
+    /// The ID of the hardware. It is `None` for a virtual device, whose name is fixed or
+    /// meaningless.
     pub(crate) hardware: Option<DeviceId>,
     pub(crate) file: DeviceId,
 }
@@ -28,7 +33,8 @@ struct HardwareName {
     location: String,
 }
 
-/// Names `files`, which must be in the natural order of its sysfs paths, and returns the new notes.
+/// Returns the IDs of `files`, and the new notes. `files` must be in the natural order of their
+/// sysfs paths.
 pub(crate) fn assign(files: &[DeviceFileInfo], old: &Notes) -> (Vec<Names>, Notes) {
     let mut notes: Notes =
         old.clone().into_iter().filter(|(key, _)| key.starts_with(SHARED_SERIAL)).collect();
@@ -69,7 +75,7 @@ pub(crate) fn assign(files: &[DeviceFileInfo], old: &Notes) -> (Vec<Names>, Note
 
 fn hardware_name(info: &DeviceFileInfo) -> Option<HardwareName> {
     let (serial_name, location) = match (&info.hardware, &info.wwid) {
-        // Before the WWID: cheap enclosures give every disk the same one.
+        // USB comes before the WWID, because cheap enclosures give every disk the same WWID.
         (Some(Hardware::Usb { usb, serial, .. }), _) => {
             let model = format!("usb-{:04x}-{:04x}", usb.vendor, usb.product);
             (
@@ -85,7 +91,8 @@ fn hardware_name(info: &DeviceFileInfo) -> Option<HardwareName> {
     Some(HardwareName { serial_name, location })
 }
 
-/// When a twin arrives, the device that was there first keeps the label: a pod may hold it.
+/// Records where each serial number is. When a second device arrives with the same number, the
+/// first one keeps its name, because a pod may hold it.
 fn record_serial_names(all: &[Option<HardwareName>], old: &Notes, notes: &mut Notes) {
     let mut locations: BTreeMap<&str, BTreeSet<&String>> = BTreeMap::new();
     for HardwareName { serial_name, location } in all.iter().flatten() {
@@ -105,7 +112,8 @@ fn record_serial_names(all: &[Option<HardwareName>], old: &Notes, notes: &mut No
     }
 }
 
-/// What the node is to its hardware, without the kernel's numbers: `if0-ttyUSB`, `renderD`.
+/// Returns the device file's role in its hardware, without the kernel's numbers, such as
+/// `if0-ttyUSB` or `renderD`.
 fn role(info: &DeviceFileInfo) -> String {
     let name = info.file.devname.rsplit('/').next().unwrap_or_default();
     let letters: String = name.chars().filter(char::is_ascii_alphabetic).collect();
@@ -122,7 +130,8 @@ fn ordinal_key(info: &DeviceFileInfo) -> String {
     format!("{ORDINAL}{} {}", info.file.devname, info.file.dir.inode())
 }
 
-/// Splits off the further paths to a disk, each with the reason: two pods must not get one disk.
+/// Splits off the additional paths to a disk, each with the reason, because two pods must not get
+/// the same disk.
 pub(crate) fn split_duplicate_paths(
     files: Vec<DeviceFileInfo>,
 ) -> (Vec<DeviceFileInfo>, Vec<(DeviceFileInfo, String)>) {
@@ -142,7 +151,8 @@ pub(crate) fn split_duplicate_paths(
     (kept, duplicates)
 }
 
-/// A node keeps its number while it exists. New ones take the free numbers in order.
+/// Returns the number of each key. A device file keeps its number while it exists, and new ones
+/// take the free numbers in order.
 fn ordinals(keys: &[String], old: &Notes) -> Vec<usize> {
     let mut taken: BTreeSet<usize> = BTreeSet::new();
     let kept: Vec<Option<usize>> =

@@ -1,4 +1,6 @@
-//! The backend for any device with a node: serial ports, cameras, USB devices, `/dev/kvm` and so on.
+//! This is the backend for any device with a device file: serial ports, cameras, USB devices,
+//! `/dev/kvm` and so on. It runs in a worker process, reads sysfs and udev's database, and returns
+//! snapshots and container edits to the daemon.
 
 mod attributes;
 mod database;
@@ -24,15 +26,15 @@ use edits::Member;
 use hardware::DeviceFileInfo;
 use serials::SerialReader;
 
-/// Finds device nodes in sysfs. It needs no udevd.
+/// Finds device files in sysfs. It needs no udevd.
 pub struct Udev {
     serials: SerialReader,
     sysfs: Sysfs,
     dev_root: PathBuf,
     database: PathBuf,
-    /// The subsystems whose nodes form one device for each piece of hardware.
+    /// The subsystems whose device files form one device for each piece of hardware.
     group: Vec<Value>,
-    /// The nodes of each device of the latest scan.
+    /// The device files of each device of the latest scan.
     members: BTreeMap<DeviceId, Vec<Member>>,
 }
 
@@ -85,7 +87,7 @@ impl Backend for Udev {
             let id =
                 names.hardware.clone().filter(|_| grouped).unwrap_or_else(|| names.file.clone());
             if !grouped && devices.contains_key(&id) {
-                // The core withholds both.
+                // The core withholds both devices that have this ID.
                 withheld.push(Device::new(id));
                 continue;
             }
@@ -115,7 +117,8 @@ impl Backend for Udev {
 }
 
 impl Udev {
-    /// The nodes that can be named, in the natural order of their paths, and the rest.
+    /// Returns the device files that can be given an ID, in the natural order of their paths, and a
+    /// withheld device for each of the others.
     fn find(&mut self) -> Result<(Vec<DeviceFileInfo>, Vec<Device>), Error> {
         let (mut all, mut withheld): (Vec<DeviceFileInfo>, Vec<Device>) = Default::default();
         let mut withhold = |name: &str, reason: String| {
@@ -139,7 +142,7 @@ impl Udev {
         Ok((all, withheld))
     }
 
-    /// Why the runtime would not find this device at its path.
+    /// Returns the reason why the runtime would not find this device at its path, if there is one.
     fn device_file_problem(&self, device_file: &DeviceFile) -> Option<String> {
         let path = self.dev_root.join(&device_file.devname);
         let is_another = |file: &std::fs::Metadata| {

@@ -1,8 +1,8 @@
-//! What the targets in `fuzz/` call.
+//! Exposes the parser that the targets in `fuzz/` call.
 
 use devplug_sdk::Event;
 
-/// The events in one datagram of rtnetlink.
+/// Returns the events in one datagram of rtnetlink.
 pub fn link_events(datagram: &[u8]) -> Vec<Event> {
     crate::links::events(datagram).collect()
 }

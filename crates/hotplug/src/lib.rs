@@ -1,6 +1,8 @@
-//! Kernel uevents and rtnetlink, reduced to "look again".
+//! This crate receives the kernel's uevents and rtnetlink messages, and tells the daemon when to
+//! scan. It is the start of the flow: each backend's scanner waits on a [`Subscription`], and
+//! passes the events on with its next scan.
 //!
-//! An event only prompts a scan, so losing or repeating one is harmless. It needs no udevd.
+//! An event only triggers a scan, so losing or repeating one is harmless. No udevd is needed.
 
 mod dispatcher;
 #[cfg(fuzzing)]
@@ -17,15 +19,15 @@ use tracing::warn;
 use dispatcher::Dispatcher;
 pub use subscription::{Batch, Subscription};
 
-/// Hands the kernel's events to the mailboxes that want them.
+/// Passes the kernel's events to the subscriptions that want them.
 #[derive(Debug, Clone, Default)]
 pub struct Hotplug {
     dispatcher: Dispatcher,
 }
 
 impl Hotplug {
-    /// Listens from the moment it returns. A source that cannot be opened is logged and left out.
-    /// Must be called within a tokio runtime.
+    /// Starts listening before it returns. A source that cannot be opened is logged and left out.
+    /// This must be called within a tokio runtime.
     pub fn start() -> Self {
         let dispatcher = Dispatcher::default();
         if let Err(error) = uevents::listen(dispatcher.clone()) {
@@ -37,12 +39,13 @@ impl Hotplug {
         Self { dispatcher }
     }
 
-    /// Whether uevents, and link changes, could be received. Must be called within a tokio runtime.
+    /// Returns whether uevents, and link changes, can be received. This must be called within a
+    /// tokio runtime.
     pub fn try_sources() -> [std::io::Result<()>; 2] {
         [uevents::listen(Dispatcher::default()), links::listen(Dispatcher::default())]
     }
 
-    /// A mailbox, with no triggers yet.
+    /// Returns a new subscription, which has no triggers yet.
     pub fn subscribe(&self) -> Arc<Subscription> {
         self.dispatcher.subscribe()
     }

@@ -1,6 +1,6 @@
-//! Receives changes of links and default routes through rtnetlink. They fire no uevent.
+//! Receives changes of links and default routes through rtnetlink, because they fire no uevent.
 //!
-//! Most messages are about pods' veths, so only the few attributes that tell are read.
+//! Most messages are about pods' veths, so only the attributes that identify an interface are read.
 
 use std::convert::Infallible;
 use std::io;
@@ -92,9 +92,11 @@ pub(crate) fn events(mut rest: &[u8]) -> impl Iterator<Item = Event> {
     })
 }
 
-/// Most virtual interfaces make none: pods' veths come and go all day.
+/// Returns the event for a link message. Most virtual interfaces cause none, because pods' veths
+/// come and go all day.
 fn link_event(link: &[u8]) -> Option<Event> {
-    // A bridge reports on its ports without saying what they are. Each port reports too.
+    // A bridge reports on its ports without saying what kind they are. Each port also reports
+    // itself.
     let header = LinkHeader::parse(link).ok()?;
     if header.interface_family == AddressFamily::Bridge {
         return None;
@@ -102,7 +104,7 @@ fn link_event(link: &[u8]) -> Option<Event> {
     let attributes = link.get(header.buffer_len()..)?;
     let kind = find(attributes, IFLA_LINKINFO).and_then(|info| text(&info, IFLA_INFO_KIND));
     match kind.as_deref() {
-        // Of hardware, only InfiniBand has a kind.
+        // InfiniBand is the only hardware whose interfaces have a kind.
         None | Some("ipoib") => text(attributes, IFLA_IFNAME).map(Event::Link),
         Some("bond" | "bridge" | "vlan") => Some(Event::Routes),
         Some(_) => None,

@@ -11,13 +11,13 @@ use tokio::time::{Instant, sleep_until};
 const QUIET_PERIOD: Duration = Duration::from_millis(5);
 /// A burst that goes on is cut after this long, so that it cannot starve updates.
 const LONGEST_BURST: Duration = Duration::from_millis(25);
-/// More events than this are as good as an overflow.
+/// More events than this count as an overflow.
 const CAPACITY: usize = 1024;
 
-/// What a source has to say.
+/// A message from an event source to the subscriptions.
 #[derive(Debug)]
 pub(crate) enum Notification {
-    /// The kernel announced this.
+    /// The kernel announced this event.
     Event(Event),
     /// udevd has finished with this event, so its database changed. Backends saw the event already.
     Processed(Event),
@@ -28,9 +28,9 @@ pub(crate) enum Notification {
 /// The events since the last batch.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Batch {
-    /// Oldest first.
+    /// The events, oldest first.
     pub events: Vec<Event>,
-    /// Some were lost.
+    /// Whether some events were lost.
     pub overflowed: bool,
 }
 
@@ -54,7 +54,7 @@ impl Subscription {
         Self { triggers: Mutex::new(triggers), burst: Mutex::default(), arrived: Notify::new() }
     }
 
-    /// From now on it takes the events that fire any of `triggers`.
+    /// Makes the subscription collect the events that fire any of `triggers`.
     pub fn set_triggers(&self, triggers: &[Trigger]) {
         triggers.clone_into(&mut lock(&self.triggers));
     }
@@ -83,7 +83,7 @@ impl Subscription {
         self.arrived.notify_one();
     }
 
-    /// Returns when a burst is ready to be taken. Cancelling it loses nothing.
+    /// Returns when a burst is ready to be taken. Cancelling the future loses nothing.
     pub async fn ready(&self) {
         loop {
             let due = lock(&self.burst)
@@ -97,13 +97,14 @@ impl Subscription {
         }
     }
 
-    /// Empties the mailbox. Call it before a scan, so that a later event prompts another.
+    /// Removes and returns the collected events. Call this before a scan, so that a later event
+    /// triggers another scan.
     pub fn take(&self) -> Batch {
         lock(&self.burst).take().map(|burst| burst.batch).unwrap_or_default()
     }
 }
 
-/// No holder leaves the data half-changed, so a poisoned lock is still good.
+/// Locks `mutex` even if it is poisoned, because no code leaves the data half-changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

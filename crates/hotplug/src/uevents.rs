@@ -1,5 +1,5 @@
-//! Receives uevents through libudev, on a thread of their own: libudev's objects may not change
-//! threads.
+//! Receives uevents through libudev. This needs a dedicated thread, because libudev's objects may
+//! not move between threads.
 
 use std::os::fd::AsFd;
 use std::sync::mpsc;
@@ -15,7 +15,7 @@ use crate::dispatcher::Dispatcher;
 use crate::socket::{PAUSE_AFTER_READ, enlarge_buffer};
 use crate::subscription::Notification;
 
-/// The properties that triggers go by. To have all of them is most of an event's cost.
+/// Triggers depend only on these properties. Copying all properties is most of an event's cost.
 const TRIGGER_PROPERTIES: [&str; 2] = ["SUBSYSTEM", "DEVNAME"];
 
 struct Source {
@@ -38,7 +38,8 @@ pub(crate) fn listen(dispatcher: Dispatcher) -> io::Result<()> {
 
 fn open_sources() -> io::Result<Vec<Source>> {
     let mut sources = vec![open(MonitorBuilder::new_kernel()?, Notification::Event)?];
-    // udevd's own announcements say when its database has caught up. With no udevd none come.
+    // udevd's own announcements say when its database has caught up. Without udevd, this source
+    // stays silent.
     sources
         .extend(MonitorBuilder::new().and_then(|builder| open(builder, Notification::Processed)));
     Ok(sources)
@@ -79,7 +80,8 @@ fn read_pending(source: &Source, dispatcher: &Dispatcher) {
         });
         dispatcher.deliver(&(source.notification)(Event::Uevent(properties.collect())));
     }
-    // The iterator ends alike when drained and on an overflow; only errno tells them apart.
+    // The iterator ends in the same way on an empty socket and on an overflow, and only errno tells
+    // them apart.
     if Errno::last() == Errno::ENOBUFS {
         debug!("uevents were lost");
         dispatcher.deliver(&Notification::Overflow);

@@ -1,4 +1,4 @@
-/* All that a devplugd backend in C or C++ needs. It links against nothing but libc.
+/* This header has all that a devplugd backend in C or C++ needs. It depends only on libc.
  * SPDX-License-Identifier: Apache-2.0
  *
  * Fill a `devplug_backend`, name it in DEVPLUG_EXPORT, and build with `cc -shared -fPIC`. Requests
@@ -24,15 +24,16 @@ extern "C" {
 /* A daemon loads a library of the same major version and no higher minor one. */
 #define DEVPLUG_ABI ((uint32_t)1 << 16 | 1)
 
-/* It lasts as long as the process. Later minor versions append to it. */
+/* The daemon's callbacks stay valid as long as the process. Later minor versions append to this
+ * struct. */
 typedef struct {
-    uint32_t abi;                                       /* The daemon's version. */
-    void (*reply)(const uint8_t *bytes, size_t length); /* Copies the reply to the present call. */
+    uint32_t abi;                                       /* The daemon's ABI version. */
+    void (*reply)(const uint8_t *bytes, size_t length); /* Copies the reply to the current call. */
     void (*wake)(void);                                 /* Asks for a scan, from any thread. */
     void (*warn)(const char *text, size_t length);      /* Logs a warning, from any thread. */
 } devplug_host;
 
-/* What a library exports. DEVPLUG_EXPORT defines both. */
+/* A library exports these two functions. DEVPLUG_EXPORT defines both. */
 __attribute__((visibility("default"))) uint32_t devplug_abi(void);
 __attribute__((visibility("default"))) void devplug_v1_call(const devplug_host *host,
                                                             const uint8_t *request, size_t length);
@@ -111,7 +112,7 @@ enum {
 
 /* --- Reading. A field that is absent reads as empty, zero or false. --- */
 
-/* A message or a string within a request. It is valid until the call returns. */
+/* A view points to a message or a string within a request. It is valid until the call returns. */
 typedef struct {
     const uint8_t *at;
     size_t length;
@@ -134,7 +135,8 @@ static inline uint64_t devplug_take_number_(devplug_view *from) {
     return number;
 }
 
-/* Moves `rest` past the next `field`, and puts that in `value`. Loop on it for a repeated field. */
+/* Moves `rest` past the next `field`, and puts that field in `value`. Call this in a loop to read a
+ * repeated field. */
 static inline bool devplug_next(devplug_view *rest, int field, devplug_view *value) {
     while (rest->length > 0) {
         uint64_t tag = devplug_take_number_(rest), type = tag & 7;
@@ -153,20 +155,20 @@ static inline bool devplug_next(devplug_view *rest, int field, devplug_view *val
     return false;
 }
 
-/* A string, bytes or a message. */
+/* Returns a field that is a string, bytes or a message. */
 static inline devplug_view devplug_get(devplug_view message, int field) {
     devplug_view value = {message.at, 0};
     devplug_next(&message, field, &value);
     return value;
 }
 
-/* A boolean, an enum or an unsigned number. */
+/* Returns a field that is a boolean, an enum or an unsigned number. */
 static inline uint64_t devplug_get_number(devplug_view message, int field) {
     devplug_view value = devplug_get(message, field);
     return devplug_take_number_(&value);
 }
 
-/* The integer in a Value. */
+/* Returns the integer in a Value. */
 static inline int64_t devplug_get_integer(devplug_view value) {
     uint64_t zigzag = devplug_get_number(value, DEVPLUG_VALUE_INTEGER);
     return (int64_t)(zigzag >> 1) ^ -(int64_t)(zigzag & 1);
@@ -188,7 +190,7 @@ static inline bool devplug_find(devplug_view message, int field, const char *key
     return false;
 }
 
-/* Copies `text` and a NUL. It copies nothing and returns false if they do not fit. */
+/* Copies `text` and a NUL. If they do not fit, it copies nothing and returns false. */
 static inline bool devplug_copy(devplug_view text, char *buffer, size_t size) {
     if (text.length >= size) return false;
     memcpy(buffer, text.at, text.length);
@@ -229,12 +231,12 @@ static inline void devplug_append_number_(devplug_out *out, uint64_t number) {
     } while (number >>= 7);
 }
 
-/* Starts a message within the present one. */
+/* Starts a message within the current one. */
 static inline void devplug_begin(devplug_out *out, int field) {
     if (out->failed) return;
     devplug_require_(out->depth < sizeof out->starts / sizeof(size_t), "nested too deeply");
     devplug_append_number_(out, (uint64_t)field << 3 | 2);
-    /* Room for any length, which protobuf allows to be padded. */
+    /* Five bytes leave room for any length, which protobuf allows to be padded. */
     devplug_append_(out, "\x80\x80\x80\x80", 5);
     out->starts[out->depth++] = out->length;
 }
@@ -247,25 +249,25 @@ static inline void devplug_end(devplug_out *out) {
     for (size_t at = start - 5; at < start; at++, length >>= 7) out->bytes[at] |= length & 0x7f;
 }
 
-/* A boolean, an enum or an unsigned number. */
+/* Writes a boolean, an enum or an unsigned number. */
 static inline void devplug_put_number(devplug_out *out, int field, uint64_t number) {
     devplug_append_number_(out, (uint64_t)field << 3);
     devplug_append_number_(out, number);
 }
 
-/* The integer of a Value. */
+/* Writes the integer of a Value. */
 static inline void devplug_put_integer(devplug_out *out, int64_t n) {
     devplug_put_number(out, DEVPLUG_VALUE_INTEGER, (uint64_t)n << 1 ^ (n < 0 ? UINT64_MAX : 0));
 }
 
-/* Bytes as they are: a file's contents, or with none an Empty. */
+/* Writes bytes unchanged, such as a file's contents. With a length of 0, it writes an Empty. */
 static inline void devplug_put_bytes(devplug_out *out, int field, const void *bytes, size_t length) {
     devplug_append_number_(out, (uint64_t)field << 3 | 2);
     devplug_append_number_(out, length);
     devplug_append_(out, bytes, length);
 }
 
-/* The length of the UTF-8 character at `c`, or 0 if there is none. */
+/* Returns the length of the UTF-8 character at `c`, or 0 if there is none. */
 static inline size_t devplug_character_(const uint8_t *c) {
     size_t length = *c < 0x80 ? 1 : *c < 0xc2 ? 0 : *c < 0xe0 ? 2 : *c < 0xf0 ? 3 : *c < 0xf5 ? 4 : 0;
     int low = *c == 0xe0 ? 0xa0 : *c == 0xf0 ? 0x90 : 0x80;
@@ -276,7 +278,7 @@ static inline size_t devplug_character_(const uint8_t *c) {
     return length;
 }
 
-/* A string. What is not UTF-8, as in a damaged serial number, becomes U+FFFD. */
+/* Writes a string. Bytes that are not UTF-8, as in a damaged serial number, become U+FFFD. */
 static inline void devplug_put_text(devplug_out *out, int field, const char *text) {
     devplug_begin(out, field);
     while (*text) {
@@ -299,7 +301,7 @@ static inline void devplug_end_entry(devplug_out *out) {
     devplug_end(out);
 }
 
-/* A Field with one value, in a Description's options, resource options or attributes. */
+/* Writes a Field with one value into a Description's options, resource options or attributes. */
 static inline void devplug_put_field(devplug_out *out, int field, const char *name, int kind,
                                      const char *help) {
     devplug_begin(out, field);
@@ -317,7 +319,7 @@ static inline void devplug_put_fix(devplug_out *out, const char *error, const ch
     devplug_end(out);
 }
 
-/* Makes the reply a failure, whatever was written or will be. `waiting` means that something is not
+/* Makes the reply a failure, whatever was or will be written. `waiting` means that something is not
  * there yet, such as a driver, which is routine. */
 __attribute__((format(printf, 3, 4))) static inline void devplug_fail(devplug_out *out, bool waiting,
                                                                       const char *format, ...) {
@@ -339,15 +341,15 @@ __attribute__((format(printf, 3, 4))) static inline void devplug_fail(devplug_ou
 
 /* Each call writes the fields of its reply to `out`, or calls devplug_fail. */
 typedef struct {
-    /* Writes a Description. It touches no hardware, and may come before `open`. */
+    /* Writes a Description. It must not touch hardware, and may be called before `open`. */
     void (*describe)(devplug_out *out);
-    /* Reads a Setup. It comes once. */
+    /* Reads a Setup. It is called once. */
     void (*open)(const devplug_host *host, devplug_view setup, devplug_out *out);
     /* Reads a ScanRequest and writes a Snapshot. */
     void (*scan)(devplug_view request, devplug_out *out);
     /* Reads an EditsRequest and writes a ResourceEdits. */
     void (*edits)(devplug_view request, devplug_out *out);
-    /* Reads a PrepareRequest. It may be NULL. */
+    /* Reads a PrepareRequest. This pointer may be NULL. */
     void (*prepare)(devplug_view request, devplug_out *out);
 } devplug_backend;
 
@@ -383,7 +385,7 @@ static inline void devplug_answer_(const devplug_backend *backend, const devplug
     free(out.bytes);
 }
 
-/* Use it once, outside any function, with no semicolon. */
+/* Defines the exported functions. Use this macro once, outside any function, with no semicolon. */
 #define DEVPLUG_EXPORT(backend)                                                             \
     uint32_t devplug_abi(void) { return DEVPLUG_ABI; }                                      \
     void devplug_v1_call(const devplug_host *host, const uint8_t *request, size_t length) { \

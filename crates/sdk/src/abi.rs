@@ -1,9 +1,9 @@
-//! The C ABI between a worker and a library, as `include/devplug.h` declares it. A backend needs
-//! only [`export!`](crate::export).
+//! Defines the C ABI between a worker and a library, as `include/devplug.h` declares it. A backend
+//! needs only [`export!`](crate::export).
 //!
-//! A library exports two functions. One names the version that it needs. The other takes a request
-//! of [`wire`] and hands the reply to a callback, so no allocation crosses over. A process has one
-//! backend, calls it from one thread, and never unloads it.
+//! A library exports two functions. One returns the version that the library needs. The other takes
+//! a request of [`wire`] and passes the reply to a callback, so neither side frees the other's
+//! memory. A process has one backend, calls it from one thread, and never unloads it.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
@@ -13,8 +13,9 @@ use std::sync::Arc;
 use crate::backend::{Backend, Host};
 use crate::wire::{self, Answerer};
 
-/// The major version in the upper half, and the minor in the lower. A daemon loads a library of the
-/// same major and no higher minor. Raise the minor with each addition to the protocol.
+/// The ABI's version has the major in the upper 16 bits, and the minor in the lower. A daemon loads
+/// a library of the same major and no higher minor. Raise the minor with each addition to the
+/// protocol.
 pub const VERSION: u32 = 1 << 16 | 1;
 
 /// The type of `devplug_abi`, which returns the library's [`VERSION`] in every major version.
@@ -23,18 +24,19 @@ pub type VersionFn = unsafe extern "C" fn() -> u32;
 /// The type of `devplug_v1_call`.
 pub type CallFn = unsafe extern "C" fn(host: &'static HostTable, request: *const u8, length: usize);
 
-/// What a worker gives a library. Later minor versions append to the C struct. This one is frozen,
-/// so in Rust the longer table is a new `#[repr(C)]` struct that starts with it.
+/// The callbacks that a worker gives a library. Later minor versions append to the C struct. This
+/// struct is frozen, so in Rust a longer table is a new `#[repr(C)]` struct that starts with this
+/// one.
 #[repr(C)]
 #[derive(Debug)]
 pub struct HostTable {
     /// The daemon's [`VERSION`].
     pub abi: u32,
-    /// Copies the reply to the present call.
+    /// This callback copies the reply to the current call.
     pub reply: unsafe extern "C" fn(bytes: *const u8, length: usize),
-    /// [`Host::wake`].
+    /// This callback is [`Host::wake`].
     pub wake: extern "C" fn(),
-    /// [`Host::warn`].
+    /// This callback is [`Host::warn`].
     pub warn: unsafe extern "C" fn(text: *const u8, length: usize),
 }
 
@@ -75,7 +77,7 @@ macro_rules! export {
     };
 }
 
-/// The body of `devplug_v1_call`.
+/// Implements `devplug_v1_call`.
 ///
 /// # Safety
 ///
@@ -98,7 +100,7 @@ pub unsafe fn call<B: Backend + 'static>(
         }));
         wire::answerer::<B>(Arc::new(host))
     };
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that `request` points to `length` bytes.
     let request = unsafe { std::slice::from_raw_parts(request, length) };
     let reply = ANSWERER.with(|answerer| answerer.borrow_mut().get_or_insert_with(start)(request));
     // SAFETY: the pointer and the length are those of a live vector, which the worker copies.

@@ -1,4 +1,4 @@
-//! The trait that every backend implements.
+//! Defines the trait that every backend implements.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -61,11 +61,11 @@ use crate::value::Options;
 /// # Ok::<(), Error>(())
 /// ```
 pub trait Backend: Sized {
-    /// Resets devices between tenants. It runs before each start of a container that has them to
-    /// itself, restarts included, and never for shared ones. After an error the container does not
-    /// start, and the kubelet tries again. A scan follows either way.
+    /// Resets devices between tenants. The function runs before each start of a container that has
+    /// the devices to itself, restarts included, and never for shared devices. After an error the
+    /// container does not start, and the kubelet tries again. A scan follows either way.
     ///
-    /// It is a constant because the kubelet must be told beforehand whether there is such a call.
+    /// This is a constant because the kubelet must be told beforehand whether there is such a call.
     ///
     /// ```
     /// # use devplug_sdk::*;
@@ -90,7 +90,8 @@ pub trait Backend: Sized {
     /// ```
     const PREPARE: Option<Prepare<Self>> = None;
 
-    /// Names the backend's options, attributes, default resources and triggers. Touches no hardware.
+    /// Returns the backend's options, attributes, default resources and triggers. It must not touch
+    /// hardware.
     fn describe() -> Description;
 
     /// Returns the backend's own check in `devplugd doctor`. It must not touch hardware. Without
@@ -106,13 +107,13 @@ pub trait Backend: Sized {
     /// withheld. After an error the core tries again in a new worker.
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error>;
 
-    /// Says what containers need for devices of the latest scan. The core asks before it offers
-    /// them, never while a pod waits.
+    /// Returns what containers need for devices of the latest scan. The core asks before it offers
+    /// the devices, and never while a pod waits.
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error>;
 }
 
 impl Description {
-    /// What the core is told of `B`.
+    /// Returns the description of `B` as the core gets it.
     pub fn of<B: Backend>() -> Self {
         Self { prepares: B::PREPARE.is_some(), ..B::describe() }
     }
@@ -124,31 +125,33 @@ pub type Prepare<B> = fn(&mut B, PrepareRequest) -> Result<(), Error>;
 /// Names the devices of a container that is about to start.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PrepareRequest {
-    /// The resource that they were granted as.
+    /// The resource that the devices were granted as.
     pub resource: ResourceName,
-    /// The `options` of the entry that took them.
+    /// The `options` of the config entry that matched the devices.
     pub options: Options,
-    /// Devices that a scan reported.
+    /// The IDs of the devices, as a scan reported them.
     pub devices: Vec<DeviceId>,
 }
 
-/// What a backend starts with.
+/// The settings that a backend is opened with.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Setup {
     /// The backend's own keys of `[backend.NAME]`.
     pub options: Options,
-    /// Where this process sees the host's `/sys`.
+    /// The path at which this process sees the host's `/sys`.
     pub sysfs_root: PathBuf,
-    /// Where this process sees the host's `/dev`. Paths in edits start with `/dev` all the same.
+    /// The path at which this process sees the host's `/dev`. Paths in edits still start with
+    /// `/dev`.
     pub dev_root: PathBuf,
-    /// Where this process sees the host's `/`, for a driver that is installed there. In a container
-    /// that lacks such a mount it is the container's own.
+    /// The path at which this process sees the host's `/`, for a driver that is installed there. In
+    /// a container that lacks such a mount, this is the container's own root.
     pub host_root: PathBuf,
-    /// The deadline of a call; `open` has six times as long. Give up on a single device sooner.
+    /// The time limit of a call; `open` has six times as long. A backend should give up on a single
+    /// device sooner.
     pub timeout: Duration,
 }
 
-/// As for a daemon on the host, with no options.
+/// The default suits a daemon that runs on the host, and has no options.
 impl Default for Setup {
     fn default() -> Self {
         Self {
@@ -161,7 +164,7 @@ impl Default for Setup {
     }
 }
 
-/// What a backend can ask of the core, from any thread.
+/// A backend calls the core through this trait, from any thread.
 pub trait Host: Send + Sync {
     /// Asks for a scan as soon as possible.
     fn wake(&self);
@@ -170,7 +173,7 @@ pub trait Host: Send + Sync {
     fn warn(&self, message: &str);
 }
 
-/// Why a call has no result.
+/// The reason why a call has no result.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// Something is not there yet, such as a driver. That is routine.
@@ -182,7 +185,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// A failure with the text of `cause`.
+    /// Creates a failure with the text of `cause`.
     pub fn failed(cause: impl std::fmt::Display) -> Self {
         Self::Failed(cause.to_string())
     }

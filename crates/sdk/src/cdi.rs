@@ -1,4 +1,4 @@
-//! What a backend can put in CDI specs.
+//! Defines the names of CDI specs and devices.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ pub struct CdiKind(Arc<str>);
 string_views!(CdiKind);
 
 impl CdiKind {
-    /// The full name of one of its devices.
+    /// Returns the full CDI name of a device of this kind.
     pub fn name_of(&self, device: &DeviceId) -> String {
         format!("{self}={}", device.file_name())
     }

@@ -1,36 +1,37 @@
-//! What a backend says about itself without touching hardware.
+//! Defines what a backend says about itself without touching hardware.
 
 use crate::name;
 use crate::scan::Event;
 use crate::value::{Kind, Value};
 
-/// All that the core needs in order to check a config and to know when to scan.
+/// A description has all that the core needs in order to check a config and to know when to scan.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Description {
     /// The keys of `[backend.NAME]`.
     pub options: Vec<Field>,
     /// The keys of a resource's `options`.
     pub resource_options: Vec<Field>,
-    /// The attributes that its devices may have.
+    /// The attributes that the backend's devices may have.
     pub attributes: Vec<Field>,
-    /// The checks behind its findings, which a resource can turn off.
+    /// The checks behind the backend's findings, which a resource can turn off.
     pub checks: Vec<Check>,
-    /// What it offers when the config names no resource for it.
+    /// The resources that the backend offers when the config names none for it.
     pub default_resources: Vec<DefaultResource>,
-    /// Why a resource must have a `match`, if taking every device would be dangerous.
+    /// The reason why a resource must have a `match`, if taking every device would be dangerous.
     pub match_required: Option<String>,
     /// Whether a container's devices talk to each other, so that they are placed close together
     /// unless the config says otherwise.
     pub place_near: bool,
-    /// A variable by which its resources hand devices over, if all use the same.
+    /// The environment variable through which the backend's resources grant devices, if they all
+    /// use the same one.
     pub list_variable: Option<ListVariable>,
-    /// The events that prompt a scan. A timer does too.
+    /// The events that trigger a scan. A timer also triggers scans.
     pub triggers: Vec<Trigger>,
-    /// Whether it has [`Backend::PREPARE`](crate::Backend::PREPARE). The SDK sets this.
+    /// Whether the backend has [`Backend::PREPARE`](crate::Backend::PREPARE). The SDK sets this.
     pub prepares: bool,
 }
 
-/// An option or an attribute.
+/// The declaration of an option or an attribute.
 ///
 /// ```
 /// use devplug_sdk::{Field, Kind};
@@ -41,31 +42,32 @@ pub struct Description {
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Field {
-    /// Its name. `property.*` stands for every name that starts with `property.`.
+    /// The name of the field. `property.*` stands for every name that starts with `property.`.
     pub name: String,
-    /// The type of its value, or of each item.
+    /// The type of the field's value, or of each item.
     pub kind: Kind,
-    /// How many values it has.
+    /// The number of values that the field has.
     pub shape: Shape,
-    /// All the strings that it can hold. With none, any.
+    /// The strings that the field accepts. If the list is empty, it accepts any.
     pub choices: Vec<String>,
-    /// One sentence for the reference.
+    /// One sentence that describes the field in the config reference.
     pub help: String,
 }
 
-/// How many values a field has.
+/// The number of values that a field has.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Shape {
-    /// One.
+    /// The field has one value.
     One,
-    /// Any number.
+    /// The field has any number of values.
     List,
-    /// An option that is a table, or tables within a table, with the type of each level's keys.
+    /// The field is an option that is a table, or tables within a table. The list has the type of
+    /// each level's keys.
     Table(Vec<Kind>),
 }
 
 impl Field {
-    /// A field with one value.
+    /// Creates a field with one value.
     pub fn new(name: &str, kind: Kind, help: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -76,23 +78,23 @@ impl Field {
         }
     }
 
-    /// A field with any number of values.
+    /// Creates a field with any number of values.
     pub fn list(name: &str, kind: Kind, help: &str) -> Self {
         Self { shape: Shape::List, ..Self::new(name, kind, help) }
     }
 
-    /// An option that is a table. See [`Shape::Table`].
+    /// Creates an option that is a table. See [`Shape::Table`].
     pub fn table(name: &str, keys: &[Kind], kind: Kind, help: &str) -> Self {
         Self { shape: Shape::Table(keys.into()), ..Self::new(name, kind, help) }
     }
 
-    /// Limits it to these strings, so that a typo in the config is an error.
+    /// Limits the field to these strings, so that a typo in the config is an error.
     #[must_use]
     pub fn one_of<'a>(self, choices: impl IntoIterator<Item = &'a str>) -> Self {
         Self { choices: choices.into_iter().map(str::to_owned).collect(), ..self }
     }
 
-    /// Whether `name` is this field, or one of its family.
+    /// Returns whether `name` is this field's name, or matches it if that ends in `*`.
     pub fn covers(&self, name: &str) -> bool {
         name::covers(&self.name, name)
     }
@@ -101,62 +103,64 @@ impl Field {
 /// A test that the backend makes of each device. See [`Finding`](crate::Finding).
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Check {
-    /// What a resource's `ignore` calls it.
+    /// The name by which a resource's `ignore` refers to the check.
     pub name: String,
-    /// One sentence for the reference.
+    /// One sentence that describes the check in the config reference.
     pub help: String,
 }
 
 impl Check {
-    /// A check of this name.
+    /// Creates a check with this name.
     pub fn new(name: &str, help: &str) -> Self {
         Self { name: name.to_owned(), help: help.to_owned() }
     }
 }
 
-/// The kubelet keeps one value of a variable that two resources give a container. With this the
-/// core can warn of a config that depends on both.
+/// An environment variable that lists a container's devices. If two resources set it for one
+/// container, the kubelet keeps only one value. This declaration lets the core warn of a config
+/// that depends on both.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ListVariable {
-    /// The variable.
+    /// The name of the environment variable.
     pub name: String,
-    /// The resource option that chooses how devices are handed over.
+    /// The resource option that chooses how devices are granted.
     pub option: String,
-    /// The values of that option which, like CDI, do not depend on the variable.
+    /// The values of that option which, like CDI, do not depend on the environment variable.
     pub alternatives: Vec<String>,
 }
 
 /// A resource that needs no config.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DefaultResource {
-    /// Its name, which may hold `{attribute}`.
+    /// The name of the resource, which may contain placeholders such as `{attribute}`.
     pub name: String,
     /// The values that a device's attributes must have.
     pub matches: Vec<(String, Value)>,
 }
 
 impl DefaultResource {
-    /// One that takes every device that is left.
+    /// Creates a resource that takes every remaining device.
     pub fn new(name: &str) -> Self {
         Self { name: name.to_owned(), matches: Vec::new() }
     }
 }
 
-/// A class of events that prompts a scan.
+/// A class of events that triggers a scan.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Trigger {
-    /// The uevents of one subsystem, such as `pci`.
+    /// This matches the uevents of one subsystem, such as `pci`.
     Subsystem(String),
-    /// The uevents of any device with a node.
+    /// This matches the uevents of any device with a device file.
     Nodes,
-    /// Changes to hardware network interfaces. Pods' veths do not count.
+    /// This matches changes to hardware network interfaces. Pods' veths do not count.
     Links,
-    /// Changes to the default routes, or to the bonds, bridges and VLANs that they may run over.
+    /// This matches changes to the default routes, or to the bonds, bridges and VLANs that they may
+    /// run over.
     Routes,
 }
 
 impl Trigger {
-    /// Whether `event` belongs to this class.
+    /// Returns whether `event` belongs to this class.
     pub fn fires(&self, event: &Event) -> bool {
         match (self, event) {
             (Self::Subsystem(name), Event::Uevent(keys)) => keys.get("SUBSYSTEM") == Some(name),

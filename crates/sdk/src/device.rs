@@ -1,4 +1,4 @@
-//! A device, as a scan reports it.
+//! Defines a device, as a scan reports it.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,12 @@ use crate::name::{self, DeviceId};
 use crate::pci::PciAddress;
 use crate::value::Value;
 
-/// One piece of hardware that a pod can be given.
+/// One piece of hardware that can be granted to a pod.
 ///
 /// ```
 /// use devplug_sdk::{Device, DeviceId, Health, Value};
 ///
-/// // An ID comes from what lasts, such as a serial number, and never from the kernel's numbering.
+/// // An ID comes from a stable fact such as a serial number, never from the kernel's numbering.
 /// let mut card = Device::new(DeviceId::fit("SN 0042/A"));
 /// card.set("cores", 64u32);
 /// card.health = Health::Unhealthy("it is at 105 °C".into());
@@ -20,27 +20,28 @@ use crate::value::Value;
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Device {
-    /// Unique within the backend, and stable.
+    /// The ID must be stable, and unique within the backend.
     pub id: DeviceId,
-    /// What the config can match on.
+    /// The attributes that the config can match on.
     pub attributes: BTreeMap<String, Value>,
-    /// Attributes that it may have and that could not be read. A name may end in `*`. An `exclude`
-    /// that hinges on one keeps the device back.
+    /// The attributes that the device may have but that could not be read. A name may end in `*`.
+    /// If an `exclude` depends on one of them, the device is not offered.
     pub unknown: Vec<String>,
-    /// Whether it works now.
+    /// Whether the device currently works.
     pub health: Health,
-    /// What it is part of, such as the PF of a VF. The parent need not be in the snapshot.
+    /// The device that this one is part of, such as the PF of a VF. The parent need not be in the
+    /// snapshot.
     pub parent: Option<DeviceId>,
-    /// Where it sits in the machine.
+    /// The position of the device in the machine.
     pub locality: Locality,
-    /// Why the backend will not offer it, whatever the config says.
+    /// The reason why the device must not be offered, whatever the config says.
     pub withheld: Option<String>,
-    /// What counts against it unless its resource says otherwise.
+    /// The checks that the device failed. They apply unless its resource ignores them.
     pub findings: Vec<Finding>,
 }
 
 impl Device {
-    /// A healthy device with no attributes.
+    /// Creates a healthy device with no attributes.
     pub fn new(id: DeviceId) -> Self {
         Self {
             id,
@@ -54,12 +55,12 @@ impl Device {
         }
     }
 
-    /// Hardware that is there but cannot be offered.
+    /// Creates a device for hardware that is present but cannot be offered.
     pub fn withheld(id: DeviceId, reason: impl Into<String>) -> Self {
         Self { withheld: Some(reason.into()), ..Self::new(id) }
     }
 
-    /// Whether the attribute could not be read.
+    /// Returns whether the attribute could not be read.
     pub fn is_unknown(&self, attribute: &str) -> bool {
         self.unknown.iter().any(|family| name::covers(family, attribute))
     }
@@ -87,35 +88,35 @@ impl Device {
 pub struct Finding {
     /// The name of the check.
     pub check: String,
-    /// What follows from it.
+    /// The effect on the device.
     pub effect: Effect,
-    /// What is wrong, for an admin.
+    /// The problem, in words for an admin.
     pub reason: String,
 }
 
-/// What follows from a [`Finding`].
+/// The effect of a [`Finding`] on its device.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Effect {
     /// The device is not offered.
     Withheld,
-    /// The device is unhealthy, unless this is a short flap.
+    /// The device is unhealthy, unless the finding lasts only briefly.
     Unhealthy,
-    /// The device shares this thing, and is not offered while another that shares it is held or
-    /// wanted too. The core goes on after the reason: " with 0000:3b:00.1, which…".
+    /// The device shares the named thing, and is not offered while another device that shares it is
+    /// held or wanted too. The core appends to the reason: " with 0000:3b:00.1, which…".
     Shares(String),
 }
 
 /// Whether a device works.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Health {
-    /// It can be given to a pod.
+    /// The device can be granted to a pod.
     Healthy,
-    /// It cannot, for a reason that an admin can act on.
+    /// The device cannot be granted, for a reason that an admin can act on.
     Unhealthy(String),
 }
 
 impl Health {
-    /// The reason, if unhealthy.
+    /// Returns the reason if the device is unhealthy.
     pub fn reason(&self) -> Option<&str> {
         match self {
             Self::Healthy => None,
@@ -124,7 +125,7 @@ impl Health {
     }
 }
 
-/// Where a device sits in the machine.
+/// The position of a device in the machine.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Locality {
     /// The nearest NUMA node, where the firmware names one.
@@ -133,7 +134,8 @@ pub struct Locality {
     pub pci_root: Option<String>,
     /// The bridges from the root down, then the device itself.
     pub pci_path: Vec<PciAddress>,
-    /// The weight of its links to other devices, besides PCIe. The core scores PCIe and NUMA from
-    /// 10 to 60, so 100 outranks both. It is enough that one side reports a link.
+    /// The weights of the device's hardware links to other devices, besides PCIe. The core scores
+    /// PCIe and NUMA from 10 to 60, so 100 outranks both. It is enough that one side reports a
+    /// link.
     pub links: BTreeMap<DeviceId, u32>,
 }

@@ -1,4 +1,4 @@
-//! What a container needs in order to use a device.
+//! Defines edits, which are what a container needs in order to use a device.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,30 +9,30 @@ use crate::name::{DeviceId, ResourceName};
 use crate::path::{AbsolutePath, Permissions};
 use crate::value::Options;
 
-/// Asks for the edits of devices that one entry of the config took.
+/// Asks for the edits of the devices that one entry of the config matched.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EditsRequest {
-    /// The resource that they are offered as.
+    /// The resource that the devices are offered as.
     pub resource: ResourceName,
     /// The entry's `options`.
     pub options: Options,
-    /// Whether the entry hands devices over through CDI.
+    /// Whether the entry grants devices through CDI.
     pub cdi: bool,
-    /// Devices of the latest scan.
+    /// The IDs of the devices, from the latest scan.
     pub devices: Vec<DeviceId>,
 }
 
 /// The answer to an [`EditsRequest`].
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ResourceEdits {
-    /// Needed once, whichever of the devices a container gets.
+    /// The edits that a container needs once, whichever of the devices it gets.
     pub common: Edits,
-    /// Needed for each device, or why it cannot be handed over. A device that is left out is
-    /// unhealthy too.
+    /// The edits of each device, or the reason why it cannot be granted. A device that is left out
+    /// is unhealthy too.
     pub devices: BTreeMap<DeviceId, Result<Edits, String>>,
 }
 
-/// Changes to a container, and to the host on its behalf.
+/// The changes to a container, and to the host on its behalf.
 ///
 /// ```
 /// use devplug_sdk::{Edits, Merge, Node, Variable};
@@ -48,28 +48,29 @@ pub struct ResourceEdits {
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Edits {
-    /// Device nodes.
+    /// The device files that the container gets.
     pub nodes: Vec<Node>,
-    /// Bind mounts.
+    /// The bind mounts that the container gets.
     pub mounts: Vec<Mount>,
-    /// Environment variables.
+    /// The environment variables that the container gets.
     pub env: Vec<Variable>,
-    /// CDI devices that the container gets, as `vendor/class=name`: those of `cdi_entries`, or of
-    /// specs that something else maintains.
+    /// The CDI devices that the container gets, as `vendor/class=name`. They are defined by
+    /// `cdi_entries`, or by specs that another program maintains.
     pub cdi_names: Vec<String>,
-    /// The device as CDI should have it, where that is not its nodes and mounts. These then stay in
-    /// the reply. Give the entries even with CDI off, for pods that were admitted with it on.
+    /// The device's CDI definition, if that differs from `nodes` and `mounts`, which then stay in
+    /// the reply to the kubelet. Give the entries even with CDI off, for pods that were admitted
+    /// with it on.
     pub cdi_entries: Vec<Arc<CdiEntry>>,
     /// The kind under which the core's own CDI spec has the device, if other programs rely on one.
     pub cdi_kind: Option<CdiKind>,
-    /// Files that the core writes before it offers the device.
+    /// The files that the core writes before it offers the device.
     pub files: Vec<HostFile>,
 }
 
 impl Edits {
     /// Appends all of `other`.
     pub fn extend(&mut self, other: &Self) {
-        // Each device keeps its edits, so spare room would add up.
+        // Each device keeps its edits, so spare capacity would add up.
         fn append<T: Clone>(items: &mut Vec<T>, more: &[T]) {
             items.reserve_exact(more.len());
             items.extend_from_slice(more);
@@ -84,37 +85,40 @@ impl Edits {
     }
 }
 
-/// A part of a CDI spec that the core writes as it stands.
+/// A part of a CDI spec that the core writes unchanged.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CdiEntry {
-    /// The spec.
+    /// The kind of the spec that the entry belongs to.
     pub kind: CdiKind,
-    /// The CDI device that it defines. With none, it applies once with any device of the kind.
+    /// The CDI device that the entry defines. An entry with no name applies once with any device of
+    /// the kind.
     pub name: Option<DeviceId>,
-    /// Device nodes.
+    /// The device files of the entry.
     pub nodes: Vec<Node>,
-    /// Bind mounts.
+    /// The bind mounts of the entry.
     pub mounts: Vec<Mount>,
-    /// Variables. CDI cannot merge them, and they replace those of the reply.
+    /// The environment variables of the entry. CDI cannot merge them, and they replace those of the
+    /// reply to the kubelet.
     pub env: Vec<Variable>,
 }
 
-/// A device node.
+/// A device file, such as `/dev/fuse`, that is granted to a container.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Node {
-    /// Where the host has it now.
+    /// The current path of the device file on the host.
     pub host_path: AbsolutePath,
-    /// Where the container gets it.
+    /// The path of the device file in the container.
     pub container_path: AbsolutePath,
-    /// What the container may do with it.
+    /// The access that the container has to the device file.
     pub permissions: Permissions,
-    /// A lasting name, unique within the backend, for a node that the kernel may renumber. The
-    /// kubelet replays old replies, so the core hands out a link of this name and keeps it true.
+    /// A stable name, unique within the backend, for a device file that the kernel may renumber.
+    /// The kubelet replays old replies, so the core grants a symbolic link with this name and keeps
+    /// its target up to date.
     pub alias: Option<DeviceId>,
 }
 
 impl Node {
-    /// A node that the container can read and write at the host's path.
+    /// Creates a device file that the container can read and write at the host's path.
     pub fn new(path: AbsolutePath) -> Self {
         Self {
             host_path: path.clone(),
@@ -128,16 +132,16 @@ impl Node {
 /// A bind mount.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mount {
-    /// The source.
+    /// The source of the mount, on the host.
     pub host_path: AbsolutePath,
-    /// The target.
+    /// The target of the mount, in the container.
     pub container_path: AbsolutePath,
     /// Whether the container may only read.
     pub read_only: bool,
 }
 
 impl Mount {
-    /// A read-only mount at the host's path.
+    /// Creates a read-only mount at the host's path.
     pub fn new(path: AbsolutePath) -> Self {
         Self { host_path: path.clone(), container_path: path, read_only: true }
     }
@@ -152,7 +156,8 @@ pub struct Variable {
 }
 
 impl Variable {
-    /// Refuses what no environment can hold.
+    /// Creates an environment variable. Fails for a name or a value that no environment can
+    /// contain.
     pub fn new(name: &str, value: impl Into<String>, merge: Merge) -> Result<Self, Invalid> {
         let value: String = value.into();
         if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'=') {
@@ -169,28 +174,28 @@ impl Variable {
         Ok(Self { name: name.to_owned(), value, merge })
     }
 
-    /// The name.
+    /// Returns the name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The value, or this device's part of it.
+    /// Returns the value, or this device's part of it.
     pub fn value(&self) -> &str {
         &self.value
     }
 
-    /// How it combines with earlier values of the same name.
+    /// Returns how the value combines with earlier values of the same name.
     pub fn merge(&self) -> Merge {
         self.merge
     }
 }
 
-/// How the values that several devices give one variable combine.
+/// The rule that combines the values which several devices give one environment variable.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Merge {
-    /// The last value stands.
+    /// The last value wins.
     Set,
-    /// Joined by commas, in the order of the request, each once.
+    /// The values are joined by commas, in the order of the request, without duplicates.
     Join,
     /// Each value is a JSON object; the result has the keys of all.
     JsonUnion,
@@ -199,14 +204,14 @@ pub enum Merge {
 /// A file on the host that other programs read to learn about a device. It is read-only.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostFile {
-    /// Where it goes. Missing directories are made.
+    /// The path of the file. Missing directories are created.
     pub path: AbsolutePath,
-    /// What it holds.
+    /// The contents of the file.
     pub contents: Vec<u8>,
 }
 
 impl HostFile {
-    /// A file with these contents.
+    /// Creates a file with these contents.
     ///
     /// ```
     /// use devplug_sdk::HostFile;

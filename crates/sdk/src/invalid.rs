@@ -2,7 +2,7 @@
 
 use crate::text;
 
-/// Text that is not what it should be.
+/// The error for text that breaks the rules of its type.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {what}: {rule}")]
 pub struct Invalid {
@@ -12,12 +12,13 @@ pub struct Invalid {
 }
 
 impl Invalid {
-    /// `text` is not `what` (such as "a version") because it breaks `rule`.
+    /// Creates the error that says `text` is not `what` (such as "a version") because it breaks
+    /// `rule`.
     pub fn new(text: &str, what: &'static str, rule: impl Into<String>) -> Self {
         Self { text: text::abridge(text, 80), what, rule: rule.into() }
     }
 
-    /// The rule that the text breaks.
+    /// Returns the rule that the text breaks.
     pub fn rule(&self) -> &str {
         &self.rule
     }

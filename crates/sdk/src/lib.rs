@@ -1,4 +1,6 @@
-//! All that the author of a devplugd backend sees: the device model and the [`Backend`] trait.
+//! This crate has all that the author of a devplugd backend needs: the device model and the
+//! [`Backend`] trait. The flow starts with these types: a backend returns a [`Snapshot`] from its
+//! worker process, and the daemon turns that into resources for the kubelet.
 //!
 //! A backend knows hardware and nothing of Kubernetes. It reports every device on each scan, and
 //! says what a container needs in order to use them. The core does the rest.
@@ -17,7 +19,7 @@
 //! - All else comes as new functions and new types. A new struct or enum is `#[non_exhaustive]` or
 //!   has private fields, so that it can grow, and a new struct has a constructor.
 //!
-//! The same holds for [`wire`] and [`abi`], which say how the protocol gains a call.
+//! The same rules apply to [`wire`] and [`abi`], which say how the protocol gains a call.
 
 pub mod abi;
 mod backend;

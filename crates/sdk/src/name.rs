@@ -1,4 +1,4 @@
-//! The names of devices and resources.
+//! Defines the names of devices and resources.
 
 use std::str::FromStr;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::text;
 macro_rules! string_views {
     ($name:ident) => {
         impl $name {
-            /// The text.
+            /// Returns the text.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -34,14 +34,14 @@ pub(crate) fn covers(family: &str, name: &str) -> bool {
     }
 }
 
-/// Names a device. It must stay the same across restarts and reboots, because the kubelet
+/// The ID of a device. It must stay the same across restarts and reboots, because the kubelet
 /// remembers it for as long as a pod lives.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeviceId(Arc<str>);
 string_views!(DeviceId);
 
 impl DeviceId {
-    /// Leaves room for a replica's suffix within the kubelet's 63 characters.
+    /// This limit leaves room for a replica's suffix within the kubelet's 63 characters.
     pub const MAX_LEN: usize = 57;
 
     /// Makes an ID out of any text, such as a serial number. See [`text::fit`].
@@ -50,7 +50,7 @@ impl DeviceId {
         Self(text::fit(text, marks, Self::MAX_LEN).into())
     }
 
-    /// The ID as both a file system and CDI accept it.
+    /// Returns the ID in a form that both a file system and CDI accept.
     pub fn file_name(&self) -> String {
         text::fit(&self.0, "-_.:", 2 * Self::MAX_LEN)
     }
@@ -60,7 +60,7 @@ impl FromStr for DeviceId {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        // Commas join IDs in variables, and `::` starts a replica's number.
+        // Commas join IDs in environment variables, and `::` starts a replica's number.
         let rule = if text.is_empty() || text.len() > Self::MAX_LEN {
             format!("it must have 1 to {} characters", Self::MAX_LEN)
         } else if !text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b',') {
@@ -86,15 +86,16 @@ impl From<PciAddress> for DeviceId {
     }
 }
 
-/// What a pod asks for, such as `nvidia.com/gpu`. Holds only names that the kubelet accepts.
+/// The name of an extended resource that a pod asks for, such as `nvidia.com/gpu`. Only names that
+/// the kubelet accepts can be parsed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ResourceName(Arc<str>);
 string_views!(ResourceName);
 
 impl ResourceName {
-    /// The limit of the part after the slash.
+    /// The maximum length of the part after the slash.
     pub const MAX_NAME_LEN: usize = 63;
-    /// A DNS name's 253 characters, less the `requests.` that quotas put in front.
+    /// This is a DNS name's 253 characters, less the `requests.` that quotas put in front.
     const MAX_DOMAIN_LEN: usize = 244;
 
     fn broken_rule(text: &str) -> Option<&'static str> {

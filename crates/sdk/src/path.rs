@@ -1,4 +1,4 @@
-//! Paths and permissions as a container runtime takes them.
+//! Defines paths and permissions as a container runtime takes them.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::invalid::Invalid;
 use crate::name::string_views;
 
-/// A path on the host or in a container: absolute, with no `..` and no control characters.
+/// A path on the host or in a container. It is absolute, and has no `..` and no control characters.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AbsolutePath(Arc<str>);
 string_views!(AbsolutePath);
@@ -37,14 +37,15 @@ impl AsRef<std::path::Path> for AbsolutePath {
     }
 }
 
-/// What a container may do with a node: read (`r`), write (`w`), make it (`m`). The default is `rw`.
+/// The access that a container has to a device file: read (`r`), write (`w`) and mknod (`m`). The
+/// default is `rw`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Permissions([bool; 3]);
 
 const LETTERS: [char; 3] = ['r', 'w', 'm'];
 
 impl Permissions {
-    /// All that either allows.
+    /// Returns the permissions that either side allows.
     #[must_use]
     pub fn union(self, other: Self) -> Self {
         Self([0, 1, 2].map(|i| self.0[i] || other.0[i]))

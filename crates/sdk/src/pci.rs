@@ -1,4 +1,4 @@
-//! PCI addresses.
+//! Parses and prints PCI addresses.
 
 use std::fmt;
 use std::str::FromStr;
@@ -29,7 +29,7 @@ impl PciAddress {
     }
 }
 
-/// Hex digits alone: `from_str_radix` would take a sign too.
+/// Parses hex digits and nothing else. `from_str_radix` alone would accept a sign too.
 pub(crate) fn parse_hex(digits: &str) -> Option<u32> {
     u32::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))
 }

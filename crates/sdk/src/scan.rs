@@ -1,19 +1,21 @@
-//! What goes into a scan and what comes out.
+//! Defines the request and the result of a scan.
 
 use std::collections::BTreeMap;
 
 use crate::device::Device;
 use crate::name::DeviceId;
 
-/// Small facts that a backend needs again after a restart or reboot. The core stores them.
+/// Notes are small facts that a backend needs again after a restart or reboot. The core stores
+/// them.
 pub type Notes = BTreeMap<String, String>;
 
-/// What the core knows when it asks for a scan.
+/// The facts that the core passes to a scan.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ScanRequest {
     /// The events since the last scan that the backend's triggers asked for.
     pub events: Vec<Event>,
-    /// Events may have been missed, so trust no cache that depends on them.
+    /// If this is set, events may have been missed, so the backend must not trust a cache that
+    /// depends on them.
     pub full: bool,
     /// The faults that were raised and not yet cleared.
     pub faults: Vec<Fault>,
@@ -21,10 +23,10 @@ pub struct ScanRequest {
     pub notes: Notes,
 }
 
-/// Something that the kernel announced.
+/// A change that the kernel announced.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Event {
-    /// A uevent's properties: `ACTION`, `DEVPATH`, `SUBSYSTEM` and so on.
+    /// A uevent arrived with these properties: `ACTION`, `DEVPATH`, `SUBSYSTEM` and so on.
     Uevent(BTreeMap<String, String>),
     /// The hardware network interface of this name came, went or changed.
     Link(String),
@@ -33,23 +35,24 @@ pub enum Event {
 }
 
 /// A failure that may leave no trace for the next scan, such as an event. The core keeps the device
-/// and its parts unhealthy until the backend clears the fault, and then for a hold-down. A fault
-/// outlasts restarts, and ends with a reboot. Raising an open one again only updates it.
+/// and its children unhealthy until the backend clears the fault, and then for the time
+/// `hold_down`. A fault outlasts restarts, and ends with a reboot. Raising an open fault again only
+/// updates it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fault {
     /// The device that failed.
     pub device: DeviceId,
-    /// Tells a device's faults apart, such as `xid:79`. If it is a [`Check`](crate::Check)'s name
-    /// up to the colon, a resource can ignore it.
+    /// The name distinguishes a device's faults, such as `xid:79`. If the part before the colon is
+    /// the name of a [`Check`](crate::Check), a resource can ignore the fault.
     pub name: String,
-    /// What happened, for an admin.
+    /// The cause, in words for an admin.
     pub reason: String,
-    /// What the backend needs in order to tell that it is over.
+    /// The data that the backend needs in order to tell that the fault is over.
     pub notes: Notes,
 }
 
 impl Fault {
-    /// A fault with no notes.
+    /// Creates a fault with no notes.
     pub fn new(device: DeviceId, name: impl Into<String>, reason: impl Into<String>) -> Self {
         Self { device, name: name.into(), reason: reason.into(), notes: Notes::new() }
     }
@@ -58,12 +61,12 @@ impl Fault {
 /// The result of a scan.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Snapshot {
-    /// Every device, not only those that changed.
+    /// This lists every device, not only those that changed.
     pub devices: Vec<Device>,
-    /// New faults.
+    /// The faults to raise.
     pub raise: Vec<Fault>,
-    /// Faults that are over, by device and name.
+    /// The faults that are over, which are identified by device and name.
     pub clear: Vec<Fault>,
-    /// Replaces the stored notes.
+    /// These notes replace the stored ones.
     pub notes: Notes,
 }

@@ -1,4 +1,4 @@
-//! Amounts of memory.
+//! Parses and prints amounts of memory.
 
 use std::fmt;
 use std::str::FromStr;

@@ -4,7 +4,8 @@ use sha2::{Digest, Sha256};
 
 const DIGEST_LEN: usize = 10;
 
-/// Ten hex digits that stand for `text`. Device IDs contain them, so they never change.
+/// Returns ten hex digits that stand for `text`. Device IDs contain them, so the algorithm must
+/// never change.
 pub fn digest(text: &str) -> String {
     let hash = Sha256::digest(text.as_bytes());
     hash.iter().take(DIGEST_LEN / 2).map(|byte| format!("{byte:02x}")).collect()
@@ -29,15 +30,15 @@ pub fn fit(text: &str, marks: &str, max: usize) -> String {
     format!("{name}{dash}{}", digest(text))
 }
 
-/// Puts a hyphen for all but ASCII letters, digits and `marks`, and trims the ends to a letter or
-/// digit.
+/// Replaces each character other than ASCII letters, digits and `marks` with a hyphen, and trims
+/// the ends to a letter or digit.
 pub fn replace_unfit(text: &str, marks: &str) -> String {
     let keep = |c: char| c.is_ascii_alphanumeric() || (c.is_ascii() && marks.contains(c));
     let name: String = text.chars().map(|c| if keep(c) { c } else { '-' }).collect();
     name.trim_matches(|c: char| !c.is_ascii_alphanumeric()).to_owned()
 }
 
-/// The first `max` characters, with an ellipsis if there were more.
+/// Returns the first `max` characters, with an ellipsis if there were more.
 pub fn abridge(text: &str, max: usize) -> String {
     match text.char_indices().nth(max) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -45,7 +46,7 @@ pub fn abridge(text: &str, max: usize) -> String {
     }
 }
 
-/// A sort key that puts `tty2` before `tty10`.
+/// Returns a sort key that puts `tty2` before `tty10`.
 pub fn natural_key(text: &str) -> impl Ord + use<> {
     let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
     let key = |run: &[u8]| (if run[0].is_ascii_digit() { run.len() } else { 0 }, run.to_vec());

@@ -1,4 +1,4 @@
-//! The typed values of attributes and options.
+//! Defines the typed values of attributes and options.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,25 +12,25 @@ use crate::version::Version;
 /// The type of an attribute or option. It decides how text from the config is read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    /// Any text.
+    /// The value is any text.
     String,
-    /// Text that matches in either case.
+    /// The value is text that matches in either case.
     Caseless,
-    /// A whole number.
+    /// The value is a whole number.
     Integer,
-    /// `true` or `false`.
+    /// The value is `true` or `false`.
     Boolean,
-    /// A [`Version`].
+    /// The value is a [`Version`].
     Version,
-    /// A vendor or product ID, such as `15b3`.
+    /// The value is a vendor or product ID, such as `15b3`.
     HexId,
-    /// A [`PciAddress`].
+    /// The value is a [`PciAddress`].
     PciAddress,
-    /// A [`Size`].
+    /// The value is a [`Size`].
     Size,
-    /// A string that is a valid [`AbsolutePath`].
+    /// The value is a string that is a valid [`AbsolutePath`].
     Path,
-    /// A string that is valid [`Permissions`].
+    /// The value is a string that is valid [`Permissions`].
     Permissions,
 }
 
@@ -65,28 +65,28 @@ impl Kind {
 /// The value of an attribute or option. Only values of one type are ordered meaningfully.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value {
-    /// Any text.
+    /// The value is text.
     String(String),
-    /// A whole number.
+    /// The value is a whole number.
     Integer(i64),
-    /// `true` or `false`.
+    /// The value is `true` or `false`.
     Boolean(bool),
-    /// A dotted version.
+    /// The value is a dotted version.
     Version(Version),
-    /// A vendor or product ID.
+    /// The value is a vendor or product ID.
     HexId(u32),
-    /// The address of a PCI function.
+    /// The value is the address of a PCI function.
     PciAddress(PciAddress),
-    /// A number of bytes.
+    /// The value is a number of bytes.
     Size(Size),
-    /// Several values of one type. An attribute matches if any of them does.
+    /// The value is a list of one type. An attribute matches if any item does.
     List(Vec<Value>),
-    /// An option's values by key. Each key is spelled as its type prints it.
+    /// The value is an option's table. Each key is spelled as its type prints it.
     Table(BTreeMap<String, Value>),
 }
 
 impl Value {
-    /// The items of a list, or this value alone.
+    /// Returns the items of a list, or else this value alone.
     pub fn items(&self) -> &[Value] {
         match self {
             Self::List(items) => items,
@@ -94,17 +94,17 @@ impl Value {
         }
     }
 
-    /// The text, if this is a string.
+    /// Returns the text, if this is a string.
     pub fn as_str(&self) -> Option<&str> {
         if let Self::String(text) = self { Some(text) } else { None }
     }
 
-    /// The values by key, if this is a table.
+    /// Returns the values by key, if this is a table.
     pub fn as_table(&self) -> Option<&BTreeMap<String, Value>> {
         if let Self::Table(table) = self { Some(table) } else { None }
     }
 
-    /// The number, if this is an integer.
+    /// Returns the number, if this is an integer.
     pub fn as_integer(&self) -> Option<i64> {
         if let Self::Integer(number) = self { Some(*number) } else { None }
     }
@@ -143,5 +143,6 @@ macro_rules! value_from {
 value_from!(&str => String, String => String, i64 => Integer, u32 => Integer, bool => Boolean);
 value_from!(Version => Version, PciAddress => PciAddress, Size => Size);
 
-/// Settings from the config, already checked against the backend's [`Description`](crate::Description).
+/// Options are settings from the config, which the core has checked against the backend's
+/// [`Description`](crate::Description).
 pub type Options = BTreeMap<String, Value>;

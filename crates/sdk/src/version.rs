@@ -1,4 +1,4 @@
-//! Dotted version numbers.
+//! Parses and compares dotted version numbers.
 
 use std::cmp::Ordering;
 use std::str::FromStr;

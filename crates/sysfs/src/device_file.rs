@@ -1,14 +1,15 @@
-//! `/sys/dev`: every device that has a node.
+//! Reads `/sys/dev`, which lists every device that has a device file.
 
 use std::fmt;
 
 use crate::dir::{Dir, Result};
 use crate::root::Sysfs;
 
-/// What a node points to. It prints as udev's database names it: `c188:0`.
+/// The type and number that a device file points to. It prints as udev's database names it:
+/// `c188:0`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DeviceNumber {
-    /// A block device, not a character device.
+    /// Whether this is a block device and not a character device.
     pub block: bool,
     /// The major number.
     pub major: u64,
@@ -22,25 +23,25 @@ impl fmt::Display for DeviceNumber {
     }
 }
 
-/// A device with a node.
+/// A device that has a device file.
 #[derive(Debug, Clone)]
 pub struct DeviceFile {
-    /// Its number.
+    /// The device's major and minor number.
     pub number: DeviceNumber,
-    /// The node's path below `/dev`, such as `dri/card0`.
+    /// The path of the device file below `/dev`, such as `dri/card0`.
     pub devname: String,
-    /// Its subsystem, such as `tty`.
+    /// The device's subsystem, such as `tty`.
     pub subsystem: String,
-    /// Its type within the subsystem, such as `partition`.
+    /// The device's type within the subsystem, such as `partition`.
     pub devtype: Option<String>,
-    /// Its directory, with no links in the path.
+    /// The device's sysfs directory, with no symbolic links in the path.
     pub dir: Dir,
-    /// The directories above it, nearest first, up to but without `/sys/devices`.
+    /// The directories above `dir`, nearest first, up to but without `/sys/devices`.
     pub ancestors: Vec<Dir>,
 }
 
 impl Sysfs {
-    /// The number of every device with a node.
+    /// Returns the number of every device that has a device file.
     pub fn device_numbers(&self) -> Result<Vec<DeviceNumber>> {
         let mut numbers = Vec::new();
         for block in [false, true] {
@@ -52,7 +53,7 @@ impl Sysfs {
         Ok(numbers)
     }
 
-    /// Whether the device with this number is still there.
+    /// Returns whether the device with this number still exists.
     pub fn has_device_file(&self, number: DeviceNumber) -> bool {
         self.number_link(number).path().exists()
     }
@@ -61,7 +62,7 @@ impl Sysfs {
         self.root.join(&format!("{}/{}:{}", index_dir(number.block), number.major, number.minor))
     }
 
-    /// The device with this number.
+    /// Reads the device with this number.
     pub fn device_file(&self, number: DeviceNumber) -> Result<DeviceFile> {
         let dir = self.number_link(number).resolved()?;
         let uevent = dir.read("uevent")?;

@@ -1,4 +1,4 @@
-//! A sysfs directory, and the ways in which reading one goes wrong.
+//! Reads the attributes and symbolic links of one sysfs directory.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use std::{fs, io};
 use devplug_sdk::text::natural_key;
 use nix::errno::Errno;
 
-/// A read that failed, and where.
+/// The error of a failed read, with its path.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {source}", path.display())]
 pub struct Error {
@@ -24,13 +24,13 @@ impl Error {
         self.source.raw_os_error().map(Errno::from_raw)
     }
 
-    /// The file is not there, or its device was removed during the read.
+    /// Returns whether the file does not exist, or its device was removed during the read.
     fn is_gone(&self) -> bool {
         matches!(self.errno(), Some(Errno::ENOENT | Errno::ENODEV | Errno::ENOTDIR))
     }
 
-    /// Drivers answer so for an attribute that has no value at present, and `readlink` for what is
-    /// no link.
+    /// Returns whether the attribute has no value at present. Drivers report that with these codes,
+    /// and so does `readlink` for a file that is not a symbolic link.
     fn is_unset(&self) -> bool {
         matches!(self.errno(), Some(Errno::EINVAL | Errno::ENOTSUP | Errno::ENXIO))
     }
@@ -46,8 +46,8 @@ impl From<Error> for devplug_sdk::Error {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Dir(PathBuf);
 
-/// An attribute whose read can wait on a lock or on firmware. It does not equal that of a later
-/// device at the same path.
+/// An attribute whose read can wait on a lock or on firmware. It does not equal the same attribute
+/// of a later device at the same path.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BlockingFile {
     dir: Dir,
@@ -56,29 +56,31 @@ pub struct BlockingFile {
 }
 
 impl BlockingFile {
-    /// Blocks, so call it on a thread that nothing waits for.
+    /// Reads the attribute. This can block, so call it through a
+    /// [`BackgroundReader`](crate::BackgroundReader).
     pub fn read(&self) -> Result<Option<String>> {
         self.dir.optional(self.name)
     }
 }
 
 impl Dir {
-    /// The directory at `path`.
+    /// Returns the directory at `path`.
     pub fn new(path: PathBuf) -> Self {
         Self(path)
     }
 
-    /// Where it is.
+    /// Returns the path of the directory.
     pub fn path(&self) -> &Path {
         &self.0
     }
 
-    /// The last part of its path, which is the kernel's name for a device.
+    /// Returns the last part of the path, which is the kernel's name for a device.
     pub fn name(&self) -> &str {
         self.0.file_name().and_then(|name| name.to_str()).unwrap_or_default()
     }
 
-    /// Tells it from a later directory of the same name, after a replug or a reboot. 0 if it is gone.
+    /// Returns the inode, or 0 if the directory is gone. The inode distinguishes the directory from
+    /// a later one of the same name, after a replug or a reboot.
     pub fn inode(&self) -> u64 {
         self.0.metadata().map_or(0, |dir| std::os::unix::fs::MetadataExt::ino(&dir))
     }
@@ -100,10 +102,12 @@ impl Dir {
         fs::canonicalize(&self.0).map(Self).map_err(|source| Error { path: self.0.clone(), source })
     }
 
-    /// An attribute that must exist, without its newline. Bytes that are not UTF-8 are replaced.
+    /// Reads an attribute that must exist, without its newline. Bytes that are not UTF-8 are
+    /// replaced.
     pub fn read(&self, name: &str) -> Result<String> {
         self.at(name, |path| {
-            // An attribute comes whole in the first read, so this spares two system calls of five.
+            // An attribute arrives whole in the first read, so this saves two of the five system
+            // calls of `fs::read`.
             let (mut file, mut page) = (fs::File::open(path)?, [0; 4096]);
             let length = file.read(&mut page)?;
             let mut bytes = page[..length].to_vec();
@@ -114,18 +118,18 @@ impl Dir {
         })
     }
 
-    /// An attribute that may be absent, unset or empty.
+    /// Reads an attribute that may be absent, unset or empty.
     pub fn optional(&self, name: &str) -> Result<Option<String>> {
         Ok(if_present(self.read(name))?.filter(|text| !text.is_empty()))
     }
 
-    /// An optional attribute that holds a decimal number.
+    /// Reads an optional attribute that contains a decimal number.
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
         let parse = |text: String| text.parse().map_err(|_| self.malformed(name, &text));
         self.optional(name)?.map(parse).transpose()
     }
 
-    /// An attribute that must hold a hex number, with or without `0x`.
+    /// Reads an attribute that must contain a hex number, with or without `0x`.
     pub fn hex(&self, name: &str) -> Result<u32> {
         let text = self.read(name)?;
         u32::from_str_radix(text.trim_start_matches("0x"), 16)
@@ -140,12 +144,12 @@ impl Dir {
         if_present(self.at(name, |path| fs::read_link(path)))
     }
 
-    /// The last part of a link's target, such as the name behind `driver`.
+    /// Returns the last part of a symbolic link's target, such as the name behind `driver`.
     pub fn link_name(&self, name: &str) -> Result<Option<String>> {
         Ok(self.link(name)?.map(|target| Self(target).name().to_owned()))
     }
 
-    /// The names in a subdirectory, in natural order; none if it is absent.
+    /// Returns the names in a subdirectory in natural order, or none if it is absent.
     pub(crate) fn entries(&self, name: &str) -> Result<Vec<String>> {
         let list = |path: &Path| -> io::Result<Vec<String>> {
             fs::read_dir(path)?.map(|e| Ok(e?.file_name().to_string_lossy().into_owned())).collect()

@@ -1,4 +1,8 @@
-//! Typed readers of sysfs under a given root. Nothing here writes, and a read that can block says so.
+//! This crate gives backends typed readers of sysfs under a given root. Backends call it during a
+//! scan, inside their worker process.
+//!
+//! Nothing here writes. A read that can block says so, and a backend runs such a read, or any other
+//! call that can block, through a [`BackgroundReader`].
 
 mod background;
 mod device_file;

@@ -1,4 +1,4 @@
-//! Network interfaces, in the network namespace that this sysfs was mounted in.
+//! Reads the network interfaces of the network namespace that this sysfs was mounted in.
 
 use nix::libc::IFF_UP;
 
@@ -12,29 +12,30 @@ pub struct Interface(Dir);
 /// The state of an interface's link.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Link {
-    /// It has a carrier.
+    /// The interface has a carrier.
     Up,
-    /// It is switched on and has no carrier: the cable is out, say.
+    /// The interface is administratively up but has no carrier, for example because the cable is
+    /// out.
     NoCarrier,
-    /// It is switched off.
+    /// The interface is administratively down.
     Off,
 }
 
 impl Sysfs {
-    /// The interface of this name. Its reads find nothing if there is none.
+    /// Returns the interface with this name. Its reads find nothing if it does not exist.
     pub fn interface(&self, name: &str) -> Interface {
         Interface(self.root.join("class/net").join(name))
     }
 
-    /// Every interface.
+    /// Returns every interface.
     pub fn interfaces(&self) -> Result<Vec<Interface>> {
         Ok(self.root.entries("class/net")?.iter().map(|name| self.interface(name)).collect())
     }
 }
 
 impl Dir {
-    /// This device's interfaces, by name. `None` if it has none anywhere, and an empty list if they
-    /// are in another namespace.
+    /// Returns this device's interfaces, sorted by name. The result is `None` if the device has
+    /// none anywhere, and an empty list if they are in another namespace.
     pub fn interfaces(&self) -> Result<Option<Vec<Interface>>> {
         let net = self.join("net");
         let mut names = net.entries("")?;
@@ -43,7 +44,7 @@ impl Dir {
         Ok((!all.is_empty() || self.has("net")).then_some(all))
     }
 
-    /// The same for a device that carries a virtio device.
+    /// Returns the [interfaces](Self::interfaces) of this device's virtio child.
     pub fn virtio_interfaces(&self) -> Result<Option<Vec<Interface>>> {
         let child = self.entries("")?.into_iter().find(|name| name.starts_with("virtio"));
         child.map_or(Ok(None), |child| self.join(&child).interfaces())
@@ -51,23 +52,23 @@ impl Dir {
 }
 
 impl Interface {
-    /// Its name.
+    /// Returns the name of the interface.
     pub fn name(&self) -> &str {
         self.0.name()
     }
 
-    /// Tells it from a later interface of the same name.
+    /// Returns the index, which distinguishes the interface from a later one of the same name.
     pub fn index(&self) -> Result<Option<u32>> {
         self.0.number("ifindex")
     }
 
-    /// Whether a device is behind it.
+    /// Returns whether a hardware device is behind the interface.
     pub fn is_hardware(&self) -> bool {
         self.0.has("device")
     }
 
-    /// The state of its link. `None` if the interface has just been renamed or removed. It leaves
-    /// `carrier` alone, which waits for the kernel's network lock.
+    /// Returns the state of the link, or `None` if the interface has just been renamed or removed.
+    /// This does not read `carrier`, which waits for the kernel's network lock.
     pub fn link(&self) -> Result<Option<Link>> {
         let Some(state) = self.0.optional("operstate")? else { return Ok(None) };
         if !state.ends_with("down") && state != "notpresent" {
@@ -79,23 +80,25 @@ impl Interface {
         ))
     }
 
-    /// Its `ARPHRD_*` type, such as 1 for Ethernet.
+    /// Returns the interface's `ARPHRD_*` type, such as 1 for Ethernet.
     pub fn hardware_type(&self) -> Result<Option<u16>> {
         self.0.number("type")
     }
 
-    /// The names of the interfaces that it runs over, such as a bond's members.
+    /// Returns the names of the interfaces that this one runs over, such as a bond's members.
     pub fn lower(&self) -> Result<Vec<String>> {
         let names = self.0.entries("")?;
         Ok(names.iter().filter_map(|name| name.strip_prefix("lower_")).map(Into::into).collect())
     }
 
-    /// Its speed in Mb/s, which is negative or unset with no link.
+    /// Returns the attribute with the speed in Mb/s, which is negative or unset while the link is
+    /// down.
     pub fn speed(&self) -> Option<BlockingFile> {
         self.0.blocking_file("speed")
     }
 
-    /// The name of its switch port, such as `p0` for an uplink or `pf0vf3` for a representor.
+    /// Returns the attribute with the name of the switch port, such as `p0` for an uplink or
+    /// `pf0vf3` for a representor.
     pub fn port_name(&self) -> Option<BlockingFile> {
         self.0.blocking_file("phys_port_name")
     }

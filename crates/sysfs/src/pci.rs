@@ -1,4 +1,4 @@
-//! `/sys/bus/pci/devices`.
+//! Reads the PCI functions in `/sys/bus/pci/devices`.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -14,35 +14,35 @@ pub struct PciDevice {
     pub(crate) dir: Dir,
 }
 
-/// What a function has been divided into.
+/// The devices that a PCI function has been divided into.
 #[derive(Debug, Clone, Default)]
 pub struct Children {
     /// The index and address of each VF.
     pub virtual_functions: Vec<(u32, PciAddress)>,
-    /// Subfunctions, and the facets that some drivers make.
+    /// The subfunctions, and the other auxiliary devices that some drivers create.
     pub auxiliary: Vec<AuxiliaryDevice>,
 }
 
 /// A child of a function on the auxiliary bus, such as `mlx5_core.sf.4`.
 #[derive(Debug, Clone)]
 pub struct AuxiliaryDevice {
-    /// Its directory.
+    /// The device's sysfs directory.
     pub dir: Dir,
-    /// The middle part of its name.
+    /// The middle part of the device's name, such as `sf`.
     pub kind: String,
 }
 
-/// It changes when a function is replaced or rebound, or gains or loses a subdirectory.
+/// This value changes when a function is replaced or rebound, or gains or loses a subdirectory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct ChangeStamp([u64; 2], [i64; 2], Option<u64>);
 
 impl Sysfs {
-    /// Every PCI function, by address. A machine with no PCI bus has none.
+    /// Returns every PCI function, sorted by address. A machine with no PCI bus has none.
     pub fn pci_devices(&self) -> Result<Vec<PciDevice>> {
         self.pci_devices_in("bus/pci/devices")
     }
 
-    /// The functions that are bound to a driver, by address.
+    /// Returns the functions that are bound to `driver`, sorted by address.
     pub fn pci_devices_of(&self, driver: &str) -> Result<Vec<PciDevice>> {
         self.pci_devices_in(&format!("bus/pci/drivers/{driver}"))
     }
@@ -54,88 +54,88 @@ impl Sysfs {
         Ok(addresses.into_iter().map(|address| self.pci_device(address)).collect())
     }
 
-    /// The function at `address`. Reads fail if there is none.
+    /// Returns the function at `address`. Its reads fail if it does not exist.
     pub fn pci_device(&self, address: PciAddress) -> PciDevice {
         PciDevice { address, dir: self.root.join(&format!("bus/pci/devices/{address}")) }
     }
 }
 
 impl PciDevice {
-    /// Its directory.
+    /// Returns the function's sysfs directory.
     pub fn dir(&self) -> &Dir {
         &self.dir
     }
 
-    /// Its address.
+    /// Returns the function's address.
     pub fn address(&self) -> PciAddress {
         self.address
     }
 
-    /// The vendor ID.
+    /// Returns the vendor ID.
     pub fn vendor(&self) -> Result<u32> {
         self.dir.hex("vendor")
     }
 
-    /// The device ID.
+    /// Returns the device ID.
     pub fn device(&self) -> Result<u32> {
         self.dir.hex("device")
     }
 
-    /// The base class and the subclass, as lspci shows them.
+    /// Returns the base class and the subclass, as lspci shows them.
     pub fn class(&self) -> Result<u32> {
         Ok(self.dir.hex("class")? >> 8)
     }
 
-    /// The bound driver.
+    /// Returns the name of the bound driver.
     pub fn driver(&self) -> Result<Option<String>> {
         self.dir.link_name("driver")
     }
 
-    /// Tells the driver's binding from any other in this boot, as after a rebind or a reload of
-    /// the module. `None` if it has no driver.
+    /// Returns a number that identifies the driver's binding within this boot, or `None` if no
+    /// driver is bound. The number changes with a rebind or a reload of the module.
     pub fn binding(&self) -> Option<u64> {
         self.dir.join("driver").path().symlink_metadata().ok().map(|link| link.ino())
     }
 
-    /// `None` if it is gone.
+    /// Returns the function's change stamp, or `None` if the function is gone.
     pub fn change_stamp(&self) -> Option<ChangeStamp> {
         let dir = self.dir.path().metadata().ok()?;
         Some(ChangeStamp([dir.ino(), dir.nlink()], [dir.mtime(), dir.mtime_nsec()], self.binding()))
     }
 
-    /// Whether it has network interfaces, in this namespace or another.
+    /// Returns whether the function has network interfaces, in this namespace or another.
     pub fn has_interfaces(&self) -> bool {
         self.dir.has("net")
     }
 
-    /// Whether it has RDMA devices, in this network namespace or another.
+    /// Returns whether the function has RDMA devices, in this network namespace or another.
     pub fn has_rdma(&self) -> bool {
         self.dir.has("infiniband")
     }
 
-    /// The names of its nodes in `/dev/dri`.
+    /// Returns the names of the function's device files in `/dev/dri`.
     pub fn drm_device_files(&self) -> Result<Vec<String>> {
         self.dir.entries("drm")
     }
 
-    /// Whether it is a VF. The link to the PF comes a moment late and goes early, so a newer
-    /// kernel's own attribute for VFs counts too.
+    /// Returns whether the function is a VF. The symbolic link to the PF appears a moment late and
+    /// disappears early, so a newer kernel's own attribute for VFs counts too.
     pub fn is_virtual(&self) -> bool {
         self.dir.has("physfn") || self.dir.has("sriov_vf_msix_count")
     }
 
-    /// Whether it can have VFs.
+    /// Returns whether the function can have VFs.
     pub fn is_physical(&self) -> bool {
         self.dir.has("sriov_totalvfs")
     }
 
-    /// The firmware's number for it, in decimal.
+    /// Returns the attribute with the firmware's number for the function, in decimal.
     pub fn acpi_index(&self) -> Option<BlockingFile> {
         self.dir.blocking_file("acpi_index")
     }
 
-    /// Its parts. It follows the `virtfnN` links, because reading `sriov_numvfs` blocks for as long
-    /// as a removal waits for a VF's user.
+    /// Returns the function's VFs and auxiliary devices. This follows the `virtfnN` links, because
+    /// reading `sriov_numvfs` blocks for as long as a removal waits for a VF's user.
     pub fn children(&self) -> Result<Children> {
         let mut children = Children::default();
         for name in self.dir.entries("")? {
@@ -154,7 +154,7 @@ impl PciDevice {
         Ok(children)
     }
 
-    /// Its NUMA node and its place in the PCI tree.
+    /// Returns the function's NUMA node and its place in the PCI tree.
     pub fn locality(&self) -> Result<Locality> {
         // The firmware says -1 when it does not know.
         let numa_node = self.dir.number::<i64>("numa_node")?.and_then(|n| n.try_into().ok());

@@ -1,4 +1,4 @@
-//! RDMA devices and their nodes.
+//! Finds RDMA devices and their device files.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use crate::dir::{BlockingFile, Dir, Result};
 use crate::root::Sysfs;
 
 impl Sysfs {
-    /// The names of the nodes in `/dev/infiniband`, by RDMA device.
+    /// Returns the names of the device files in `/dev/infiniband`, by RDMA device.
     pub fn rdma_device_files(&self) -> Result<BTreeMap<String, Vec<String>>> {
         let mut device_files: BTreeMap<String, Vec<String>> = BTreeMap::new();
         for class in ["class/infiniband_cm", "class/infiniband_mad", "class/infiniband_verbs"] {
@@ -19,8 +19,8 @@ impl Sysfs {
 }
 
 impl Dir {
-    /// The names of this device's RDMA devices. One that is in a pod's namespace is hidden, but its
-    /// verbs node still names it.
+    /// Returns the names of this device's RDMA devices. An RDMA device in a pod's namespace is
+    /// hidden, but its entry in `infiniband_verbs` still names it.
     pub fn rdma_devices(&self) -> Result<Vec<String>> {
         let names = self.entries("infiniband")?;
         if !names.is_empty() {
@@ -34,12 +34,12 @@ impl Dir {
             .collect())
     }
 
-    /// The first partition key of the RDMA device `name`, in hex.
+    /// Returns the attribute with the first partition key of the RDMA device `name`, in hex.
     pub fn partition_key(&self, name: &str) -> Option<BlockingFile> {
         self.join("infiniband").join(name).blocking_file("ports/1/pkeys/0")
     }
 
-    /// Each node in this directory, with its RDMA device.
+    /// Returns the name of each device file in this directory, with its RDMA device.
     fn device_files_with_ibdev(&self) -> Result<Vec<(String, String)>> {
         let mut found = Vec::new();
         for device_file in self.entries("")? {

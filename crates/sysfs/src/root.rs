@@ -13,7 +13,8 @@ pub struct Sysfs {
 }
 
 impl Sysfs {
-    /// Fails if `root` is no sysfs, which would otherwise look like a machine with no hardware.
+    /// Opens the tree at `root`. Fails if that is not a sysfs, because it would otherwise look like
+    /// a machine with no hardware.
     pub fn open(root: impl Into<PathBuf>) -> Result<Self> {
         let root = Dir::new(root.into()).resolved()?;
         if !["bus", "class", "devices"].iter().any(|name| root.join(name).path().is_dir()) {
@@ -22,12 +23,12 @@ impl Sysfs {
         Ok(Self { root })
     }
 
-    /// Whether it is this kernel's, and no copy.
+    /// Returns whether this is the running kernel's sysfs, and not a copy.
     pub fn is_live(&self) -> bool {
         statfs(self.root.path()).is_ok_and(|mount| mount.filesystem_type() == SYSFS_MAGIC)
     }
 
-    /// Whether a class has this device, such as `misc` and `tun`.
+    /// Returns whether a class has this device, such as `misc` and `tun`.
     pub fn has_device(&self, class: &str, name: &str) -> bool {
         self.root.has(&format!("class/{class}/{name}"))
     }

@@ -1,8 +1,8 @@
-//! USB devices.
+//! Reads USB devices.
 
 use crate::dir::{Dir, Result};
 
-/// What a USB device says about itself, and where it is plugged in.
+/// The IDs of a USB device, and the port that it is plugged into.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct UsbDevice {
     /// The vendor ID.
@@ -12,18 +12,20 @@ pub struct UsbDevice {
 
     /// The kernel's name for the port, such as `1-2.3`. Its bus number can change with a reboot.
     pub port: String,
-    /// The port by controller, root hub and hops, such as `0000:00:14.0-usb2-2.3`, which cannot.
+    /// The port as named by controller, root hub and hops, such as `0000:00:14.0-usb2-2.3`. This
+    /// name survives a reboot.
     pub stable_port: String,
 }
 
 impl UsbDevice {
-    /// The serial number of the device at `dir`. Cheap devices have none, or all the same one. This
-    /// blocks while the kernel holds the device's lock.
+    /// Reads the serial number of the device at `dir`. Cheap devices have none, or all have the
+    /// same one. The read blocks while the kernel has the device locked.
     pub fn serial(dir: &Dir) -> Result<Option<String>> {
         dir.optional("serial")
     }
 
-    /// Reads the device at `dir`, a path with no links in it. `None` for a USB interface.
+    /// Reads the device at `dir`, whose path must have no symbolic links. Returns `None` for a USB
+    /// interface.
     pub fn read(dir: &Dir) -> Result<Option<Self>> {
         let Some(hops) = dir.optional("devpath")? else { return Ok(None) };
         let is_root_hub = |dir: &Dir| {
@@ -33,7 +35,8 @@ impl UsbDevice {
         let (Some(root_hub), Some(controller)) = (above.find(is_root_hub), above.next()) else {
             return Err(dir.invalid("", "no root hub is above it"));
         };
-        // A name such as `xhci-hcd.0.auto` follows the order of probing; its parent's is an address.
+        // A name such as `xhci-hcd.0.auto` depends on the order of probing, whereas its parent's
+        // name is an address.
         let parent = above.next().filter(|parent| parent.name() != "platform");
         let controller =
             parent.filter(|_| controller.name().ends_with(".auto")).unwrap_or(controller);

@@ -1,4 +1,4 @@
-//! `/sys/bus/vdpa/devices`.
+//! Reads the vDPA devices in `/sys/bus/vdpa/devices`.
 
 use std::collections::BTreeMap;
 
@@ -8,16 +8,16 @@ use crate::root::Sysfs;
 /// A vDPA device.
 #[derive(Debug, Clone)]
 pub struct VdpaDevice {
-    /// Its directory.
+    /// The device's sysfs directory.
     pub dir: Dir,
-    /// Its driver, such as `vhost_vdpa`.
+    /// The device's driver, such as `vhost_vdpa`.
     pub driver: Option<String>,
-    /// The name of its node in `/dev`, under the vhost driver.
+    /// The name of the device file in `/dev`, which exists under the vhost driver.
     pub device_file: Option<String>,
 }
 
 impl Sysfs {
-    /// The first vDPA device of each device that has one, by that device's name.
+    /// Returns the first vDPA device of each parent device, keyed by the parent's name.
     pub fn vdpa_devices(&self) -> Result<BTreeMap<String, VdpaDevice>> {
         let (bus, mut found) = (self.root.join("bus/vdpa/devices"), BTreeMap::new());
         for name in bus.entries("")? {

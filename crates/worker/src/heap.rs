@@ -1,23 +1,26 @@
-//! Gives freed memory back. glibc would keep all that a large scan needed for a moment.
+//! Returns freed memory to the kernel. glibc would keep all the memory that a large scan needed for
+//! a moment.
 
 use std::time::Duration;
 
-/// How long to wait for more work first, which would only take the memory again.
+/// A process waits this long for more work before it trims, because that work would only take the
+/// memory again.
 pub const TRIM_AFTER: Duration = Duration::from_millis(500);
 
-/// With another C library it does nothing.
+/// Returns the heap's free pages to the kernel. With a C library other than glibc, this does
+/// nothing.
 #[allow(unsafe_code)]
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, touches only free chunks, and locks each arena itself.
+    // SAFETY: the function takes no pointer, touches only free chunks, and locks each arena itself.
     let _ = unsafe { nix::libc::malloc_trim(0) };
 }
 
-/// Has all threads share one heap, since glibc never trims the top of any other. It suits a process
-/// whose other threads seldom work, and must come before they start.
+/// Makes all threads share one heap, because glibc never trims the top of any other. This suits a
+/// process whose other threads seldom work, and must be called before they start.
 #[allow(unsafe_code)]
 pub fn share_heap() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, and sets a limit under the allocator's own lock.
+    // SAFETY: the function takes no pointer, and sets a limit under the allocator's own lock.
     let _ = unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1) };
 }

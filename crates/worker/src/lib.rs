@@ -1,8 +1,9 @@
-//! Runs a backend in a child process, so that a hang or a crash hurts only that backend.
+//! This crate runs a backend in a child process, so that a hang or a crash hurts only that backend.
+//! Every call from the daemon to a backend, and every snapshot that comes back, passes through it.
 //!
-//! The daemon holds a [`Supervisor`]. The child is the daemon's own executable, which calls
-//! [`serve`]. They talk over a socket pair that is the child's standard input; each message is a
-//! big-endian `u32` length and that many bytes of the SDK's protocol.
+//! The daemon owns a [`Supervisor`] for each backend. The child is the daemon's own executable,
+//! which calls [`serve`]. The two talk over a socket pair that is the child's standard input. Each
+//! message is a big-endian `u32` length and that many bytes of the SDK's protocol.
 
 mod heap;
 mod library;

@@ -17,8 +17,8 @@ static TABLE: HostTable = HostTable { abi: VERSION, reply, wake, warn };
 static HOST: OnceLock<Arc<dyn Host>> = OnceLock::new();
 static REPLY: Mutex<Option<Vec<u8>>> = Mutex::new(None);
 
-/// Answers with the library at `path`, or with the reason why it cannot be loaded. A process may
-/// call this once.
+/// Returns an answerer that calls the library at `path`, or that replies with the reason why the
+/// library cannot be loaded. A process may call this once.
 pub fn load(path: &Path, host: Arc<dyn Host>) -> Answerer {
     HOST.get_or_init(|| host);
     let (path, loaded) = (path.to_owned(), file_identity(path));
@@ -31,7 +31,7 @@ pub fn load(path: &Path, host: Arc<dyn Host>) -> Answerer {
         {
             return Err(Error::Waiting(format!("{} was replaced", path.display())));
         }
-        // SAFETY: the pointer and the length are those of a live slice, as the ABI demands.
+        // SAFETY: the pointer and the length are those of the live `request`, as the ABI demands.
         unsafe { call(&TABLE, request.as_ptr(), request.len()) };
         let reply = REPLY.lock().unwrap_or_else(PoisonError::into_inner).take();
         reply.ok_or_else(|| Error::failed("the library returned with no reply"))
@@ -41,13 +41,14 @@ pub fn load(path: &Path, host: Arc<dyn Host>) -> Answerer {
     })
 }
 
-/// The error goes on after the path.
+/// Loads the library and checks its ABI version. The caller puts the path in front of an error's
+/// text.
 fn open(path: &Path) -> Result<CallFn, String> {
     let file = trust::resolve(path)?;
     // SAFETY: the library's code is trusted as the daemon's own is: an admin named it, and nobody
     // else can change it. Binding now makes a missing symbol an error here, and no crash later.
     let library = unsafe { Library::open(Some(&file), RTLD_NOW | RTLD_LOCAL) };
-    // Its threads and its exit handlers outlive any call.
+    // The library is never unloaded, because its threads and its exit handlers outlive any call.
     let library: &Library =
         Box::leak(Box::new(library.map_err(|error| describe_load_error(&error, &file))?));
 
@@ -71,7 +72,7 @@ fn open(path: &Path) -> Result<CallFn, String> {
 fn describe_load_error(error: &libloading::Error, file: &Path) -> String {
     let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
     match cause.strip_prefix(&format!("{}: ", file.display())) {
-        // That is all that glibc says of another machine's code.
+        // glibc reports a library for another architecture as a missing file.
         Some(own) if own.ends_with("No such file or directory") => {
             format!("cannot be loaded: it is not built for {}", std::env::consts::ARCH)
         }
@@ -90,12 +91,12 @@ unsafe fn copy(bytes: *const u8, length: usize) -> Vec<u8> {
     if bytes.is_null() {
         return Vec::new();
     }
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that `bytes` points to `length` bytes.
     unsafe { std::slice::from_raw_parts(bytes, length) }.to_vec()
 }
 
 unsafe extern "C" fn reply(bytes: *const u8, length: usize) {
-    // SAFETY: the ABI demands it of the library.
+    // SAFETY: the ABI requires the library to pass a pointer to `length` bytes.
     let bytes = unsafe { copy(bytes, length) };
     *REPLY.lock().unwrap_or_else(PoisonError::into_inner) = Some(bytes);
 }
@@ -105,7 +106,7 @@ extern "C" fn wake() {
 }
 
 unsafe extern "C" fn warn(text: *const u8, length: usize) {
-    // SAFETY: the ABI demands it of the library.
+    // SAFETY: the ABI requires the library to pass a pointer to `length` bytes.
     let text = unsafe { copy(text, length) };
     HOST.get().inspect(|host| host.warn(&String::from_utf8_lossy(&text)));
 }

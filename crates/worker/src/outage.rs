@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-/// Why a backend is not answering.
+/// The reason why a backend is not answering.
 #[derive(Debug, thiserror::Error)]
 pub enum Outage {
-    /// The backend itself said so.
+    /// The backend itself returned an error.
     #[error(transparent)]
     Backend(#[from] devplug_sdk::Error),
     /// The worker could not be started.
@@ -17,16 +17,16 @@ pub enum Outage {
     /// A call missed its deadline.
     #[error("the worker did not answer within {0:?}")]
     Timeout(Duration),
-    /// The worker sent nonsense.
+    /// The worker sent an invalid or unexpected message.
     #[error("the worker sent a bad message: {0}")]
     Protocol(String),
-    /// Earlier workers survive SIGKILL, and another would only join them.
+    /// Earlier workers have survived SIGKILL, and a new one would only get stuck as well.
     #[error("{0} earlier workers are stuck in the kernel and cannot be killed")]
     Stuck(usize),
 }
 
 impl Outage {
-    /// Whether this is a routine wait and no fault.
+    /// Returns whether the backend is merely waiting, which is routine and no fault.
     pub fn is_waiting(&self) -> bool {
         matches!(self, Self::Backend(devplug_sdk::Error::Waiting(_)))
     }

@@ -1,4 +1,4 @@
-//! The daemon's side of one worker process.
+//! Implements the daemon's side of one worker process.
 
 use std::ffi::OsString;
 use std::io;
@@ -15,7 +15,7 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use crate::outage::Outage;
 
-/// The largest message. A snapshot of 10,000 devices takes about 4 MiB.
+/// The maximum size of a message. A snapshot of 10,000 devices takes about 4 MiB.
 const MAX_FRAME: usize = 64 << 20;
 /// The socket closes a moment before the exit status can be read.
 const EXIT_LAG: Duration = Duration::from_millis(250);
@@ -25,16 +25,17 @@ const EXIT_LAG: Duration = Duration::from_millis(250);
 pub(crate) struct Process {
     child: Child,
     socket: Framed<UnixStream, LengthDelimitedCodec>,
-    /// The backend asked for a scan during a call.
+    /// Whether the backend asked for a scan during a call.
     woken: bool,
 }
 
 impl Process {
-    /// The worker dies with the *thread* that calls this, so it must be the daemon's main thread.
+    /// Starts a worker. The worker dies with the *thread* that calls this, so that must be the
+    /// daemon's main thread.
     pub(crate) fn spawn(args: &[OsString]) -> io::Result<Self> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
-        // This path stays good when an upgrade replaces the file.
+        // This path stays valid when an upgrade replaces the executable.
         let child = Command::new("/proc/self/exe")
             .arg0("devplugd")
             .args(args)
@@ -53,7 +54,7 @@ impl Process {
         self.child.id()
     }
 
-    /// Returns the reply's bytes.
+    /// Sends a request, and returns the bytes of its reply.
     pub(crate) async fn call(
         &mut self,
         request: Request,
@@ -72,7 +73,7 @@ impl Process {
         timeout(limit, exchange).await.unwrap_or(Err(Outage::Timeout(limit)))
     }
 
-    /// Returns when the backend asks for a scan. Cancelling it loses nothing.
+    /// Returns when the backend asks for a scan. Cancelling the future loses nothing.
     pub(crate) async fn woken(&mut self) -> Result<(), Outage> {
         if std::mem::take(&mut self.woken) || is_wake(&self.receive().await?) {
             Ok(())
@@ -81,7 +82,7 @@ impl Process {
         }
     }
 
-    /// Sends SIGKILL. The future ends when the process has, which may be never.
+    /// Sends SIGKILL. The future ends when the process has ended, which may be never.
     pub(crate) fn kill(mut self) -> impl Future<Output = ()> {
         let _ = self.child.start_kill();
         async move { drop(self.child.wait().await) }

@@ -1,4 +1,4 @@
-//! The child's side: answers the daemon's calls with one backend.
+//! Implements the worker's side, which answers the daemon's calls with one backend.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -16,10 +16,10 @@ use nix::unistd::{dup2_stdin, getppid};
 
 use crate::heap::{TRIM_AFTER, trim_heap};
 
-/// The size of a reply with about 250 devices.
+/// The heap is trimmed after a reply of this size, which is that of about 250 devices.
 const TRIM_THRESHOLD: usize = 100 << 10;
 
-/// Serves the daemon on standard input until it hangs up. The caller should then exit.
+/// Serves the daemon on standard input until the daemon hangs up. The caller should then exit.
 pub fn serve(name: &str, start: impl FnOnce(Arc<dyn Host>) -> Answerer) -> io::Result<()> {
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // Whatever the backend starts must not inherit the socket and keep it open.
@@ -30,10 +30,11 @@ pub fn serve(name: &str, start: impl FnOnce(Arc<dyn Host>) -> Answerer) -> io::R
     if getsockopt(&socket, sockopt::PeerCredentials)?.pid() != getppid().as_raw() {
         return Err(io::Error::other("the daemon is gone"));
     }
-    // Without this, `ps` would call it "exe".
+    // Without a name, `ps` would show the worker as "exe".
     prctl::set_name(&std::ffi::CString::new(format!("devplug-{name}"))?)?;
 
-    // A panic on one of the backend's own threads would otherwise leave it silently half dead.
+    // A panic on one of the backend's own threads would otherwise leave the backend partly working,
+    // with no sign of it.
     let backend = name.to_owned();
     std::panic::set_hook(Box::new(move |panic| {
         tracing::error!(backend, panic = panic.to_string(), "the backend panicked");
@@ -79,7 +80,7 @@ fn receive(socket: &mut UnixStream) -> io::Result<Option<Vec<u8>>> {
 
 struct DaemonConnection {
     backend: String,
-    /// Locked, because a backend's own threads send wakes between the replies.
+    /// The socket has a lock, because a backend's own threads send wakes between the replies.
     socket: Mutex<UnixStream>,
 }
 
@@ -94,7 +95,7 @@ impl DaemonConnection {
 
 impl Host for DaemonConnection {
     fn wake(&self) {
-        // It fails only when the daemon is gone, and then nobody is left to scan.
+        // The send fails only when the daemon is gone, and then nobody is left to scan.
         let _ = self.send(&Reply::Wake.encode());
     }
 

@@ -1,4 +1,4 @@
-//! Keeps one backend's worker running: starts it, holds it to deadlines and replaces it.
+//! Keeps one backend's worker running: it starts the worker, enforces deadlines and replaces it.
 
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
@@ -24,17 +24,18 @@ const LONGEST_DELAY: Duration = Duration::from_secs(3);
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 /// Opening gets this many times the usual deadline: a driver can take seconds to wake each device.
 const OPEN_TIMEOUT_FACTOR: u32 = 6;
-/// A process in uninterruptible sleep ignores SIGKILL. More than this many would only pile up.
+/// A process in uninterruptible sleep ignores SIGKILL. No new worker starts while this many killed
+/// ones still exist, so that they do not pile up.
 const MAX_KILLED_WORKERS: usize = 2;
 
-/// How to start a backend.
+/// The settings for starting a backend.
 #[derive(Debug, Clone)]
 pub struct Launch {
     /// The backend's name, for the log.
     pub backend: String,
     /// The arguments that make this executable call [`serve`](crate::serve).
     pub args: Vec<OsString>,
-    /// What the backend is opened with.
+    /// The setup that the backend is opened with.
     pub setup: Setup,
 }
 
@@ -47,9 +48,9 @@ pub struct Supervisor {
     worker: Option<Process>,
     /// Whether the running worker's backend is open.
     is_open: bool,
-    /// As the running worker gave it.
+    /// The description that the running worker gave.
     description: Option<ExtendedDescription>,
-    /// When the running worker first scanned.
+    /// The moment of the running worker's first scan.
     serving_since: Option<Instant>,
     backoff: ExponentialBackoff,
     killed_workers: JoinSet<()>,
@@ -59,7 +60,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// Starts nothing until the first scan.
+    /// Creates a supervisor. No worker starts until the first call.
     pub fn new(launch: Launch) -> Self {
         Self {
             launch,
@@ -74,7 +75,8 @@ impl Supervisor {
         }
     }
 
-    /// Changes how the backend runs. Only other options or arguments cost it its worker.
+    /// Changes how the backend runs. The worker is replaced only if the options or the arguments
+    /// change.
     pub fn configure(&mut self, launch: Launch) {
         let was_opened_otherwise =
             self.is_open && launch.setup.options != self.launch.setup.options;
@@ -88,7 +90,7 @@ impl Supervisor {
         self.launch = launch;
     }
 
-    /// The description, from a new worker if none is running. Each worker is asked once.
+    /// Returns the description, and starts a worker if none is running. Each worker is asked once.
     pub async fn describe(&mut self) -> Result<&Description, Outage> {
         Ok(&self.extended_description().await?.description)
     }
@@ -130,14 +132,15 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Scans, after opening the backend if need be.
+    /// Scans, after opening the backend if necessary.
     pub async fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Outage> {
         let bytes = self.send_scan(request).await?;
         self.snapshot(&bytes)
     }
 
-    /// The same, but `None` if the snapshot and the answers to `edits` are all as after the last
-    /// scan. It then decodes nothing, which is most of a scan's time and memory.
+    /// Scans like [`scan`](Self::scan), but returns `None` if the snapshot and the answers to
+    /// `edits` are the same as after the last scan. In that case nothing is decoded, which saves
+    /// most of a scan's time and memory.
     pub async fn rescan(
         &mut self,
         request: ScanRequest,
@@ -187,8 +190,8 @@ impl Supervisor {
         }
     }
 
-    /// Has the worker of the last scan prepare devices. The inner error concerns this request alone.
-    /// If this is cancelled, [`stop`](Self::stop) the worker.
+    /// Asks the worker of the last scan to prepare devices. The inner error concerns this request
+    /// alone. If the future is cancelled, the caller must [`stop`](Self::stop) the worker.
     pub async fn prepare(&mut self, request: PrepareRequest) -> Result<Result<(), Error>, Outage> {
         match self.call(Request::Prepare(request), self.launch.setup.timeout).await? {
             Reply::Prepared => Ok(Ok(())),
@@ -197,18 +200,20 @@ impl Supervisor {
         }
     }
 
-    /// Returns when the backend asks for a scan, or its worker ends. Cancelling it loses nothing.
+    /// Returns when the backend asks for a scan, or its worker ends. Cancelling the future loses
+    /// nothing.
     pub async fn woken(&mut self) -> Result<(), Outage> {
         let result = self.running()?.woken().await;
         result.inspect_err(|_| self.stop())
     }
 
-    /// Waits before the next attempt after an outage, longer each time that outages follow closely.
+    /// Waits before the next attempt after an outage. The wait grows while outages follow each
+    /// other closely.
     pub async fn back_off(&mut self) {
         sleep(self.backoff.next().unwrap_or(LONGEST_DELAY)).await;
     }
 
-    /// Ends the worker, which closes all that the backend holds open.
+    /// Ends the worker, which closes everything that the backend has open.
     pub fn stop(&mut self) {
         (self.is_open, self.description) = (false, None);
         self.reply_hashes.clear();

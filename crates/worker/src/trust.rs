@@ -7,11 +7,11 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::unistd::{Group, User, geteuid};
 
-/// The kernel's own limit for one path.
+/// This is the kernel's own limit on the symbolic links in one path.
 const MAX_LINKS: u32 = 40;
 
-/// The file that `path` leads to, if only root and this user can change it or any step on the way.
-/// The error goes on after the path.
+/// Returns the file that `path` leads to, if only root and this user can change that file or any
+/// step on the way. The caller puts the path in front of an error's text.
 pub(crate) fn resolve(path: &Path) -> Result<PathBuf, String> {
     if !path.is_absolute() {
         return Err("is not an absolute path".to_owned());
@@ -53,7 +53,8 @@ fn check(path: &Path, entry: &Metadata) -> Result<(), String> {
     if entry.uid() != 0 && entry.uid() != geteuid().as_raw() {
         return Err(format!("{path} belongs to user {}; give it to root", entry.uid()));
     }
-    // In a sticky directory others can add entries, which are then theirs, and replace none.
+    // In a sticky directory other users can add entries, which they then own, but cannot replace
+    // any.
     let is_mode_irrelevant = entry.is_symlink() || (entry.is_dir() && mode & 0o1000 != 0);
     if !is_mode_irrelevant && (mode & 0o002 != 0 || (mode & 0o020 != 0 && !is_private(entry.gid())))
     {
@@ -62,8 +63,9 @@ fn check(path: &Path, entry: &Metadata) -> Result<(), String> {
     Ok(())
 }
 
-/// Many systems give each user a group of their own, and a umask that lets it write. Root's is not
-/// such a group: containers' users are often in it.
+/// Returns whether `group` contains only this user. Many systems give each user such a group, and a
+/// umask that lets it write. Root's group does not count, because containers' users are often in
+/// it.
 fn is_private(group: u32) -> bool {
     let (user, group) = (User::from_uid(geteuid()), Group::from_gid(group.into()));
     matches!((user, group), (Ok(Some(user)), Ok(Some(group)))

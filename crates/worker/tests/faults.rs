@@ -1,4 +1,4 @@
-//! The supervisor against backends that misbehave. This executable is also the worker.
+//! Tests the supervisor against backends that misbehave. This executable is also the worker.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 use std::io::Write;
@@ -14,7 +14,7 @@ use libtest_mimic::{Arguments, Trial};
 /// The worker's socket, for writing what the SDK's types would not allow.
 static SOCKET: OnceLock<UnixStream> = OnceLock::new();
 
-/// Does what the notes of a scan say.
+/// This backend misbehaves as the notes of a scan say.
 struct Faulty;
 
 impl Backend for Faulty {
@@ -35,7 +35,7 @@ impl Backend for Faulty {
             Some("panic on a thread") => drop(std::thread::spawn(|| panic!("on purpose"))),
             Some("garbage") => send(b"\0\0\0\x02\xff\xff"),
             Some("huge message") => send(b"\x7f\0\0\0"),
-            // A snapshot with a fault of the device "a,b".
+            // These bytes are a snapshot with a fault of the device "a,b".
             Some("bad ID") => send(b"\0\0\0\x09\x22\x07\x12\x05\x0a\x03a,b"),
             Some("wrong reply") => send(b"\0\0\0\x02\x1a\0"),
             Some(_) => {}

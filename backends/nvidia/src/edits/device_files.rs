@@ -1,4 +1,4 @@
-//! The driver's device nodes.
+//! Finds the driver's device files.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -14,16 +14,17 @@ const CONTROL: &str = "nvidiactl";
 pub(super) const UVM: &str = "nvidia-uvm";
 const MIG_MINORS: &str = "/proc/driver/nvidia-caps/mig-minors";
 
-/// Names are relative to `/dev`.
+/// The directory of the driver's device files. All names are relative to `/dev`.
 pub(super) struct DeviceFiles {
-    /// Where this process sees them.
+    /// The path at which this process sees the directory.
     local_dir: PathBuf,
-    /// What stands before `/dev` on the host.
+    /// The part of the host's path that comes before `/dev`.
     host_root: PathBuf,
 }
 
 impl DeviceFiles {
-    /// A driver container has its nodes in its own root, and other drivers have theirs in the host's.
+    /// Finds the directory. A driver container has its device files in its own root, and other
+    /// drivers have theirs in the host's root.
     pub(super) fn find(setup: &Setup, root: &Root) -> Self {
         let chosen = setup.options.get("host_dev_root").and_then(Value::as_str).map(Path::new);
         let own = root.local("/dev");
@@ -41,7 +42,7 @@ impl DeviceFiles {
         self.local_dir.join(name).exists()
     }
 
-    /// Whether or not they exist.
+    /// Returns the device files with these names, whether or not they exist.
     pub(super) fn all(&self, names: &[String]) -> Result<Vec<Node>, Error> {
         names.iter().map(|name| self.device_file(name)).collect()
     }
@@ -52,7 +53,7 @@ impl DeviceFiles {
         Ok(Node { host_path, ..Node::new(path.parse()?) })
     }
 
-    /// Those of `names` that exist.
+    /// Returns those device files among `names` that exist.
     pub(super) fn present<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Vec<Node> {
         names
             .into_iter()
@@ -61,12 +62,12 @@ impl DeviceFiles {
             .collect()
     }
 
-    /// Those that serve all cards.
+    /// Returns the device files that serve all cards.
     pub(super) fn control(&self) -> Vec<Node> {
         self.present([CONTROL, UVM, "nvidia-uvm-tools", "nvidia-modeset"])
     }
 
-    /// Those whose names match.
+    /// Returns the device files whose names match the glob `pattern`.
     pub(super) fn matching(&self, pattern: &str) -> Vec<Node> {
         let dir = glob::Pattern::escape(&self.local_dir.to_string_lossy());
         let paths = glob::glob(&format!("{dir}/{pattern}")).into_iter().flatten().flatten();
@@ -78,12 +79,13 @@ impl DeviceFiles {
     }
 }
 
-/// The minor numbers of the nodes that open MIG instances. The driver lists all that can exist.
+/// The minor numbers of the device files that give access to MIG instances. The driver lists all
+/// that can exist, so the list is read once.
 #[derive(Default)]
 pub(super) struct Capabilities(OnceCell<BTreeMap<String, String>>);
 
 impl Capabilities {
-    /// The names of a slice's two nodes.
+    /// Returns the names of a MIG device's two device files.
     pub(super) fn names(
         &self,
         root: &Root,

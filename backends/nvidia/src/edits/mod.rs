@@ -1,4 +1,4 @@
-//! The ways to hand a GPU to a container, under the names that NVIDIA's plugin uses.
+//! Builds the edits that grant a GPU to a container, under the names that NVIDIA's plugin uses.
 
 mod device_files;
 mod mounts;
@@ -23,7 +23,8 @@ const CDI_VENDOR: &str = "k8s.device-plugin.nvidia.com";
 /// NVIDIA's toolkit takes the names of the mounts in this directory as the list of devices.
 const LIST_DIR: &str = "/var/run/nvidia-container-devices";
 
-/// A switch of a resource. Its name is that of its CDI class, and in capitals of its variable.
+/// An optional feature that a resource can turn on. Its name is also its CDI class and, in
+/// capitals, the end of its environment variable's name.
 struct Feature {
     name: &'static str,
     device_files: &'static [&'static str],
@@ -44,18 +45,18 @@ const FEATURES: [Feature; 3] = [
     Feature { name: "gdrcopy", device_files: &["gdrdrv"], files: &[] },
 ];
 
-/// What the node has to hand over.
+/// Builds edits from the driver's libraries and device files on this node.
 pub(crate) struct EditBuilder {
     setup: Setup,
     root: Root,
     sysfs: Sysfs,
     device_files: DeviceFiles,
     capabilities: Capabilities,
-    /// What CDI adds with any GPU.
+    /// The CDI entry that applies with any GPU.
     driver: OnceCell<Result<Arc<CdiEntry>, Error>>,
 }
 
-/// An entry's options.
+/// The parsed options of one entry of the config.
 pub(crate) struct EditOptions<'a> {
     request: &'a EditsRequest,
     env_var: bool,
@@ -77,7 +78,8 @@ impl<'a> EditOptions<'a> {
         }
     }
 
-    /// CDI entries are made with CDI off too, where nothing depends on them.
+    /// Passes on an error only if CDI is on. CDI entries are also made with CDI off, but then
+    /// nothing depends on them.
     fn required_for_cdi<T>(&self, for_cdi: Result<T, Error>) -> Result<Option<T>, Error> {
         if self.request.cdi { for_cdi.map(Some) } else { Ok(for_cdi.ok()) }
     }
@@ -96,13 +98,15 @@ impl EditBuilder {
         }
     }
 
-    /// Sockets and nodes come late, and packages add libraries.
+    /// Drops what was cached, because sockets and device files can appear late, and packages can
+    /// add libraries.
     pub(crate) fn refresh(&mut self) {
         (self.device_files, self.driver) =
             (DeviceFiles::find(&self.setup, &self.root), OnceCell::new());
     }
 
-    /// What containers will lack, where no toolkit loads the module for them.
+    /// Returns a warning if `/dev/nvidia-uvm` is missing. With CDI, no toolkit loads its module for
+    /// the containers.
     pub(crate) fn missing_uvm_warning(&self, options: &EditOptions) -> Option<&'static str> {
         (options.request.cdi && !self.device_files.has(UVM)).then_some(
             "CUDA will fail in containers until /dev/nvidia-uvm exists; run `nvidia-modprobe -u -c 0` at boot",
@@ -149,7 +153,7 @@ impl EditBuilder {
         Ok(edits)
     }
 
-    /// The edits of a card, or of its slice.
+    /// Returns the edits of a card, or of one of its MIG devices.
     pub(crate) fn device(
         &self,
         options: &EditOptions,
@@ -180,7 +184,8 @@ impl EditBuilder {
         {
             let kind = kind("gpu")?;
             edits.cdi_names.extend(options.request.cdi.then(|| kind.name_of(name)));
-            // Both names, since a running pod may have been given the other.
+            // The spec defines both names, because a running pod may have been granted the other
+            // one.
             for name in [uuid, index] {
                 let (mounts, env) = Default::default();
                 let entry = CdiEntry {
@@ -200,7 +205,8 @@ impl EditBuilder {
         let mut driver_mounts = DriverMounts::new(&self.root);
         driver_mounts.add_driver(library)?;
         let env = vec![
-            // Images set it to `all`, and NVIDIA's runtime would then add every card.
+            // Images set this environment variable to `all`, and NVIDIA's runtime would then add
+            // every card.
             Variable::new(VISIBLE_DEVICES, "void", Merge::Set)?,
             Variable::new("NVIDIA_CTK_LIBCUDA_DIR", multiarch_dir(), Merge::Set)?,
         ];
@@ -224,7 +230,8 @@ impl EditBuilder {
             .collect())
     }
 
-    /// A runtime refuses a container whose spec names a missing node.
+    /// Returns the device files of a CDI entry. They must exist, because a runtime refuses a
+    /// container whose spec names a missing one.
     fn cdi_device_files(
         &self,
         own: &[String],

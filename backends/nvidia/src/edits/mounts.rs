@@ -1,7 +1,7 @@
-//! The driver's files, mounted so that a container needs no hook.
+//! Mounts the driver's files so that a container needs no hook.
 //!
-//! NVIDIA's toolkit mounts each library once, then runs `ldconfig` in the container. Here each is
-//! mounted under all its names, in the directories that glibc searches by itself.
+//! NVIDIA's toolkit mounts each library once, then runs `ldconfig` in the container. This module
+//! mounts each library under all its names, in the directories that glibc searches by default.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -11,9 +11,10 @@ use devplug_sdk::{Error, Mount};
 use crate::nvml::library::Library;
 use crate::root::{Root, multiarch_dir};
 
-/// The beginnings of the libraries whose names lack the driver's version.
+/// Libraries whose names start with these prefixes lack the driver's version.
 const UNVERSIONED: [&str; 3] = ["libnvidia-api.", "libnvidia-egl-", "libnvidia-nvvm70."];
-/// Names that programs open and that a driver may lack a link for, each with its library.
+/// Programs open these names, but a driver may lack a symbolic link for them. Each is paired with
+/// its library.
 const ALIASES: [(&str, &str); 7] = [
     (CUDA, "libcuda"),
     ("libcuda.so", "libcuda"),
@@ -38,7 +39,7 @@ const TOOLS: [&str; 7] = [
 ];
 const FIRMWARE_DIRS: [&str; 4] =
     ["/lib/firmware/updates", "/lib/firmware", "/usr/lib/firmware", "/firmware"];
-/// Directories with files for graphics and OpenCL, which have `nvidia` in their names.
+/// These directories contain files for graphics and OpenCL, which have `nvidia` in their names.
 const DATA_DIRS: [&str; 8] = [
     "/usr/share/glvnd/egl_vendor.d",
     "/usr/share/egl/egl_external_platform.d",
@@ -49,11 +50,12 @@ const DATA_DIRS: [&str; 8] = [
     "/usr/lib64/xorg/modules/drivers",
     "/usr/lib64/xorg/modules/extensions",
 ];
-/// The ways to the driver's daemons.
+/// Programs reach the driver's daemons through these paths.
 const SOCKETS: [&str; 3] =
     ["/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket", "/tmp/nvidia-mps"];
 
-/// Mounts from the driver's root, by their place in the container. The first for a place counts.
+/// The mounts from the driver's root, keyed by their path in the container. The first mount for a
+/// path wins.
 pub(super) struct DriverMounts<'a> {
     root: &'a Root,
     mounts: BTreeMap<String, Mount>,
@@ -100,7 +102,7 @@ impl<'a> DriverMounts<'a> {
         }
         DATA_DIRS.iter().for_each(|dir| self.add_all(dir, dir, "nvidia"));
         self.add_all("/usr/share/nvidia", "/usr/share/nvidia", "nvoptix");
-        // One place for both, or Vulkan would list each card twice.
+        // Both sources are mounted in one directory, or Vulkan would list each card twice.
         for (prefix, dir) in
             ["/etc", "/usr/share"].iter().flat_map(|p| [(p, "icd.d"), (p, "implicit_layer.d")])
         {
@@ -131,7 +133,8 @@ impl<'a> DriverMounts<'a> {
     }
 }
 
-/// The file behind each name of a library of the running driver. Its names are the links to it.
+/// Maps each name of a library of the running driver to its file. A library's names are the
+/// symbolic links to it.
 fn libraries(root: &Root, library: &Library) -> BTreeMap<String, PathBuf> {
     // Debian keeps some libraries beside the links and others beside their targets.
     let places = [Some(library.path.clone()), root.resolve(&library.path)];

@@ -13,20 +13,21 @@ use crate::nvml::{
 };
 use reset::ResetIndicators;
 
-/// The note that names the card of a fault, whose own device may be a slice that is gone.
+/// This note names the card of a fault, because the fault's own device may be a MIG device that is
+/// gone.
 const CARD: &str = "card";
 const ECC_REASON: &str = "its memory had an uncorrectable error, and it needs a reset";
 
-/// By [`key`].
+/// Faults are stored under their [`key`].
 type Faults = BTreeMap<(DeviceId, String), Fault>;
 
-/// What ends a fault.
+/// The evidence that clears a fault.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum ClearCondition {
-    /// A later probe that does not find it again.
+    /// A later probe does not find the fault again.
     Probe,
     Reset,
-    /// A probe that reads the card's record as clean. Only a new card has that.
+    /// A probe finds no failed row remapping. Only a replacement card can pass that.
     CleanRemapRecord,
 }
 
@@ -41,14 +42,15 @@ impl ClearCondition {
     }
 }
 
-/// What is known of one card's health between scans.
+/// The health state that one card keeps between scans.
 #[derive(Default)]
 pub(crate) struct Health {
-    /// As last seen.
+    /// The reset indicators of the latest reading.
     indicators: ResetIndicators,
-    /// The faults of events, each with its device unless it is the card.
+    /// The faults from NVML events since the last scan, as device, name and reason. A device of
+    /// `None` means the card.
     event_faults: Vec<(Option<DeviceId>, String, String)>,
-    /// A reading from before this is no evidence of recovery.
+    /// A reading that began before this moment is no evidence of recovery.
     stale_before: Option<Instant>,
     /// The open faults as the last scan left them.
     last_faults: Option<Vec<Fault>>,
@@ -66,8 +68,8 @@ impl Health {
         };
     }
 
-    /// An XID goes to the slices that the driver names. One that names no slice of ours goes to the
-    /// card only if it needs a reset.
+    /// Records the faults of an event. An XID applies to the MIG devices that the driver names. An
+    /// XID that names an unknown MIG device applies to the card only if it needs a reset.
     pub(crate) fn record_event(&mut self, event: FaultEvent, mig_devices: &[MigDevice]) {
         self.stale_before = self.stale_before.max(Some(event.at));
         let FaultEventKind::Xid(xid) = event.kind else {
@@ -76,7 +78,7 @@ impl Health {
         let needs_reset = xid::needs_reset(xid);
         let mut affected: Vec<&MigDevice> =
             mig_devices.iter().filter(|s| Some(s.gpu_instance) == event.gpu_instance).collect();
-        // Damage that needs a reset is not confined to one of the compute instances that share memory.
+        // Damage that needs a reset affects all the compute instances that share memory.
         let is_named =
             |mig_device: &&MigDevice| Some(mig_device.compute_instance) == event.compute_instance;
         if !needs_reset && affected.iter().any(is_named) {
@@ -94,13 +96,14 @@ impl Health {
             .extend(devices.into_iter().map(|id| (id, format!("xid:{xid}"), reason.clone())));
     }
 
-    /// Whether a reading may end a fault, even one that shows no change.
+    /// Returns whether a fault is open. Any reading may then clear it, even one that shows no
+    /// change.
     pub(crate) fn has_open_faults(&self) -> bool {
         self.last_faults.as_ref().is_some_and(|last_faults| !last_faults.is_empty())
     }
 
-    /// Raises and clears the faults of `card`, given all that are `open` and its last `reading`.
-    /// Returns whether one is new, so that a probe should look for its end.
+    /// Raises and clears the faults of `card`, given all faults that are `open` and the card's last
+    /// `reading`. Returns whether a fault is new, so that a probe should look for its end.
     pub(crate) fn update_faults(
         &mut self,
         card: &DeviceId,
@@ -111,7 +114,8 @@ impl Health {
     ) -> bool {
         let own = |fault: &&Fault| fault.notes.get(CARD).is_some_and(|id| id == card.as_str());
         let open: Vec<&Fault> = open.iter().filter(own).collect();
-        // A fault from another daemon may be newer than our reading, whose energy is then lower.
+        // A fault from another daemon may be newer than our reading. The reading's lower energy
+        // counter would then look like a reset.
         let has_unknown_fault =
             |last_faults: &Vec<Fault>| open.iter().any(|fault| !last_faults.contains(fault));
         let is_adopted = self.last_faults.as_ref().is_some_and(has_unknown_fault);
@@ -156,7 +160,8 @@ impl Health {
         is_new
     }
 
-    /// A fault that comes again keeps its notes only if it is sure that no reset lies between.
+    /// Adds the recorded faults of events. A fault that recurs keeps its notes only if the card has
+    /// certainly not been reset in between.
     fn add_event_faults(&mut self, card: &DeviceId, is_read: bool, faults: &mut Faults) {
         for (device, name, reason) in std::mem::take(&mut self.event_faults) {
             let fault = Fault::new(device.unwrap_or_else(|| card.clone()), name, reason);
@@ -182,14 +187,15 @@ fn key(fault: &Fault) -> (DeviceId, String) {
     (fault.device.clone(), fault.name.clone())
 }
 
-/// Whether it needs a reset and its slice was destroyed, which is none.
+/// Returns whether `fault` needs a reset and its MIG device was destroyed. Destroying a MIG device
+/// does not reset the card.
 fn is_orphaned(fault: &Fault, card: &DeviceId, state: &State) -> bool {
     ClearCondition::of(&fault.name) == ClearCondition::Reset
         && fault.device != *card
         && state.mig_devices().iter().all(|mig_device| mig_device.id != fault.device)
 }
 
-/// The names and reasons of the faults that a card shows now.
+/// Returns the names and reasons of the faults that a card currently shows.
 fn current_faults(reading: Option<&Reading>, is_hanging: bool) -> Vec<(&'static str, &str)> {
     let mut found: Vec<(&str, &str)> = Vec::new();
     found.extend(is_hanging.then_some(("silent", "NVML does not answer for it")));

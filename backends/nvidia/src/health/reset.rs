@@ -4,13 +4,14 @@ use devplug_sdk::Notes;
 
 use crate::nvml::{Recovery, State};
 
-/// What changes only when a card is reset, or when the driver starts it afresh.
+/// These values fall or change only when a card is reset, or when the driver initializes it again.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct ResetIndicators {
     energy: Option<u64>,
     ecc_errors: Option<u64>,
     binding: Option<u64>,
-    /// 1 while the driver asks for a reset. It counts down like the two counters.
+    /// This is 1 while the driver asks for a reset, so that a reset lowers it like the two
+    /// counters.
     reset_requested: Option<u64>,
 }
 
@@ -44,12 +45,13 @@ impl ResetIndicators {
         notes.extend(values.filter_map(|(key, value)| Some((key.to_owned(), value?.to_string()))));
     }
 
-    /// With what a card tells although it cannot be read.
+    /// Updates the values that are available even when a probe of the card fails.
     pub(super) fn with(self, binding: Option<u64>, energy: Option<u64>) -> Self {
         Self { binding: binding.or(self.binding), energy: energy.or(self.energy), ..self }
     }
 
-    /// What is not known on both sides is no evidence.
+    /// Returns whether `now` shows a reset since `self`. A value that either side lacks is no
+    /// evidence.
     pub(super) fn was_reset(self, now: Self) -> bool {
         let fell = |then: Option<u64>, now: Option<u64>| {
             then.zip(now).is_some_and(|(then, now)| now < then)
@@ -60,8 +62,9 @@ impl ResetIndicators {
             || self.binding.zip(now.binding).is_some_and(|(then, now)| then != now)
     }
 
-    /// Takes in a later look at the same epoch. The higher the energy, the longer a reset shows, but
-    /// each change is written to disk, so it moves only when it has doubled.
+    /// Merges a later reading with no reset in between. A higher stored energy keeps a reset
+    /// detectable for longer, but each change is written to disk, so the energy is updated only
+    /// when it has doubled.
     pub(super) fn advance(self, now: Self) -> Self {
         let doubled = now.energy.filter(|now| self.energy.is_none_or(|then| then <= now / 2));
         Self {

@@ -1,10 +1,10 @@
-//! What an XID calls for.
+//! Classifies XIDs, which are the driver's error codes.
 
-/// These come from a program's own mistakes and leave the card well.
+/// These XIDs come from a program's own mistakes and leave the card healthy.
 pub(crate) const IGNORED_BY_DEFAULT: [u64; 6] = [13, 31, 43, 45, 68, 109];
 
-/// Whether a card needs a reset after it. That goes for all that NVIDIA's XID catalog does not
-/// answer with ignoring it or restarting the program. For 144 to 150 and 154 it depends on details
+/// Returns whether a card needs a reset after `xid`. That is so unless NVIDIA's XID catalog says to
+/// ignore the XID or to restart the program. For 144 to 150 and 154 the answer depends on details
 /// that an event lacks, and the driver then asks for a reset itself.
 pub(super) fn needs_reset(xid: u64) -> bool {
     !matches!(

@@ -2,12 +2,12 @@
 
 use nvml_wrapper::error::NvmlError;
 
-/// Why a card could not be read.
+/// The reason why a card could not be read.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum ProbeError {
     Lost,
     NeedsReset,
-    /// The driver has gone from under NVML, which is no fault of the card.
+    /// The driver was unloaded or replaced while NVML was open, which is no fault of the card.
     DriverGone,
     Other(String),
 }
@@ -37,7 +37,8 @@ impl From<NvmlError> for ProbeError {
     }
 }
 
-/// Old drivers and small cards lack some calls, and that is no fault.
+/// Returns `None` for an unsupported call. Old drivers and small cards lack some calls, and that is
+/// no fault.
 pub(super) fn supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     use NvmlError::{FailedToLoadSymbol, FunctionNotFound, NotSupported};
     match result {
@@ -46,7 +47,8 @@ pub(super) fn supported<T>(result: Result<T, NvmlError>) -> Result<Option<T>, Nv
     }
 }
 
-/// The same for what an unprivileged pod may be refused too.
+/// Works like [`supported`], and also returns `None` for a call that an unprivileged pod may not
+/// make.
 pub(super) fn permitted<T>(result: Result<T, NvmlError>) -> Result<Option<T>, NvmlError> {
     match result {
         Err(NvmlError::NoPermission) => Ok(None),
@@ -54,7 +56,8 @@ pub(super) fn permitted<T>(result: Result<T, NvmlError>) -> Result<Option<T>, Nv
     }
 }
 
-/// For a call that we can do without: only an error that speaks of the whole card counts.
+/// Returns `None` if a call that is not essential fails. Only an error that concerns the whole card
+/// is passed on.
 pub(super) fn optional<T>(result: Result<T, NvmlError>) -> Result<Option<T>, ProbeError> {
     match result.map_err(ProbeError::from) {
         Err(ProbeError::Other(_)) => Ok(None),

@@ -21,9 +21,9 @@ const VERSION_MISMATCH: &str =
 /// An open NVML. Only the end of the process closes it, because threads may be stuck in it.
 pub(crate) struct Library {
     pub(crate) nvml: &'static Nvml,
-    /// The driver's.
+    /// The version of the driver.
     pub(crate) version: String,
-    /// The name in the root by which it was found.
+    /// The path within the driver's root at which the library was found.
     pub(crate) path: PathBuf,
     identity: Option<(PathBuf, u64)>,
 }
@@ -41,7 +41,7 @@ impl Library {
                 let nvml = Nvml::builder().lib_path(root.local(&identity.0).as_os_str()).init();
                 (nvml.map_err(open_error)?, path, Some(identity))
             }
-            // The loader's own search would find a library that does not belong to that root's driver.
+            // The loader's own search would find the library of another driver than this root's.
             None if !root.is_own() => return Err(missing()),
             None => {
                 let nvml = Nvml::init().map_err(|error| match error {
@@ -57,7 +57,7 @@ impl Library {
         Ok(Self { nvml: Box::leak(Box::new(nvml)), version, path, identity })
     }
 
-    /// Whether another library has taken its place, or none.
+    /// Returns whether the library's file has been replaced or removed.
     pub(crate) fn is_replaced(&self, root: &Root) -> bool {
         identify(root, &self.path) != self.identity
     }
@@ -69,7 +69,7 @@ fn identify(root: &Root, path: &Path) -> Option<(PathBuf, u64)> {
     Some((file, inode))
 }
 
-/// Where the loader found it.
+/// Returns the path at which the dynamic loader found the library.
 fn mapped_path() -> Option<PathBuf> {
     let maps = fs::read_to_string("/proc/self/maps").ok()?;
     let line = maps.lines().find(|line| line.contains("/libnvidia-ml.so"))?;

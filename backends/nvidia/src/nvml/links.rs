@@ -1,4 +1,4 @@
-//! Where a card's NVLinks lead. It asks the card alone, since another may hang.
+//! Reads where a card's NVLinks lead. Only the card itself is asked, because another card may hang.
 
 use devplug_sdk::PciAddress;
 use nvml_wrapper_sys::bindings as c;
@@ -6,15 +6,15 @@ use nvml_wrapper_sys::bindings as c;
 use super::error::{ProbeError, optional};
 use super::raw::{self, Gpu};
 
-/// Twice the header's limit, which the newest cards pass.
+/// This is twice the limit in NVML's header, which the newest cards exceed.
 const MAX_LINKS: u32 = 36;
-/// More than any difference in PCIe and NUMA.
+/// One NVLink outweighs any difference in PCIe and NUMA placement.
 const WEIGHT: u32 = 100;
 
 /// A card's active links.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Links {
-    /// The far end of each that is not known to be a switch.
+    /// The address at the far end of each link that is not known to lead to a switch.
     direct: Vec<PciAddress>,
     switched: u32,
 }
@@ -38,7 +38,7 @@ impl Links {
         Ok(links)
     }
 
-    /// The weight of the links to the card at `address`, whose own links are `theirs`.
+    /// Returns the weight of the links to the card at `address`, whose own links are `theirs`.
     pub(crate) fn weight(&self, address: Option<PciAddress>, theirs: &Self) -> u32 {
         let direct = self.direct.iter().filter(|far| Some(**far) == address).map(|_| WEIGHT);
         direct.sum::<u32>() + WEIGHT * self.switched.min(theirs.switched)

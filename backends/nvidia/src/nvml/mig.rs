@@ -1,4 +1,4 @@
-//! A card's MIG slices, and the names of their profiles.
+//! Reads a card's MIG devices, and names their profiles.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use nvml_wrapper_sys::bindings as c;
 use super::error::supported;
 use super::raw::{self, Gpu};
 
-/// The variants that a profile's name shows, by NVML's number for the profile.
+/// The suffixes of profile names, each with NVML's number for the profile.
 const SUFFIXES: [(u32, &str); 9] = [
     (c::NVML_GPU_INSTANCE_PROFILE_1_SLICE_REV1, "+me"),
     (c::NVML_GPU_INSTANCE_PROFILE_2_SLICE_REV1, "+me"),
@@ -22,11 +22,11 @@ const SUFFIXES: [(u32, &str); 9] = [
     (c::NVML_GPU_INSTANCE_PROFILE_2_SLICE_ALL_ME, "+me.all"),
 ];
 
-/// One compute instance.
+/// One MIG device, which is a compute instance within a GPU instance.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct MigDevice {
     pub(crate) id: DeviceId,
-    /// Its number on the card.
+    /// The number of the MIG device on its card.
     pub(crate) index: u32,
     pub(crate) gpu_instance: u32,
     pub(crate) compute_instance: u32,
@@ -34,7 +34,8 @@ pub(crate) struct MigDevice {
     pub(crate) memory: Size,
 }
 
-/// The suffixes by the card's own number for a profile. They last as long as MIG mode does.
+/// The suffixes of profile names, keyed by the card's own number for a profile. They stay valid for
+/// as long as the card is in MIG mode.
 pub(super) struct Profiles(BTreeMap<u32, &'static str>);
 
 impl Profiles {
@@ -42,7 +43,7 @@ impl Profiles {
         let mut suffixes = BTreeMap::new();
         for (number, suffix) in SUFFIXES {
             match supported(gpu.profile_info(number)) {
-                // It is newer than the driver.
+                // The profile is newer than the driver.
                 Err(NvmlError::InvalidArg) => {}
                 info => suffixes.extend(info?.map(|info| (info.id, suffix))),
             }
@@ -53,7 +54,8 @@ impl Profiles {
     pub(super) fn mig_devices(&self, gpu: &Gpu, memory: Size) -> Result<Vec<MigDevice>, NvmlError> {
         let mig_devices =
             (0..gpu.mig_device_count()?).map(|index| self.mig_device(gpu, index, memory));
-        // The place is empty, or its slice was destroyed between two calls.
+        // These errors mean that the index is unused, or that its MIG device was destroyed between
+        // two calls.
         mig_devices
             .filter(|mig_device| {
                 !matches!(mig_device, Err(NvmlError::NotFound | NvmlError::InvalidArg))
@@ -75,7 +77,7 @@ impl Profiles {
             format!("{compute_slices}c.")
         };
         Ok(MigDevice {
-            // An old driver's has slashes, which `fit` would not keep.
+            // An old driver's UUID has slashes, which `fit` would not keep.
             id: uuid.parse().unwrap_or_else(|_| DeviceId::fit(&uuid)),
             profile: format!("{prefix}{gpu_slices}g.{}gb{suffix}", gigabytes(memory, card_memory)),
             index,
@@ -86,8 +88,8 @@ impl Profiles {
     }
 }
 
-/// The figure in a profile's name: the slice's share of the card in eighths, rounded up, times the
-/// card's whole GiB.
+/// Returns the gigabytes in a profile's name: the MIG device's share of the card's memory in
+/// eighths, rounded up, times the card's whole GiB.
 fn gigabytes(Size(mig_device): Size, Size(card): Size) -> u64 {
     (mig_device.saturating_mul(8).div_ceil(card.max(1)).min(8) * card.div_ceil(1 << 30) + 4) / 8
 }

@@ -1,4 +1,4 @@
-//! All that calls NVML. Any call can block, so a card's calls are made on its own threads.
+//! Contains every call to NVML. Any call can block, so a card's calls are made on its own threads.
 
 pub(crate) mod count;
 mod error;

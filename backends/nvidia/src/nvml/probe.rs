@@ -17,18 +17,18 @@ use super::links::Links;
 use super::mig::{MigDevice, Profiles};
 use super::raw::{self, Gpu};
 
-/// What cannot change about a card while NVML is open.
+/// The facts about a card that cannot change while NVML is open.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Identity {
     pub(crate) id: DeviceId,
     pub(crate) index: u32,
-    /// The number in its node's name.
+    /// The number in the name of the card's device file.
     pub(crate) minor: Option<u32>,
     pub(crate) model: Option<String>,
     pub(crate) capability: Option<Version>,
     pub(crate) address: Option<PciAddress>,
     pub(crate) locality: Locality,
-    /// As in [`State`], for a card that fails before it is first read.
+    /// The same value as in [`State`], for a card that fails before its first reading.
     pub(crate) binding: Option<u64>,
 }
 
@@ -37,20 +37,21 @@ pub(crate) struct Identity {
 pub(crate) struct Reading {
     pub(crate) began: Instant,
     pub(crate) state: Result<State, ProbeError>,
-    /// Since the driver last started the card. It is no part of the state, as it always changes.
+    /// The energy used since the driver last initialized the card. It always changes, so it is not
+    /// part of the state.
     pub(crate) energy: Option<u64>,
 }
 
-/// What can change. `None` is what the card does not tell.
+/// The facts about a card that can change. A field is `None` if the card does not report it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct State {
     pub(crate) memory: Option<Size>,
     pub(crate) mode: Mode,
     pub(crate) recovery: Option<Recovery>,
-    /// The uncorrectable errors since the driver last started the card.
+    /// The number of uncorrectable errors since the driver last initialized the card.
     pub(crate) ecc_errors: Option<u64>,
     pub(crate) remap_failed: Option<bool>,
-    /// What is wrong with its NVLink fabric.
+    /// The problem with the card's NVLink fabric, if there is one.
     pub(crate) fabric: Option<String>,
     /// See [`PciDevice::binding`].
     pub(crate) binding: Option<u64>,
@@ -66,15 +67,15 @@ impl State {
 pub(crate) enum Mode {
     Whole(Links),
     Mig(Vec<MigDevice>),
-    /// It is in MIG mode, and this process may not see how.
+    /// The card is in MIG mode, and this process may not read its MIG devices.
     MigNotPermitted,
 }
 
-/// What the driver asks for after a fault.
+/// The action that the driver asks for after a fault.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Recovery {
     Nothing,
-    /// Something that can end without a reset, such as draining peer-to-peer traffic.
+    /// The request can end without a reset, as when peer-to-peer traffic has to stop.
     Temporary,
     Reset,
     Reboot,
@@ -85,7 +86,7 @@ pub(super) struct Probe {
     pub(super) identity: Identity,
     pci: Option<PciDevice>,
     profiles: Option<Profiles>,
-    /// With the state of the fabric when they were read.
+    /// The cached links, with the state of the fabric when they were read.
     links: Option<(Option<String>, Links)>,
 }
 
@@ -109,13 +110,14 @@ impl Probe {
         Ok(Self { gpu: gpu.into(), identity, pci, profiles: None, links: None })
     }
 
-    /// After an event or a failure, nothing that was read before is trusted.
+    /// Drops the cached profiles and links, which cannot be trusted after an event or a failure.
     pub(super) fn clear_cache(&mut self) {
         (self.profiles, self.links) = (None, None);
     }
 
     pub(super) fn read(&mut self) -> Result<State, ProbeError> {
-        // NVML answers some calls from memory for a card that has left.
+        // NVML answers some calls from memory for a card that was removed, so sysfs is checked
+        // first.
         let binding = self.pci.as_ref().and_then(PciDevice::binding);
         if self.identity.binding.is_some() && binding.is_none() {
             return Err(ProbeError::Lost);
@@ -166,7 +168,8 @@ fn recovery(gpu: &Gpu) -> Result<Recovery, NvmlError> {
         SampleValue::I64(action) => action.unsigned_abs(),
         SampleValue::F64(_) => return Err(NvmlError::NoData),
     };
-    // By `nvmlDeviceGpuRecoveryAction_t`. 5 recovers an IMEX domain, and 7 reboots the system.
+    // The numbers are those of `nvmlDeviceGpuRecoveryAction_t`. 5 recovers an IMEX domain, and 7
+    // reboots the system.
     Ok(match action {
         0 => Recovery::Nothing,
         3 | 5 => Recovery::Temporary,

@@ -1,4 +1,4 @@
-//! The calls that nvml-wrapper lacks, or whose results it drops.
+//! Makes the NVML calls that nvml-wrapper lacks, or whose results it drops.
 #![allow(unsafe_code)]
 
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
@@ -18,7 +18,7 @@ macro_rules! call {
     }};
 }
 
-/// The structures that hold only numbers and raw pointers.
+/// Marks the structures that contain only numbers and raw pointers.
 trait Zeroable: Sized {
     fn zeroed() -> Self {
         // SAFETY: zero is a valid value of every field of the types below.
@@ -31,7 +31,7 @@ impl Zeroable for c::nvmlGpuFabricInfo_v3_t {}
 impl Zeroable for c::nvmlGpuInstanceInfo_t {}
 impl Zeroable for c::nvmlMemory_t {}
 
-/// The total memory, for drivers before 510.
+/// Returns the total memory on drivers before 510.
 pub(super) fn old_memory(gpu: &Gpu) -> Result<u64> {
     let mut memory = c::nvmlMemory_t::zeroed();
     call!(gpu, nvmlDeviceGetMemoryInfo, &mut memory).map(|()| memory.total)
@@ -50,7 +50,7 @@ pub(super) fn remap_failed(gpu: &Gpu) -> Result<bool> {
     Ok(failed != 0)
 }
 
-/// A slice's GPU instance and compute instance.
+/// Returns the IDs of a MIG device's GPU instance and compute instance.
 pub(super) fn instance_ids(mig_device: &Gpu) -> Result<(u32, u32)> {
     let (mut gpu_instance, mut compute_instance) = (0, 0);
     call!(mig_device, nvmlDeviceGetGpuInstanceId, &mut gpu_instance)?;
@@ -58,7 +58,7 @@ pub(super) fn instance_ids(mig_device: &Gpu) -> Result<(u32, u32)> {
     Ok((gpu_instance, compute_instance))
 }
 
-/// The card's own number for the profile of a GPU instance.
+/// Returns the card's own number for the profile of a GPU instance.
 pub(super) fn profile_id(gpu: &Gpu, gpu_instance: u32) -> Result<u32> {
     let (mut handle, mut info) = (std::ptr::null_mut(), c::nvmlGpuInstanceInfo_t::zeroed());
     call!(gpu, nvmlDeviceGetGpuInstanceById, gpu_instance, &mut handle)?;
@@ -67,13 +67,14 @@ pub(super) fn profile_id(gpu: &Gpu, gpu_instance: u32) -> Result<u32> {
     nvml_try(unsafe { function(handle, &mut info) }).map(|()| info.profileId)
 }
 
-/// What is at a link's far end.
+/// Returns the type of the device at an NVLink's far end.
 pub(super) fn remote_type(gpu: &Gpu, link: u32) -> Result<c::nvmlIntNvLinkDeviceType_t> {
     let mut kind = 0;
     call!(gpu, nvmlDeviceGetNvLinkRemoteDeviceType, link, &mut kind).map(|()| kind)
 }
 
-/// Drivers before 580 know only the first version, which has no health.
+/// Returns the state of the NVLink fabric. Drivers before 580 know only the first version of the
+/// call, which reports no health.
 pub(super) fn fabric(gpu: &Gpu) -> Result<c::nvmlGpuFabricInfo_v3_t> {
     let mut info = c::nvmlGpuFabricInfo_v3_t::zeroed();
     let mut newest = || {

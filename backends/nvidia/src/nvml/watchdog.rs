@@ -1,4 +1,4 @@
-//! Asks for a scan when a probe hangs. The probe's own thread cannot.
+//! Asks for a scan when a probe hangs, because the probe's own thread cannot.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -28,7 +28,7 @@ impl ProbeWatchdog {
         Ok(Self(sender))
     }
 
-    /// Call it after asking for probes.
+    /// Starts the timer. Call this after requesting probes.
     pub(crate) fn arm(&self) {
         let _ = self.0.try_send(());
     }

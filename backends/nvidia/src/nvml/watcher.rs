@@ -1,4 +1,4 @@
-//! A card's two threads: one probes it when asked, and one waits for its events.
+//! Runs a card's two threads: one probes the card on request, and one waits for its events.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
@@ -14,38 +14,38 @@ use super::error::{ProbeError, permitted};
 use super::probe::{Identity, Probe, Reading, State};
 use super::raw::{self, Gpu};
 
-/// These three only prompt a probe.
+/// These three events only trigger a probe.
 const PROBE_EVENTS: u32 = c::nvmlEventMigConfigChange
     | c::nvmlEventTypeGpuRecoveryAction
     | c::nvmlEventTypeGpuUnavailableError;
 const FAULT_EVENTS: u32 = c::nvmlEventTypeXidCriticalError | c::nvmlEventTypeDoubleBitEccError;
 const WAIT_MS: u32 = 60_000;
-/// After a failed wait, so that a lasting failure does not spin.
+/// The thread sleeps this long after a failed wait, so that a lasting failure does not spin.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// What all the cards' threads use.
+/// The state that the threads of all cards share.
 pub(crate) struct WatcherContext {
     pub(crate) nvml: &'static Nvml,
     pub(crate) sysfs: Sysfs,
     pub(crate) ignored_xids: Vec<u64>,
     pub(crate) host: Arc<dyn Host>,
-    /// With the card's index.
+    /// Each report is sent with its card's index.
     pub(crate) reports: mpsc::Sender<(usize, Report)>,
 }
 
 pub(crate) enum Report {
-    /// It comes once, before the first reading that did not fail.
+    /// This report comes once, before the first successful reading.
     Identified(Identity),
     Read(Reading),
     FaultEvent(FaultEvent),
 }
 
-/// An event that is a fault.
+/// An NVML event that indicates a fault.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct FaultEvent {
     pub(crate) at: Instant,
     pub(crate) kind: FaultEventKind,
-    /// If the driver pins it on a part of a card in MIG mode.
+    /// The GPU instance that the driver blames, if the card is in MIG mode.
     pub(crate) gpu_instance: Option<u32>,
     pub(crate) compute_instance: Option<u32>,
 }
@@ -56,10 +56,10 @@ pub(crate) enum FaultEventKind {
     Ecc,
 }
 
-/// Why a probe is wanted. Of several, the greatest counts.
+/// The reason for a probe. If several requests are waiting, the greatest reason counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum ProbeReason {
-    /// Only a change is worth a scan.
+    /// The result wakes the core only if it differs from the last one.
     Routine,
     /// The backend waits for the reading.
     Awaited,
@@ -75,7 +75,7 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    /// Begins with a probe.
+    /// Starts the card's probe thread, which probes once straight away.
     pub(crate) fn start(context: &Arc<WatcherContext>, index: u32) -> io::Result<Self> {
         let (requests, receiver) = mpsc::channel();
         let watcher =
@@ -88,12 +88,13 @@ impl Watcher {
         Ok(watcher)
     }
 
-    /// Asks for a probe. Unless it is `awaited`, it wakes the core only if something changed.
+    /// Asks for a probe. Unless `awaited` is set, the probe wakes the core only if something
+    /// changed.
     pub(crate) fn request_probe(&self, awaited: bool) {
         self.send_request(if awaited { ProbeReason::Awaited } else { ProbeReason::Routine });
     }
 
-    /// How long a probe has been under way. It ends after its report is sent.
+    /// Returns how long the current probe has been running. A probe ends after its report is sent.
     pub(crate) fn busy_for(&self) -> Option<Duration> {
         self.busy().map(|since| since.elapsed())
     }
@@ -124,7 +125,8 @@ impl Watcher {
 
             let distrusts_cache = reason == ProbeReason::Event || matches!(last, Some(Err(_)));
             let state = self.open_once(&mut probe).and_then(|probe| {
-                // First, so that no card is offered with its XIDs unheard.
+                // The subscription comes first, so that no card is offered while its XIDs would be
+                // missed.
                 if !is_subscribed {
                     self.subscribe(probe)?;
                     is_subscribed = true;
@@ -145,7 +147,8 @@ impl Watcher {
         }
     }
 
-    /// One card's word that the driver is gone must not restart the worker of all, again and again.
+    /// Checks with NVML itself that the driver is gone. Otherwise one card could restart the worker
+    /// of all cards again and again.
     fn confirm_driver_gone(&self, error: ProbeError) -> ProbeError {
         if error == ProbeError::DriverGone && self.context.nvml.device_count().is_ok() {
             return ProbeError::Other("NVML cannot read it: it has no driver".to_owned());
@@ -178,10 +181,12 @@ impl Watcher {
             .map_err(|error| ProbeError::Other(format!("it cannot be watched: {error}")))
     }
 
-    /// A failed wait blames no card, since the error may be another's. A probe tells.
+    /// Waits for events forever. A failed wait raises no fault, because another card may have
+    /// caused the error. It triggers a probe instead.
     fn wait(&self, gpu: &Gpu, mut set: EventSet<'static>) {
         let mut is_failing = false;
-        // It is made before the old set's last chance, so that one of the two has each event.
+        // The spare set is made before the last wait on the old set, so that one of the two gets
+        // each event.
         let mut spare: Option<EventSet> = None;
         loop {
             match raw::wait(self.context.nvml, &set, WAIT_MS) {
@@ -230,7 +235,8 @@ impl Watcher {
     }
 }
 
-/// `None` if the card has no events. Each has a set of its own, since an error spoils a whole set.
+/// Subscribes to the card's events, or returns `None` if it has none. Each card has its own event
+/// set, because an error spoils a whole set.
 fn listen(gpu: &Gpu) -> Result<Option<EventSet<'static>>, NvmlError> {
     let types =
         permitted(raw::event_types(gpu))?.unwrap_or(0) & u64::from(FAULT_EVENTS | PROBE_EVENTS);

@@ -1,4 +1,4 @@
-//! The DDP package that a card runs, from devlink. The numbers are those of `linux/devlink.h`.
+//! Asks devlink which DDP package a card runs. The numbers are those of `linux/devlink.h`.
 
 use std::io;
 

@@ -1,4 +1,4 @@
-//! The default routes of every table.
+//! Reads the default routes of every routing table.
 
 use std::collections::BTreeSet;
 use std::{fmt, io};
@@ -13,7 +13,7 @@ use nix::net::if_::if_indextoname;
 
 use super::socket::exchange;
 
-/// Dumps that changing routes may cut short before we settle for all that they showed together.
+/// Changing routes can interrupt a dump. After this many interrupted dumps, their union is used.
 const ATTEMPTS: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +29,7 @@ impl fmt::Display for Family {
 }
 
 /// One route of a dump, which is `None` unless it is a default route of IPv4 or IPv6. The library's
-/// own reply type parses the attributes of every route, and one that it refuses would fail the dump.
+/// own reply type parses the attributes of every route, and one that it refuses fails the dump.
 pub(crate) struct DefaultRoute(Option<RouteMessage>);
 
 impl NetlinkDeserializable for DefaultRoute {
@@ -44,13 +44,13 @@ impl NetlinkDeserializable for DefaultRoute {
     }
 }
 
-/// The names of the interfaces that they leave through.
+/// Returns the names of the interfaces that default routes leave through.
 pub(crate) fn default_route_interfaces(family: Family) -> io::Result<Vec<String>> {
-    // One may have gone since the dump.
+    // An interface may have been removed since the dump.
     Ok(default_route_indexes(family)?.into_iter().filter_map(interface_name).collect())
 }
 
-/// The name of an interface in this process's namespace. It does not block.
+/// Returns the name of an interface in this process's namespace. This does not block.
 pub(crate) fn interface_name(index: u32) -> Option<String> {
     Some(if_indextoname(index).ok()?.to_string_lossy().into_owned())
 }
@@ -74,7 +74,8 @@ fn default_route_indexes(family: Family) -> io::Result<BTreeSet<u32>> {
     Ok(indexes)
 }
 
-/// The indexes of the interfaces that a route leaves through, if it is a default route of `family`.
+/// Returns the indexes of the interfaces that a route leaves through, if it is a default route of
+/// `family`.
 pub(crate) fn default_hops(route: &DefaultRoute, family: AddressFamily) -> io::Result<Vec<u32>> {
     // A kernel without the family answers for all the others.
     let Some(route) = route.0.as_ref().filter(|route| route.header.address_family == family) else {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::message::{ExtendedDescription, Reply, Request};
 use crate::backend::{Backend, Error, Host};
 
-/// Takes the bytes of a request, and returns those of its reply.
+/// An answerer takes the bytes of a request, and returns the bytes of its reply.
 pub type Answerer = Box<dyn FnMut(&[u8]) -> Vec<u8>>;
 
-/// Answers with one `B`.
+/// Returns an answerer that passes requests to one instance of `B`.
 pub fn answerer<B: Backend + 'static>(host: Arc<dyn Host>) -> Answerer {
     let mut backend: Option<B> = None;
     Box::new(move |bytes: &[u8]| {

@@ -2,10 +2,10 @@
 
 use crate::invalid::Invalid;
 
-/// Bytes that are no valid message.
+/// The reason why some bytes are not a valid message.
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
-    /// They are not protobuf.
+    /// The bytes are not protobuf.
     #[error(transparent)]
     Syntax(#[from] prost::DecodeError),
     /// A field breaks a rule of the model.

@@ -1,4 +1,4 @@
-//! Descriptions on the wire.
+//! Converts descriptions to and from protobuf.
 
 use super::convert::{DecodeError, decode_all, encode_all};
 use super::pb::doctor_check::Fix;
@@ -154,7 +154,8 @@ impl TryFrom<pb::Trigger> for Trigger {
     }
 }
 
-/// An admin types these names, and error messages quote them.
+/// Restricts the characters of a name, because an admin types these names and error messages quote
+/// them.
 fn validate_name(name: String) -> Result<String, Invalid> {
     let stem = name.strip_suffix('*').unwrap_or(&name);
     if stem.is_empty() || !stem.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {

@@ -1,4 +1,4 @@
-//! Edits on the wire.
+//! Converts edits to and from protobuf.
 
 use std::sync::Arc;
 
@@ -73,7 +73,7 @@ impl TryFrom<pb::ResourceEdits> for ResourceEdits {
         let common = wire.common.unwrap_or_default().try_into()?;
         let mut edits = Self { common, ..Self::default() };
         for (id, device) in wire.devices {
-            // Bad edits cost only their own device.
+            // Invalid edits affect only their own device.
             edits.devices.insert(id.parse()?, Edits::try_from(device).map_err(|e| e.to_string()));
         }
         for (id, reason) in wire.refused {

@@ -17,15 +17,15 @@ use crate::scan::{ScanRequest, Snapshot};
 /// A call to a backend.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Request {
-    /// [`Backend::describe`](crate::Backend::describe).
+    /// This calls [`Backend::describe`].
     Describe,
-    /// [`Backend::open`](crate::Backend::open).
+    /// This calls [`Backend::open`].
     Open(Setup),
-    /// [`Backend::scan`](crate::Backend::scan).
+    /// This calls [`Backend::scan`].
     Scan(ScanRequest),
-    /// [`Backend::edits`](crate::Backend::edits).
+    /// This calls [`Backend::edits`].
     Edits(EditsRequest),
-    /// [`Backend::PREPARE`](crate::Backend::PREPARE).
+    /// This calls [`Backend::PREPARE`].
     Prepare(PrepareRequest),
 }
 
@@ -34,22 +34,22 @@ pub enum Request {
 pub enum Reply {
     /// The call failed.
     Failure(Error),
-    /// [`Host::wake`](crate::Host::wake). It answers no call.
+    /// The backend called [`Host::wake`](crate::Host::wake). This message answers no request.
     Wake,
-    /// What the backend says of itself.
+    /// The backend describes itself.
     Description(Description),
     /// The backend is open.
     Opened,
-    /// The result of a scan.
+    /// The scan found this snapshot.
     Snapshot(Snapshot),
-    /// The edits that were asked for.
+    /// The backend returns the requested edits.
     Edits(ResourceEdits),
     /// The devices are ready for their container.
     Prepared,
 }
 
 impl Request {
-    /// The bytes to send.
+    /// Returns the bytes to send.
     pub fn encode(self) -> Vec<u8> {
         use pb::request::Call;
         let call = match self {
@@ -68,7 +68,7 @@ impl Request {
         pb::Request { call: Some(call) }.encode_to_vec()
     }
 
-    /// Reads and validates what was received.
+    /// Decodes and validates a request.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         use pb::request::Call;
         Ok(match pb::Request::decode(bytes)?.call.ok_or(DecodeError::Unknown("call"))? {
@@ -88,7 +88,7 @@ impl Request {
 }
 
 impl Reply {
-    /// The bytes to send.
+    /// Returns the bytes to send.
     pub fn encode(self) -> Vec<u8> {
         use pb::reply::Body;
         let body = match self {
@@ -106,7 +106,7 @@ impl Reply {
         pb::Reply { body: Some(body) }.encode_to_vec()
     }
 
-    /// Reads and validates what was received.
+    /// Decodes and validates a reply.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         use pb::reply::Body;
         Ok(match pb::Reply::decode(bytes)?.body.ok_or(DecodeError::Unknown("reply"))? {

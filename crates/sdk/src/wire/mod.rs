@@ -1,6 +1,7 @@
-//! The backend protocol (`proto/backend.proto`). Backends do not use this module; workers do.
+//! Implements the backend protocol (`proto/backend.proto`). Workers use this module, and backends
+//! do not.
 //!
-//! Decoding validates, so the core never holds an ID or a path that a faulty backend made up.
+//! Decoding validates, so the core never sees an invalid ID or path from a faulty backend.
 //!
 //! # Adding a call
 //!
@@ -8,10 +9,10 @@
 //! is not. A new call gets new fields in the protocol's two `oneof`s, and variants in a second pair
 //! of enums beside these, which are `#[non_exhaustive]`. [`answerer`] serves both pairs, and the
 //! first pair decodes the new messages as [`DecodeError::Unknown`]. More data for an old call goes
-//! the same way, in a new type that holds the old one.
+//! in a new type that contains the old one, as [`ExtendedDescription`] does.
 //!
 //! Each addition raises the minor of [`abi::VERSION`](crate::abi::VERSION). A library of a lower
-//! minor does not know the call, so the worker must not pass it on.
+//! minor does not know a new call, so the worker must not pass that call on.
 
 mod answer;
 mod convert;

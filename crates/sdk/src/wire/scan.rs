@@ -1,4 +1,4 @@
-//! Scans on the wire.
+//! Converts scan requests and snapshots to and from protobuf.
 
 use super::convert::{DecodeError, decode_all, encode_all};
 use super::pb::device::Health as WireHealth;
@@ -9,7 +9,8 @@ use crate::device::{Device, Effect, Finding, Health, Locality};
 use crate::name::DeviceId;
 use crate::scan::{Event, Fault, ScanRequest, Snapshot};
 
-/// How the reason starts for a device that is withheld because it breaks a rule of the model.
+/// This prefix starts the reason for a device that is withheld because it breaks a rule of the
+/// model.
 pub const INVALID_DEVICE: &str = "the backend's report of it is invalid: ";
 
 impl From<ScanRequest> for pb::ScanRequest {
@@ -76,9 +77,10 @@ impl TryFrom<pb::Snapshot> for Snapshot {
     type Error = DecodeError;
 
     fn try_from(snapshot: pb::Snapshot) -> Result<Self, DecodeError> {
-        // What outlives the attributes is made first, so that it pins none of their pages.
+        // The fields that outlive the attributes are allocated first, so that they pin none of the
+        // attributes' memory pages.
         let partial = Vec::from_iter(snapshot.devices.iter().map(without_attributes));
-        // A bad device costs only itself.
+        // An invalid device is withheld, and does not affect the others.
         let device = |(partial, wire): (Result<Device, DecodeError>, pb::Device)| {
             let attributes = value::decode_map(wire.attributes);
             partial
@@ -129,7 +131,7 @@ fn without_attributes(device: &pb::Device) -> Result<Device, DecodeError> {
         WireHealth::Unhealthy => Health::Unhealthy(device.health_reason.clone()),
     };
     let pci_path = device.pci_path.iter().map(|hop| hop.parse()).collect::<Result<_, _>>()?;
-    // A link to what is no ID leads to no device, like any other stray link.
+    // A link with an invalid ID leads to no device, so it is ignored like any other such link.
     let links = device.links.iter().filter_map(|(id, n)| Some((id.parse().ok()?, *n)));
     let (numa_node, pci_root) = (device.numa_node, device.pci_root.clone());
     Ok(Device {

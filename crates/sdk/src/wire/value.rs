@@ -1,4 +1,4 @@
-//! Values on the wire.
+//! Converts values to and from protobuf.
 
 use std::collections::BTreeMap;
 
