@@ -38,6 +38,24 @@ fn every_command_flag_and_variable_remains_with_its_default() {
     });
 }
 
+/// Replaces each `$ref` with its definition. A definition is named by a digest of its contents, so
+/// its name changes whenever a description in it is reworded.
+fn inline_definitions(mut schema: Value) -> Value {
+    fn inline(value: &mut Value, definitions: &Value) {
+        if let Some(reference) = value["$ref"].as_str() {
+            *value = definitions[reference.strip_prefix("#/definitions/").unwrap()].clone();
+        }
+        match value {
+            Value::Object(map) => map.values_mut().for_each(|one| inline(one, definitions)),
+            Value::Array(items) => items.iter_mut().for_each(|one| inline(one, definitions)),
+            _ => {}
+        }
+    }
+    let definitions = schema.as_object_mut().unwrap().remove("definitions").unwrap();
+    inline(&mut schema, &definitions);
+    schema
+}
+
 #[test]
 #[ignore = "make compat"]
 fn every_config_key_remains_and_the_releases_own_configs_give_the_same_resources() {
@@ -48,7 +66,7 @@ fn every_config_key_remains_and_the_releases_own_configs_give_the_same_resources
                 |binary: &Path| serde_json::from_str(&rig.run_of(binary, args).stdout).unwrap();
             [&release.binary(), Path::new(CURRENT)].map::<_, Value>(outcome)
         };
-        let [old, new] = run(&["schema"]);
+        let [old, new] = run(&["schema"]).map(inline_definitions);
         let mut keys = leaves(&old);
         keys.retain(|(path, _)| !path.ends_with("/description"));
         expect_kept("the schema", &keys, &leaves(&new));
