@@ -1,4 +1,4 @@
-.PHONY: bench build demo gpu-check test compat chaos e2e e2e-deploy lint semver generate packages version image dist
+.PHONY: bench build demo gpu-check unit test compat chaos e2e e2e-deploy lint semver generate packages version image dist
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 # The image's name, without a tag for `make dist`.
@@ -21,6 +21,10 @@ bench: build
 gpu-check: packages
 	cargo build --locked --workspace --bins
 	@cargo run --locked --quiet --bin gpu-check $(DRIVER_ROOT)
+
+# This is the quick loop. It starts no daemon.
+unit:
+	cargo test --locked --workspace --lib --quiet
 
 test: packages
 	cargo test --locked --workspace

@@ -22,8 +22,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         files_root: nowhere.clone(),
         dev_root: nowhere,
     };
-    let footprints = devplug_node::fuzzing::read_checkpoint(input, &layout);
-    let recorded = BTreeSet::from_iter(footprints.iter().map(|(held, _)| held.clone()));
+    let grants = devplug_node::fuzzing::read_checkpoint(input, &layout);
+    let recorded = BTreeSet::from_iter(grants.iter().map(|(held, _)| held.clone()));
     let (mut holds, now) = (Holds::default(), Instant::now());
     holds.observe(&KubeletRecords { recorded: Some(recorded), ..KubeletRecords::default() }, now);
 
@@ -39,7 +39,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let devices = answer.devices.keys().cloned().map(Device::new).collect();
     let offers = DeviceAssignment::new(&entries, devices, &holds, &BTreeSet::new()).complete(vec![Ok(answer)]);
     let mut tracker = DeviceListTracker::new(entries, Duration::ZERO);
-    footprints.into_iter().for_each(|(held, footprint)| tracker.record_observed_grant(held, footprint, &offers));
+    grants.into_iter().for_each(|(held, grant)| tracker.record_observed_grant(held, grant, &offers));
 
     // The kubelet can crash if a held ID is not listed, and counts one that is listed twice.
     let resource = tracker.resolve(&offers, &holds, now).resources.remove(0);

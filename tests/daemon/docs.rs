@@ -9,7 +9,7 @@ use crate::*;
 const SOURCE_DIRECTORIES: [&str; 6] =
     ["backends", "crates", "deploy", "docs", "tests", "udev-rules"];
 
-fn checkout() -> PathBuf {
+pub fn checkout() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
@@ -141,9 +141,8 @@ fn every_command_and_flag_is_documented() {
     let lines =
         overview.split_once("Commands:\n").unwrap().1.lines().take_while(|line| !line.is_empty());
     let mut help = String::new();
-    for command in
-        lines.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help")
-    {
+    let commands = lines.filter(|line| !line.ends_with(':'));
+    for command in commands.filter_map(|line| line.split_whitespace().next()) {
         assert!(manual.contains(&format!("`devplugd {command}")), "{command}");
         help += &rig.run(&[command, "--help"]).stdout;
     }

@@ -17,6 +17,7 @@ mod registration;
 mod reload;
 mod service;
 mod sriov;
+mod structure;
 mod udev;
 mod vendors;
 mod workers;

@@ -1,23 +1,23 @@
-//! Spares a scan the reads of functions that have not changed.
+//! Caches the attributes of PCI functions, so that a scan reads only those that have changed.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use devplug_sdk::{Event, PciAddress};
-use devplug_sysfs::{PciDevice, Stamp};
+use devplug_sysfs::{ChangeStamp, PciDevice};
 
 /// A driver is bound before it has made its files, so a first read may be incomplete.
-const SETTLING: Duration = Duration::from_secs(1);
-/// No stamp shows a `numa_node` that is written by hand.
+const SETTLE_TIME: Duration = Duration::from_secs(1);
+/// Values expire, because no change stamp shows that an admin has written to `numa_node`.
 const LIFETIME: Duration = Duration::from_secs(300);
 
 pub(crate) struct Cache<T>(BTreeMap<PciAddress, Record<T>>);
 
 struct Record<T> {
-    stamp: Stamp,
-    /// When the function first had this stamp.
+    change_stamp: ChangeStamp,
+    /// The moment when the function first had this change stamp.
     since: Instant,
-    /// With the time of its reading.
+    /// The cached value, with the time at which it was read.
     value: Option<(T, Instant)>,
 }
 
@@ -28,7 +28,7 @@ impl<T> Default for Cache<T> {
 }
 
 impl<T: Clone> Cache<T> {
-    /// Forgets the functions that are gone, or that an event names. `present` is sorted.
+    /// Forgets the functions that are gone, or that an event names. `present` must be sorted.
     pub(crate) fn prune(&mut self, present: &[PciDevice], events: &[Event]) {
         self.0.retain(|at, _| present.binary_search_by_key(at, PciDevice::address).is_ok());
         for event in events {
@@ -46,17 +46,17 @@ impl<T: Clone> Cache<T> {
         now: Instant,
         read: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
-        let Some(stamp) = device.stamp() else { return read() };
-        let fresh = || Record { stamp, since: now, value: None };
+        let Some(change_stamp) = device.change_stamp() else { return read() };
+        let fresh = || Record { change_stamp, since: now, value: None };
         let record = self.0.entry(device.address()).or_insert_with(fresh);
-        if record.stamp != stamp {
+        if record.change_stamp != change_stamp {
             *record = fresh();
         }
         if let Some((value, _)) = record.value.as_ref().filter(|(_, at)| now < *at + LIFETIME) {
             return Ok(value.clone());
         }
         let value = read()?;
-        record.value = (now >= record.since + SETTLING).then(|| (value.clone(), now));
+        record.value = (now >= record.since + SETTLE_TIME).then(|| (value.clone(), now));
         Ok(value)
     }
 }

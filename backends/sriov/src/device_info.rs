@@ -1,4 +1,4 @@
-//! The device-info file, which Multus copies into a pod's network status.
+//! Builds the device-info file, which Multus copies into a pod's network status.
 
 use devplug_sdk::{Error, HostFile, ResourceName};
 use serde::Serialize;
@@ -9,7 +9,7 @@ const DIR: &str = "/var/run/k8s.cni.cncf.io/devinfo/dp";
 const VERSION: &str = "1.1.0";
 const NAME_MAX: usize = 255;
 
-/// The fields are in the order of the SR-IOV network device plugin's.
+/// The fields are in the order in which the SR-IOV network device plugin writes them.
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Info<'a> {
@@ -35,7 +35,8 @@ struct Vdpa<'a> {
     pci_address: &'a str,
 }
 
-/// Only PCI network functions have one, and only under a name that a file can have.
+/// Returns the function's device-info file. Only PCI network functions have one, and only if its
+/// name is short enough for a file.
 pub(crate) fn file(
     resource: &ResourceName,
     function: &Function,
@@ -50,7 +51,7 @@ pub(crate) fn file(
     let info = match function.vdpa.as_ref().filter(|_| vdpa) {
         Some(device) => {
             let (parent_device, driver) = (device.dir.name(), function.vdpa_type());
-            let path = device.node.as_ref().map(|node| format!("/dev/{node}"));
+            let path = device.device_file.as_ref().map(|device_file| format!("/dev/{device_file}"));
             Info::Vdpa { version: VERSION, vdpa: Vdpa { parent_device, driver, path, pci_address } }
         }
         None => {

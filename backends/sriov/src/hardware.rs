@@ -1,4 +1,4 @@
-//! Walks sysfs, and reads of each function all that cannot block.
+//! Walks sysfs, and reads each function's attributes, except those whose reads can block.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,29 +6,29 @@ use std::time::Instant;
 
 use devplug_sdk::{Device, DeviceId, Event, Locality, Options, PciAddress, Value};
 use devplug_sysfs::{
-    AuxiliaryDevice, Dir, Error, Interface, IommuGroup, PciDevice, Result, SlowFile, Sysfs,
+    AuxiliaryDevice, BlockingFile, Dir, Error, Interface, IommuGroup, PciDevice, Result, Sysfs,
     VdpaDevice,
 };
 
 use crate::cache::Cache;
 use crate::class;
 
-/// All that one walk found.
+/// The hardware that one walk of sysfs found.
 #[derive(Debug, Default)]
 pub(crate) struct Hardware {
     pub(crate) cards: Vec<Card>,
     pub(crate) unreadable: Vec<Device>,
 }
 
-/// A function that is no VF, with its VFs and auxiliary devices.
+/// A PCI function that is not a VF, with its VFs and auxiliary devices.
 #[derive(Debug)]
 pub(crate) struct Card {
-    pub(crate) whole: Function,
-    /// The whole is of a class that was asked for.
+    pub(crate) parent: Function,
+    /// Whether the config asks for the parent's PCI class.
     pub(crate) is_wanted: bool,
-    /// It has VFs or subfunctions, wanted or not.
-    pub(crate) is_divided: bool,
-    pub(crate) parts: Vec<Function>,
+    /// Whether the parent has VFs or subfunctions, even ones that the config does not ask for.
+    pub(crate) has_vfs_or_sfs: bool,
+    pub(crate) children: Vec<Function>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,18 +45,18 @@ pub(crate) struct Function {
     pub(crate) id: DeviceId,
     pub(crate) role: Role,
     pub(crate) dir: Dir,
-    /// An auxiliary device has its parent's.
+    /// The PCI facts. An auxiliary device has those of its parent.
     pub(crate) pci: Arc<Pci>,
-    /// Empty if they are in a pod's namespace.
+    /// The function's interfaces. The list is empty if they are in a pod's namespace.
     pub(crate) interfaces: Option<Vec<Interface>>,
     pub(crate) vfio: Option<Vfio>,
     pub(crate) uio: Option<String>,
-    /// Each RDMA device, with its nodes.
+    /// The name of each RDMA device, with its device files.
     pub(crate) rdma: Vec<(String, Vec<String>)>,
     pub(crate) vdpa: Option<VdpaDevice>,
 }
 
-/// What stays the same about a function while its driver is bound.
+/// The facts about a function that stay the same while its driver is bound.
 #[derive(Debug)]
 pub(crate) struct Pci {
     pub(crate) address: PciAddress,
@@ -66,34 +66,35 @@ pub(crate) struct Pci {
     pub(crate) driver: Option<String>,
     pub(crate) group: Option<IommuGroup>,
     pub(crate) locality: Locality,
-    pub(crate) acpi_index: Option<SlowFile>,
+    pub(crate) acpi_index: Option<BlockingFile>,
     has_interfaces: bool,
     has_rdma: bool,
-    vfio_node: Option<String>,
-    uio_node: Option<String>,
+    vfio_device_file: Option<String>,
+    uio_device_file: Option<String>,
 }
 
-/// What a function on VFIO has.
+/// The facts about a function that is bound to VFIO.
 #[derive(Debug)]
 pub(crate) struct Vfio {
-    /// Its node for iommufd.
-    pub(crate) node: Option<String>,
-    /// A function in its group that the host uses, and its driver.
-    pub(crate) neighbour: Option<(PciAddress, String)>,
+    /// The function's device file for iommufd.
+    pub(crate) device_file: Option<String>,
+    /// Another function in the IOMMU group that the host uses, with its driver.
+    pub(crate) host_member: Option<(PciAddress, String)>,
 }
 
 pub(crate) struct Walker {
     sysfs: Sysfs,
     classes: Vec<String>,
     aux_types: Vec<String>,
-    /// A VF that is being removed loses its link to the PF first, and can linger as long as a
-    /// process has it open. It must not pass for a plain NIC.
+    /// The addresses that have been seen as VFs. A VF that is being removed loses its link to the
+    /// PF first, and can linger as long as a process has it open. It must not be taken for a plain
+    /// NIC.
     known_vfs: BTreeSet<PciAddress>,
     cache: Cache<Arc<Pci>>,
-    // What one walk looks up for many functions.
-    rdma_nodes: BTreeMap<String, Vec<String>>,
+    // Each walk reads these maps once, and uses them for many functions.
+    rdma_device_files: BTreeMap<String, Vec<String>>,
     vdpa: BTreeMap<String, VdpaDevice>,
-    neighbours: BTreeMap<u32, Option<(PciAddress, String)>>,
+    host_members: BTreeMap<u32, Option<(PciAddress, String)>>,
 }
 
 impl Walker {
@@ -108,17 +109,18 @@ impl Walker {
             aux_types: list("aux_types", "sf"),
             known_vfs: BTreeSet::new(),
             cache: Cache::default(),
-            rdma_nodes: BTreeMap::new(),
+            rdma_device_files: BTreeMap::new(),
             vdpa: BTreeMap::new(),
-            neighbours: BTreeMap::new(),
+            host_members: BTreeMap::new(),
         }
     }
 
     pub(crate) fn walk(&mut self, events: &[Event]) -> Result<Hardware> {
         let all = self.sysfs.pci_devices()?;
         self.known_vfs.retain(|vf| all.binary_search_by_key(vf, PciDevice::address).is_ok());
-        (self.rdma_nodes, self.vdpa) = (self.sysfs.rdma_nodes()?, self.sysfs.vdpa_devices()?);
-        self.neighbours.clear();
+        (self.rdma_device_files, self.vdpa) =
+            (self.sysfs.rdma_device_files()?, self.sysfs.vdpa_devices()?);
+        self.host_members.clear();
         self.cache.prune(&all, events);
         let mut hardware = Hardware::default();
         for pci in all {
@@ -136,19 +138,23 @@ impl Walker {
         self.classes.iter().any(|wanted| wanted == class::name(class))
     }
 
-    fn card(&mut self, pci: &PciDevice, bad: &mut Vec<Device>) -> Result<Option<Card>> {
-        let (class, found) = (pci.class()?, pci.parts()?);
+    fn card(
+        &mut self,
+        pci: &PciDevice,
+        unreadable_devices: &mut Vec<Device>,
+    ) -> Result<Option<Card>> {
+        let (class, found) = (pci.class()?, pci.children()?);
         let (has_vfs, is_wanted) = (!found.virtual_functions.is_empty(), self.wants(class));
         if !is_wanted && !has_vfs {
             return Ok(None);
         }
         let role = if has_vfs || pci.is_physical() { Role::Physical } else { Role::Plain };
-        let whole = self.pci(pci).and_then(|facts| self.pci_function(pci, facts, role))?;
-        let is_divided = has_vfs || found.auxiliary.iter().any(|child| child.kind == "sf");
-        let mut parts = Vec::new();
+        let parent = self.pci(pci).and_then(|facts| self.pci_function(pci, facts, role))?;
+        let has_vfs_or_sfs = has_vfs || found.auxiliary.iter().any(|child| child.kind == "sf");
+        let mut children = Vec::new();
         let mut keep = |dir: &Dir, read: Result<Option<Function>>| match read {
-            Ok(function) => parts.extend(function),
-            Err(error) => bad.extend(unreadable(dir, &error)),
+            Ok(function) => children.extend(function),
+            Err(error) => unreadable_devices.extend(unreadable(dir, &error)),
         };
         for (index, address) in found.virtual_functions {
             self.known_vfs.insert(address);
@@ -161,10 +167,10 @@ impl Walker {
         }
         for child in found.auxiliary {
             if is_wanted && self.aux_types.contains(&child.kind) {
-                keep(&child.dir, self.auxiliary_function(&child, &whole.pci).map(Some));
+                keep(&child.dir, self.auxiliary_function(&child, &parent.pci).map(Some));
             }
         }
-        Ok(Some(Card { whole, is_wanted, is_divided, parts }))
+        Ok(Some(Card { parent, is_wanted, has_vfs_or_sfs, children }))
     }
 
     fn pci(&mut self, device: &PciDevice) -> Result<Arc<Pci>> {
@@ -174,13 +180,13 @@ impl Walker {
     fn pci_function(&mut self, device: &PciDevice, pci: Arc<Pci>, role: Role) -> Result<Function> {
         let mut function = self.function(device.dir(), role, &pci)?;
         if pci.driver.as_deref().is_some_and(is_vfio) {
-            let neighbour = pci.group.map(|group| self.neighbour(device, group));
-            let neighbour = neighbour.transpose()?.flatten();
-            function.vfio = Some(Vfio { node: pci.vfio_node.clone(), neighbour });
+            let host_member = pci.group.map(|group| self.host_member(device, group));
+            let host_member = host_member.transpose()?.flatten();
+            function.vfio = Some(Vfio { device_file: pci.vfio_device_file.clone(), host_member });
         } else if pci.driver.as_deref() == Some("virtio-pci") {
             function.interfaces = device.dir().virtio_interfaces()?.or(function.interfaces);
         } else {
-            function.uio.clone_from(&pci.uio_node);
+            function.uio.clone_from(&pci.uio_device_file);
         }
         Ok(function)
     }
@@ -203,13 +209,13 @@ impl Walker {
         let rdma = (is_auxiliary || pci.has_rdma).then(|| dir.rdma_devices()).transpose()?;
         let interfaces =
             (is_auxiliary || pci.has_interfaces).then(|| dir.interfaces()).transpose()?;
-        let with_nodes = |name: String| {
-            let nodes = self.rdma_nodes.get(&name).cloned().unwrap_or_default();
-            (name, nodes)
+        let with_device_files = |name: String| {
+            let device_files = self.rdma_device_files.get(&name).cloned().unwrap_or_default();
+            (name, device_files)
         };
         Ok(Function {
             id: DeviceId::fit(dir.name()),
-            rdma: rdma.into_iter().flatten().map(with_nodes).collect(),
+            rdma: rdma.into_iter().flatten().map(with_device_files).collect(),
             vdpa: self.vdpa.remove(dir.name()),
             interfaces: interfaces.flatten(),
             dir: dir.clone(),
@@ -220,26 +226,27 @@ impl Walker {
         })
     }
 
-    /// The kernel refuses to open a group with such a member.
-    fn neighbour(
+    /// Returns another member of the IOMMU group that a host driver uses. The kernel refuses to
+    /// open a group with such a member.
+    fn host_member(
         &mut self,
         device: &PciDevice,
         group: IommuGroup,
     ) -> Result<Option<(PciAddress, String)>> {
-        if let Some(known) = self.neighbours.get(&group.number) {
+        if let Some(known) = self.host_members.get(&group.number) {
             return Ok(known.clone());
         }
-        let mut neighbour = None;
+        let mut host_member = None;
         for address in
             device.iommu_group_members()?.into_iter().filter(|at| *at != device.address())
         {
             let is_harmless =
                 |name: &str| is_vfio(name) || ["pci-stub", "pcieport"].contains(&name);
             let driver = self.sysfs.pci_device(address).driver()?.filter(|name| !is_harmless(name));
-            neighbour = neighbour.or(driver.map(|driver| (address, driver)));
+            host_member = host_member.or(driver.map(|driver| (address, driver)));
         }
-        self.neighbours.insert(group.number, neighbour.clone());
-        Ok(neighbour)
+        self.host_members.insert(group.number, host_member.clone());
+        Ok(host_member)
     }
 }
 
@@ -256,8 +263,12 @@ impl Pci {
             locality: device.locality()?,
             acpi_index: device.acpi_index(),
             has_rdma: device.has_rdma(),
-            vfio_node: if is_on_vfio { device.vfio_node()? } else { None },
-            uio_node: if is_on_vfio || has_interfaces { None } else { device.uio_node()? },
+            vfio_device_file: if is_on_vfio { device.vfio_device_file()? } else { None },
+            uio_device_file: if is_on_vfio || has_interfaces {
+                None
+            } else {
+                device.uio_device_file()?
+            },
             has_interfaces,
             driver,
         })
@@ -265,7 +276,7 @@ impl Pci {
 }
 
 impl Function {
-    /// `vhost` or `virtio`.
+    /// Returns `vhost` or `virtio`, after the driver of the function's vDPA device.
     pub(crate) fn vdpa_type(&self) -> Option<&str> {
         self.vdpa.as_ref()?.driver.as_deref()?.strip_suffix("_vdpa")
     }
@@ -274,8 +285,9 @@ impl Function {
         matches!(self.role, Role::Auxiliary { .. })
     }
 
-    /// An auxiliary device that is no subfunction is one side of the whole.
-    pub(crate) fn is_facet(&self) -> bool {
+    /// Returns whether this is an auxiliary device other than a subfunction. Such a device is one
+    /// facility of its parent, and not separate hardware.
+    pub(crate) fn is_component_of_parent(&self) -> bool {
         matches!(&self.role, Role::Auxiliary { kind, .. } if kind != "sf")
     }
 
@@ -289,7 +301,8 @@ fn is_vfio(driver: &str) -> bool {
     driver.ends_with("vfio-pci") || driver.ends_with("vfio_pci")
 }
 
-/// A function that was removed during the walk is simply not there.
+/// Returns a withheld device for a function that could not be read, or `None` if the function was
+/// removed during the walk.
 fn unreadable(dir: &Dir, error: &Error) -> Option<Device> {
     dir.path().exists().then(|| Device::withheld(DeviceId::fit(dir.name()), error.to_string()))
 }

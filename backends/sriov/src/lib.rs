@@ -1,4 +1,6 @@
-//! The backend for SR-IOV VFs, subfunctions, whole NICs and accelerators.
+//! This is the backend for SR-IOV VFs, subfunctions, whole NICs and accelerators. It runs in a
+//! worker process, reads sysfs and netlink, and returns snapshots and container edits to the
+//! daemon.
 
 mod attributes;
 mod cache;
@@ -6,11 +8,11 @@ mod class;
 mod describe;
 mod device_info;
 mod edits;
-mod errands;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod hardware;
 mod netlink;
+mod queries;
 mod recovery;
 mod routes;
 
@@ -23,21 +25,21 @@ use devplug_sdk::{
 };
 use devplug_sysfs::Sysfs;
 
-use attributes::Reporter;
-use edits::Request;
-use errands::Errands;
+use attributes::SnapshotBuilder;
+use edits::EditBuilder;
 use hardware::{Function, Walker};
+use queries::QueryReader;
 
-/// Finds PCI functions and their parts in sysfs.
+/// Finds PCI functions, their VFs and their auxiliary devices in sysfs.
 pub struct Sriov {
     setup: Setup,
     sysfs: Sysfs,
     host: Arc<dyn Host>,
     walker: Walker,
-    errands: Errands,
-    /// Those of the latest scan.
+    reader: QueryReader,
+    /// The functions of the latest scan.
     functions: BTreeMap<DeviceId, Function>,
-    /// The warnings that were given.
+    /// The warnings that have been logged, so that each is logged once.
     warned: BTreeSet<&'static str>,
 }
 
@@ -50,7 +52,7 @@ impl Backend for Sriov {
         let sysfs = Sysfs::open(&setup.sysfs_root)?;
         Ok(Self {
             walker: Walker::new(sysfs.clone(), &setup.options),
-            errands: Errands::new(Arc::clone(&host)),
+            reader: queries::reader(Arc::clone(&host)),
             functions: BTreeMap::new(),
             warned: BTreeSet::new(),
             setup,
@@ -62,30 +64,38 @@ impl Backend for Sriov {
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
         self.functions.clear();
         let hardware = self.walker.walk(&request.events)?;
-        self.errands.begin(request.full || !request.events.is_empty());
-        // One answer can raise the next question: which interface is the uplink, then its speed.
+        self.reader.begin_scan();
+        if request.full || !request.events.is_empty() {
+            self.reader.invalidate();
+        }
+        // One result can lead to another query: first which interface is the uplink, then its
+        // speed.
         let mut snapshot = loop {
-            let snapshot =
-                Reporter::new(&self.sysfs, &mut self.errands, &request.notes).report(&hardware);
-            if !self.errands.settle() {
+            let snapshot = SnapshotBuilder::new(&self.sysfs, &mut self.reader, &request.notes)
+                .build(&hardware);
+            if !self.reader.fetch() {
                 break snapshot;
             }
         };
         recovery::follow(&request, &mut snapshot, |at| self.sysfs.pci_device(at).binding());
-        let functions =
-            hardware.cards.into_iter().flat_map(|card| card.parts.into_iter().chain([card.whole]));
+        let functions = hardware
+            .cards
+            .into_iter()
+            .flat_map(|card| card.children.into_iter().chain([card.parent]));
         self.functions = functions.map(|function| (function.id.clone(), function)).collect();
         Ok(snapshot)
     }
 
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error> {
-        let wanted = Request::new(&request, &self.sysfs, &self.setup.dev_root);
-        if let Some(warning) = wanted.shortfall().filter(|warning| self.warned.insert(warning)) {
+        let builder = EditBuilder::new(&request, &self.sysfs, &self.setup.dev_root);
+        if let Some(warning) =
+            builder.missing_vhost_warning().filter(|warning| self.warned.insert(warning))
+        {
             self.host.warn(warning);
         }
         let devices = request.devices.iter().map(|id| {
             let function = self.functions.get(id).ok_or_else(|| Error::failed("it is gone"));
-            let edits = function.and_then(|function| wanted.edits(function));
+            let edits = function.and_then(|function| builder.edits(function));
             (id.clone(), edits.map_err(|error| error.to_string()))
         });
         Ok(ResourceEdits { common: Edits::default(), devices: devices.collect() })

@@ -1,19 +1,19 @@
-//! Finds the piece of hardware that a node belongs to, by walking up sysfs.
+//! Finds the piece of hardware that a device file belongs to, by walking up sysfs.
 
 use devplug_sdk::{Locality, PciAddress};
-use devplug_sysfs::{DeviceNode, Dir, Result, Sysfs, UsbDevice};
+use devplug_sysfs::{DeviceFile, Dir, Result, Sysfs, UsbDevice};
 
-/// A node, and what is above it.
+/// A device file, with the facts about its ancestors in sysfs.
 #[derive(Debug)]
-pub(crate) struct Found {
-    pub(crate) node: DeviceNode,
-    /// The nearest driver.
+pub(crate) struct DeviceFileInfo {
+    pub(crate) file: DeviceFile,
+    /// The nearest driver above the device file.
     pub(crate) driver: Option<String>,
-    /// The number of its USB interface.
+    /// The number of the USB interface that the device file belongs to.
     pub(crate) interface: Option<u32>,
-    /// `None` for what the kernel makes up, such as `/dev/fuse`.
+    /// The hardware, which is `None` for a virtual device such as `/dev/fuse`.
     pub(crate) hardware: Option<Hardware>,
-    /// Of a disk, or of another SCSI device.
+    /// The world-wide ID of a disk, or of another SCSI device.
     pub(crate) wwid: Option<String>,
     pub(crate) partition: Option<u32>,
 }
@@ -23,6 +23,8 @@ pub(crate) enum Hardware {
     Usb {
         usb: UsbDevice,
         dir: Dir,
+        /// The inode of `dir` when the device was read.
+        inode: u64,
         serial: Option<String>,
     },
     Pci {
@@ -31,18 +33,18 @@ pub(crate) enum Hardware {
         product: u32,
         locality: Locality,
     },
-    /// Built into the board, and named by the firmware.
-    Fixed {
+    /// The device is built into the board, and the firmware names it.
+    Onboard {
         bus: String,
         name: String,
     },
 }
 
-impl Found {
-    /// Leaves out a USB device's serial number, which may block.
-    pub(crate) fn read(sysfs: &Sysfs, node: DeviceNode) -> Result<Self> {
+impl DeviceFileInfo {
+    /// Reads everything except a USB device's serial number, whose read may block.
+    pub(crate) fn read(sysfs: &Sysfs, file: DeviceFile) -> Result<Self> {
         let (mut driver, mut interface, mut hardware) = (None, None, None);
-        for dir in std::iter::once(&node.dir).chain(&node.ancestors) {
+        for dir in std::iter::once(&file.dir).chain(&file.ancestors) {
             let Some(bus) = dir.link_name("subsystem")? else { continue };
             // Linux 6.5 put drivers named "port" and "ctrl" between a tty and its real one.
             if driver.is_none() && bus != "serial-base" {
@@ -56,20 +58,23 @@ impl Found {
             }
         }
         let is_storage =
-            node.number.block || node.subsystem.starts_with("scsi") || node.subsystem == "bsg";
-        let partition = if node.number.block { node.dir.number("partition")? } else { None };
-        let whole = partition.and(node.ancestors.first()).unwrap_or(&node.dir);
+            file.number.block || file.subsystem.starts_with("scsi") || file.subsystem == "bsg";
+        let partition = if file.number.block { file.dir.number("partition")? } else { None };
+        let whole = partition.and(file.ancestors.first()).unwrap_or(&file.dir);
         let wwid = if is_storage { wwid(whole)? } else { None };
-        Ok(Self { node, driver, interface, hardware, wwid, partition })
+        Ok(Self { file, driver, interface, hardware, wwid, partition })
     }
 }
 
 impl Hardware {
     fn read(sysfs: &Sysfs, dir: &Dir, bus: &str) -> Result<Option<Self>> {
         Ok(match (bus, dir.name().parse::<PciAddress>()) {
-            ("usb", _) => {
-                UsbDevice::read(dir)?.map(|usb| Self::Usb { usb, dir: dir.clone(), serial: None })
-            }
+            ("usb", _) => UsbDevice::read(dir)?.map(|usb| Self::Usb {
+                usb,
+                dir: dir.clone(),
+                inode: dir.inode(),
+                serial: None,
+            }),
             ("pci", Ok(address)) => {
                 let pci = sysfs.pci_device(address);
                 Some(Self::Pci {
@@ -80,14 +85,15 @@ impl Hardware {
                 })
             }
             ("platform" | "amba" | "pnp", _) => {
-                Some(Self::Fixed { bus: bus.to_owned(), name: dir.name().to_owned() })
+                Some(Self::Onboard { bus: bus.to_owned(), name: dir.name().to_owned() })
             }
             _ => None,
         })
     }
 }
 
-/// The kernel answers these from memory. A virtio disk's `serial` would ask the device.
+/// Returns the world-wide ID. The kernel answers these attributes from memory, whereas a virtio
+/// disk's `serial` would ask the device.
 fn wwid(dir: &Dir) -> Result<Option<String>> {
     Ok(dir.optional("wwid")?.or(dir.optional("device/wwid")?).or(dir.optional("dm/uuid")?))
 }

@@ -1,4 +1,6 @@
-//! The backend for any device with a node: serial ports, cameras, USB devices, `/dev/kvm` and so on.
+//! This is the backend for any device with a device file: serial ports, cameras, USB devices,
+//! `/dev/kvm` and so on. It runs in a worker process, reads sysfs and udev's database, and returns
+//! snapshots and container edits to the daemon.
 
 mod attributes;
 mod database;
@@ -17,22 +19,22 @@ use devplug_sdk::{
     Backend, Description, Device, DeviceId, Edits, EditsRequest, Error, Field, Health, Host, Kind,
     ResourceEdits, ScanRequest, Setup, Snapshot, Trigger, Value,
 };
-use devplug_sysfs::{DeviceNode, Sysfs};
+use devplug_sysfs::{DeviceFile, Sysfs};
 use nix::sys::stat::makedev;
 
 use edits::Member;
-use hardware::{Found, Hardware};
-use serials::Serials;
+use hardware::DeviceFileInfo;
+use serials::SerialReader;
 
-/// Finds device nodes in sysfs. It needs no udevd.
+/// Finds device files in sysfs. It needs no udevd.
 pub struct Udev {
-    serials: Serials,
+    serials: SerialReader,
     sysfs: Sysfs,
     dev_root: PathBuf,
     database: PathBuf,
-    /// The subsystems whose nodes form one device for each piece of hardware.
+    /// The subsystems whose device files form one device for each piece of hardware.
     group: Vec<Value>,
-    /// The nodes of each device of the latest scan.
+    /// The device files of each device of the latest scan.
     members: BTreeMap<DeviceId, Vec<Member>>,
 }
 
@@ -43,8 +45,8 @@ impl Backend for Udev {
                 Field::list(
                     "group",
                     Kind::String,
-                    "Subsystems whose nodes form one device for each piece of hardware. It has \
-                     the attributes of all its nodes.",
+                    "Subsystems whose device files form one device for each piece of hardware. \
+                     That device has the attributes of all its device files.",
                 ),
                 Field::new(
                     "database",
@@ -66,7 +68,7 @@ impl Backend for Udev {
         let database = setup.options.get("database").and_then(Value::as_str);
         Ok(Self {
             sysfs: Sysfs::open(setup.sysfs_root)?,
-            serials: Serials::new(host),
+            serials: SerialReader::new(host),
             dev_root: setup.dev_root,
             database: database.unwrap_or("/run/udev/data").into(),
             group: setup.options.get("group").map(|list| list.items().into()).unwrap_or_default(),
@@ -75,30 +77,30 @@ impl Backend for Udev {
     }
 
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
-        let (found, mut withheld) = self.find()?;
-        let (names, notes) = identity::assign(&found, &request.notes);
+        let (files, mut withheld) = self.find()?;
+        let (names, notes) = identity::assign(&files, &request.notes);
 
         let mut devices: BTreeMap<DeviceId, Device> = BTreeMap::new();
         self.members.clear();
-        for (found, names) in found.iter().zip(names) {
-            let grouped = self.group.contains(&found.node.subsystem.as_str().into());
+        for (info, names) in files.iter().zip(names) {
+            let grouped = self.group.contains(&info.file.subsystem.as_str().into());
             let id =
-                names.hardware.clone().filter(|_| grouped).unwrap_or_else(|| names.node.clone());
+                names.hardware.clone().filter(|_| grouped).unwrap_or_else(|| names.file.clone());
             if !grouped && devices.contains_key(&id) {
-                // The core withholds both.
+                // The core withholds both devices that have this ID.
                 withheld.push(Device::new(id));
                 continue;
             }
             let device = devices.entry(id.clone()).or_insert_with(|| Device::new(id.clone()));
-            attributes::add(device, found, database::read(&self.database, found.node.number));
-            if let Some(reason) = self.missing(&found.node) {
+            attributes::add(device, info, database::read(&self.database, info.file.number));
+            if let Some(reason) = self.device_file_problem(&info.file) {
                 device.health = Health::Unhealthy(reason);
             }
-            let alias = names.hardware.is_some().then_some(names.node);
+            let alias = names.hardware.is_some().then_some(names.file);
             self.members
                 .entry(id)
                 .or_default()
-                .push(Member { devname: found.node.devname.clone(), alias });
+                .push(Member { devname: info.file.devname.clone(), alias });
         }
         let mut devices: Vec<Device> = devices.into_values().chain(withheld).collect();
         devices.sort_by_cached_key(|device| natural_key(device.id.as_str()));
@@ -115,47 +117,37 @@ impl Backend for Udev {
 }
 
 impl Udev {
-    /// The nodes that can be named, in the natural order of their paths, and the rest.
-    fn find(&mut self) -> Result<(Vec<Found>, Vec<Device>), Error> {
-        let (mut all, mut withheld): (Vec<Found>, Vec<Device>) = Default::default();
+    /// Returns the device files that can be given an ID, in the natural order of their paths, and a
+    /// withheld device for each of the others.
+    fn find(&mut self) -> Result<(Vec<DeviceFileInfo>, Vec<Device>), Error> {
+        let (mut all, mut withheld): (Vec<DeviceFileInfo>, Vec<Device>) = Default::default();
         let mut withhold = |name: &str, reason: String| {
             withheld.push(Device::withheld(DeviceId::fit(&name.replace('/', "-")), reason));
         };
-        self.serials.prune();
         for number in self.sysfs.device_numbers()? {
-            match self.sysfs.device_node(number).and_then(|node| Found::read(&self.sysfs, node)) {
-                Ok(found) => {
-                    if let Some(Hardware::Usb { dir, .. }) = &found.hardware {
-                        self.serials.ask(dir);
-                    }
-                    all.push(found);
-                }
-                Err(_) if !self.sysfs.has_node(number) => {}
+            match self
+                .sysfs
+                .device_file(number)
+                .and_then(|file| DeviceFileInfo::read(&self.sysfs, file))
+            {
+                Ok(info) => all.push(info),
+                Err(_) if !self.sysfs.has_device_file(number) => {}
                 Err(error) => withhold(&number.to_string(), error.to_string()),
             }
         }
-        all.retain_mut(|found| {
-            self.add_serial(found).map_err(|reason| withhold(&found.node.devname, reason)).is_ok()
-        });
-        all.sort_by_cached_key(|found| natural_key(&found.node.dir.path().to_string_lossy()));
-        let (all, spare) = identity::one_path_each(all);
-        spare.into_iter().for_each(|(found, reason)| withhold(&found.node.devname, reason));
+        self.serials.fill(&mut all, &mut withhold);
+        all.sort_by_cached_key(|info| natural_key(&info.file.dir.path().to_string_lossy()));
+        let (all, duplicates) = identity::split_duplicate_paths(all);
+        duplicates.into_iter().for_each(|(info, reason)| withhold(&info.file.devname, reason));
         Ok((all, withheld))
     }
 
-    fn add_serial(&mut self, found: &mut Found) -> Result<(), String> {
-        if let Some(Hardware::Usb { dir, serial, .. }) = &mut found.hardware {
-            *serial = self.serials.get(dir)?;
-        }
-        Ok(())
-    }
-
-    /// Why the runtime would not find this device at its path.
-    fn missing(&self, node: &DeviceNode) -> Option<String> {
-        let path = self.dev_root.join(&node.devname);
+    /// Returns the reason why the runtime would not find this device at its path, if there is one.
+    fn device_file_problem(&self, device_file: &DeviceFile) -> Option<String> {
+        let path = self.dev_root.join(&device_file.devname);
         let is_another = |file: &std::fs::Metadata| {
             (file.file_type().is_char_device() || file.file_type().is_block_device())
-                && file.rdev() != makedev(node.number.major, node.number.minor)
+                && file.rdev() != makedev(device_file.number.major, device_file.number.minor)
         };
         match path.metadata() {
             Ok(file) => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use devplug_sdk::wire::{Answerer, answerer};
-use devplug_sdk::{Backend, Description, Host};
+use devplug_sdk::{Backend, Description, DoctorCheck, Host};
 
 /// The optional parts that a build of the daemon has.
 #[derive(Debug, Clone, Copy)]
@@ -21,6 +21,8 @@ pub struct Builtin {
     pub name: &'static str,
     /// This function describes the backend without touching hardware.
     pub describe: fn() -> Description,
+    /// This function returns the backend's own check for `doctor`.
+    pub doctor_check: fn() -> Option<DoctorCheck>,
     /// A worker calls this function to run the backend.
     pub start: fn(Arc<dyn Host>) -> Answerer,
 }
@@ -39,6 +41,11 @@ impl Features {
 impl Builtin {
     /// Makes `B` available under `name`.
     pub const fn of<B: Backend + 'static>(name: &'static str) -> Self {
-        Self { name, describe: Description::of::<B>, start: answerer::<B> }
+        Self {
+            name,
+            describe: Description::of::<B>,
+            doctor_check: B::doctor_check,
+            start: answerer::<B>,
+        }
     }
 }

@@ -1,12 +1,15 @@
-//! Receives changes of links and default routes through rtnetlink. They fire no uevent.
+//! Receives changes of links and default routes through rtnetlink, because they fire no uevent.
 //!
-//! Most messages are about pods' veths, so only the few attributes that tell are read.
+//! Most messages are about pods' veths, so only the attributes that identify an interface are read.
 
+use std::convert::Infallible;
 use std::io;
 
 use devplug_sdk::Event;
 use futures_util::FutureExt;
-use netlink_packet_core::{Emitable, NetlinkBuffer, NlasIterator};
+use netlink_packet_core::{
+    Emitable, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload, NlasIterator,
+};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::link::LinkHeader;
 use netlink_packet_route::route::RouteHeader;
@@ -18,9 +21,11 @@ use nix::libc::{
 };
 use tracing::warn;
 
-use crate::{Hotplug, Notice, PAUSE, enlarge_buffer};
+use crate::dispatcher::Dispatcher;
+use crate::socket::{PAUSE_AFTER_READ, enlarge_buffer};
+use crate::subscription::Notification;
 
-pub(crate) fn listen(hotplug: Hotplug) -> io::Result<()> {
+pub(crate) fn listen(dispatcher: Dispatcher) -> io::Result<()> {
     let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
     socket.socket_mut().bind_auto()?;
     enlarge_buffer(socket.socket_ref())?;
@@ -28,51 +33,70 @@ pub(crate) fn listen(hotplug: Hotplug) -> io::Result<()> {
         socket.socket_ref().add_membership(group)?;
     }
     tokio::spawn(async move {
-        let error = receive(&socket, &hotplug).await;
+        let error = receive(&socket, &dispatcher).await;
         warn!(%error, "link changes have stopped; only the timer will notice them");
     });
     Ok(())
 }
 
 /// Runs until the socket fails.
-async fn receive(socket: &TokioSocket, hotplug: &Hotplug) -> io::Error {
+async fn receive(socket: &TokioSocket, dispatcher: &Dispatcher) -> io::Error {
     loop {
         let mut next = Some(socket.recv_from_full().await);
         while let Some(received) = next {
             match received {
                 Ok((datagram, _)) => {
-                    events(&datagram).for_each(|event| hotplug.deliver(&Notice::Event(event)));
+                    events(&datagram)
+                        .for_each(|event| dispatcher.deliver(&Notification::Event(event)));
                 }
                 Err(error) if error.raw_os_error() == Some(ENOBUFS) => {
-                    hotplug.deliver(&Notice::Overflow);
+                    dispatcher.deliver(&Notification::Overflow);
                 }
                 Err(error) => return error,
             }
             next = socket.recv_from_full().now_or_never();
         }
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(PAUSE_AFTER_READ).await;
     }
 }
 
+/// The event that one message stands for, if any. The library's own message type parses every
+/// attribute, and an attribute that it refuses would hide the change.
+struct Change(Option<Event>);
+
+impl NetlinkDeserializable for Change {
+    type Error = Infallible;
+
+    fn deserialize(header: &NetlinkHeader, payload: &[u8]) -> Result<Self, Infallible> {
+        Ok(Self(match header.message_type {
+            RTM_NEWLINK | RTM_DELLINK => link_event(payload),
+            RTM_NEWROUTE | RTM_DELROUTE => RouteHeader::parse(payload)
+                .is_ok_and(|route| route.destination_prefix_length == 0)
+                .then_some(Event::Routes),
+            _ => None,
+        }))
+    }
+}
+
+/// Returns the events in one datagram.
 pub(crate) fn events(mut rest: &[u8]) -> impl Iterator<Item = Event> {
-    let messages = std::iter::from_fn(move || {
-        let message = NetlinkBuffer::new_checked(rest).ok()?;
-        rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
-        Some(message)
+    let payloads = std::iter::from_fn(move || {
+        let (header, payload) = NetlinkMessage::<Change>::deserialize(rest).ok()?.into_parts();
+        // The library parses one message, and leaves the step to the next one to its caller.
+        rest = rest.get((header.length as usize).next_multiple_of(4)..).unwrap_or_default();
+        Some(payload)
     });
-    messages.filter_map(|message| match message.message_type() {
-        RTM_NEWLINK | RTM_DELLINK => event_of(message.payload()),
-        RTM_NEWROUTE | RTM_DELROUTE => {
-            let header = RouteHeader::parse(message.payload()).ok()?;
-            (header.destination_prefix_length == 0).then_some(Event::Routes)
-        }
+    payloads.filter_map(|payload| match payload {
+        NetlinkPayload::InnerMessage(Change(event)) => event,
         _ => None,
     })
 }
 
-/// Most virtual interfaces make none: pods' veths come and go all day.
-fn event_of(link: &[u8]) -> Option<Event> {
-    // A bridge reports on its ports without saying what they are. Each port reports too.
+/// Returns the event for a link message. Most virtual interfaces cause none, because pods' veths
+/// come and go all day.
+fn link_event(link: &[u8]) -> Option<Event> {
+    // A bridge reports on its ports without saying what kind they are. Each port also reports
+    // itself.
     let header = LinkHeader::parse(link).ok()?;
     if header.interface_family == AddressFamily::Bridge {
         return None;
@@ -80,7 +104,7 @@ fn event_of(link: &[u8]) -> Option<Event> {
     let attributes = link.get(header.buffer_len()..)?;
     let kind = find(attributes, IFLA_LINKINFO).and_then(|info| text(&info, IFLA_INFO_KIND));
     match kind.as_deref() {
-        // Of hardware, only InfiniBand has a kind.
+        // InfiniBand is the only hardware whose interfaces have a kind.
         None | Some("ipoib") => text(attributes, IFLA_IFNAME).map(Event::Link),
         Some("bond" | "bridge" | "vlan") => Some(Event::Routes),
         Some(_) => None,
@@ -98,7 +122,6 @@ fn text(attributes: &[u8], kind: u16) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use netlink_packet_core::NetlinkMessage;
     use netlink_packet_route::RouteNetlinkMessage::{self, DelRoute, NewLink};
     use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessage};
     use netlink_packet_route::route::RouteMessage;

@@ -1,5 +1,5 @@
-//! Receives uevents through libudev, on a thread of their own: libudev's objects may not change
-//! threads.
+//! Receives uevents through libudev. This needs a dedicated thread, because libudev's objects may
+//! not move between threads.
 
 use std::os::fd::AsFd;
 use std::sync::mpsc;
@@ -11,22 +11,24 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tracing::{debug, warn};
 use udev::{MonitorBuilder, MonitorSocket};
 
-use crate::{Hotplug, Notice, PAUSE, enlarge_buffer};
+use crate::dispatcher::Dispatcher;
+use crate::socket::{PAUSE_AFTER_READ, enlarge_buffer};
+use crate::subscription::Notification;
 
-/// The properties that triggers go by. To have all of them is most of an event's cost.
-const TELLING: [&str; 2] = ["SUBSYSTEM", "DEVNAME"];
+/// Triggers depend only on these properties. Copying all properties is most of an event's cost.
+const TRIGGER_PROPERTIES: [&str; 2] = ["SUBSYSTEM", "DEVNAME"];
 
 struct Source {
     socket: MonitorSocket,
-    notice: fn(Event) -> Notice,
+    notification: fn(Event) -> Notification,
 }
 
-pub(crate) fn listen(hotplug: Hotplug) -> io::Result<()> {
+pub(crate) fn listen(dispatcher: Dispatcher) -> io::Result<()> {
     let (opened, wait) = mpsc::channel();
     thread::Builder::new().name("uevents".into()).spawn(move || match open_sources() {
         Ok(sources) => {
             let _ = opened.send(Ok(()));
-            let error = receive(&sources, &hotplug);
+            let error = receive(&sources, &dispatcher);
             warn!(%error, "uevents have stopped; only the timer will notice hotplug");
         }
         Err(error) => drop(opened.send(Err(error))),
@@ -35,48 +37,53 @@ pub(crate) fn listen(hotplug: Hotplug) -> io::Result<()> {
 }
 
 fn open_sources() -> io::Result<Vec<Source>> {
-    let mut sources = vec![open(MonitorBuilder::new_kernel()?, Notice::Event)?];
-    // udevd's own announcements say when its database has caught up. With no udevd none come.
-    sources.extend(MonitorBuilder::new().and_then(|builder| open(builder, Notice::Processed)));
+    let mut sources = vec![open(MonitorBuilder::new_kernel()?, Notification::Event)?];
+    // udevd's own announcements say when its database has caught up. Without udevd, this source
+    // stays silent.
+    sources
+        .extend(MonitorBuilder::new().and_then(|builder| open(builder, Notification::Processed)));
     Ok(sources)
 }
 
-fn open(builder: MonitorBuilder, notice: fn(Event) -> Notice) -> io::Result<Source> {
+fn open(builder: MonitorBuilder, notification: fn(Event) -> Notification) -> io::Result<Source> {
     enlarge_buffer(&builder)?;
-    Ok(Source { socket: builder.listen()?, notice })
+    Ok(Source { socket: builder.listen()?, notification })
 }
 
 /// Runs until `poll` fails.
-fn receive(sources: &[Source], hotplug: &Hotplug) -> Errno {
+fn receive(sources: &[Source], dispatcher: &Dispatcher) -> Errno {
     let mut fds: Vec<PollFd> =
         sources.iter().map(|s| PollFd::new(s.socket.as_fd(), PollFlags::POLLIN)).collect();
     loop {
         match poll(&mut fds, PollTimeout::NONE) {
-            Ok(_) | Err(Errno::EINTR) => sources.iter().for_each(|source| drain(source, hotplug)),
+            Ok(_) | Err(Errno::EINTR) => {
+                sources.iter().for_each(|source| read_pending(source, dispatcher))
+            }
             Err(error) => return error,
         }
-        thread::sleep(PAUSE);
+        thread::sleep(PAUSE_AFTER_READ);
     }
 }
 
-fn drain(source: &Source, hotplug: &Hotplug) {
+fn read_pending(source: &Source, dispatcher: &Dispatcher) {
     loop {
         Errno::clear();
         let Some(event) = source.socket.iter().next() else { break };
-        let telling = TELLING.into_iter().filter_map(|name| {
+        let trigger_properties = TRIGGER_PROPERTIES.into_iter().filter_map(|name| {
             Some((name.to_owned(), event.property_value(name)?.to_string_lossy().into()))
         });
-        if !hotplug.wants(&Event::Uevent(telling.collect())) {
+        if !dispatcher.wants(&Event::Uevent(trigger_properties.collect())) {
             continue;
         }
         let properties = event.properties().map(|entry| {
             (entry.name().to_string_lossy().into(), entry.value().to_string_lossy().into())
         });
-        hotplug.deliver(&(source.notice)(Event::Uevent(properties.collect())));
+        dispatcher.deliver(&(source.notification)(Event::Uevent(properties.collect())));
     }
-    // The iterator ends alike when drained and on an overflow; only errno tells them apart.
+    // The iterator ends in the same way on an empty socket and on an overflow, and only errno tells
+    // them apart.
     if Errno::last() == Errno::ENOBUFS {
         debug!("uevents were lost");
-        hotplug.deliver(&Notice::Overflow);
+        dispatcher.deliver(&Notification::Overflow);
     }
 }

@@ -1,4 +1,6 @@
-//! All that the author of a devplugd backend sees: the device model and the [`Backend`] trait.
+//! This crate has all that the author of a devplugd backend needs: the device model and the
+//! [`Backend`] trait. The flow starts with these types: a backend returns a [`Snapshot`] from its
+//! worker process, and the daemon turns that into resources for the kubelet.
 //!
 //! A backend knows hardware and nothing of Kubernetes. It reports every device on each scan, and
 //! says what a container needs in order to use them. The core does the rest.
@@ -17,14 +19,16 @@
 //! - All else comes as new functions and new types. A new struct or enum is `#[non_exhaustive]` or
 //!   has private fields, so that it can grow, and a new struct has a constructor.
 //!
-//! The same holds for [`wire`] and [`abi`], which say how the protocol gains a call.
+//! The same rules apply to [`wire`] and [`abi`], which say how the protocol gains a call.
 
 pub mod abi;
 mod backend;
 mod cdi;
 mod describe;
 mod device;
+mod doctor;
 mod edits;
+mod invalid;
 mod name;
 mod path;
 mod pci;
@@ -36,10 +40,14 @@ mod version;
 pub mod wire;
 
 pub use backend::{Backend, Error, Host, Prepare, PrepareRequest, Setup};
-pub use cdi::{CdiEntry, CdiKind};
+pub use cdi::CdiKind;
 pub use describe::{Check, DefaultResource, Description, Field, ListVariable, Shape, Trigger};
 pub use device::{Device, Effect, Finding, Health, Locality};
-pub use edits::{Edits, EditsRequest, HostFile, Merge, Mount, Node, ResourceEdits, Variable};
+pub use doctor::DoctorCheck;
+pub use edits::{
+    CdiEntry, Edits, EditsRequest, HostFile, Merge, Mount, Node, ResourceEdits, Variable,
+};
+pub use invalid::Invalid;
 pub use name::{DeviceId, ResourceName};
 pub use path::{AbsolutePath, Permissions};
 pub use pci::PciAddress;
@@ -47,24 +55,3 @@ pub use scan::{Event, Fault, Notes, ScanRequest, Snapshot};
 pub use size::Size;
 pub use value::{Kind, Options, Value};
 pub use version::Version;
-
-/// Text that is not what it should be.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{text:?} is not {what}: {rule}")]
-pub struct Invalid {
-    text: String,
-    what: &'static str,
-    rule: String,
-}
-
-impl Invalid {
-    /// `text` is not `what` (such as "a version") because it breaks `rule`.
-    pub fn new(text: &str, what: &'static str, rule: impl Into<String>) -> Self {
-        Self { text: text::abridge(text, 80), what, rule: rule.into() }
-    }
-
-    /// The rule that the text breaks.
-    pub fn rule(&self) -> &str {
-        &self.rule
-    }
-}

@@ -1,9 +1,9 @@
-//! Amounts of memory.
+//! Parses and prints amounts of memory.
 
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Invalid;
+use crate::invalid::Invalid;
 
 /// A number of bytes. As in Kubernetes, `40Gi` counts in powers of 1024 and `40G` in powers of 1000.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

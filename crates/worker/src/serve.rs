@@ -1,4 +1,4 @@
-//! The child's side: answers the daemon's calls with one backend.
+//! Implements the worker's side, which answers the daemon's calls with one backend.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -14,12 +14,12 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{dup2_stdin, getppid};
 
-use crate::{TRIM_AFTER, trim_heap};
+use crate::heap::{TRIM_AFTER, trim_heap};
 
-/// The size of a reply with about 250 devices.
-const WORTH_A_TRIM: usize = 100 << 10;
+/// The heap is trimmed after a reply of this size, which is that of about 250 devices.
+const TRIM_THRESHOLD: usize = 100 << 10;
 
-/// Serves the daemon on standard input until it hangs up. The caller should then exit.
+/// Serves the daemon on standard input until the daemon hangs up. The caller should then exit.
 pub fn serve(name: &str, start: impl FnOnce(Arc<dyn Host>) -> Answerer) -> io::Result<()> {
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // Whatever the backend starts must not inherit the socket and keep it open.
@@ -30,38 +30,43 @@ pub fn serve(name: &str, start: impl FnOnce(Arc<dyn Host>) -> Answerer) -> io::R
     if getsockopt(&socket, sockopt::PeerCredentials)?.pid() != getppid().as_raw() {
         return Err(io::Error::other("the daemon is gone"));
     }
-    // Without this, `ps` would call it "exe".
+    // Without a name, `ps` would show the worker as "exe".
     prctl::set_name(&std::ffi::CString::new(format!("devplug-{name}"))?)?;
 
-    // A panic on one of the backend's own threads would otherwise leave it silently half dead.
+    // A panic on one of the backend's own threads would otherwise leave the backend partly working,
+    // with no sign of it.
     let backend = name.to_owned();
     std::panic::set_hook(Box::new(move |panic| {
         tracing::error!(backend, panic = panic.to_string(), "the backend panicked");
         std::process::exit(101);
     }));
 
-    let daemon =
-        Arc::new(Daemon { backend: name.to_owned(), socket: Mutex::new(socket.try_clone()?) });
+    let daemon = Arc::new(DaemonConnection {
+        backend: name.to_owned(),
+        socket: Mutex::new(socket.try_clone()?),
+    });
     let mut answer = start(daemon.clone());
-    let mut sent: usize = 0;
+    let mut largest_reply: usize = 0;
     while let Some(request) = receive(&mut socket)? {
         let reply = answer(&request);
         daemon.send(&reply)?;
-        sent = sent.max(reply.len());
+        largest_reply = largest_reply.max(reply.len());
         drop((request, reply));
-        if sent > WORTH_A_TRIM && is_quiet(&socket) {
+        if largest_reply > TRIM_THRESHOLD && stays_idle(&socket) {
             trim_heap();
-            sent = 0;
+            largest_reply = 0;
         }
     }
     Ok(())
 }
 
-fn is_quiet(socket: &UnixStream) -> bool {
+fn stays_idle(socket: &UnixStream) -> bool {
     let wait = PollTimeout::try_from(TRIM_AFTER).unwrap_or(PollTimeout::ZERO);
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLIN)], wait) == Ok(0)
 }
 
+/// Reads one message. The daemon's `LengthDelimitedCodec` needs an async runtime to drive it, and a
+/// worker has none.
 fn receive(socket: &mut UnixStream) -> io::Result<Option<Vec<u8>>> {
     let mut length = [0; 4];
     match socket.read_exact(&mut length) {
@@ -73,13 +78,13 @@ fn receive(socket: &mut UnixStream) -> io::Result<Option<Vec<u8>>> {
     Ok(Some(bytes))
 }
 
-struct Daemon {
+struct DaemonConnection {
     backend: String,
-    /// Locked, because a backend's own threads send wakes between the replies.
+    /// The socket has a lock, because a backend's own threads send wakes between the replies.
     socket: Mutex<UnixStream>,
 }
 
-impl Daemon {
+impl DaemonConnection {
     fn send(&self, bytes: &[u8]) -> io::Result<()> {
         let length = u32::try_from(bytes.len()).map_err(io::Error::other)?;
         let mut socket = self.socket.lock().unwrap_or_else(PoisonError::into_inner);
@@ -88,9 +93,9 @@ impl Daemon {
     }
 }
 
-impl Host for Daemon {
+impl Host for DaemonConnection {
     fn wake(&self) {
-        // It fails only when the daemon is gone, and then nobody is left to scan.
+        // The send fails only when the daemon is gone, and then nobody is left to scan.
         let _ = self.send(&Reply::Wake.encode());
     }
 

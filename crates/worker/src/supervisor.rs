@@ -1,39 +1,36 @@
-//! Keeps one backend's worker running: starts it, holds it to deadlines and replaces it.
+//! Keeps one backend's worker running: it starts the worker, enforces deadlines and replaces it.
 
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use devplug_sdk::wire::{Reply, Request};
+use devplug_sdk::wire::{DecodeError, ExtendedDescription, Reply, Request};
 use devplug_sdk::{
-    Description, EditsRequest, Error, PrepareRequest, ResourceEdits, ScanRequest, Setup, Snapshot,
+    Description, DoctorCheck, EditsRequest, Error, PrepareRequest, ResourceEdits, ScanRequest,
+    Setup, Snapshot,
 };
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::bytes::BytesMut;
 use tracing::debug;
 
-use crate::Outage;
+use crate::outage::Outage;
 use crate::process::Process;
 
-const FIRST_DELAY: Duration = Duration::from_millis(20);
-const LONGEST_DELAY: Duration = Duration::from_secs(3);
-/// A worker that lived this long after its first scan was not in a crash loop.
-const STABLE_AFTER: Duration = Duration::from_secs(5);
-/// Opening gets this many times the usual deadline: NVML takes seconds for each sleeping GPU.
-const OPEN_ALLOWANCE: u32 = 6;
-/// A process in uninterruptible sleep ignores SIGKILL. More than this many would only pile up.
-const MAX_DYING: usize = 2;
+/// Opening gets this many times the usual deadline: a driver can take seconds to wake each device.
+const OPEN_TIMEOUT_FACTOR: u32 = 6;
+/// A process in uninterruptible sleep ignores SIGKILL. No new worker starts while this many killed
+/// ones still exist, so that they do not pile up.
+const MAX_KILLED_WORKERS: usize = 2;
 
-/// How to start a backend.
+/// The settings for starting a backend.
 #[derive(Debug, Clone)]
 pub struct Launch {
     /// The backend's name, for the log.
     pub backend: String,
     /// The arguments that make this executable call [`serve`](crate::serve).
     pub args: Vec<OsString>,
-    /// What the backend is opened with.
+    /// The setup that the backend is opened with.
     pub setup: Setup,
 }
 
@@ -46,56 +43,61 @@ pub struct Supervisor {
     worker: Option<Process>,
     /// Whether the running worker's backend is open.
     is_open: bool,
-    /// As the running worker gave it.
-    description: Option<Description>,
-    /// When the running worker first scanned.
-    serving_since: Option<Instant>,
-    backoff: ExponentialBackoff,
-    dying: JoinSet<()>,
+    /// The description that the running worker gave.
+    description: Option<ExtendedDescription>,
+    killed_workers: JoinSet<()>,
     /// The hashes of the running worker's last snapshot, and of the edits that followed it.
-    replies: Vec<u64>,
+    reply_hashes: Vec<u64>,
     hasher: RandomState,
 }
 
 impl Supervisor {
-    /// Starts nothing until the first scan.
+    /// Creates a supervisor. No worker starts until the first call.
     pub fn new(launch: Launch) -> Self {
         Self {
             launch,
             worker: None,
             is_open: false,
             description: None,
-            serving_since: None,
-            backoff: backoff(),
-            dying: JoinSet::new(),
-            replies: Vec::new(),
+            killed_workers: JoinSet::new(),
+            reply_hashes: Vec::new(),
             hasher: RandomState::new(),
         }
     }
 
-    /// Changes how the backend runs. Only other options or arguments cost it its worker.
+    /// Changes how the backend runs. The worker is replaced only if the options or the arguments
+    /// change.
     pub fn configure(&mut self, launch: Launch) {
         let was_opened_otherwise =
             self.is_open && launch.setup.options != self.launch.setup.options;
         if was_opened_otherwise || launch.args != self.launch.args {
             self.stop();
         }
-        if (&launch.setup.options, &launch.args) != (&self.launch.setup.options, &self.launch.args)
-        {
-            self.backoff = backoff();
-        }
         self.launch = launch;
     }
 
-    /// The description, from a new worker if none is running. Each worker is asked once.
+    /// Returns the description, and starts a worker if none is running. Each worker is asked once.
     pub async fn describe(&mut self) -> Result<&Description, Outage> {
+        Ok(&self.extended_description().await?.description)
+    }
+
+    /// Returns the backend's own check for `doctor`, which comes with its description.
+    pub async fn doctor_check(&mut self) -> Result<Option<DoctorCheck>, Outage> {
+        Ok(self.extended_description().await?.doctor_check.clone())
+    }
+
+    async fn extended_description(&mut self) -> Result<&ExtendedDescription, Outage> {
         let description = match self.description.take() {
             Some(known) => known,
             None => {
                 self.start().await?;
-                match self.call(Request::Describe, self.launch.setup.timeout).await? {
-                    Reply::Description(description) => description,
-                    other => return Err(self.reject(other)),
+                let bytes = self.exchange(Request::Describe, self.launch.setup.timeout).await?;
+                match self.decode(ExtendedDescription::decode, &bytes)? {
+                    Some(description) => description,
+                    None => {
+                        let other = self.decode(Reply::decode, &bytes)?;
+                        return Err(self.reject(other));
+                    }
                 }
             }
         };
@@ -108,7 +110,7 @@ impl Supervisor {
             return Ok(());
         }
         self.start().await?;
-        let limit = self.launch.setup.timeout * OPEN_ALLOWANCE;
+        let limit = self.launch.setup.timeout * OPEN_TIMEOUT_FACTOR;
         match self.call(Request::Open(self.launch.setup.clone()), limit).await? {
             Reply::Opened => self.is_open = true,
             other => return Err(self.reject(other)),
@@ -116,45 +118,43 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Scans, after opening the backend if need be.
+    /// Scans, after opening the backend if necessary.
     pub async fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Outage> {
-        let bytes = self.ask_scan(request).await?;
+        let bytes = self.send_scan(request).await?;
         self.snapshot(&bytes)
     }
 
-    /// The same, but `None` if the snapshot and the answers to `edits` are all as after the last
-    /// scan. It then decodes nothing, which is most of a scan's time and memory.
+    /// Scans like [`scan`](Self::scan), but returns `None` if the snapshot and the answers to
+    /// `edits` are the same as after the last scan. In that case nothing is decoded, which saves
+    /// most of a scan's time and memory.
     pub async fn rescan(
         &mut self,
         request: ScanRequest,
         edits: &[EditsRequest],
     ) -> Result<Option<Snapshot>, Outage> {
-        let bytes = self.ask_scan(request).await?;
-        let mut replies = vec![self.hasher.hash_one(&bytes)];
+        let bytes = self.send_scan(request).await?;
+        let mut reply_hashes = vec![self.hasher.hash_one(&bytes)];
         for request in edits {
-            if self.replies.starts_with(&replies) {
+            if self.reply_hashes.starts_with(&reply_hashes) {
                 let answer = self
                     .exchange(Request::Edits(request.clone()), self.launch.setup.timeout)
                     .await?;
-                replies.push(self.hasher.hash_one(answer));
+                reply_hashes.push(self.hasher.hash_one(answer));
             }
         }
-        (replies != self.replies).then(|| self.snapshot(&bytes)).transpose()
+        (reply_hashes != self.reply_hashes).then(|| self.snapshot(&bytes)).transpose()
     }
 
-    async fn ask_scan(&mut self, mut request: ScanRequest) -> Result<BytesMut, Outage> {
+    async fn send_scan(&mut self, mut request: ScanRequest) -> Result<BytesMut, Outage> {
         request.full |= !self.is_open;
         self.open().await?;
         self.exchange(Request::Scan(request), self.launch.setup.timeout).await
     }
 
     fn snapshot(&mut self, bytes: &BytesMut) -> Result<Snapshot, Outage> {
-        self.replies = vec![self.hasher.hash_one(bytes)];
-        match self.decode(bytes)? {
-            Reply::Snapshot(snapshot) => {
-                self.serving_since.get_or_insert_with(Instant::now);
-                Ok(snapshot)
-            }
+        self.reply_hashes = vec![self.hasher.hash_one(bytes)];
+        match self.decode(Reply::decode, bytes)? {
+            Reply::Snapshot(snapshot) => Ok(snapshot),
             other => Err(self.reject(other)),
         }
     }
@@ -165,16 +165,16 @@ impl Supervisor {
         request: EditsRequest,
     ) -> Result<Result<ResourceEdits, Error>, Outage> {
         let bytes = self.exchange(Request::Edits(request), self.launch.setup.timeout).await?;
-        self.replies.push(self.hasher.hash_one(&bytes));
-        match self.decode(&bytes)? {
+        self.reply_hashes.push(self.hasher.hash_one(&bytes));
+        match self.decode(Reply::decode, &bytes)? {
             Reply::Edits(edits) => Ok(Ok(edits)),
             Reply::Failure(error) => Ok(Err(error)),
             other => Err(self.reject(other)),
         }
     }
 
-    /// Has the worker of the last scan prepare devices. The inner error concerns this request alone.
-    /// If this is cancelled, [`stop`](Self::stop) the worker.
+    /// Asks the worker of the last scan to prepare devices. The inner error concerns this request
+    /// alone. If the future is cancelled, the caller must [`stop`](Self::stop) the worker.
     pub async fn prepare(&mut self, request: PrepareRequest) -> Result<Result<(), Error>, Outage> {
         match self.call(Request::Prepare(request), self.launch.setup.timeout).await? {
             Reply::Prepared => Ok(Ok(())),
@@ -183,26 +183,19 @@ impl Supervisor {
         }
     }
 
-    /// Returns when the backend asks for a scan, or its worker ends. Cancelling it loses nothing.
+    /// Returns when the backend asks for a scan, or its worker ends. Cancelling the future loses
+    /// nothing.
     pub async fn woken(&mut self) -> Result<(), Outage> {
         let result = self.running()?.woken().await;
         result.inspect_err(|_| self.stop())
     }
 
-    /// Waits before the next attempt after an outage, longer each time that outages follow closely.
-    pub async fn back_off(&mut self) {
-        sleep(self.backoff.next().unwrap_or(LONGEST_DELAY)).await;
-    }
-
-    /// Ends the worker, which closes all that the backend holds open.
+    /// Ends the worker, which closes everything that the backend has open.
     pub fn stop(&mut self) {
         (self.is_open, self.description) = (false, None);
-        self.replies.clear();
+        self.reply_hashes.clear();
         if let Some(worker) = self.worker.take() {
-            self.dying.spawn(worker.kill());
-        }
-        if self.serving_since.take().is_some_and(|since| since.elapsed() >= STABLE_AFTER) {
-            self.backoff = backoff();
+            self.killed_workers.spawn(worker.kill());
         }
     }
 
@@ -210,10 +203,10 @@ impl Supervisor {
         if self.worker.is_some() {
             return Ok(());
         }
-        while self.dying.try_join_next().is_some() {}
-        if self.dying.len() >= MAX_DYING {
-            let freed = timeout(self.launch.setup.timeout, self.dying.join_next()).await;
-            freed.map_err(|_| Outage::Stuck(MAX_DYING))?;
+        while self.killed_workers.try_join_next().is_some() {}
+        if self.killed_workers.len() >= MAX_KILLED_WORKERS {
+            let freed = timeout(self.launch.setup.timeout, self.killed_workers.join_next()).await;
+            freed.map_err(|_| Outage::Stuck(MAX_KILLED_WORKERS))?;
         }
         let worker = Process::spawn(&self.launch.args).map_err(Outage::Spawn)?;
         debug!(backend = self.launch.backend, pid = worker.id(), "worker started");
@@ -223,13 +216,15 @@ impl Supervisor {
 
     async fn call(&mut self, request: Request, limit: Duration) -> Result<Reply, Outage> {
         let bytes = self.exchange(request, limit).await?;
-        self.decode(&bytes)
+        self.decode(Reply::decode, &bytes)
     }
 
-    fn decode(&mut self, bytes: &[u8]) -> Result<Reply, Outage> {
-        Reply::decode(bytes)
-            .map_err(|e| Outage::Protocol(e.to_string()))
-            .inspect_err(|_| self.stop())
+    fn decode<T>(
+        &mut self,
+        decode: fn(&[u8]) -> Result<T, DecodeError>,
+        bytes: &[u8],
+    ) -> Result<T, Outage> {
+        decode(bytes).map_err(|e| Outage::Protocol(e.to_string())).inspect_err(|_| self.stop())
     }
 
     async fn exchange(&mut self, request: Request, limit: Duration) -> Result<BytesMut, Outage> {
@@ -248,10 +243,4 @@ impl Supervisor {
             _ => Outage::Protocol("the reply to another call".to_owned()),
         }
     }
-}
-
-fn backoff() -> ExponentialBackoff {
-    let builder =
-        ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_delay(LONGEST_DELAY);
-    builder.with_jitter().without_max_times().build()
 }

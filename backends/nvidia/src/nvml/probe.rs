@@ -12,21 +12,23 @@ use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper_sys::bindings as c;
 
-use super::mig::Profiles;
-use super::{Gpu, Links, Slice, Trouble, optional, permitted, raw, supported};
+use super::error::{ProbeError, optional, permitted, supported};
+use super::links::Links;
+use super::mig::{MigDevice, Profiles};
+use super::raw::{self, Gpu};
 
-/// What cannot change about a card while NVML is open.
+/// The facts about a card that cannot change while NVML is open.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Identity {
     pub(crate) id: DeviceId,
     pub(crate) index: u32,
-    /// The number in its node's name.
+    /// The number in the name of the card's device file.
     pub(crate) minor: Option<u32>,
     pub(crate) model: Option<String>,
     pub(crate) capability: Option<Version>,
     pub(crate) address: Option<PciAddress>,
     pub(crate) locality: Locality,
-    /// As in [`State`], for a card that fails before it is first read.
+    /// The same value as in [`State`], for a card that fails before its first reading.
     pub(crate) binding: Option<u64>,
 }
 
@@ -34,46 +36,47 @@ pub(crate) struct Identity {
 #[derive(Debug, Clone)]
 pub(crate) struct Reading {
     pub(crate) began: Instant,
-    pub(crate) state: Result<State, Trouble>,
-    /// Since the driver last started the card. It is no part of the state, as it always changes.
+    pub(crate) state: Result<State, ProbeError>,
+    /// The energy used since the driver last initialized the card. It always changes, so it is not
+    /// part of the state.
     pub(crate) energy: Option<u64>,
 }
 
-/// What can change. `None` is what the card does not tell.
+/// The facts about a card that can change. A field is `None` if the card does not report it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct State {
     pub(crate) memory: Option<Size>,
     pub(crate) mode: Mode,
     pub(crate) recovery: Option<Recovery>,
-    /// The uncorrectable errors since the driver last started the card.
+    /// The number of uncorrectable errors since the driver last initialized the card.
     pub(crate) ecc_errors: Option<u64>,
     pub(crate) remap_failed: Option<bool>,
-    /// What is wrong with its NVLink fabric.
+    /// The problem with the card's NVLink fabric, if there is one.
     pub(crate) fabric: Option<String>,
     /// See [`PciDevice::binding`].
     pub(crate) binding: Option<u64>,
 }
 
 impl State {
-    pub(crate) fn slices(&self) -> &[Slice] {
-        if let Mode::Mig(slices) = &self.mode { slices } else { &[] }
+    pub(crate) fn mig_devices(&self) -> &[MigDevice] {
+        if let Mode::Mig(mig_devices) = &self.mode { mig_devices } else { &[] }
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Mode {
     Whole(Links),
-    Mig(Vec<Slice>),
-    /// It is in MIG mode, and this process may not see how.
-    Hidden,
+    Mig(Vec<MigDevice>),
+    /// The card is in MIG mode, and this process may not read its MIG devices.
+    MigNotPermitted,
 }
 
-/// What the driver asks for after a fault.
+/// The action that the driver asks for after a fault.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Recovery {
     Nothing,
-    /// Something that can end without a reset, such as draining peer-to-peer traffic.
-    Drain,
+    /// The request can end without a reset, as when peer-to-peer traffic has to stop.
+    Temporary,
     Reset,
     Reboot,
 }
@@ -83,12 +86,12 @@ pub(super) struct Probe {
     pub(super) identity: Identity,
     pci: Option<PciDevice>,
     profiles: Option<Profiles>,
-    /// With the state of the fabric when they were read.
+    /// The cached links, with the state of the fabric when they were read.
     links: Option<(Option<String>, Links)>,
 }
 
 impl Probe {
-    pub(super) fn open(nvml: &'static Nvml, sysfs: &Sysfs, index: u32) -> Result<Self, Trouble> {
+    pub(super) fn open(nvml: &'static Nvml, sysfs: &Sysfs, index: u32) -> Result<Self, ProbeError> {
         let gpu = nvml.device_by_index(index)?;
         let id = DeviceId::fit(&gpu.uuid()?);
         let address = permitted(gpu.pci_info())?.and_then(|pci| pci.bus_id.parse().ok());
@@ -107,23 +110,24 @@ impl Probe {
         Ok(Self { gpu: gpu.into(), identity, pci, profiles: None, links: None })
     }
 
-    /// After an event or a failure, nothing that was read before is trusted.
-    pub(super) fn forget(&mut self) {
+    /// Drops the cached profiles and links, which cannot be trusted after an event or a failure.
+    pub(super) fn clear_cache(&mut self) {
         (self.profiles, self.links) = (None, None);
     }
 
-    pub(super) fn read(&mut self) -> Result<State, Trouble> {
-        // NVML answers some calls from memory for a card that has left.
+    pub(super) fn read(&mut self) -> Result<State, ProbeError> {
+        // NVML answers some calls from memory for a card that was removed, so sysfs is checked
+        // first.
         let binding = self.pci.as_ref().and_then(PciDevice::binding);
         if self.identity.binding.is_some() && binding.is_none() {
-            return Err(Trouble::Lost);
+            return Err(ProbeError::Lost);
         }
 
         let memory = match permitted(self.gpu.memory_info())? {
             Some(memory) => Some(Size(memory.total)),
             None => permitted(raw::old_memory(&self.gpu))?.map(Size),
         };
-        let fabric = optional(raw::fabric(&self.gpu))?.and_then(fabric_trouble);
+        let fabric = optional(raw::fabric(&self.gpu))?.and_then(fabric_problem);
         let ecc_errors = self.gpu.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
         Ok(State {
             ecc_errors: optional(ecc_errors)?,
@@ -136,7 +140,7 @@ impl Probe {
         })
     }
 
-    fn mode(&mut self, memory: Option<Size>, fabric: &Option<String>) -> Result<Mode, Trouble> {
+    fn mode(&mut self, memory: Option<Size>, fabric: &Option<String>) -> Result<Mode, ProbeError> {
         if supported(self.gpu.mig_mode())?.is_none_or(|mode| mode.current == 0) {
             self.profiles = None;
             let links = match self.links.take() {
@@ -147,11 +151,11 @@ impl Probe {
             return Ok(Mode::Whole(links));
         }
         self.links = None;
-        let slices = memory.ok_or(NvmlError::NoPermission).and_then(|memory| {
+        let mig_devices = memory.ok_or(NvmlError::NoPermission).and_then(|memory| {
             let profiles = self.profiles.take().map_or_else(|| Profiles::read(&self.gpu), Ok)?;
-            self.profiles.insert(profiles).slices(&self.gpu, memory)
+            self.profiles.insert(profiles).mig_devices(&self.gpu, memory)
         });
-        Ok(permitted(slices)?.map_or(Mode::Hidden, Mode::Mig))
+        Ok(permitted(mig_devices)?.map_or(Mode::MigNotPermitted, Mode::Mig))
     }
 }
 
@@ -164,16 +168,17 @@ fn recovery(gpu: &Gpu) -> Result<Recovery, NvmlError> {
         SampleValue::I64(action) => action.unsigned_abs(),
         SampleValue::F64(_) => return Err(NvmlError::NoData),
     };
-    // By `nvmlDeviceGpuRecoveryAction_t`. 5 recovers an IMEX domain, and 7 reboots the system.
+    // The numbers are those of `nvmlDeviceGpuRecoveryAction_t`. 5 recovers an IMEX domain, and 7
+    // reboots the system.
     Ok(match action {
         0 => Recovery::Nothing,
-        3 | 5 => Recovery::Drain,
+        3 | 5 => Recovery::Temporary,
         2 | 7 => Recovery::Reboot,
         _ => Recovery::Reset,
     })
 }
 
-fn fabric_trouble(info: c::nvmlGpuFabricInfo_v3_t) -> Option<String> {
+fn fabric_problem(info: c::nvmlGpuFabricInfo_v3_t) -> Option<String> {
     match (info.state.into(), supported(nvml_try(info.status))) {
         (c::NVML_GPU_FABRIC_STATE_NOT_STARTED | c::NVML_GPU_FABRIC_STATE_IN_PROGRESS, _) => {
             Some("its NVLink fabric is not ready; is Fabric Manager running?".to_owned())

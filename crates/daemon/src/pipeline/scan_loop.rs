@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_config::{BackendConfig, Descriptions};
-use devplug_hotplug::Mailbox;
+use devplug_hotplug::Subscription;
 use devplug_inventory::Offers;
 use devplug_node::state::RETRY_INTERVAL;
 use devplug_node::{Backoff, Preparation};
@@ -37,7 +37,7 @@ const DEVICES_WORTH_A_TRIM: usize = 250;
 /// These channels connect a scan loop to the rest of the daemon.
 pub(super) struct Channels {
     pub(super) configs: watch::Receiver<Arc<BackendConfig>>,
-    pub(super) events: Arc<Mailbox>,
+    pub(super) events: Arc<Subscription>,
     pub(super) preparations: mpsc::Receiver<Preparation>,
     pub(super) fault_requests: mpsc::Receiver<ClearFaultsRequest>,
     pub(super) descriptions: watch::Sender<Descriptions>,

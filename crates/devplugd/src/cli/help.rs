@@ -17,7 +17,7 @@ pub(super) fn with_grouped_commands(command: Command) -> Command {
         GROUPS.iter().flat_map(|(_, names)| *names).map(|name| name.len()).max().unwrap_or(0);
     let mut list = format!("{header}Commands:{header:#}\n");
     for (purpose, names) in GROUPS {
-        list += &format!("\n  {purpose}\n");
+        list += &format!("  {header}{purpose}:{header:#}\n");
         for subcommand in names.iter().filter_map(|name| command.find_subcommand(name)) {
             let (name, about) = (subcommand.get_name(), subcommand.get_about().unwrap_or_default());
             list += &format!("    {literal}{name:width$}{literal:#}  {about}\n");

@@ -1,11 +1,14 @@
-//! Descriptions on the wire.
+//! Converts descriptions to and from protobuf.
 
+use super::convert::{DecodeError, decode_all, encode_all};
+use super::pb::doctor_check::Fix;
 use super::pb::field::Kind as WireKind;
 use super::pb::trigger::Trigger as WireTrigger;
-use super::{DecodeError, decode_all, encode_all, pb, value};
-use crate::{
-    Check, DefaultResource, Description, Field, Invalid, Kind, ListVariable, Shape, Trigger,
-};
+use super::{pb, value};
+use crate::describe::{Check, DefaultResource, Description, Field, ListVariable, Shape, Trigger};
+use crate::doctor::DoctorCheck;
+use crate::invalid::Invalid;
+use crate::value::Kind;
 
 const KINDS: [(Kind, WireKind); 10] = [
     (Kind::String, WireKind::String),
@@ -41,6 +44,7 @@ impl From<Description> for pb::Description {
             list_variable: description.list_variable.map(variable),
             triggers: encode_all(description.triggers),
             prepares: description.prepares,
+            doctor_check: None,
         }
     }
 }
@@ -49,7 +53,8 @@ impl TryFrom<pb::Description> for Description {
     type Error = DecodeError;
 
     fn try_from(wire: pb::Description) -> Result<Self, DecodeError> {
-        let check = |pb::Check { name, help }: pb::Check| Ok(Check { name: key(name)?, help });
+        let check =
+            |pb::Check { name, help }: pb::Check| Ok(Check { name: validate_name(name)?, help });
         let resource = |pb::DefaultResource { name, matches }: pb::DefaultResource| {
             Ok(DefaultResource { name, matches: value::decode_map(matches)?.into_iter().collect() })
         };
@@ -69,6 +74,22 @@ impl TryFrom<pb::Description> for Description {
             triggers: decode_all(wire.triggers)?,
             prepares: wire.prepares,
         })
+    }
+}
+
+impl From<DoctorCheck> for pb::DoctorCheck {
+    fn from(DoctorCheck { name, fixes, default_fix }: DoctorCheck) -> Self {
+        let fixes = fixes.into_iter().map(|(error, advice)| Fix { error, advice }).collect();
+        Self { name, fixes, default_fix }
+    }
+}
+
+impl TryFrom<pb::DoctorCheck> for DoctorCheck {
+    type Error = DecodeError;
+
+    fn try_from(wire: pb::DoctorCheck) -> Result<Self, DecodeError> {
+        let fixes = wire.fixes.into_iter().map(|Fix { error, advice }| (error, advice)).collect();
+        Ok(Self { name: validate_name(wire.name)?, fixes, default_fix: wire.default_fix })
     }
 }
 
@@ -103,7 +124,7 @@ impl TryFrom<pb::Field> for Field {
                 Shape::Table(field.keys.into_iter().map(decode).collect::<Result<_, _>>()?)
             }
         };
-        let (name, kind) = (key(field.name)?, decode(field.kind)?);
+        let (name, kind) = (validate_name(field.name)?, decode(field.kind)?);
         Ok(Self { name, kind, shape, choices: field.choices, help: field.help })
     }
 }
@@ -133,8 +154,9 @@ impl TryFrom<pb::Trigger> for Trigger {
     }
 }
 
-/// An admin types these names, and error messages quote them.
-fn key(name: String) -> Result<String, Invalid> {
+/// Restricts the characters of a name, because an admin types these names and error messages quote
+/// them.
+fn validate_name(name: String) -> Result<String, Invalid> {
     let stem = name.strip_suffix('*').unwrap_or(&name);
     if stem.is_empty() || !stem.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
         let what = "a name for an option, an attribute or a check";

@@ -1,13 +1,16 @@
-//! Edits on the wire.
+//! Converts edits to and from protobuf.
 
 use std::sync::Arc;
 
+use super::convert::{DecodeError, decode_all, encode_all};
 use super::pb::variable::Merge as WireMerge;
-use super::{DecodeError, decode_all, encode_all, pb, value};
-use crate::{
-    AbsolutePath, CdiEntry, Edits, EditsRequest, HostFile, Invalid, Merge, Mount, Node,
-    PrepareRequest, ResourceEdits, Variable,
+use super::{pb, value};
+use crate::backend::PrepareRequest;
+use crate::edits::{
+    CdiEntry, Edits, EditsRequest, HostFile, Merge, Mount, Node, ResourceEdits, Variable,
 };
+use crate::invalid::Invalid;
+use crate::path::AbsolutePath;
 
 impl From<EditsRequest> for pb::EditsRequest {
     fn from(request: EditsRequest) -> Self {
@@ -70,7 +73,7 @@ impl TryFrom<pb::ResourceEdits> for ResourceEdits {
         let common = wire.common.unwrap_or_default().try_into()?;
         let mut edits = Self { common, ..Self::default() };
         for (id, device) in wire.devices {
-            // Bad edits cost only their own device.
+            // Invalid edits affect only their own device.
             edits.devices.insert(id.parse()?, Edits::try_from(device).map_err(|e| e.to_string()));
         }
         for (id, reason) in wire.refused {

@@ -1,6 +1,7 @@
-//! The backend protocol (`proto/backend.proto`). Backends do not use this module; workers do.
+//! Implements the backend protocol (`proto/backend.proto`). Workers use this module, and backends
+//! do not.
 //!
-//! Decoding validates, so the core never holds an ID or a path that a faulty backend made up.
+//! Decoding validates, so the core never sees an invalid ID or path from a faulty backend.
 //!
 //! # Adding a call
 //!
@@ -8,164 +9,24 @@
 //! is not. A new call gets new fields in the protocol's two `oneof`s, and variants in a second pair
 //! of enums beside these, which are `#[non_exhaustive]`. [`answerer`] serves both pairs, and the
 //! first pair decodes the new messages as [`DecodeError::Unknown`]. More data for an old call goes
-//! the same way, in a new type that holds the old one.
+//! in a new type that contains the old one, as [`ExtendedDescription`] does.
 //!
 //! Each addition raises the minor of [`abi::VERSION`](crate::abi::VERSION). A library of a lower
-//! minor does not know the call, so the worker must not pass it on.
+//! minor does not know a new call, so the worker must not pass that call on.
 
 mod answer;
+mod convert;
 mod describe;
 mod edits;
+mod message;
+mod pb;
 mod scan;
 mod value;
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-use std::time::Duration;
-
-use prost::Message;
-
-use crate::{
-    Description, EditsRequest, Error, Invalid, PrepareRequest, ResourceEdits, ScanRequest, Setup,
-    Snapshot,
-};
 pub use answer::{Answerer, answerer};
+pub use convert::DecodeError;
+pub use message::{ExtendedDescription, Reply, Request};
 pub use scan::INVALID_DEVICE;
-
-mod pb {
-    include!(concat!(env!("OUT_DIR"), "/devplug.backend.v1.rs"));
-}
-
-/// A call to a backend.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Request {
-    /// [`Backend::describe`](crate::Backend::describe).
-    Describe,
-    /// [`Backend::open`](crate::Backend::open).
-    Open(Setup),
-    /// [`Backend::scan`](crate::Backend::scan).
-    Scan(ScanRequest),
-    /// [`Backend::edits`](crate::Backend::edits).
-    Edits(EditsRequest),
-    /// [`Backend::PREPARE`](crate::Backend::PREPARE).
-    Prepare(PrepareRequest),
-}
-
-/// A message from a backend.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Reply {
-    /// The call failed.
-    Failure(Error),
-    /// [`Host::wake`](crate::Host::wake). It answers no call.
-    Wake,
-    /// What the backend says of itself.
-    Description(Description),
-    /// The backend is open.
-    Opened,
-    /// The result of a scan.
-    Snapshot(Snapshot),
-    /// The edits that were asked for.
-    Edits(ResourceEdits),
-    /// The devices are ready for their container.
-    Prepared,
-}
-
-/// Bytes that are no valid message.
-#[derive(Debug, thiserror::Error)]
-pub enum DecodeError {
-    /// They are not protobuf.
-    #[error(transparent)]
-    Syntax(#[from] prost::DecodeError),
-    /// A field breaks a rule of the model.
-    #[error(transparent)]
-    Invalid(#[from] Invalid),
-    /// A required field is absent, or of a kind from a later release.
-    #[error("a {0} is missing or of an unknown kind")]
-    Unknown(&'static str),
-}
-
-impl Request {
-    /// The bytes to send.
-    pub fn encode(self) -> Vec<u8> {
-        use pb::request::Call;
-        let call = match self {
-            Self::Describe => Call::Describe(pb::Empty {}),
-            Self::Open(setup) => Call::Open(pb::Setup {
-                options: value::encode_map(setup.options),
-                sysfs_root: setup.sysfs_root.into_os_string().into_vec(),
-                dev_root: setup.dev_root.into_os_string().into_vec(),
-                host_root: setup.host_root.into_os_string().into_vec(),
-                timeout_ms: setup.timeout.as_millis().try_into().unwrap_or(u64::MAX),
-            }),
-            Self::Scan(request) => Call::Scan(request.into()),
-            Self::Edits(request) => Call::Edits(request.into()),
-            Self::Prepare(request) => Call::Prepare(request.into()),
-        };
-        pb::Request { call: Some(call) }.encode_to_vec()
-    }
-
-    /// Reads and validates what was received.
-    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        use pb::request::Call;
-        Ok(match pb::Request::decode(bytes)?.call.ok_or(DecodeError::Unknown("call"))? {
-            Call::Describe(_) => Self::Describe,
-            Call::Open(setup) => Self::Open(Setup {
-                options: value::decode_map(setup.options)?,
-                sysfs_root: OsString::from_vec(setup.sysfs_root).into(),
-                dev_root: OsString::from_vec(setup.dev_root).into(),
-                host_root: OsString::from_vec(setup.host_root).into(),
-                timeout: Duration::from_millis(setup.timeout_ms),
-            }),
-            Call::Scan(request) => Self::Scan(request.try_into()?),
-            Call::Edits(request) => Self::Edits(request.try_into()?),
-            Call::Prepare(request) => Self::Prepare(request.try_into()?),
-        })
-    }
-}
-
-impl Reply {
-    /// The bytes to send.
-    pub fn encode(self) -> Vec<u8> {
-        use pb::reply::Body;
-        let body = match self {
-            Self::Failure(error) => Body::Failure(pb::Failure {
-                waiting: matches!(error, Error::Waiting(_)),
-                reason: error.to_string(),
-            }),
-            Self::Wake => Body::Wake(pb::Empty {}),
-            Self::Description(description) => Body::Description(description.into()),
-            Self::Prepared => Body::Prepared(pb::Empty {}),
-            Self::Opened => Body::Opened(pb::Empty {}),
-            Self::Snapshot(snapshot) => Body::Snapshot(snapshot.into()),
-            Self::Edits(edits) => Body::Edits(edits.into()),
-        };
-        pb::Reply { body: Some(body) }.encode_to_vec()
-    }
-
-    /// Reads and validates what was received.
-    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        use pb::reply::Body;
-        Ok(match pb::Reply::decode(bytes)?.body.ok_or(DecodeError::Unknown("reply"))? {
-            Body::Failure(pb::Failure { reason, waiting }) => {
-                Self::Failure(if waiting { Error::Waiting(reason) } else { Error::Failed(reason) })
-            }
-            Body::Wake(_) => Self::Wake,
-            Body::Description(description) => Self::Description(description.try_into()?),
-            Body::Prepared(_) => Self::Prepared,
-            Body::Opened(_) => Self::Opened,
-            Body::Snapshot(snapshot) => Self::Snapshot(snapshot.try_into()?),
-            Body::Edits(edits) => Self::Edits(edits.try_into()?),
-        })
-    }
-}
-
-fn encode_all<A: Into<B>, B>(items: Vec<A>) -> Vec<B> {
-    items.into_iter().map(Into::into).collect()
-}
-
-fn decode_all<A: TryInto<B>, B>(items: Vec<A>) -> Result<Vec<B>, A::Error> {
-    items.into_iter().map(TryInto::try_into).collect()
-}
 
 #[cfg(test)]
 mod tests;

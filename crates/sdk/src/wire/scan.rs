@@ -1,14 +1,16 @@
-//! Scans on the wire.
+//! Converts scan requests and snapshots to and from protobuf.
 
+use super::convert::{DecodeError, decode_all, encode_all};
 use super::pb::device::Health as WireHealth;
 use super::pb::event::{Event as WireEvent, Uevent};
 use super::pb::finding::Effect as WireEffect;
-use super::{DecodeError, decode_all, encode_all, pb, value};
-use crate::{
-    Device, DeviceId, Effect, Event, Fault, Finding, Health, Locality, ScanRequest, Snapshot,
-};
+use super::{pb, value};
+use crate::device::{Device, Effect, Finding, Health, Locality};
+use crate::name::DeviceId;
+use crate::scan::{Event, Fault, ScanRequest, Snapshot};
 
-/// How the reason starts for a device that is withheld because it breaks a rule of the model.
+/// This prefix starts the reason for a device that is withheld because it breaks a rule of the
+/// model.
 pub const INVALID_DEVICE: &str = "the backend's report of it is invalid: ";
 
 impl From<ScanRequest> for pb::ScanRequest {
@@ -75,20 +77,21 @@ impl TryFrom<pb::Snapshot> for Snapshot {
     type Error = DecodeError;
 
     fn try_from(snapshot: pb::Snapshot) -> Result<Self, DecodeError> {
-        // What outlives the attributes is made first, so that it pins none of their pages.
-        let bare = Vec::from_iter(snapshot.devices.iter().map(without_attributes));
-        // A bad device costs only itself.
-        let device = |(bare, wire): (Result<Device, DecodeError>, pb::Device)| {
+        // The fields that outlive the attributes are allocated first, so that they pin none of the
+        // attributes' memory pages.
+        let partial = Vec::from_iter(snapshot.devices.iter().map(without_attributes));
+        // An invalid device is withheld, and does not affect the others.
+        let device = |(partial, wire): (Result<Device, DecodeError>, pb::Device)| {
             let attributes = value::decode_map(wire.attributes);
-            bare.and_then(|bare| Ok(Device { attributes: attributes?, ..bare })).unwrap_or_else(
-                |error| {
+            partial
+                .and_then(|partial| Ok(Device { attributes: attributes?, ..partial }))
+                .unwrap_or_else(|error| {
                     let id = wire.id.parse().unwrap_or_else(|_| DeviceId::fit(&wire.id));
                     Device::withheld(id, format!("{INVALID_DEVICE}{error}"))
-                },
-            )
+                })
         };
         Ok(Self {
-            devices: bare.into_iter().zip(snapshot.devices).map(device).collect(),
+            devices: partial.into_iter().zip(snapshot.devices).map(device).collect(),
             raise: decode_all(snapshot.raise)?,
             clear: decode_all(snapshot.clear)?,
             notes: snapshot.notes,
@@ -128,7 +131,7 @@ fn without_attributes(device: &pb::Device) -> Result<Device, DecodeError> {
         WireHealth::Unhealthy => Health::Unhealthy(device.health_reason.clone()),
     };
     let pci_path = device.pci_path.iter().map(|hop| hop.parse()).collect::<Result<_, _>>()?;
-    // A link to what is no ID leads to no device, like any other stray link.
+    // A link with an invalid ID leads to no device, so it is ignored like any other such link.
     let links = device.links.iter().filter_map(|(id, n)| Some((id.parse().ok()?, *n)));
     let (numa_node, pci_root) = (device.numa_node, device.pci_root.clone());
     Ok(Device {

@@ -50,7 +50,7 @@ async fn examine(settings: &Settings) -> Report {
     kubelet::examine(&mut report, settings, node.as_ref(), &status).await;
     events::examine(&mut report, settings);
     if let Some(node) = &node {
-        hardware::examine(&mut report, settings, node);
+        hardware::examine(&mut report, settings, node).await;
         cdi::examine(report.check("cdi"), settings, node);
         dra::examine(report.check("dra"), settings, node, status.as_ref().ok());
     }

@@ -11,7 +11,7 @@ pub(super) struct Report {
 
 #[derive(Serialize)]
 pub(super) struct Finding {
-    check: &'static str,
+    check: String,
     severity: Severity,
     message: String,
     fix: Option<String>,
@@ -28,7 +28,7 @@ pub(super) enum Severity {
 }
 
 /// Takes the findings of one check.
-pub(super) struct Check<'a>(&'static str, &'a mut Vec<Finding>);
+pub(super) struct Check<'a>(&'a str, &'a mut Vec<Finding>);
 
 impl Report {
     /// Sets `passed` once all checks have run.
@@ -37,14 +37,19 @@ impl Report {
         self
     }
 
-    pub(super) fn check(&mut self, name: &'static str) -> Check<'_> {
+    pub(super) fn check<'a>(&'a mut self, name: &'a str) -> Check<'a> {
         Check(name, &mut self.findings)
     }
 }
 
 impl Check<'_> {
     pub(super) fn add(&mut self, severity: Severity, message: impl ToString, fix: Option<String>) {
-        self.1.push(Finding { check: self.0, severity, message: message.to_string(), fix });
+        self.1.push(Finding {
+            check: self.0.to_owned(),
+            severity,
+            message: message.to_string(),
+            fix,
+        });
     }
 
     pub(super) fn ok(&mut self, message: impl ToString) {

@@ -1,13 +1,15 @@
-//! `/sys/dev`: every device that has a node.
+//! Reads `/sys/dev`, which lists every device that has a device file.
 
 use std::fmt;
 
-use crate::{Dir, Result, Sysfs};
+use crate::dir::{Dir, Result};
+use crate::root::Sysfs;
 
-/// What a node points to. It prints as udev's database names it: `c188:0`.
+/// The type and number that a device file points to. It prints as udev's database names it:
+/// `c188:0`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DeviceNumber {
-    /// A block device, not a character device.
+    /// Whether this is a block device and not a character device.
     pub block: bool,
     /// The major number.
     pub major: u64,
@@ -21,29 +23,29 @@ impl fmt::Display for DeviceNumber {
     }
 }
 
-/// A device with a node.
+/// A device that has a device file.
 #[derive(Debug, Clone)]
-pub struct DeviceNode {
-    /// Its number.
+pub struct DeviceFile {
+    /// The device's major and minor number.
     pub number: DeviceNumber,
-    /// The node's path below `/dev`, such as `dri/card0`.
+    /// The path of the device file below `/dev`, such as `dri/card0`.
     pub devname: String,
-    /// Its subsystem, such as `tty`.
+    /// The device's subsystem, such as `tty`.
     pub subsystem: String,
-    /// Its type within the subsystem, such as `partition`.
+    /// The device's type within the subsystem, such as `partition`.
     pub devtype: Option<String>,
-    /// Its directory, with no links in the path.
+    /// The device's sysfs directory, with no symbolic links in the path.
     pub dir: Dir,
-    /// The directories above it, nearest first, up to but without `/sys/devices`.
+    /// The directories above `dir`, nearest first, up to but without `/sys/devices`.
     pub ancestors: Vec<Dir>,
 }
 
 impl Sysfs {
-    /// The number of every device with a node.
+    /// Returns the number of every device that has a device file.
     pub fn device_numbers(&self) -> Result<Vec<DeviceNumber>> {
         let mut numbers = Vec::new();
         for block in [false, true] {
-            numbers.extend(self.root.entries(index_of(block))?.iter().filter_map(|name| {
+            numbers.extend(self.root.entries(index_dir(block))?.iter().filter_map(|name| {
                 let (major, minor) = name.split_once(':')?;
                 Some(DeviceNumber { block, major: major.parse().ok()?, minor: minor.parse().ok()? })
             }));
@@ -51,25 +53,25 @@ impl Sysfs {
         Ok(numbers)
     }
 
-    /// Whether the device with this number is still there.
-    pub fn has_node(&self, number: DeviceNumber) -> bool {
-        self.node_link(number).path().exists()
+    /// Returns whether the device with this number still exists.
+    pub fn has_device_file(&self, number: DeviceNumber) -> bool {
+        self.number_link(number).path().exists()
     }
 
-    fn node_link(&self, number: DeviceNumber) -> Dir {
-        self.root.join(&format!("{}/{}:{}", index_of(number.block), number.major, number.minor))
+    fn number_link(&self, number: DeviceNumber) -> Dir {
+        self.root.join(&format!("{}/{}:{}", index_dir(number.block), number.major, number.minor))
     }
 
-    /// The device with this number.
-    pub fn device_node(&self, number: DeviceNumber) -> Result<DeviceNode> {
-        let dir = self.node_link(number).resolved()?;
+    /// Reads the device with this number.
+    pub fn device_file(&self, number: DeviceNumber) -> Result<DeviceFile> {
+        let dir = self.number_link(number).resolved()?;
         let uevent = dir.read("uevent")?;
         let key =
             |name: &str| uevent.lines().find_map(|line| line.strip_prefix(name)).map(str::to_owned);
         let top = self.root.join("devices");
         let above = dir.path().ancestors().skip(1);
         let above = above.take_while(|path| path.starts_with(top.path()) && *path != top.path());
-        Ok(DeviceNode {
+        Ok(DeviceFile {
             number,
             devname: key("DEVNAME=").ok_or_else(|| dir.malformed("uevent", &uevent))?,
             subsystem: dir.link_name("subsystem")?.unwrap_or_default(),
@@ -80,6 +82,6 @@ impl Sysfs {
     }
 }
 
-fn index_of(block: bool) -> &'static str {
+fn index_dir(block: bool) -> &'static str {
     if block { "dev/block" } else { "dev/char" }
 }
