@@ -1,5 +1,5 @@
 //! This module finds the conflicts between what pods hold and what a scan offers. A held device is
-//! not offered under another ID or resource, and neither is its parent or child.
+//! not offered under another ID or resource, and neither is its parent or part.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,8 +24,8 @@ pub(crate) type Parents = BTreeMap<DeviceId, DeviceId>;
 pub(crate) struct HoldConflicts<'a> {
     /// The holds that count, by device ID.
     by_device: BTreeMap<&'a str, Vec<&'a HeldSlot>>,
-    /// This map gives one held child for each parent that has any.
-    children: BTreeMap<&'a str, &'a str>,
+    /// This map gives one held part for each parent that has any.
+    parts: BTreeMap<&'a str, &'a str>,
     /// This list has every hold that may be on a device of this backend, under any ID.
     pub(crate) all: Vec<&'a HeldSlot>,
     /// The holds of `all`, by device file.
@@ -86,10 +86,10 @@ impl<'a> HoldConflicts<'a> {
             .chain(offers.unoffered.iter().map(|u| &u.device));
         let held = devices.filter(|device| by_device.contains_key(device.id.as_str()));
         parents.extend(held.filter_map(|device| Some((device.id.clone(), device.parent.clone()?))));
-        parents.retain(|child, _| by_device.contains_key(child.as_str()));
-        let children =
-            parents.iter().map(|(child, parent)| (parent.as_str(), child.as_str())).collect();
-        Self { by_device, children, all, device_files }
+        parents.retain(|part, _| by_device.contains_key(part.as_str()));
+        let parts =
+            parents.iter().map(|(part, parent)| (parent.as_str(), part.as_str())).collect();
+        Self { by_device, parts, all, device_files }
     }
 
     /// Returns the slots of the offer's device that are held in the offer's resource.
@@ -134,14 +134,14 @@ impl<'a> HoldConflicts<'a> {
                 .any(is_this_hold)
     }
 
-    /// Returns a reason if a pod holds the parent or a child of the offer's device.
+    /// Returns a reason if a pod holds the parent or a part of the offer's device.
     fn held_relative(&self, offer: &Offer) -> Option<String> {
         match offer.device.parent.as_ref().filter(|parent| !self.holds_on(parent).is_empty()) {
             Some(parent) => Some(format!("a pod holds its parent {parent}")),
             None => self
-                .children
+                .parts
                 .get(offer.device.id.as_str())
-                .map(|child| format!("a pod holds its child {child}")),
+                .map(|part| format!("a pod holds its part {part}")),
         }
     }
 

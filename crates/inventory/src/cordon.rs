@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::resource::Resource;
 
-/// A cordon on one device and its children. It is stored and is JSON output, so fields may only be
+/// A cordon on one device and its parts. It is stored and is JSON output, so fields may only be
 /// added.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cordon {

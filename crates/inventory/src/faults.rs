@@ -46,7 +46,7 @@ enum Phase {
 
 impl Faults {
     /// Applies the faults that `snapshot` clears and raises, and adds a finding to each faulty
-    /// device and its children. Returns when the next hold-down ends.
+    /// device and its parts. Returns when the next hold-down ends.
     pub fn apply(
         &mut self,
         snapshot: &mut Snapshot,
@@ -231,11 +231,11 @@ mod tests {
     #[test]
     fn a_fault_marks_its_device_and_its_children_under_the_name_of_its_check() {
         let marked = |raise: &[&str]| {
-            let child = |id: &str| Device {
+            let part = |id: &str| Device {
                 parent: Some(DeviceId::fit(&id[..1])).filter(|_| id.len() > 1),
                 ..Device::new(DeviceId::fit(id))
             };
-            let devices = ["a", "a0", "a1", "b", "b0"].map(child).into();
+            let devices = ["a", "a0", "a1", "b", "b0"].map(part).into();
             let raise = raise.iter().map(|device| fault(device)).collect();
             let mut snapshot = Snapshot { devices, raise, ..Default::default() };
             Faults::default().apply(&mut snapshot, Duration::ZERO, Instant::now());

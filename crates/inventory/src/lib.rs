@@ -13,7 +13,7 @@
 //! - An [`Offer`] is a device that an entry took, with its edits: the device files, mounts and
 //!   environment variables that a container needs.
 //! - A [`Resource`] is the device list under one [`ResourceKey`], which is a name and a front end.
-//! - A device can be a child of another, its parent, as a virtual function is of its card.
+//! - A device can be a part of another, its parent, as a virtual function is of its card.
 //! - A slot ([`SlotId`]) is one ID in that list: a whole device, or one replica of a shared device.
 //! - [`Holds`] records the slots that pods hold. A held device is never offered a second time.
 //!

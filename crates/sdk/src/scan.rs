@@ -35,7 +35,7 @@ pub enum Event {
 }
 
 /// A failure that may leave no trace for the next scan, such as an event. The core keeps the device
-/// and its children unhealthy until the backend clears the fault, and then for the time
+/// and its parts unhealthy until the backend clears the fault, and then for the time
 /// `hold_down`. A fault outlasts restarts, and ends with a reboot. Raising an open fault again only
 /// updates it.
 #[derive(Debug, Clone, PartialEq, Eq)]
