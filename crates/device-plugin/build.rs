@@ -1,4 +1,5 @@
-//! Compiles the kubelet's device-plugin API. protox spares the build a `protoc`.
+//! This script compiles the kubelet's device-plugin API. It uses protox, so that the build needs no
+//! `protoc`.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../proto/deviceplugin.proto");

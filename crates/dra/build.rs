@@ -1,4 +1,4 @@
-//! Compiles the kubelet's contracts for DRA drivers.
+//! This script compiles the kubelet's APIs for DRA drivers.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let names = ["dra.proto", "drahealth.proto", "pluginregistration.proto"];

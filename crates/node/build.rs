@@ -1,4 +1,5 @@
-//! Compiles the kubelet's APIs that this crate reads. protox spares the build a `protoc`.
+//! This script compiles the kubelet's APIs that the crate reads. It uses protox, so that the build
+//! needs no `protoc`.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../proto");

@@ -23,12 +23,12 @@ pub(crate) struct AdmissionThread {
     pub(crate) runtime: Handle,
     /// The daemon's main runtime, which takes any slow work that a call gives rise to.
     pub(crate) main_runtime: Handle,
-    /// When the kubelet last called on behalf of a pod.
+    /// The time at which the kubelet last called on behalf of a pod.
     last_call: watch::Sender<Option<Instant>>,
 }
 
 impl AdmissionThread {
-    /// The thread lasts as long as the process.
+    /// Starts the thread, which lasts as long as the process.
     pub(crate) fn start() -> io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
@@ -42,7 +42,7 @@ impl AdmissionThread {
     }
 
     /// Records that the kubelet is admitting a pod.
-    pub(crate) fn note_call(&self) {
+    pub(crate) fn record_call(&self) {
         self.last_call.send_replace(Some(Instant::now()));
     }
 

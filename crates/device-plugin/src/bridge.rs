@@ -3,9 +3,9 @@
 //!
 //! Up to 1.36, the kubelet stops a resource when its stream ends only if it still has a client on
 //! record for the name, and a registration that fails erases that record. So the daemon that steps
-//! down makes a registration that fails, ends its stream, and answers on its open connection until the
-//! next leader has registered. Any other kubelet hangs up at that point, which makes it an ordinary
-//! handover.
+//! down makes a registration that fails, ends its stream, and answers on its open connection until
+//! the next leader has registered. Any other kubelet hangs up at that point, which makes it an
+//! ordinary handover.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -28,13 +28,15 @@ use crate::register::call_register;
 use crate::service::Reply;
 
 const REGISTER_TIMEOUT: Duration = Duration::from_millis(400);
-/// The kubelet must have seen the stream end before the next registration, and gives no sign of that.
+/// The kubelet must have seen the stream end before the next registration, and gives no sign of
+/// that.
 const STREAM_END_WAIT: Duration = Duration::from_millis(200);
 /// This is the longest that [`open`] takes, with some time to spare.
 const OPEN_TIMEOUT: Duration = Duration::from_millis(700);
 /// The connection of an open bridge stays for this long.
 const LIFETIME: Duration = Duration::from_secs(3);
-/// The next leader withdraws a resource that it does not serve by then, before the connection goes.
+/// The next leader withdraws a resource that it does not serve after this long, which is before the
+/// bridge's connection closes.
 const WITHDRAW_AFTER: Duration = Duration::from_secs(2);
 
 /// Asks the plugin's registrar for a bridge. Returns the resource's name if the bridge is open.
@@ -57,7 +59,7 @@ pub(crate) async fn open(plugin: &PluginState, endpoint: Endpoint) -> BridgeStat
     )
     .await;
     endpoint.end_streams();
-    if timeout(STREAM_END_WAIT, endpoint.until_connections(|count| count.now == 0)).await.is_ok() {
+    if timeout(STREAM_END_WAIT, endpoint.until_connections(|count| count.open == 0)).await.is_ok() {
         return BridgeState::Closed;
     }
     plugin.release_leader_guard();
@@ -77,8 +79,8 @@ pub(crate) struct InheritedBridges {
 }
 
 impl InheritedBridges {
-    /// Resources that are not taken in time are withdrawn, or the kubelet would offer their devices
-    /// for good.
+    /// Takes over the bridges of `names`. A resource that is not taken in time is withdrawn, or the
+    /// kubelet would offer its devices for good.
     pub(crate) fn new(context: &Arc<Context>, names: BTreeSet<ResourceName>) -> Self {
         let remaining = watch::Sender::new(names);
         let (context, untaken) = (Arc::clone(context), remaining.clone());
@@ -103,7 +105,8 @@ impl InheritedBridges {
     }
 }
 
-/// The outcome does not matter, because the caller goes by what the kubelet does next.
+/// Registers `service` and drops it again. The outcome does not matter, because the caller goes by
+/// what the kubelet does next.
 async fn register_briefly(context: &Context, name: &ResourceName, service: RefusingService) {
     let attempt = async {
         let channel = dial(&context.node.layout.kubelet_socket()).await.ok()?;

@@ -24,7 +24,8 @@ impl Context {
         Ok(Self { node, admission, metrics: Metrics::default(), mount, mount_died: Notify::new() })
     }
 
-    /// Reading the mounts is costly, so a registrar calls this only when it cannot register.
+    /// Checks that the plugin directory's mount is still good. Reading the mounts is costly, so a
+    /// registrar calls this only when it cannot register.
     pub(crate) fn check_mount(&self) {
         if self.mount.as_ref().is_some_and(Mount::is_dead) {
             self.mount_died.notify_one();

@@ -23,12 +23,12 @@ pub(crate) struct Activity {
     /// The latest list, and when it was sent.
     pub(crate) last_sent: watch::Sender<Option<(Arc<Resource>, Instant)>>,
     pub(crate) has_allocated: watch::Sender<bool>,
-    /// Cancelling this ends the streams.
+    /// Cancelling this token ends the streams.
     pub(crate) closing: CancellationToken,
 }
 
-/// This serves a resource on the admission thread. Dropping it removes the socket and cuts the
-/// connections.
+/// An endpoint serves a resource on the admission thread. Dropping it removes the socket and cuts
+/// the connections.
 #[derive(Debug)]
 pub(crate) struct Endpoint {
     server: GrpcServer,
@@ -54,7 +54,7 @@ impl Endpoint {
 
     /// Returns whether anyone has ever connected.
     pub(crate) fn was_dialled(&self) -> bool {
-        self.server.connections().borrow().ever > 0
+        self.server.connections().borrow().total > 0
     }
 
     pub(crate) async fn until_connections(&self, condition: impl FnMut(&OpenCount) -> bool) {
@@ -68,11 +68,11 @@ impl Endpoint {
 
     /// Returns when a stream is open that will last.
     pub(crate) async fn until_streaming(&self) {
-        self.until_streams(|streams| streams.now > 0 && !self.activity.closing.is_cancelled())
+        self.until_streams(|streams| streams.open > 0 && !self.activity.closing.is_cancelled())
             .await;
     }
 
-    /// Ends the streams, now and later, upon which the kubelet hangs up.
+    /// Ends the open streams and any later ones, upon which the kubelet hangs up.
     pub(crate) fn end_streams(&self) {
         self.activity.closing.cancel();
     }

@@ -1,9 +1,9 @@
 //! This crate is the device-plugin front end, the last stop of a list on its way to the kubelet.
 //!
-//! The daemon's pipelines offer their resources to the [`DevicePluginSet`]. For each resource it runs
-//! a registrar, which keeps the resource registered whatever breaks the connection, and a gRPC service,
-//! which answers ListAndWatch and Allocate from memory. Each grant is recorded in `devplug-node`, where
-//! the pipelines see it.
+//! The daemon's pipelines offer their resources to the [`DevicePluginSet`]. For each resource it
+//! runs a registrar, which keeps the resource registered whatever breaks the connection, and a gRPC
+//! service, which answers ListAndWatch and Allocate from memory. Each grant is recorded in
+//! `devplug-node`, where the pipelines see it.
 
 mod admission;
 mod bridge;

@@ -17,7 +17,7 @@ use crate::proto as pb;
 
 pub(crate) type ListStream = BoxStream<'static, Result<pb::ListAndWatchResponse, Status>>;
 
-/// The stream counts as open until it is dropped, whichever side ends it.
+/// Returns the stream of lists. It counts as open until it is dropped, whichever side ends it.
 pub(crate) fn stream(plugin: &PluginState, activity: &Arc<Activity>) -> ListStream {
     let (open, (sender, lists)) = (OpenGuard::new(&activity.streams), mpsc::channel(1));
     // A long list takes a while to build, so that is not done on the admission thread.
@@ -28,7 +28,8 @@ pub(crate) fn stream(plugin: &PluginState, activity: &Arc<Activity>) -> ListStre
         .boxed()
 }
 
-/// Each list makes the kubelet rewrite its checkpoint, so only lists that differ are sent.
+/// Sends the resource's lists to `lists`. Each list makes the kubelet rewrite its checkpoint, so
+/// only lists that differ are sent.
 async fn build_lists(
     mut resources: watch::Receiver<Arc<Resource>>,
     activity: Arc<Activity>,
@@ -55,7 +56,8 @@ fn listed_fields<T>((id, slot): (T, &Slot)) -> (T, bool, Option<u32>) {
     (id, slot.health == Health::Healthy, slot.numa_node)
 }
 
-/// Replicas are compared one by one only if their ranges differ.
+/// Returns whether the kubelet would get the same list for both. Replicas are compared one by one
+/// only if their ranges differ.
 fn is_listed_alike(
     Resource { slots: old, .. }: &Resource,
     Resource { slots: new, .. }: &Resource,

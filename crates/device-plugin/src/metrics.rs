@@ -5,7 +5,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 use strum::{IntoStaticStr, VariantArray};
 
-/// Why a registration ended. The variants give the values of the label `cause`, which are public.
+/// The reason why a registration ended. The variants give the values of the label `cause`, which
+/// are public.
 #[derive(
     Debug,
     Clone,

@@ -62,7 +62,8 @@ impl PluginState {
         &self.context.node.layout
     }
 
-    /// The kubelet asks once for each registration, so the options cannot depend on the devices.
+    /// Returns the plugin's options. The kubelet asks once for each registration, so the options
+    /// cannot depend on the devices.
     pub(crate) fn options(&self) -> DevicePluginOptions {
         DevicePluginOptions { pre_start: self.preparer.is_some(), preferred_allocation: true }
     }

@@ -29,14 +29,14 @@ pub struct DevicePluginSet {
 #[derive(Debug, Default)]
 struct Plugins {
     by_backend: BTreeMap<String, BTreeMap<ResourceName, RunningPlugin>>,
-    /// This is set while this daemon leads.
+    /// The bridges that the previous leader left. This is `Some` while this daemon leads.
     inherited: Option<InheritedBridges>,
 }
 
-/// Dropping this ends the resource's registration, with no last list.
+/// A plugin with its registrar. Dropping it ends the resource's registration, with no last list.
 #[derive(Debug)]
 struct RunningPlugin {
-    /// This is declared first, so that the registrar ends before the channel of lists does.
+    /// This field is declared first, so that the registrar ends before the channel of lists does.
     _registrar: AbortOnDropHandle<Infallible>,
     lists: watch::Sender<Arc<Resource>>,
     state: Arc<PluginState>,
@@ -108,7 +108,8 @@ impl FrontEnd for DevicePluginSet {
         let Plugins { by_backend, inherited } = &mut *self.plugins();
         let mut previous = by_backend.remove(backend).unwrap_or_default();
         let Some(BackendResources { resources, preparer }) = offered else { return };
-        // The kubelet learns of PreStartContainer only from a registration, so a change needs a new one.
+        // The kubelet learns of PreStartContainer only from a registration, so a change needs a new
+        // one.
         previous.retain(|_, plugin| plugin.state.preparer.is_some() == preparer.is_some());
         let serve = |resource: &Arc<Resource>| {
             let plugin = match previous.remove(&resource.name) {

@@ -15,12 +15,12 @@ use crate::proto::registration_client::RegistrationClient;
 use crate::proto::{DevicePluginOptions, RegisterRequest};
 use crate::service::Service;
 
-/// A working kubelet takes milliseconds.
+/// An attempt may take this long. A working kubelet takes milliseconds.
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// After Register fails, the kubelet's stream may still be on its way for this long.
 const LATE_STREAM: Duration = Duration::from_millis(250);
 
-/// Why an attempt failed, by phase.
+/// The reason why an attempt failed, by phase.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum RegisterError {
     #[error("cannot connect: {0}")]
@@ -87,7 +87,7 @@ async fn register(
     let failure = async {
         match call.await {
             Ok(Ok(Ok(()))) => {
-                endpoint.until_connections(|count| count.ever > 0 && count.now == 0).await;
+                endpoint.until_connections(|count| count.total > 0 && count.open == 0).await;
                 RegisterError::HungUp
             }
             Ok(Ok(Err(status))) => {
@@ -103,7 +103,7 @@ async fn register(
     };
     tokio::select! {
         biased;
-        () = endpoint.until_streams(|count| count.ever > 0) => Ok(()),
+        () = endpoint.until_streams(|count| count.total > 0) => Ok(()),
         failure = failure => Err(failure),
     }
 }

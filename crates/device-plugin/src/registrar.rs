@@ -1,8 +1,8 @@
 //! A registrar keeps one resource registered with the kubelet, whatever breaks the connection.
 //!
 //! Up to 1.36 the kubelet keys registrations by name alone, and when any stream of a name ends it
-//! drops the newest. So a registrar has one socket at a time, and registers only after the kubelet has
-//! torn down the previous registration.
+//! drops the newest. So a registrar has one socket at a time, and registers only after the kubelet
+//! has torn down the previous registration.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -32,8 +32,9 @@ const FIRST_DELAY: Duration = Duration::from_millis(2);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
 
 enum State {
-    /// The kubelet may still be tearing down the previous registration, which would mark a new one as
-    /// stopped without a sign. The teardown is observable only if there were healthy devices to forget.
+    /// The kubelet may still be tearing down the previous registration, which would mark a new one
+    /// as stopped without a sign. The teardown is observable only if there were healthy devices to
+    /// forget.
     AwaitingTeardown { is_observable: bool },
     /// The registrar is free to register.
     Ready,
@@ -56,7 +57,8 @@ pub(crate) struct Registrar {
     backoff: Backoff,
     /// The delay that follows the teardown of a registration which did not last.
     delay_after_teardown: Duration,
-    /// This has changed if another leader gave up the resource since the last wait for a teardown.
+    /// This channel has changed if another leader gave up the resource since the last wait for a
+    /// teardown.
     overlaps: watch::Receiver<()>,
     reporter: DisconnectReporter,
     watchdog: Watchdog,
@@ -77,8 +79,8 @@ impl Registrar {
         }
     }
 
-    /// Dropping the future ends the registration. If the resource `is_bridged`, the kubelet has nothing
-    /// to tear down.
+    /// Keeps the resource registered until the future is dropped. If the resource `is_bridged`, the
+    /// kubelet has nothing to tear down.
     pub(crate) async fn run(mut self, is_bridged: bool) -> Infallible {
         let allocations = Arc::clone(&self.plugin.context.node.allocations);
         let mut state = if is_bridged {
@@ -117,7 +119,8 @@ impl Registrar {
         }
     }
 
-    /// A new kubelet cuts any wait short. So does a stream, from a kubelet that dials late or again.
+    /// A new kubelet cuts any wait short. So does a stream, from a kubelet that dials late or
+    /// again.
     async fn interruptible(&self, wait: impl Future<Output = State>) -> State {
         tokio::select! {
             biased;
@@ -129,8 +132,8 @@ impl Registrar {
 
     async fn await_teardown(&self, is_observable: bool) -> State {
         if let Some(endpoint) = &self.endpoint {
-            let _ =
-                timeout(TEARDOWN_TIMEOUT, endpoint.until_connections(|count| count.now == 0)).await;
+            let _ = timeout(TEARDOWN_TIMEOUT, endpoint.until_connections(|count| count.open == 0))
+                .await;
         }
         let (start, pod_resources) =
             (Instant::now(), self.plugin.context.node.allocations.pod_resources());
@@ -197,12 +200,13 @@ impl Registrar {
         let is_socket_lost = |now: FileId| Some(now) != kubelet || !endpoint.path().exists();
         let cause = tokio::select! {
             biased;
-            () = endpoint.until_streams(|count| count.now == 0) => DisconnectCause::Stream,
-            // While there is no kubelet to register with, the connection that exists is the best there is.
+            () = endpoint.until_streams(|count| count.open == 0) => DisconnectCause::Stream,
+            // While there is no kubelet to register with, the connection that exists is the best
+            // there is.
             () = until_kubelet(&self.plugin, is_socket_lost) => DisconnectCause::Socket,
             _ = self.overlaps.changed() => DisconnectCause::Overlap,
             cause = self.watchdog.until_mismatch(&endpoint) => cause,
-            true = bridge_state.wait_for(|state| *state == BridgeState::Requested).map(|seen| seen.is_ok()) => {
+            true = bridge_state.wait_for(|state| *state == BridgeState::Requested).map(|result| result.is_ok()) => {
                 self.plugin.bridge.send_replace(bridge::open(&self.plugin, endpoint).await);
                 return State::HandedOver;
             }
@@ -242,8 +246,8 @@ impl Registrar {
     }
 }
 
-/// Returns when `kubelet.sock` exists and meets `condition`, which is tested whenever a socket comes
-/// or goes.
+/// Returns when `kubelet.sock` exists and meets `condition`, which is tested whenever a socket
+/// comes or goes.
 async fn until_kubelet(plugin: &PluginState, condition: impl Fn(FileId) -> bool) {
     let (socket, mut events) =
         (plugin.layout().kubelet_socket(), plugin.context.node.socket_events.clone());

@@ -42,7 +42,7 @@ impl DevicePlugin for Service {
         request: Request<pb::PreferredAllocationRequest>,
     ) -> Reply<pb::PreferredAllocationResponse> {
         let _timer = self.plugin.context.node.call_durations.start("GetPreferredAllocation");
-        self.plugin.context.admission.note_call();
+        self.plugin.context.admission.record_call();
         let resource = Arc::clone(&self.plugin.resource.borrow());
         let containers = request.get_ref().containers.iter().map(|container| {
             let size = usize::try_from(container.size).unwrap_or(0);
@@ -61,7 +61,7 @@ impl DevicePlugin for Service {
     async fn allocate(&self, request: Request<pb::AllocateRequest>) -> Reply<pb::AllocateResponse> {
         let PluginState { name, context, .. } = &*self.plugin;
         let _timer = context.node.call_durations.start("Allocate");
-        context.admission.note_call();
+        context.admission.record_call();
         let wanted = Vec::from_iter(request.get_ref().containers.iter().map(|one| slots(&one.ids)));
         let grants =
             self.grant(&wanted).inspect_err(|_| _ = context.metrics.refused_allocations.inc())?;
@@ -94,8 +94,9 @@ impl Service {
     fn grant(&self, wanted: &[Vec<SlotId>]) -> Result<Vec<Grant>, Status> {
         let PluginState { name, resource, context, bridge, .. } = &*self.plugin;
         let admission = context.node.allocations.lock_admission();
-        // The devices of a withdrawn resource may be on offer elsewhere by now. Over a bridge they are
-        // not, as the next leader has the same config, but it may have seen a leaving slot released.
+        // The devices of a withdrawn resource may be on offer elsewhere by now. Over a bridge they
+        // are not, as the next leader has the same config, but it may have seen a leaving slot
+        // released.
         let is_withdrawn = resource.has_changed().is_err();
         let is_leaving =
             |id: &SlotId| resource.borrow().slots.get(id).is_some_and(|slot| slot.is_leaving(id));

@@ -1,7 +1,7 @@
 //! The watchdog checks that the kubelet counts the devices that it was sent.
 //!
-//! An open stream does not prove that. If another plugin registers the same name and then leaves, the
-//! kubelet stops the resource and says nothing.
+//! An open stream does not prove that. If another plugin registers the same name and then leaves,
+//! the kubelet stops the resource and says nothing.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -70,8 +70,8 @@ impl Watchdog {
                 (Some(_), _) => return DisconnectCause::OtherPlugin,
                 (None, _) => {
                     sleep(RECHECK_AFTER).await;
-                    // A list sent during the wait makes the second check inconclusive, so the mismatch
-                    // is ignored only if PodResources confirms our list.
+                    // A list sent during the wait makes the second check inconclusive, so the
+                    // mismatch is ignored only if PodResources confirms our list.
                     match (first, self.compare(&*pod_resources.fresh_allocatable().await, endpoint))
                     {
                         (_, Comparison::Equal) => {}
@@ -92,7 +92,8 @@ impl Watchdog {
         std::future::pending().await
     }
 
-    /// This goes by the list that was sent, which may be a moment behind the resource.
+    /// Compares the kubelet's devices with the list that was sent, which may be a moment behind the
+    /// resource.
     fn compare(&self, snapshot: &AllocatableSnapshot, endpoint: &Endpoint) -> Comparison {
         let sent = endpoint.activity.last_sent.borrow().clone();
         let sent = sent.filter(|(_, at)| snapshot.asked >= *at + LIST_GRACE);

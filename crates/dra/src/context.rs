@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use devplug_k8s::{ApiClient, SliceWrites};
+use devplug_k8s::{ApiClient, ResourceSliceWrites};
 use devplug_node::NodeContext;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
@@ -16,7 +16,8 @@ use crate::store::ClaimStore;
 pub struct DraSettings {
     /// The driver's name, if the config has that table.
     pub driver: Option<Arc<str>>,
-    /// A claim that has been gone from the API for this long is released without the kubelet's call.
+    /// A claim that has been gone from the API for this long is released without the kubelet's
+    /// call.
     pub release_after: Duration,
 }
 
@@ -26,7 +27,7 @@ pub(crate) struct Context {
     pub(crate) store: ClaimStore,
     pub(crate) backends: watch::Sender<Backends>,
     pub(crate) settings: watch::Sender<DraSettings>,
-    pub(crate) slice_writes: SliceWrites,
+    pub(crate) resource_slice_writes: ResourceSliceWrites,
     pub(crate) refused_claims: Counter,
     node_name: Option<String>,
 }
@@ -38,7 +39,7 @@ impl Context {
             api: ApiClient::default(),
             backends: watch::Sender::default(),
             settings: watch::Sender::new(settings),
-            slice_writes: SliceWrites::default(),
+            resource_slice_writes: ResourceSliceWrites::default(),
             refused_claims: Counter::default(),
             node,
             node_name,

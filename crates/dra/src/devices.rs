@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use devplug_inventory::{Slot, SlotId};
 use devplug_node::BackendResources;
 
-/// The DRA resources of each backend. They are `None` while not known, as before the first scan.
+/// The DRA resources of each backend. A backend has `None` while its resources are not known, as
+/// before its first scan.
 pub(crate) type Backends = BTreeMap<String, Option<BackendResources>>;
 
-/// Returns each of the driver's devices once. A device that has moved between resources is listed in
-/// both for a while, and counts where it is.
+/// Returns each of the driver's devices once. A device that has moved between resources is listed
+/// in both for a while, and the resource that offers it counts.
 pub(crate) fn devices_of<'a>(
     offered: &'a BackendResources,
     driver: &str,

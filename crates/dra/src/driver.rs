@@ -24,7 +24,7 @@ pub(crate) struct Driver {
     pub(crate) context: Arc<Context>,
     pub(crate) registration: watch::Sender<RegistrationState>,
     pub(crate) publication: watch::Sender<Publication>,
-    /// Each call that is under way has a receiver of this.
+    /// Each call that is under way has a receiver of this channel.
     pub(crate) calls: watch::Sender<()>,
 }
 
@@ -41,8 +41,9 @@ impl Driver {
         }
     }
 
-    /// The kubelet sends the socket's path as `:authority`, which h2 refuses unless an `@` makes the
-    /// directories pass for a user's name.
+    /// Returns the prefix of the names of this driver's sockets. The kubelet sends the socket's
+    /// path as `:authority`, which h2 refuses unless an `@` makes the directories pass for a user's
+    /// name.
     pub(crate) fn socket_prefix(&self) -> String {
         format!(
             "devplugd-{}@",

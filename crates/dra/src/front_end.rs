@@ -20,30 +20,33 @@ use crate::context::{Context, DraSettings};
 use crate::driver::{Driver, DriverState};
 use crate::record::Claim;
 use crate::store::RefusedClaim;
-use crate::{claims, registrar, slices};
+use crate::{claims, registrar, resource_slices};
 
-/// This is ample time for a reply to leave the socket.
+/// A driver that stops waits this long, which is ample time for a reply to leave the socket.
 const LAST_REPLY_TIME: Duration = Duration::from_secs(1);
+
+/// The drivers that run, by name, each with the token that stops it.
+type RunningDrivers = BTreeMap<Arc<str>, (Arc<Driver>, CancellationToken)>;
 
 /// The DRA front end.
 ///
-/// It must share a single-threaded runtime with the pipelines. That is what keeps a claim from being
-/// prepared between a pipeline's last look at the holds and its offer.
+/// This front end must share a single-threaded runtime with the pipelines. That is what keeps a
+/// claim from being prepared between a pipeline's last look at the holds and its offer.
 pub struct Dra {
     context: Arc<Context>,
-    /// The drivers that run, each with the token that stops it.
-    drivers: watch::Sender<BTreeMap<Arc<str>, (Arc<Driver>, CancellationToken)>>,
+    drivers: watch::Sender<RunningDrivers>,
 }
 
 impl Dra {
-    /// Reads the claims that the last leader has prepared. They hold their devices whatever the settings.
+    /// Creates the front end, and reads the claims that the last leader has prepared. Those claims
+    /// hold their devices whatever the settings are.
     pub async fn open(node: NodeContext, node_name: Option<String>, settings: DraSettings) -> Self {
         let context = Arc::new(Context::new(node, node_name, settings));
         context.store.reload().await;
         Self { context, drivers: watch::Sender::default() }
     }
 
-    /// Takes the settings of a new config.
+    /// Applies the settings of a new config.
     pub fn configure(&self, settings: DraSettings) {
         self.context
             .settings
@@ -110,8 +113,10 @@ impl FrontEnd for Dra {
         let context = &self.context;
         let (mut settings, mut leadership) =
             (context.settings.subscribe(), context.node.election.leadership());
-        let (mut claims, mut refused) = (context.store.follow(), context.store.follow_refused());
-        let (mut drivers, mut upkeep) = (JoinSet::<Arc<str>>::new(), JoinSet::<Infallible>::new());
+        let (mut claims, mut refused) =
+            (context.store.watch_claims(), context.store.watch_refused());
+        let (mut drivers, mut background_tasks) =
+            (JoinSet::<Arc<str>>::new(), JoinSet::<Infallible>::new());
         loop {
             let mut needed = BTreeSet::from_iter(settings.borrow_and_update().driver.clone());
             needed.extend(claims.borrow_and_update().iter().map(|one| one.driver.as_str().into()));
@@ -120,17 +125,17 @@ impl FrontEnd for Dra {
                 refused.borrow_and_update().iter().map(|one| one.claim.driver.as_str().into()),
             );
             self.reconcile_drivers(needed, &mut drivers);
-            if upkeep.is_empty() && !drivers.is_empty() {
-                upkeep.spawn(claims::keep_specs_true(Arc::clone(context)));
-                upkeep.spawn(claims::keep_record_saved(Arc::clone(context)));
-                upkeep.spawn(claims::release_orphans(Arc::clone(context)));
+            if background_tasks.is_empty() && !drivers.is_empty() {
+                background_tasks.spawn(claims::keep_specs_current(Arc::clone(context)));
+                background_tasks.spawn(claims::keep_record_saved(Arc::clone(context)));
+                background_tasks.spawn(claims::release_orphans(Arc::clone(context)));
             }
             tokio::select! {
                 _ = settings.changed() => {}
                 _ = claims.changed() => {}
                 _ = refused.changed() => {}
                 _ = leadership.changed() => {}
-                Some(Err(panic)) = upkeep.join_next() => return panic.into(),
+                Some(Err(panic)) = background_tasks.join_next() => return panic.into(),
                 Some(ended) = drivers.join_next() => match ended {
                     Ok(name) => self.drivers.send_modify(|all| drop(all.remove(&name))),
                     Err(panic) => return panic.into(),
@@ -140,11 +145,11 @@ impl FrontEnd for Dra {
     }
 
     fn register_metrics(&self, registry: &mut Registry) {
-        let Context { slice_writes, refused_claims, .. } = &*self.context;
+        let Context { resource_slice_writes, refused_claims, .. } = &*self.context;
         registry.register(
             "dra_slice_writes",
             "Writes of ResourceSlices that were sent",
-            slice_writes.clone(),
+            resource_slice_writes.clone(),
         );
         registry.register(
             "dra_refused_claims",
@@ -154,11 +159,12 @@ impl FrontEnd for Dra {
     }
 }
 
-/// Runs a driver until `stop`, withdraws its ResourceSlices, and returns its name. Dropping the future
-/// leaves the ResourceSlices for the next leader.
+/// Runs a driver until `stop`, withdraws its ResourceSlices, and returns its name. Dropping the
+/// future leaves the ResourceSlices for the next leader.
 async fn run_driver(driver: Arc<Driver>, stop: CancellationToken) -> Arc<str> {
-    let mut publisher = slices::publisher(&driver);
-    // The driver's last claim ends within a call, and the pod cannot end if that call gets no reply.
+    let mut publisher = resource_slices::publisher(&driver);
+    // The driver's last claim ends within a call, and the pod cannot end if that call gets no
+    // reply.
     let stopped = async {
         stop.cancelled().await;
         driver.calls.closed().await;
@@ -166,7 +172,7 @@ async fn run_driver(driver: Arc<Driver>, stop: CancellationToken) -> Arc<str> {
     };
     tokio::select! {
         _ = registrar::keep_registered(&driver) => {}
-        _ = slices::keep_published(&driver, &mut publisher) => {}
+        _ = resource_slices::keep_published(&driver, &mut publisher) => {}
         () = stopped => {}
     }
     if let (Ok(node), Some(_guard)) =

@@ -1,4 +1,5 @@
-//! The health stream, which the kubelet shows in pods' status. It has no bearing on scheduling.
+//! This module makes the health stream, which the kubelet shows in pods' status. The stream has no
+//! bearing on scheduling.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -15,23 +16,24 @@ use crate::proto::health::{
     DeviceHealth, DeviceIdentifier, HealthStatus, NodeWatchResourcesResponse,
 };
 
-const HEARTBEAT: Duration = Duration::from_secs(10);
-/// In characters, which makes the kubelet's 1,024 bytes at most.
-const MAX_REASON: usize = 255;
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+/// A reason has at most this many characters, which keeps it within the kubelet's 1,024 bytes.
+const MAX_REASON_CHARS: usize = 255;
 
-/// It is silent while this daemon stands by, so as not to contradict the one that serves.
+/// Returns the stream that answers NodeWatchResources. A standby's stream is silent, so as not to
+/// contradict the leader.
 pub(crate) fn stream<E>(
     driver: Arc<Driver>,
 ) -> BoxStream<'static, Result<NodeWatchResourcesResponse, E>> {
     let start = (driver.context.backends.subscribe(), Vec::<DeviceHealth>::new(), driver);
     let lists = stream::unfold(start, async |(mut backends, sent, driver)| {
-        let mut due = Instant::now() + HEARTBEAT;
+        let mut due = Instant::now() + HEARTBEAT_INTERVAL;
         loop {
             let devices = reports(&driver, &backends.borrow_and_update());
             if devices.is_empty() {
-                due = Instant::now() + HEARTBEAT;
+                due = Instant::now() + HEARTBEAT_INTERVAL;
             } else if devices != sent || Instant::now() >= due {
-                return Some((Ok(stamped(devices.clone())), (backends, devices, driver)));
+                return Some((Ok(with_timestamps(devices.clone())), (backends, devices, driver)));
             }
             let _ = timeout_at(due, backends.changed()).await;
         }
@@ -53,7 +55,7 @@ fn reports(driver: &Driver, backends: &Backends) -> Vec<DeviceHealth> {
                 .reason()
                 .map_or(HealthStatus::Healthy, |_| HealthStatus::Unhealthy)
                 .into(),
-            reason: text::abridge(slot.health.reason().unwrap_or_default(), MAX_REASON),
+            reason: text::abridge(slot.health.reason().unwrap_or_default(), MAX_REASON_CHARS),
             unix_seconds: 0,
         };
         reports.extend(devices_of(offered, &driver.name).into_iter().map(report));
@@ -61,7 +63,7 @@ fn reports(driver: &Driver, backends: &Backends) -> Vec<DeviceHealth> {
     reports
 }
 
-fn stamped(mut devices: Vec<DeviceHealth>) -> NodeWatchResourcesResponse {
+fn with_timestamps(mut devices: Vec<DeviceHealth>) -> NodeWatchResourcesResponse {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     devices.iter_mut().for_each(|report| report.unix_seconds = now.cast_signed());
     NodeWatchResourcesResponse { devices }

@@ -1,9 +1,9 @@
 //! This crate is the DRA front end, which stands beside the device-plugin front end.
 //!
 //! The daemon's pipelines offer their resources to [`Dra`]. For each driver name it publishes the
-//! devices to the scheduler through `devplug-k8s`, registers with the kubelet, and prepares the claims
-//! that the kubelet asks for. Each prepared claim is recorded in `devplug-node`, where the pipelines see
-//! it.
+//! devices to the scheduler through `devplug-k8s`, registers with the kubelet, and prepares the
+//! claims that the kubelet asks for. Each prepared claim is recorded in `devplug-node`, where the
+//! pipelines see it.
 
 mod claims;
 mod context;
@@ -14,8 +14,8 @@ mod front_end;
 mod health;
 mod record;
 mod registrar;
+mod resource_slices;
 mod service;
-mod slices;
 mod socket;
 mod store;
 

@@ -1,77 +1,79 @@
-//! A prepared claim, as it is saved.
+//! These types are the saved form of the prepared claims.
 
 use devplug_inventory::{HeldSlot, ResourceKey, Via};
 use devplug_node::Stored;
 use devplug_sdk::text;
 use serde::{Deserialize, Serialize};
 
-/// The file of all claims.
+/// The contents of the file that records all claims.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Saved {
+pub(crate) struct SavedClaims {
     pub(crate) claims: Vec<Claim>,
 }
 
-impl Stored for Saved {
+impl Stored for SavedClaims {
     const VERSION: u32 = 1;
     const NAME: &str = "the record of claims";
 }
 
-/// What one driver has of a ResourceClaim. It is all that preparing it again needs.
+/// One driver's part of a ResourceClaim, with all that is needed to prepare it again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
-    /// The claim's.
+    /// The UID of the ResourceClaim.
     pub uid: String,
-    /// The same.
+    /// The namespace of the ResourceClaim.
     pub namespace: String,
-    /// The same.
+    /// The name of the ResourceClaim.
     pub name: String,
-    /// The driver that prepared it.
+    /// The name of the driver that prepared the claim.
     pub driver: String,
-    /// When, in seconds of Unix time.
+    /// The time at which the claim was prepared, in seconds of Unix time.
     pub since: u64,
-    /// Whether the backends have reset its devices. They must not again, since a pod may be running.
+    /// Whether the backends have reset the claim's devices. A second reset must not happen, since a
+    /// pod may be running.
     pub is_reset: bool,
-    /// In the order of the allocation.
+    /// The claim's devices, in the order of the allocation.
     pub devices: Vec<ClaimDevice>,
 }
 
 /// A device of a claim.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClaimDevice {
-    /// The request that it serves.
+    /// The name of the claim's request that the device was allocated for.
     pub request: String,
-    /// Its pool in the API.
+    /// The name of the device's pool in the API.
     pub pool: String,
-    /// Its backend.
+    /// The name of the device's backend.
     pub backend: String,
-    /// The resource that it was in.
+    /// The resource that the device was in when the claim was prepared.
     pub resource: String,
-    /// Its ID.
+    /// The device ID.
     pub id: String,
-    /// What it is part of.
+    /// The ID of the device's parent, if the device is a part of another.
     pub parent: Option<String>,
-    /// The claim has admin access, which keeps the device from nobody.
+    /// Whether the claim has admin access to the device, which is not a hold.
     pub is_admin: bool,
 }
 
 impl Claim {
-    /// Tells it from all others, in a form that fits a file's and a CDI device's name.
+    /// Returns a key that is unique to the claim and its driver, and is valid in the name of a file
+    /// or a CDI device.
     pub(crate) fn key(&self) -> String {
         key(&self.driver, &self.uid)
     }
 
-    /// Whether the two are of one claim and one driver.
+    /// Returns whether both records are for the same ResourceClaim and the same driver.
     pub fn is(&self, other: &Self) -> bool {
         self.driver == other.driver && self.uid == other.uid
     }
 
-    /// The slots that it keeps from others.
+    /// Returns the slots that the claim holds.
     pub(crate) fn holds(&self) -> impl Iterator<Item = HeldSlot> {
-        self.devices.iter().filter(|member| !member.is_admin).filter_map(|member| {
+        self.devices.iter().filter(|device| !device.is_admin).filter_map(|device| {
             let via = Via::Dra(self.driver.as_str().into());
             Some((
-                ResourceKey { name: member.resource.parse().ok()?, via },
-                member.id.as_str().into(),
+                ResourceKey { name: device.resource.parse().ok()?, via },
+                device.id.as_str().into(),
             ))
         })
     }
@@ -84,13 +86,14 @@ pub(crate) fn key(driver: &str, uid: &str) -> String {
 /// Reads a record as a daemon does. Returns each claim's key and how many devices it holds.
 #[cfg(fuzzing)]
 pub fn read_record(bytes: &[u8]) -> Vec<(String, usize)> {
-    let saved: Saved = devplug_node::fuzzing::read_state(bytes).unwrap_or_default();
+    let saved: SavedClaims = devplug_node::fuzzing::read_state(bytes).unwrap_or_default();
     saved.claims.iter().map(|claim| (claim.key(), claim.holds().count())).collect()
 }
 
 impl ClaimDevice {
-    /// Whether the two are one device, or one is part of the other.
-    pub(crate) fn excludes(&self, other: &Self) -> bool {
+    /// Returns whether two claims cannot have these devices at once, because they are the same
+    /// device or one is a part of the other. Admin access conflicts with nothing.
+    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
         let covers = |a: &Self, b: &Self| a.id == b.id || b.parent.as_ref() == Some(&a.id);
         !(self.is_admin || other.is_admin)
             && self.backend == other.backend

@@ -1,7 +1,7 @@
 //! This module keeps a driver registered.
 //!
-//! The kubelet finds a socket by itself, also after a restart, but it does not retry everything that
-//! fails. So a socket that it leaves alone is replaced by a new one.
+//! The kubelet finds a socket by itself, also after a restart, but it does not retry everything
+//! that fails. So a socket that the kubelet ignores is replaced by a new one.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -39,14 +39,14 @@ pub(crate) async fn keep_registered(driver: &Arc<Driver>) -> Infallible {
         };
         remove_dead(driver.peer_sockets(server.path())).await;
         tokio::select! {
-            () = follow_kubelet(driver, &server, statuses, &mut backoff) => {}
+            () = track_registration(driver, &server, statuses, &mut backoff) => {}
             _ = socket_events.wait_for(|_| !server.path().exists()) => set_dropped(driver, "our socket was deleted"),
         }
     }
 }
 
-/// Returns when the socket is of no more use.
-async fn follow_kubelet(
+/// Keeps the state of the registration up to date, and returns when the socket should be replaced.
+async fn track_registration(
     driver: &Driver,
     server: &GrpcServer,
     mut statuses: watch::Receiver<RegistrationStatus>,
@@ -62,8 +62,8 @@ async fn follow_kubelet(
         info!(driver = &*driver.name, "registered with the kubelet");
         driver.registration.send_modify(RegistrationState::set_registered);
         let mut connections = server.connections();
-        while connections.wait_for(|count| count.now == 0).await.is_ok()
-            && timeout(REDIAL_TIMEOUT, connections.wait_for(|count| count.now > 0)).await.is_ok()
+        while connections.wait_for(|count| count.open == 0).await.is_ok()
+            && timeout(REDIAL_TIMEOUT, connections.wait_for(|count| count.open > 0)).await.is_ok()
         {
         }
         statuses.mark_unchanged();

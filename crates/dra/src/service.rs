@@ -1,7 +1,7 @@
-//! The kubelet's calls.
+//! This module answers the kubelet's calls to a driver.
 //!
-//! During an update two daemons are registered, and the kubelet may call either. Only the one whose
-//! turn it is handles claims, and the other passes calls on to it.
+//! During an update two daemons are registered, and the kubelet may call either. Only the leader
+//! handles claims, so a standby forwards those calls to the leader.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,13 +24,13 @@ use crate::proto::health::dra_resource_health_server::DraResourceHealth;
 use crate::proto::registration::{self, registration_server::Registration};
 use crate::{claims, health, proto};
 
-/// Marks a call that is not to be passed on again.
-const PASSED_ON: &str = "devplugd-passed-on";
-/// How long a call waits for any daemon to serve.
-const PATIENCE: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_millis(20);
-/// A daemon that is frozen accepts connections and never answers.
-const GREETING: Duration = Duration::from_secs(1);
+/// This header marks a call that has been forwarded, and must not be forwarded again.
+const FORWARDED_HEADER: &str = "devplugd-passed-on";
+/// A call waits this long for any daemon to lead.
+const LEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
+/// A peer has this long to answer GetInfo. A frozen daemon accepts connections and never answers.
+const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -41,41 +41,45 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    /// Answers `here` unless that finds it to be another daemon's turn, and otherwise `there`.
-    async fn answer<R: Clone, T, Here, There>(
+    /// Answers a call with `handle`. If that returns `None` because this daemon does not lead, the
+    /// call goes to each peer through `forward`.
+    async fn answer<R: Clone, T, Handled, Forwarded>(
         &self,
         request: Request<R>,
-        here: impl Fn(R) -> Here,
-        there: impl Fn(DraPluginClient<Channel>, Request<R>) -> There,
+        handle: impl Fn(R) -> Handled,
+        forward: impl Fn(DraPluginClient<Channel>, Request<R>) -> Forwarded,
     ) -> Reply<T>
     where
-        Here: Future<Output = Option<T>>,
-        There: Future<Output = Reply<T>>,
+        Handled: Future<Output = Option<T>>,
+        Forwarded: Future<Output = Reply<T>>,
     {
-        let (_call, deadline) = (self.driver.calls.subscribe(), Instant::now() + PATIENCE);
+        let (_call, deadline) = (self.driver.calls.subscribe(), Instant::now() + LEADER_TIMEOUT);
         loop {
-            if let Some(answer) = here(request.get_ref().clone()).await {
+            if let Some(answer) = handle(request.get_ref().clone()).await {
                 return Ok(Response::new(answer));
-            } else if request.metadata().contains_key(PASSED_ON) || Instant::now() > deadline {
-                return Err(Status::unavailable("no daemon serves just now"));
+            } else if request.metadata().contains_key(FORWARDED_HEADER) || Instant::now() > deadline
+            {
+                return Err(Status::unavailable("no daemon is the leader just now"));
             }
             for peer in self.driver.peer_sockets(&self.socket) {
-                let Some(channel) = timeout(GREETING, greet(peer)).await.ok().flatten() else {
+                let Some(channel) =
+                    timeout(PEER_TIMEOUT, connect_to_peer(peer)).await.ok().flatten()
+                else {
                     continue;
                 };
                 let mut copy = Request::new(request.get_ref().clone());
-                copy.metadata_mut().insert(PASSED_ON, MetadataValue::from_static("1"));
-                if let Ok(answer) = there(DraPluginClient::new(channel), copy).await {
+                copy.metadata_mut().insert(FORWARDED_HEADER, MetadataValue::from_static("1"));
+                if let Ok(answer) = forward(DraPluginClient::new(channel), copy).await {
                     return Ok(Response::new(answer.into_inner()));
                 }
             }
-            sleep(RETRY).await;
+            sleep(RETRY_INTERVAL).await;
         }
     }
 
-    /// The outcome for each UID, or `None` if it is not our turn. The work goes on if the kubelet
-    /// hangs up, so that it never stops halfway.
-    async fn each<T, F>(
+    /// Runs `work` for each claim. Returns the outcome for each UID, or `None` if this daemon does
+    /// not lead. The work goes on if the kubelet hangs up, so that it never stops halfway.
+    async fn for_each_claim<T, F>(
         &self,
         claims: Vec<pb::Claim>,
         work: fn(Arc<Driver>, pb::Claim) -> F,
@@ -97,7 +101,8 @@ impl Service {
     }
 }
 
-async fn greet(socket: PathBuf) -> Option<Channel> {
+/// Connects to a peer, and checks that it answers.
+async fn connect_to_peer(socket: PathBuf) -> Option<Channel> {
     let channel = dial(&socket).await.ok()?;
     let mut client = registration::registration_client::RegistrationClient::new(channel.clone());
     client.get_info(registration::InfoRequest {}).await.ok().map(|_| channel)
@@ -114,16 +119,16 @@ impl DraPlugin for Service {
             Ok(devices) => (uid, pb::NodePrepareResourceResponse { devices, error: String::new() }),
             Err(error) => (uid, pb::NodePrepareResourceResponse { devices: Vec::new(), error }),
         };
-        let here = async |pb::NodePrepareResourcesRequest { claims }| {
-            let outcomes = self.each(claims, claims::prepare).await?;
+        let handle = async |pb::NodePrepareResourcesRequest { claims }| {
+            let outcomes = self.for_each_claim(claims, claims::prepare).await?;
             Some(pb::NodePrepareResourcesResponse {
                 claims: outcomes.into_iter().map(encode).collect(),
             })
         };
-        let there = |mut client: DraPluginClient<Channel>, request| async move {
+        let forward = |mut client: DraPluginClient<Channel>, request| async move {
             client.node_prepare_resources(request).await
         };
-        self.answer(request, here, there).await
+        self.answer(request, handle, forward).await
     }
 
     async fn node_unprepare_resources(
@@ -134,16 +139,16 @@ impl DraPlugin for Service {
         let encode = |(uid, outcome): (String, Result<(), String>)| {
             (uid, pb::NodeUnprepareResourceResponse { error: outcome.err().unwrap_or_default() })
         };
-        let here = async |pb::NodeUnprepareResourcesRequest { claims }| {
-            let outcomes = self.each(claims, claims::unprepare).await?;
+        let handle = async |pb::NodeUnprepareResourcesRequest { claims }| {
+            let outcomes = self.for_each_claim(claims, claims::unprepare).await?;
             Some(pb::NodeUnprepareResourcesResponse {
                 claims: outcomes.into_iter().map(encode).collect(),
             })
         };
-        let there = |mut client: DraPluginClient<Channel>, request| async move {
+        let forward = |mut client: DraPluginClient<Channel>, request| async move {
             client.node_unprepare_resources(request).await
         };
-        self.answer(request, here, there).await
+        self.answer(request, handle, forward).await
     }
 }
 

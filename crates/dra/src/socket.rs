@@ -16,7 +16,8 @@ use crate::proto::registration::RegistrationStatus;
 use crate::proto::registration::registration_server::RegistrationServer;
 use crate::service::Service;
 
-/// Returns the server, and a channel with the kubelet's answer to the registration.
+/// Binds a new socket. Returns the server, and a channel with the kubelet's answer to the
+/// registration.
 pub(crate) fn bind(
     driver: &Arc<Driver>,
 ) -> io::Result<(GrpcServer, watch::Receiver<RegistrationStatus>)> {
@@ -34,7 +35,7 @@ pub(crate) fn bind(
     Ok((GrpcServer::bind(socket, routes.map_request(with_one_health_version))?, statuses))
 }
 
-/// The two versions of the health service are the same but for their names.
+/// Routes a call of the `v1` health service to `v1alpha1`. The two differ only in their names.
 fn with_one_health_version<B>(mut request: Request<B>) -> Request<B> {
     if request.uri().path() == "/v1.DRAResourceHealth/NodeWatchResources" {
         *request.uri_mut() = Uri::from_static("/v1alpha1.DRAResourceHealth/NodeWatchResources");

@@ -1,4 +1,4 @@
-//! Keeps the record of claims: in memory, in the holds and on disk.
+//! This module keeps the record of claims in memory, in the holds and on disk.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -11,22 +11,23 @@ use tokio::sync::{Mutex, MutexGuard, OwnedMutexGuard, watch};
 use tokio::time::sleep;
 
 use crate::error::ClaimError;
-use crate::record::{Claim, Saved};
+use crate::record::{Claim, SavedClaims};
 
-/// The dot keeps this apart from the state of any backend.
-const FILE: &str = "dra.claims";
-/// Only a daemon that froze in mid-write keeps the lock for long.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
-/// A claim is refused if its record takes longer. The kubelet waits for 45 s.
-const WRITE_PATIENCE: Duration = Duration::from_secs(10);
+/// The dot keeps this name apart from the saved state of any backend.
+const STATE_NAME: &str = "dra.claims";
+/// A transaction waits this long for the lock file. Only a daemon that froze in the middle of a
+/// write keeps the lock for long.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+/// A claim is refused if its record takes longer than this to write. The kubelet waits for 45 s.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REFUSED: usize = 64;
 
 /// A claim that could not be prepared.
 #[derive(Debug, Clone)]
 pub struct RefusedClaim {
-    /// With no devices.
+    /// The claim, with an empty list of devices.
     pub claim: Claim,
-    /// As the kubelet was told.
+    /// The reason that the kubelet was given.
     pub reason: String,
 }
 
@@ -36,44 +37,46 @@ pub(crate) struct ClaimStore {
     claims: watch::Sender<Arc<[Claim]>>,
     refused: watch::Sender<Vec<RefusedClaim>>,
     files: Mutex<Files>,
-    /// For each claim that is being worked on.
-    queues: Mutex<BTreeMap<String, Weak<Mutex<()>>>>,
+    /// A lock for each claim that is being worked on, by the claim's key.
+    claim_locks: Mutex<BTreeMap<String, Weak<Mutex<()>>>>,
 }
 
 struct Files {
-    record: State<Saved>,
-    lock: BlockingQueue,
-    specs: BlockingQueue,
+    record: State<SavedClaims>,
+    lock_queue: BlockingQueue,
+    spec_queue: BlockingQueue,
 }
 
-/// The sole right to touch claims' files. The next daemon's turn waits for its end.
+/// This guard gives exclusive access to the claim record and the claims' CDI specs. It delays the
+/// handover to the next daemon until it is dropped.
 pub(crate) struct ClaimStoreGuard<'a> {
     files: MutexGuard<'a, Files>,
     _leader: LeaderGuard,
 }
 
-/// The record, open for a change.
+/// A change to the record of claims, made under the lock file.
 pub(crate) struct ClaimTransaction<'a> {
     store: &'a ClaimStore,
-    /// Or why there is none. A claim can end without it.
+    /// The locked file, or the reason why it could not be locked. A claim can be removed without
+    /// it.
     lock: Result<File, String>,
     pub(crate) guard: ClaimStoreGuard<'a>,
 }
 
 impl ClaimStore {
     pub(crate) fn new(node: NodeContext) -> Self {
-        let paths = StatePaths::new(&node.layout, FILE);
-        let (claims, refused, queues, lock, specs) = Default::default();
+        let paths = StatePaths::new(&node.layout, STATE_NAME);
+        let (claims, refused, claim_locks, lock_queue, spec_queue) = Default::default();
         let path = paths.file.clone();
-        let files = Files { record: State::new(paths), lock, specs }.into();
-        Self { path, node, claims, refused, files, queues }
+        let files = Files { record: State::new(paths), lock_queue, spec_queue }.into();
+        Self { path, node, claims, refused, files, claim_locks }
     }
 
     pub(crate) fn claims(&self) -> Arc<[Claim]> {
         Arc::clone(&self.claims.borrow())
     }
 
-    pub(crate) fn follow(&self) -> watch::Receiver<Arc<[Claim]>> {
+    pub(crate) fn watch_claims(&self) -> watch::Receiver<Arc<[Claim]>> {
         self.claims.subscribe()
     }
 
@@ -81,7 +84,7 @@ impl ClaimStore {
         self.refused.borrow().clone()
     }
 
-    pub(crate) fn follow_refused(&self) -> watch::Receiver<Vec<RefusedClaim>> {
+    pub(crate) fn watch_refused(&self) -> watch::Receiver<Vec<RefusedClaim>> {
         self.refused.subscribe()
     }
 
@@ -89,7 +92,8 @@ impl ClaimStore {
         self.read(&mut self.files.lock().await.record).await;
     }
 
-    /// Writes what the end of a claim could not. Returns whether the record is saved.
+    /// Writes the record if an earlier removal of a claim could not. Returns whether the record is
+    /// saved.
     pub(crate) async fn flush(&self, guard: &mut ClaimStoreGuard<'_>) -> bool {
         let record = &mut guard.files.record;
         if record.is_unread() {
@@ -99,21 +103,22 @@ impl ClaimStore {
         record.is_saved()
     }
 
-    async fn read(&self, record: &mut State<Saved>) {
+    async fn read(&self, record: &mut State<SavedClaims>) {
         if record.read().await {
-            self.remember(&record.get().claims);
+            self.set_in_memory(&record.get().claims);
         }
     }
 
-    fn remember(&self, claims: &[Claim]) {
+    fn set_in_memory(&self, claims: &[Claim]) {
         self.node.allocations.set_claimed(claims.iter().flat_map(Claim::holds).collect());
         if **self.claims.borrow() != *claims {
             self.claims.send_replace(claims.into());
         }
     }
 
-    /// Notes why the claim of this key is refused, or that it is not. Returns whether that is news.
-    pub(crate) fn note(&self, key: &str, refusal: Option<RefusedClaim>) -> bool {
+    /// Records why the claim with this key is refused, or that it is not. Returns whether that is a
+    /// change.
+    pub(crate) fn set_refusal(&self, key: &str, refusal: Option<RefusedClaim>) -> bool {
         self.refused.send_if_modified(|all| {
             let known = all.iter().find(|one| one.claim.key() == key);
             if known.map(|one| &one.reason) == refusal.as_ref().map(|one| &one.reason) {
@@ -126,16 +131,17 @@ impl ClaimStore {
         })
     }
 
-    /// Calls about one claim take turns.
-    pub(crate) async fn queue(&self, key: String) -> OwnedMutexGuard<()> {
-        let mut queues = self.queues.lock().await;
-        queues.retain(|_, queue| queue.strong_count() > 0);
-        let queue = queues.get(&key).and_then(Weak::upgrade).unwrap_or_default();
-        queues.insert(key, Arc::downgrade(&queue));
-        drop(queues);
-        queue.lock_owned().await
+    /// Locks one claim, so that the calls about it run one after another.
+    pub(crate) async fn lock_claim(&self, key: String) -> OwnedMutexGuard<()> {
+        let mut claim_locks = self.claim_locks.lock().await;
+        claim_locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = claim_locks.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        claim_locks.insert(key, Arc::downgrade(&lock));
+        drop(claim_locks);
+        lock.lock_owned().await
     }
 
+    /// Returns the guard of the claims' files, unless this daemon is a standby.
     pub(crate) async fn lock(&self) -> Result<ClaimStoreGuard<'_>, ClaimError> {
         let files = self.files.lock().await;
         Ok(ClaimStoreGuard {
@@ -144,10 +150,11 @@ impl ClaimStore {
         })
     }
 
-    /// Reads the file under a lock: a daemon that froze and lost its turn may wake and write.
+    /// Locks the lock file and reads the record again, because a former leader that was frozen may
+    /// wake up and write.
     pub(crate) async fn begin(&self) -> Result<ClaimTransaction<'_>, ClaimError> {
         let (mut guard, path) = (self.lock().await?, self.path.with_extension("lock"));
-        let lock = lock_file(&mut guard.files.lock, path.clone()).await;
+        let lock = lock_file(&mut guard.files.lock_queue, path.clone()).await;
         let lock = lock.map_err(|error| format!("cannot lock {}: {error}", path.display()));
         self.read(&mut guard.files.record).await;
         Ok(ClaimTransaction { store: self, lock, guard })
@@ -157,9 +164,9 @@ impl ClaimStore {
 async fn lock_file(queue: &mut BlockingQueue, path: PathBuf) -> std::io::Result<File> {
     let create =
         move || path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(&path));
-    let (file, start) = (queue.run(BlockingQueue::PATIENCE, create).await??, Instant::now());
+    let (file, start) = (queue.run(BlockingQueue::TIMEOUT, create).await??, Instant::now());
     while let Err(error) = file.try_lock() {
-        if start.elapsed() > LOCK_PATIENCE {
+        if start.elapsed() > LOCK_TIMEOUT {
             return Err(error.into());
         }
         sleep(Duration::from_millis(10)).await;
@@ -169,7 +176,7 @@ async fn lock_file(queue: &mut BlockingQueue, path: PathBuf) -> std::io::Result<
 
 impl ClaimStoreGuard<'_> {
     pub(crate) async fn write(&mut self, spec: ClaimSpec) -> Result<(), String> {
-        spec.write(&mut self.files.specs).await
+        spec.write(&mut self.files.spec_queue).await
     }
 }
 
@@ -178,7 +185,8 @@ impl ClaimTransaction<'_> {
         self.store.claims().iter().filter(|other| other.key() != key).cloned().collect()
     }
 
-    /// Records a claim, or changes nothing. Its devices count as held before the first wait.
+    /// Records a claim, or changes nothing if that cannot be saved. The claim's devices count as
+    /// held before the first `await`.
     pub(crate) async fn add(&mut self, claim: Claim) -> Result<(), String> {
         self.lock.as_ref().map_err(String::clone)?;
         let (before, mut claims) = (self.store.claims(), self.without(&claim.key()));
@@ -188,22 +196,23 @@ impl ClaimTransaction<'_> {
             .allocations
             .set_claimed(before.iter().chain(&claims).flat_map(Claim::holds).collect());
         let record = &mut self.guard.files.record;
-        record.set_within(Saved { claims }, WRITE_PATIENCE).await;
+        record.set_within(SavedClaims { claims }, WRITE_TIMEOUT).await;
         let is_saved = record.is_saved();
         if !is_saved {
-            record.set(Saved { claims: before.to_vec() }).await;
+            record.set(SavedClaims { claims: before.to_vec() }).await;
         }
-        self.store.remember(&record.get().claims);
+        self.store.set_in_memory(&record.get().claims);
         let path = self.store.path.display();
         is_saved
             .then_some(())
             .ok_or_else(|| format!("cannot write {path}; the daemon's log says why"))
     }
 
-    /// Ends the claim of this key whether or not that can be saved, or its pod could not end.
+    /// Removes the claim with this key even if that cannot be saved, because its pod could not end
+    /// otherwise.
     pub(crate) async fn remove(&mut self, key: &str) {
         let claims = self.without(key);
-        self.guard.files.record.set(Saved { claims }).await;
-        self.store.remember(&self.guard.files.record.get().claims);
+        self.guard.files.record.set(SavedClaims { claims }).await;
+        self.store.set_in_memory(&self.guard.files.record.get().claims);
     }
 }

@@ -1,4 +1,4 @@
-//! The API server. Nothing is read or opened before the first call.
+//! This module is the client of the API server. It reads and opens nothing before the first call.
 
 use std::time::Duration;
 
@@ -8,18 +8,18 @@ use kube::{Client, Config};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-const DEADLINE: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// This connects on the first call, and again after a call that got no answer.
+/// The client connects on the first call, and again after a call that got no answer.
 #[derive(Default)]
 pub struct ApiClient(Mutex<Option<Client>>);
 
-/// A call that did not succeed, though a write may have taken effect.
+/// The error of a call that did not succeed. A write may have taken effect all the same.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ApiError {
     /// The HTTP status, if there was an answer.
     pub(crate) code: Option<u16>,
-    /// The cause, for people.
+    /// A message that describes the failure.
     pub reason: String,
 }
 
@@ -30,7 +30,7 @@ impl ApiError {
 }
 
 impl ApiClient {
-    /// `what` completes "cannot …".
+    /// Runs `call` with a timeout. The message of an error starts with "cannot" and `what`.
     pub(crate) async fn call<T, F>(
         &self,
         what: &str,
@@ -39,20 +39,20 @@ impl ApiClient {
     where
         F: Future<Output = kube::Result<T>>,
     {
-        let (code, cause) = match timeout(DEADLINE, call(self.client().await?)).await {
+        let (code, cause) = match timeout(CALL_TIMEOUT, call(self.client().await?)).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(kube::Error::Api(status))) => (Some(status.code), status.message),
             Ok(Err(error)) => (None, root_cause(error)),
-            Err(_) => (None, format!("no answer within {DEADLINE:?}")),
+            Err(_) => (None, format!("no answer within {CALL_TIMEOUT:?}")),
         };
         if matches!(code, None | Some(401)) {
-            // Its connections may be dead, or the credentials replaced.
+            // The client's connections may be dead, or its credentials may have been replaced.
             self.0.lock().await.take();
         }
         Err(ApiError { code, reason: format!("cannot {what}: {cause}") })
     }
 
-    /// `None` if there is no such claim, or only a later one of the same name.
+    /// Returns a ResourceClaim, or `None` if it does not exist or a later claim has its name.
     pub async fn claim(
         &self,
         namespace: &str,
@@ -67,16 +67,17 @@ impl ApiClient {
     }
 
     async fn client(&self) -> Result<Client, ApiError> {
-        let mut known = self.0.lock().await;
-        let client = match known.take() {
+        let mut cached = self.0.lock().await;
+        let client = match cached.take() {
             Some(client) => client,
             None => connect().await.map_err(ApiError::new)?,
         };
-        Ok(known.insert(client).clone())
+        Ok(cached.insert(client).clone())
     }
 }
 
-/// `~/.kube/config` does not count: a daemon should not come by an admin's credentials by chance.
+/// Creates a client from `KUBECONFIG` or the pod's service account. `~/.kube/config` does not
+/// count, because a daemon should not come by an admin's credentials by chance.
 async fn connect() -> Result<Client, String> {
     let mut config = match std::env::var_os("KUBECONFIG").filter(|path| !path.is_empty()) {
         Some(path) => Config::from_kubeconfig(&KubeConfigOptions::default())
@@ -86,7 +87,7 @@ async fn connect() -> Result<Client, String> {
             format!("KUBECONFIG is not set, and there is no service account: {error}")
         })?,
     };
-    // It would repeat a write, where we must read again.
+    // kube's retry would repeat a write, where the caller must read again first.
     config.default_retry = false;
     // rustls panics if it must choose, and any crate in a build may bring a second provider.
     #[allow(

@@ -1,36 +1,44 @@
-//! Names in the API. Allocated claims hold those of pools and devices, so they may never change.
+//! This module makes the names of objects in the API. Allocated claims contain the names of pools
+//! and devices, so those may never change.
 
 use devplug_sdk::text;
 
-const MAX_LABEL: usize = 63;
+const MAX_LABEL_LEN: usize = 63;
 /// With a driver, a backend and an index, a node's name must fit in 253 characters.
-const MAX_NODE: usize = 112;
+const MAX_NODE_NAME_LEN: usize = 112;
 
-/// A device's name in its pool: its ID as a DNS label, with a digest if it had to change.
+/// Returns a device's name in its pool. That is its ID as a DNS label, with a digest if the ID had
+/// to be changed.
 pub fn device(id: &str) -> String {
-    dns(id, "-", MAX_LABEL)
+    dns_label(id, "-", MAX_LABEL_LEN)
 }
 
-/// Each backend has a pool, so that one's outage or hotplug leaves the others' slices alone.
+/// Returns the name of a backend's pool. Each backend has a pool of its own, so that an outage or a
+/// hotplug in one backend leaves the ResourceSlices of the others alone.
 pub fn pool(node: &str, backend: &str) -> String {
-    format!("{}/{}", of_node(node), device(backend))
+    format!("{}/{}", node_part(node), device(backend))
 }
 
-/// The same each time, so that a write whose reply was lost cannot leave a duplicate.
-pub(crate) fn slice(driver: &str, pool: &str, index: usize) -> String {
+/// Returns the name of a ResourceSlice. The name is the same each time, so that a write whose reply
+/// was lost cannot leave a duplicate.
+pub(crate) fn resource_slice(driver: &str, pool: &str, index: usize) -> String {
     let digest = text::digest(&format!("{driver} {pool}"));
     format!("{}-{digest}-{index}", pool.replace('/', "-"))
 }
 
-fn of_node(node: &str) -> String {
-    if node.len() <= MAX_NODE { node.to_owned() } else { dns(node, "-", MAX_LABEL) }
+fn node_part(node: &str) -> String {
+    if node.len() <= MAX_NODE_NAME_LEN {
+        node.to_owned()
+    } else {
+        dns_label(node, "-", MAX_LABEL_LEN)
+    }
 }
 
-fn dns(text: &str, marks: &str, max: usize) -> String {
-    let name = text::fit(text, marks, max);
+fn dns_label(text: &str, punctuation: &str, max: usize) -> String {
+    let name = text::fit(text, punctuation, max);
     if name == text && name.bytes().any(|byte| byte.is_ascii_uppercase()) {
-        // It changes after all, so it needs the digest.
-        return dns(&format!("{text}."), marks, max);
+        // Lower-casing changes the name after all, so the dot is added to force a digest.
+        return dns_label(&format!("{text}."), punctuation, max);
     }
     name.to_ascii_lowercase()
 }
@@ -53,7 +61,10 @@ mod tests {
         for name in names {
             assert_eq!(text::fit(&name, "-", 63).to_ascii_lowercase(), name);
         }
-        assert!(slice("d", &pool(&"n".repeat(253), &"b_".repeat(40)), 999).len() <= 253);
-        assert_ne!(slice("d", &pool("a-b", "c"), 0), slice("d", &pool("a", "b-c"), 0));
+        assert!(resource_slice("d", &pool(&"n".repeat(253), &"b_".repeat(40)), 999).len() <= 253);
+        assert_ne!(
+            resource_slice("d", &pool("a-b", "c"), 0),
+            resource_slice("d", &pool("a", "b-c"), 0)
+        );
     }
 }

@@ -20,7 +20,7 @@ use crate::layout::Layout;
 use crate::pod_resources::PodResourcesClient;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// Polls are this far apart once nothing has happened for as long.
+/// Polls are this far apart once nothing has happened for this long.
 const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(15);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(50);
 /// A restart of the kubelet does not explain this many failed polls in a row.
@@ -28,13 +28,13 @@ const FAILURES_BEFORE_WARNING: u32 = 30;
 /// Another instance may take this long to restart, and its resources still count as its own.
 const INSTANCE_GRACE: Duration = Duration::from_secs(60);
 
-/// This knows which devices pods may hold, through either front end.
+/// The tracker knows which devices pods may hold, through either front end.
 #[derive(Debug)]
 pub struct AllocationTracker {
     layout: Arc<Layout>,
     pod_resources: PodResourcesClient,
     holds: watch::Sender<Holds>,
-    /// What the checkpoint contained when it could last be read.
+    /// The contents of the checkpoint when it could last be read.
     recorded: watch::Sender<Arc<Recorded>>,
     /// The backends that have a device which waits for a pod to release it.
     awaiting_release: watch::Sender<BTreeSet<String>>,
@@ -42,23 +42,23 @@ pub struct AllocationTracker {
     poll_state: tokio::sync::Mutex<PollState>,
 }
 
-/// While this guard exists, nobody else grants a device or changes a list.
+/// While this guard exists, nothing else grants a device or changes a device list.
 ///
-/// Allocate has it from reading a list until it has recorded the grant. Any other owner keeps pods
-/// waiting, and so may only switch lists.
+/// Allocate keeps the guard from reading a list until it has recorded the grant. Any other owner
+/// keeps pods waiting, and so may do no more than replace lists.
 #[derive(Debug)]
 pub struct AdmissionGuard<'a> {
     holds: &'a watch::Sender<Holds>,
     _lock: MutexGuard<'a, ()>,
 }
 
-/// One poll leaves this for the next.
+/// The state that one poll leaves for the next.
 #[derive(Debug)]
 struct PollState {
     checkpoint: Checkpoint,
     /// The PodResources socket at the last poll, which tells one run of the kubelet from the next.
     kubelet: Option<FileId>,
-    /// When each resource was last seen to be served by another instance.
+    /// The time at which another instance last served each resource.
     of_other_instances: BTreeMap<ResourceName, Instant>,
     /// Whether the directory of the PodResources socket was missing.
     was_missing: bool,
@@ -92,7 +92,7 @@ impl AllocationTracker {
         tracker
     }
 
-    /// Follows what pods may hold. Allocate waits for whoever borrows the value.
+    /// Subscribes to what pods may hold. Allocate waits for as long as the value is borrowed.
     pub fn holds(&self) -> watch::Receiver<Holds> {
         self.holds.subscribe()
     }
@@ -106,7 +106,7 @@ impl AllocationTracker {
         Arc::clone(&self.recorded.borrow())
     }
 
-    /// Keeps grants and changes of lists apart.
+    /// Locks admission, so that a grant and a change of the device lists never overlap.
     pub fn lock_admission(&self) -> AdmissionGuard<'_> {
         let lock = self.admission.lock().unwrap_or_else(PoisonError::into_inner);
         AdmissionGuard { holds: &self.holds, _lock: lock }
@@ -117,7 +117,8 @@ impl AllocationTracker {
         self.holds.send_if_modified(|holds| holds.set_claimed(claimed));
     }
 
-    /// Says whether a release would change the lists of `backend`. While one would, polls stay frequent.
+    /// Records whether a release would change the lists of `backend`. While one would, polls stay
+    /// frequent.
     pub fn set_awaiting_release(&self, backend: &str, is_awaiting: bool) {
         self.awaiting_release.send_if_modified(|backends| match is_awaiting {
             true => backends.insert(backend.to_owned()),
@@ -130,8 +131,8 @@ impl AllocationTracker {
         self.poll(false, POLL_INTERVAL).await;
     }
 
-    /// Learns what the previous leader has granted. The node has no devices meanwhile, so this asks
-    /// PodResources only if there is no checkpoint, and does not wait long.
+    /// Learns what the previous leader has granted. The node offers no devices meanwhile, so this
+    /// asks PodResources only if there is no checkpoint, and does not wait long.
     pub async fn catch_up(&self) {
         let asked = Instant::now().into_std();
         let mut state = self.poll_state.lock().await;
@@ -148,14 +149,14 @@ impl AllocationTracker {
 
     async fn keep_polling(self: Arc<Self>, mut socket_events: watch::Receiver<u64>) {
         let (mut holds, mut awaiting_release) = (self.holds(), self.awaiting_release.subscribe());
-        let (mut events_seen, mut last_activity) = (0, Instant::now());
+        let (mut known_events, mut last_activity) = (0, Instant::now());
         loop {
             self.pod_resources.fresh_allocatable().await;
             let due = Instant::now() + POLL_INTERVAL;
             // Another plugin, a new kubelet and a handover all show as a socket first.
             let activity = async {
                 tokio::select! {
-                    Ok(count) = socket_events.wait_for(|count| *count != events_seen) => events_seen = *count,
+                    Ok(count) = socket_events.wait_for(|count| *count != known_events) => known_events = *count,
                     _ = holds.changed() => {}
                     _ = awaiting_release.wait_for(|backends| !backends.is_empty()) => {}
                 }
@@ -172,7 +173,8 @@ impl AllocationTracker {
         }
     }
 
-    /// If `others_may_have_granted`, the checkpoint is the only record of another daemon's grants.
+    /// Reads PodResources and the checkpoint, and updates the holds. If `others_may_have_granted`,
+    /// the checkpoint is the only record of another daemon's grants.
     async fn poll(&self, others_may_have_granted: bool, limit: Duration) {
         let (asked, socket) = (Instant::now().into_std(), self.layout.pod_resources_socket());
         let kubelet = FileId::of(&socket);
@@ -224,7 +226,7 @@ impl AdmissionGuard<'_> {
 impl PollState {
     fn of_other_instances(&mut self, layout: &Layout) -> BTreeSet<ResourceName> {
         let served = served_by_other_instances(layout);
-        self.of_other_instances.retain(|_, seen| seen.elapsed() < INSTANCE_GRACE);
+        self.of_other_instances.retain(|_, last_served| last_served.elapsed() < INSTANCE_GRACE);
         self.of_other_instances.extend(served.into_iter().map(|name| (name, Instant::now())));
         self.of_other_instances.keys().cloned().collect()
     }

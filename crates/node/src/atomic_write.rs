@@ -1,4 +1,4 @@
-//! Replaces files so that no reader sees half of one.
+//! This module replaces files so that no reader sees half of one.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -8,9 +8,10 @@ use std::time::SystemTime;
 
 use tempfile::Builder;
 
-/// Makes `path` hold `contents` also after a power cut, and makes its directory if need be.
+/// Writes a file so that it survives a power cut, and creates its directory if need be.
 pub(crate) fn write_durably(path: &Path, contents: &[u8], modified: SystemTime) -> io::Result<()> {
-    // A name lasts only once the directory that has it is synced, and that goes for a new directory.
+    // A file's name is durable only once its directory is synced. The same goes for the name of
+    // each directory that has to be created.
     let existing = path.ancestors().skip(1).position(Path::exists).unwrap_or(0);
     replace(path, contents, 0o644, |file| {
         file.set_modified(modified).and_then(|()| file.sync_all())
@@ -19,8 +20,8 @@ pub(crate) fn write_durably(path: &Path, contents: &[u8], modified: SystemTime) 
     dirs.try_for_each(|dir| File::open(dir)?.sync_all())
 }
 
-/// Writes a file that others only read, unless it is equal. It need not reach the disk: each start
-/// writes it.
+/// Writes a read-only file for other programs, unless it already has these contents. The file need
+/// not reach the disk, because each start of the daemon writes it.
 pub(crate) fn publish(path: &Path, contents: &[u8]) -> io::Result<()> {
     match fs::read(path).is_ok_and(|old| old == contents) {
         true => Ok(()),
@@ -36,7 +37,7 @@ fn replace(
 ) -> io::Result<()> {
     let mut file = Builder::new()
         .permissions(Permissions::from_mode(mode))
-        .tempfile_in(parent(path)?)
+        .tempfile_in(create_parent(path)?)
         .map_err(without_temporary_name)?;
     file.write_all(contents).map_err(without_temporary_name)?;
     finish(file.as_file())?;
@@ -44,35 +45,38 @@ fn replace(
     Ok(())
 }
 
-/// Replaces a JSON file within the blocks that it has, which a full disk allows. That is one write
-/// but not atomic, so it is for when replacing has failed.
+/// Overwrites a JSON file within the blocks that it already has, which works on a full disk. The
+/// single write is not atomic, so this is only for when an atomic replacement has failed.
 pub(crate) fn overwrite(path: &Path, json: &[u8]) -> io::Result<File> {
-    let about = fs::metadata(path)?;
-    let length = usize::try_from(about.len()).ok().filter(|length| *length >= json.len());
+    let metadata = fs::metadata(path)?;
+    let length = usize::try_from(metadata.len()).ok().filter(|length| *length >= json.len());
     let mut padded = json.to_vec();
     padded.resize(length.ok_or(io::ErrorKind::StorageFull)?, b'\n');
     // Without its capabilities, not even root may write a read-only file.
     fs::set_permissions(path, Permissions::from_mode(0o644))?;
     let file = File::options().write(true).open(path);
-    fs::set_permissions(path, about.permissions())?;
+    fs::set_permissions(path, metadata.permissions())?;
     let mut file = file?;
     file.write_all(&padded)?;
     Ok(file)
 }
 
+/// Creates or replaces the symbolic link at `path`.
 pub(crate) fn link_atomically(path: &Path, target: &Path) -> io::Result<()> {
-    let link = Builder::new().make_in(parent(path)?, |temporary| symlink(target, temporary));
+    let link = Builder::new().make_in(create_parent(path)?, |temporary| symlink(target, temporary));
     link.map_err(without_temporary_name)?.persist(path)?;
     Ok(())
 }
 
-fn parent(path: &Path) -> io::Result<&Path> {
+/// Creates the directory of `path` if need be, and returns it.
+fn create_parent(path: &Path) -> io::Result<&Path> {
     let parent = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     fs::create_dir_all(parent)?;
     Ok(parent)
 }
 
-/// The random name would make one lasting failure look like a new one at each attempt.
+/// Drops the temporary file's name from an error. The random name would make one lasting failure
+/// look like a new one at each attempt.
 fn without_temporary_name(error: io::Error) -> io::Error {
     error.kind().into()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-/// A delay that doubles after each failure, up to a limit. It never gives up.
+/// A delay that doubles after each failure, up to a limit. The number of retries has no limit.
 #[derive(Debug)]
 pub struct Backoff {
     policy: ExponentialBuilder,
@@ -13,13 +13,14 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Each delay has a random part of up to its own length, so that loops which failed together do
-    /// not try again together.
+    /// Returns a backoff whose delays each have a random part of up to their own length, so that
+    /// loops which failed together do not try again together.
     pub fn with_jitter(first: Duration, longest: Duration) -> Self {
         Self::start(Self::exact(first, longest).policy.with_jitter())
     }
 
-    /// The delays have no random part, which suits a deadline or a delay that the log states.
+    /// Returns a backoff with no random part, which suits a deadline or a delay that the log
+    /// states.
     pub fn exact(first: Duration, longest: Duration) -> Self {
         let policy = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest);
         Self::start(policy.without_max_times())

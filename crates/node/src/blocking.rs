@@ -1,4 +1,4 @@
-//! File operations that may hang with their disk.
+//! This module runs file operations that may hang with their disk.
 
 use std::io;
 use std::sync::Arc;
@@ -7,30 +7,33 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-/// Runs the operations on one directory in order, on other threads, each with a deadline. While one
-/// is past its deadline the next fails at once, so a hung disk costs one thread and one wait.
+/// This queue runs the operations on one directory in order, on other threads, each with a
+/// deadline. While one operation is past its deadline the next fails at once, so a hung disk costs
+/// one thread and one wait.
 #[derive(Debug, Default)]
 pub struct BlockingQueue {
-    /// The operation under way holds this.
+    /// The operation that is under way keeps this mutex locked.
     running: Arc<Mutex<()>>,
+    /// The deadline of the latest operation.
     deadline: Option<Instant>,
 }
 
 impl BlockingQueue {
     /// A disk that takes this long is treated as hung.
-    pub const PATIENCE: Duration = Duration::from_secs(2);
+    pub const TIMEOUT: Duration = Duration::from_secs(2);
 
-    pub(crate) fn timeout() -> io::Error {
+    pub(crate) fn timeout_error() -> io::Error {
         io::Error::new(io::ErrorKind::TimedOut, "the disk does not answer")
     }
 
-    /// Fails if `work` has not returned within `limit`. It may still take effect later.
+    /// Runs `work`, and fails if it has not returned within `limit`. The work may still take effect
+    /// after that.
     pub async fn run<T: Send + 'static>(
         &mut self,
         limit: Duration,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<T> {
-        let hung = |_| Self::timeout();
+        let hung = |_| Self::timeout_error();
         let guard = match Arc::clone(&self.running).try_lock_owned() {
             Ok(guard) => guard,
             Err(_) => {

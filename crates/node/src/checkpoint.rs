@@ -1,5 +1,5 @@
-//! Reads the allocations in the kubelet's checkpoint. The file is internal to the kubelet, so a
-//! format that we do not know counts as no evidence.
+//! This module reads the allocations in the kubelet's checkpoint. The file is internal to the
+//! kubelet, so an unknown format counts as no evidence.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -17,13 +17,13 @@ use crate::proto::device_plugin::ContainerAllocateResponse;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct File {
-    data: Data,
+struct CheckpointFile {
+    data: CheckpointData,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Data {
+struct CheckpointData {
     /// Go writes an empty list as `null`, but a missing key means another format.
     #[serde(deserialize_with = "Option::deserialize")]
     pod_device_entries: Option<Vec<Allocation>>,
@@ -40,31 +40,31 @@ struct Allocation {
     reply: Option<String>,
 }
 
-/// What the kubelet replays whenever the container that holds a slot starts.
+/// A reply to Allocate. The kubelet replays it whenever the container that holds the slot starts.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Reply {
     pub(crate) grant: Arc<ContainerAllocateResponse>,
-    /// It is for more devices than that of the slot.
+    /// Whether the reply covers other devices besides that of the slot.
     pub(crate) has_other_devices: bool,
 }
 
 impl Reply {
-    /// The full names of its CDI devices.
+    /// Returns the qualified names of the CDI devices in the reply.
     pub(crate) fn cdi_names(&self) -> impl Iterator<Item = &str> {
         let annotated = self.grant.annotations.values().flat_map(|names| names.split(','));
         self.grant.cdi_devices.iter().map(|device| &*device.name).chain(annotated)
     }
 }
 
-/// Each slot that the checkpoint names, with its reply if that can be read.
+/// The slots that the checkpoint names, each with its reply if that can be decoded.
 pub(crate) type Recorded = BTreeMap<HeldSlot, Option<Reply>>;
 
-/// The checkpoint, read again only when it has changed.
+/// A reader of the checkpoint, which reads the file again only when it has changed.
 #[derive(Debug)]
 pub(crate) struct Checkpoint {
     path: PathBuf,
     queue: BlockingQueue,
-    /// The file that was last read to its end.
+    /// The version of the file that was last read to its end.
     read: Option<FileVersion>,
     recorded: Option<Arc<Recorded>>,
 }
@@ -75,12 +75,14 @@ impl Checkpoint {
         Self { path, queue: BlockingQueue::default(), read: None, recorded: None }
     }
 
+    /// Returns what the checkpoint records, or `None` if it cannot be read or has an unknown
+    /// format.
     pub(crate) async fn recorded(&mut self) -> Option<Arc<Recorded>> {
         let current = FileVersion::of(&self.path);
         if current != self.read {
             let path = self.path.clone();
             let read = move || std::fs::read(path).map(|bytes| parse(&bytes));
-            let outcome = self.queue.run(BlockingQueue::PATIENCE, read).await.flatten();
+            let outcome = self.queue.run(BlockingQueue::TIMEOUT, read).await.flatten();
             self.read = current.filter(|_| outcome.is_ok());
             self.recorded = outcome.ok().flatten().map(Arc::new);
         }
@@ -89,12 +91,12 @@ impl Checkpoint {
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Option<Recorded> {
-    let file: File = serde_json::from_slice(bytes).ok()?;
+    let file: CheckpointFile = serde_json::from_slice(bytes).ok()?;
     let mut recorded = Recorded::new();
     for Allocation { resource, ids_by_numa_node, reply } in
         file.data.pod_device_entries.unwrap_or_default()
     {
-        let slots = Vec::from_iter(held(&resource, ids_by_numa_node.values().flatten()));
+        let slots = Vec::from_iter(held_slots(&resource, ids_by_numa_node.values().flatten()));
         let devices = BTreeSet::from_iter(slots.iter().map(|(_, slot)| slot.device()));
         let grant = reply.and_then(|text| {
             ContainerAllocateResponse::decode(&*BASE64_STANDARD.decode(text).ok()?).ok()
@@ -106,8 +108,9 @@ pub(crate) fn parse(bytes: &[u8]) -> Option<Recorded> {
     Some(recorded)
 }
 
-/// A name that is not valid cannot be one of ours, and yields nothing.
-pub(crate) fn held<'a>(
+/// Converts the kubelet's device IDs to slots. A resource name that is not valid cannot be one of
+/// ours, and yields no slots.
+pub(crate) fn held_slots<'a>(
     resource: &str,
     ids: impl IntoIterator<Item = &'a String>,
 ) -> impl Iterator<Item = HeldSlot> {

@@ -19,14 +19,14 @@ pub struct NodeContext {
     pub election: Arc<Election>,
     /// The record of what pods hold.
     pub allocations: Arc<AllocationTracker>,
-    /// This changes when a socket may have come or gone in the plugin directory.
+    /// This counter changes when a socket may have come or gone in the plugin directory.
     pub socket_events: watch::Receiver<u64>,
     /// The times that the front ends take to answer the kubelet.
     pub call_durations: CallDurations,
 }
 
 impl NodeContext {
-    /// Returns once the kubelet has been asked what pods hold.
+    /// Starts the shared parts, and returns once the kubelet has been asked what pods hold.
     pub async fn start(layout: Arc<Layout>) -> Self {
         let socket_events = watch_sockets(layout.plugin_dir.clone());
         let allocations =

@@ -27,12 +27,13 @@ pub async fn is_instance_listening(layout: &Layout) -> bool {
     !live_sockets(&layout.plugin_dir, is_ours).await.is_empty()
 }
 
-/// Returns the live sockets of other plugins and instances. It makes no call on them, because a
-/// second stream can make a plugin lose the health events that the kubelet should get.
+/// Returns the live sockets of other plugins and instances. This makes no call on the sockets,
+/// because a second stream can make a plugin lose the health events that the kubelet should get.
 pub async fn other_plugins(layout: &Layout) -> Vec<PathBuf> {
     let is_other =
         |name: &str| name != "kubelet.sock" && !name.starts_with(&layout.socket_prefix());
-    // The registry has storage drivers too. A device plugin's socket there is named for its resource.
+    // The registry has storage drivers too. A device plugin's socket there is named for its
+    // resource.
     let in_registry = live_sockets(&layout.registry_dir(), |name| name.contains('_')).await;
     [live_sockets(&layout.plugin_dir, is_other).await, in_registry].concat()
 }

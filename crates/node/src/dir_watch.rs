@@ -1,4 +1,4 @@
-//! Says when to look at the plugin directory, or one within it, again.
+//! This module signals when a directory, such as the plugin directory, should be read again.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,18 +9,18 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
-/// inotify misses a directory that does not exist yet.
-const POLL: Duration = Duration::from_secs(1);
-/// It also misses the move of a directory above the one that it watches.
-const POLL_WHILE_WATCHING: Duration = Duration::from_secs(10);
+/// The directory is polled this often, because inotify misses a directory that does not exist yet.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A watched directory is polled too, because inotify misses the move of a directory above it.
+const POLL_INTERVAL_WHILE_WATCHING: Duration = Duration::from_secs(10);
 
-/// Ticks now and then, and whenever a socket comes or goes in `dir`.
+/// Returns a channel that changes at intervals, and whenever a socket comes or goes in `dir`.
 pub fn watch_sockets(dir: PathBuf) -> watch::Receiver<u64> {
     watch(dir, ".sock", WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE)
 }
 
-/// Ticks now and then, and whenever a file whose name ends in `suffix` sees an event of `mask`.
-/// The value counts those events.
+/// Returns a channel that changes at intervals, and whenever a file whose name ends in `suffix` has
+/// an event in `mask`. The channel's value counts those events.
 pub(crate) fn watch(dir: PathBuf, suffix: &'static str, mask: WatchMask) -> watch::Receiver<u64> {
     let (tick, ticks) = watch::channel(0);
     let mut events = Inotify::init()
@@ -29,24 +29,27 @@ pub(crate) fn watch(dir: PathBuf, suffix: &'static str, mask: WatchMask) -> watc
             |error| warn!(%error, "cannot use inotify; changes may take a second to notice"),
         )
         .ok();
-    // Returns when to do it again. Adding the same directory again changes nothing.
-    let add = move |events: &Option<EventStream<_>>, is_calm: bool| {
+    // This closure adds the watch and returns the time of the next poll. Adding the same directory
+    // again changes nothing.
+    let add_watch = move |events: &Option<EventStream<_>>, is_quiet: bool| {
         let mask = mask | WatchMask::DELETE_SELF | WatchMask::MOVE_SELF;
         let is_watched = events.as_ref().is_some_and(|e| e.watches().add(&dir, mask).is_ok());
-        Instant::now() + if is_watched && is_calm { POLL_WHILE_WATCHING } else { POLL }
+        Instant::now()
+            + if is_watched && is_quiet { POLL_INTERVAL_WHILE_WATCHING } else { POLL_INTERVAL }
     };
-    let mut poll = add(&events, false);
+    let mut next_poll = add_watch(&events, false);
     tokio::spawn(async move {
         while !tick.is_closed() {
             tokio::select! {
-                () = sleep_until(poll) => {
-                    poll = add(&events, true);
+                () = sleep_until(next_poll) => {
+                    next_poll = add_watch(&events, true);
                     tick.send_modify(|_| {});
                 }
                 Some(Ok(event)) = async { events.as_mut()?.next().await } => {
                     if event.name.is_none_or(|name| name.as_encoded_bytes().ends_with(suffix.as_bytes())) {
-                        // A directory that is mounted or in use does not announce its own end.
-                        poll = poll.min(Instant::now() + POLL);
+                        // inotify does not report the deletion of a directory that is mounted or in
+                        // use.
+                        next_poll = next_poll.min(Instant::now() + POLL_INTERVAL);
                         tick.send_modify(|count| *count += 1);
                     }
                 }

@@ -5,16 +5,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-/// This tells a file from a later one of the same name. Inode numbers alone are reused at once.
+/// This ID tells a file from a later one of the same name. An inode number alone cannot, because it
+/// is reused at once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FileId {
     device: u64,
     inode: u64,
-    born: Option<SystemTime>,
+    created: Option<SystemTime>,
 }
 
 impl FileId {
-    /// Returns `None` if there is no such file.
+    /// Returns the ID of the file at `path`, or `None` if there is no such file.
     pub fn of(path: &Path) -> Option<Self> {
         path.metadata().ok().map(Self::from)
     }
@@ -27,17 +28,18 @@ impl FileId {
 }
 
 impl From<Metadata> for FileId {
-    /// `touch` changes every time but the birth time, which only old kernels and file systems lack.
+    /// `touch` changes every timestamp but the birth time, which only old kernels and file systems
+    /// lack.
     fn from(file: Metadata) -> Self {
         Self {
             device: file.dev(),
             inode: file.ino(),
-            born: file.created().or(file.modified()).ok(),
+            created: file.created().or(file.modified()).ok(),
         }
     }
 }
 
-/// This changes whenever a file is written or replaced.
+/// A file's version changes whenever the file is written or replaced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FileVersion {
     id: FileId,
@@ -46,7 +48,7 @@ pub struct FileVersion {
 }
 
 impl FileVersion {
-    /// Returns `None` if there is no such file.
+    /// Returns the version of the file at `path`, or `None` if there is no such file.
     pub fn of(path: &Path) -> Option<Self> {
         let file = path.metadata().ok()?;
         Some(Self {

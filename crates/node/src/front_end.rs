@@ -11,12 +11,14 @@ use prometheus_client::registry::Registry;
 
 use crate::prepare::Preparer;
 
-/// The resources of one backend, for all front ends. Each resource's `via` says which one serves it.
+/// The resources of one backend, for all front ends. Each resource's `via` says which one serves
+/// it.
 #[derive(Debug, Clone, Default)]
 pub struct BackendResources {
     /// The resources, each with its list of devices.
     pub resources: Vec<Arc<Resource>>,
-    /// This is set if the backend resets devices before a container gets them.
+    /// The channel for preparation requests, if the backend resets devices before a container gets
+    /// them.
     pub preparer: Option<Preparer>,
 }
 
@@ -26,11 +28,11 @@ pub trait FrontEnd: Send + Sync {
     /// Replaces the resources that are served for `backend`. `None` means that they are not known,
     /// as on a standby or before the first scan.
     ///
-    /// This must not wait. The caller has locked admission, so that no device is granted between its
-    /// last look at the holds and this change.
+    /// This method must not wait. The caller has locked admission, so that no device is granted
+    /// between the caller's last look at the holds and this change.
     fn offer(&self, backend: &str, resources: Option<&BackendResources>);
 
-    /// Takes in what the previous leader left, just before this daemon leads. The kubelet still calls
+    /// Loads what the previous leader left, just before this daemon leads. The kubelet still calls
     /// the previous leader for the `bridged` resources.
     async fn take_over(&self, bridged: &BTreeSet<ResourceName>);
 

@@ -1,5 +1,5 @@
-//! The names of all that one daemon puts on the host. The kubelet replays replies that hold some of
-//! them, so those may never change.
+//! This module names everything that one daemon puts on the host. The kubelet replays replies that
+//! contain some of these names, so those may never change.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use devplug_sdk::{CdiKind, DeviceId, Invalid, ResourceName, text};
 
 const HANDOVER_DIR: &str = "handover.d";
 
-/// Tells daemons on one node apart.
+/// The name of an instance, which tells the installations of devplugd on one node apart.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Instance(String);
 
@@ -33,55 +33,59 @@ impl fmt::Display for Instance {
     }
 }
 
-/// Where the kubelet and the container runtime look.
+/// The directories that the daemon shares with the kubelet, the container runtime and other
+/// programs.
 #[derive(Debug, Clone)]
 pub struct Layout {
-    /// Scopes all the names.
+    /// The instance, which scopes all names.
     pub instance: Instance,
-    /// Holds `kubelet.sock`. An absolute path that is the same on the host.
+    /// The directory that contains `kubelet.sock`. The path is absolute, and the same on the host.
     pub plugin_dir: PathBuf,
-    /// Holds `pod-resources` and `plugins_registry`.
+    /// The directory that contains `pod-resources` and `plugins_registry`.
     pub kubelet_root: PathBuf,
     /// The directory in which state is kept across restarts.
     pub state_dir: PathBuf,
-    /// Where the runtime reads CDI specs.
+    /// The directory in which the container runtime reads CDI specs.
     pub cdi_dir: PathBuf,
-    /// What stands for the host's `/` in the paths of backends' files.
+    /// The directory that stands for the host's `/` in the paths of backends' files.
     pub files_root: PathBuf,
-    /// Where the host's `/dev` is mounted.
+    /// The directory at which the host's `/dev` is mounted.
     pub dev_root: PathBuf,
 }
 
 impl Layout {
-    /// The longest plugin directory that leaves room for our sockets in a path of 107 bytes.
+    /// The length of the longest plugin directory that leaves room for our sockets in a path of 107
+    /// bytes.
     pub const MAX_PLUGIN_DIR_LEN: usize = 107 - "/devplugd-0123456789-01234567.sock".len();
 
-    /// Where the kubelet takes registrations.
+    /// Returns the socket on which the kubelet takes registrations.
     pub fn kubelet_socket(&self) -> PathBuf {
         self.plugin_dir.join("kubelet.sock")
     }
 
-    /// Where it tells what pods hold.
+    /// Returns the socket of the kubelet's PodResources API.
     pub fn pod_resources_socket(&self) -> PathBuf {
         self.kubelet_root.join("pod-resources/kubelet.sock")
     }
 
-    /// Where it looks for DRA drivers' sockets.
+    /// Returns the directory in which the kubelet looks for DRA drivers' sockets.
     pub fn registry_dir(&self) -> PathBuf {
         self.kubelet_root.join("plugins_registry")
     }
 
-    /// It names no resource, since a socket's path may have only 107 bytes.
+    /// Returns the prefix of this instance's sockets in the plugin directory. The prefix names no
+    /// resource, since a socket's path may have only 107 bytes.
     pub fn socket_prefix(&self) -> String {
         format!("devplugd-{}-", text::digest(&self.instance.0))
     }
 
-    /// Where the daemons of this instance find each other. No backend's name has a dot.
+    /// Returns the directory in which the daemons of this instance find each other. No backend's
+    /// name has a dot, so this cannot be a backend's directory.
     pub(crate) fn handover_dir(&self) -> PathBuf {
         self.alias_dir(HANDOVER_DIR)
     }
 
-    /// The same of each other instance on the node.
+    /// Returns the handover directory of each other instance on the node.
     pub(crate) fn other_handover_dirs(&self) -> impl Iterator<Item = PathBuf> {
         let instances = std::fs::read_dir(self.plugin_dir.join("devplugd")).into_iter().flatten();
         let all = instances.flatten().map(|instance| instance.path().join(HANDOVER_DIR));
@@ -93,12 +97,13 @@ impl Layout {
         self.state_dir.join(&self.instance.0)
     }
 
-    /// Where we see a node of the host.
-    pub(crate) fn local_node(&self, host_path: &Path) -> Option<PathBuf> {
+    /// Returns the path at which this process sees one of the host's device files.
+    pub(crate) fn local_device_file(&self, host_path: &Path) -> Option<PathBuf> {
         Some(self.dev_root.join(host_path.strip_prefix("/dev").ok()?))
     }
 
-    /// In a subdirectory, which survives the kubelet's clean-up.
+    /// Returns the directory of a backend's links. It is a subdirectory of the plugin directory,
+    /// and so survives the kubelet's clean-up.
     pub(crate) fn alias_dir(&self, backend: &str) -> PathBuf {
         self.plugin_dir.join(format!("devplugd/{}/{backend}", self.instance))
     }
@@ -108,9 +113,9 @@ impl Layout {
         self.alias_dir(backend).join(alias.file_name())
     }
 
-    /// Unless the backend has `chosen` one, it is under a vendor of our own, since `nvidia.com/gpu`
-    /// is the kind of NVIDIA's specs. The class starts with a letter and has no dot, as CDI 0.5.0
-    /// demands.
+    /// Returns the CDI kind of a resource. Unless the backend has `chosen` a kind, the vendor is
+    /// one of our own, since `nvidia.com/gpu` is the kind of NVIDIA's specs. The class starts with
+    /// a letter and has no dot, as CDI 0.5.0 demands.
     pub(crate) fn cdi_kind(&self, resource: &ResourceName, chosen: Option<&CdiKind>) -> String {
         if let Some(kind) = chosen {
             return kind.to_string();
@@ -122,12 +127,12 @@ impl Layout {
         format!("devplugd.{}/{lead}{class}-{}", self.instance, text::digest(resource.as_str()))
     }
 
-    /// Whether this instance made up the kind, and no backend chose it.
+    /// Returns whether this instance generated `kind`, as opposed to a backend choosing it.
     pub(crate) fn is_own_cdi_kind(&self, kind: &str) -> bool {
         kind.starts_with(&format!("devplugd.{}/", self.instance))
     }
 
-    /// How the names of all of a backend's specs start.
+    /// Returns the prefix of the file names of all of a backend's specs.
     pub(crate) fn cdi_prefix(&self, backend: &str) -> String {
         format!("devplugd.{}+{backend}+", self.instance)
     }
@@ -140,14 +145,14 @@ impl Layout {
         format!("{}.json", text::fit(kind, "-_.", 96))
     }
 
-    /// Whether any instance keeps its spec of this kind there.
+    /// Returns whether `spec` is the path of some instance's spec of this CDI kind.
     pub(crate) fn is_spec_of(&self, spec: &Path, kind: &str) -> bool {
         let name = spec.strip_prefix(&self.cdi_dir).ok().and_then(Path::to_str);
         let parts = name.and_then(|name| name.strip_prefix("devplugd.")?.rsplit_once('+'));
         parts.is_some_and(|(_, suffix)| suffix == Self::cdi_suffix(kind))
     }
 
-    /// All CDI devices of a grant from `resource`.
+    /// Returns the qualified names of all CDI devices in a grant from `resource`.
     pub fn cdi_names(&self, resource: &ResourceName, grant: &Grant) -> Vec<String> {
         let own =
             grant.cdi_devices.iter().map(|(kind, id)| self.cdi_name(resource, kind.as_ref(), id));
@@ -163,17 +168,18 @@ impl Layout {
         format!("{}={}", self.cdi_kind(resource, kind), device.file_name())
     }
 
-    /// Where another program keeps its spec of this kind, by CDI's convention.
-    pub(crate) fn rival_cdi_spec(&self, kind: &str) -> PathBuf {
+    /// Returns the path at which another program keeps its spec of this kind, by CDI's convention.
+    pub(crate) fn conventional_cdi_spec(&self, kind: &str) -> PathBuf {
         self.cdi_dir.join(format!("{}.json", kind.replace('/', "-")))
     }
 
-    /// Whether a spec of this kind is neither ours nor one that we would take over.
+    /// Returns whether a spec of this kind is neither devplugd's nor one that it would take over.
     pub fn is_foreign_spec(&self, spec: &Path, kind: &str) -> bool {
-        !self.is_spec_of(spec, kind) && spec != self.rival_cdi_spec(kind)
+        !self.is_spec_of(spec, kind) && spec != self.conventional_cdi_spec(kind)
     }
 
-    /// Each resource has a key of its own, since the kubelet keeps one value for a key.
+    /// Returns the key of the annotation that names CDI devices. Each resource has a key of its
+    /// own, since the kubelet keeps one value for a key.
     pub fn cdi_annotation(prefix: &str, resource: &ResourceName) -> String {
         format!("{prefix}devplugd_{}", text::digest(resource.as_str()))
     }

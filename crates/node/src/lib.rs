@@ -1,9 +1,10 @@
 //! This crate has what the two front ends share on the host.
 //!
 //! It sits between the daemon's pipelines and the front ends, and depends on neither. Before a
-//! pipeline passes a list to each [`FrontEnd`], [`HostFiles`] writes the CDI specs and links that the
-//! list needs. In the other direction, the [`AllocationTracker`] collects which devices pods hold,
-//! from the front ends and from the kubelet. The [`Election`] decides which daemon may do all that.
+//! pipeline passes a list to each [`FrontEnd`], [`HostFiles`] writes the CDI specs and links that
+//! the list needs. In the other direction, the [`AllocationTracker`] collects which devices pods
+//! hold, from the front ends and from the kubelet. The [`Election`] decides which daemon may do all
+//! that.
 //!
 //! [`Layout`] names every path, and [`State`] saves what must outlast a restart.
 

@@ -20,7 +20,7 @@ fn mounts() -> Vec<Mount> {
 
 fn parse(table: &str) -> Vec<Mount> {
     let mount = |MountInfo { mnt_id, root, mount_point, .. }| {
-        // The kernel escapes spaces, and procfs leaves them so.
+        // The kernel escapes spaces, and procfs does not unescape them.
         Mount {
             id: mnt_id,
             root,
@@ -31,7 +31,7 @@ fn parse(table: &str) -> Vec<Mount> {
 }
 
 impl Mount {
-    /// The mount that `dir` is on, unless that is the root file system.
+    /// Returns the mount that `dir` is on, unless that is the root file system.
     pub fn of(dir: &Path) -> Option<Self> {
         let dir = dir.canonicalize().ok()?;
         let above = mounts().into_iter().filter(|mount| dir.starts_with(&mount.point));
@@ -40,28 +40,29 @@ impl Mount {
             .filter(|mount| mount.point != Path::new("/"))
     }
 
-    /// Whether the host has deleted or moved the directory that it shows. A new directory of the
-    /// same name will never appear in it.
+    /// Returns whether the host has deleted or moved the directory that the mount shows. A new
+    /// directory of the same name will never appear in the mount.
     pub fn is_dead(&self) -> bool {
-        mounts().iter().any(|now| {
-            now.id == self.id && (now.root != self.root || now.root.ends_with("//deleted"))
+        mounts().iter().any(|current| {
+            current.id == self.id
+                && (current.root != self.root || current.root.ends_with("//deleted"))
         })
     }
 }
 
-/// The UID of the pod that this process runs in. The kubelet mounts two files from the pod's own
-/// directory into each container.
+/// Returns the UID of the pod that this process runs in. The UID shows in the paths of two files
+/// that the kubelet mounts from the pod's own directory into each container.
 pub(crate) fn pod_uid() -> Option<String> {
     uid_in(&mounts())
 }
 
 fn uid_in(mounts: &[Mount]) -> Option<String> {
-    let kubelets = |mount: &&Mount| {
+    let is_from_kubelet = |mount: &&Mount| {
         ["/etc/hosts", "/dev/termination-log"].iter().any(|file| mount.point == Path::new(file))
     };
     let uid =
         |mount: &Mount| Some(mount.root.split_once("/pods/")?.1.split_once('/')?.0.to_owned());
-    mounts.iter().filter(kubelets).find_map(uid)
+    mounts.iter().filter(is_from_kubelet).find_map(uid)
 }
 
 #[cfg(test)]

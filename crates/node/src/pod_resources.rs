@@ -1,7 +1,7 @@
 //! This is the client of the kubelet's PodResources API.
 //!
-//! All clients on a node share 100 requests a second, with a burst of 10. So this one takes less than
-//! half of that, and lets its callers share an answer.
+//! All clients on a node share 100 requests a second, with a burst of 10. So this one takes less
+//! than half of that, and lets its callers share an answer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout};
 use tonic::transport::Channel;
 
-use crate::checkpoint::held;
+use crate::checkpoint::held_slots;
 use crate::file_id::FileId;
 use crate::proto::pod_resources::pod_resources_lister_client::PodResourcesListerClient;
 use crate::proto::pod_resources::{
@@ -24,9 +24,9 @@ use crate::proto::pod_resources::{
 };
 use crate::socket::dial;
 
-const DEADLINE: Duration = Duration::from_secs(1);
-const MAX_REPLY: usize = 64 << 20;
-const SPACING: Duration = Duration::from_millis(25);
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_REPLY_BYTES: usize = 64 << 20;
+const REQUEST_INTERVAL: Duration = Duration::from_millis(25);
 const BURST: usize = 5;
 /// An answer is recent for a little longer than the time between two polls.
 const RECENT: Duration = Duration::from_secs(3);
@@ -45,7 +45,7 @@ pub struct Holders {
     pub claims: BTreeMap<(String, String), Vec<Arc<ContainerRef>>>,
 }
 
-/// This names a container. It is JSON output, so fields may only be added.
+/// A reference to a container. This type is JSON output, so fields may only be added.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ContainerRef {
     /// The namespace of the pod.
@@ -59,11 +59,12 @@ pub struct ContainerRef {
 /// One answer to GetAllocatableResources: the devices that the kubelet counts as healthy.
 #[derive(Debug)]
 pub struct AllocatableSnapshot {
-    /// When the request was sent.
+    /// The time at which the request was sent.
     pub asked: Instant,
-    /// This is `None` if the kubelet did not answer.
+    /// The healthy slots of each resource, or `None` if the kubelet did not answer.
     healthy: Option<HealthySlots>,
-    /// The resources that had healthy devices in this answer or a recent one, and when they last did.
+    /// The resources that had healthy devices in this answer or a recent one, and when they last
+    /// did.
     recent: BTreeMap<ResourceName, Instant>,
 }
 
@@ -80,7 +81,7 @@ impl AllocatableSnapshot {
     }
 }
 
-/// This calls PodResources, and keeps the latest answers.
+/// This client calls PodResources, and keeps the latest answers.
 #[derive(Debug)]
 pub struct PodResourcesClient {
     socket: PathBuf,
@@ -99,7 +100,11 @@ impl PodResourcesClient {
             allocatable: watch::Sender::new(unknown.into()),
             holders: watch::Sender::default(),
             connection: Mutex::default(),
-            rate_limit: RateLimiter::builder().initial(BURST).max(BURST).interval(SPACING).build(),
+            rate_limit: RateLimiter::builder()
+                .initial(BURST)
+                .max(BURST)
+                .interval(REQUEST_INTERVAL)
+                .build(),
         }
     }
 
@@ -108,7 +113,7 @@ impl PodResourcesClient {
         Arc::clone(&self.holders.borrow())
     }
 
-    /// Follows the latest answer to GetAllocatableResources, whoever asked for it.
+    /// Subscribes to the latest answer to GetAllocatableResources, whoever asked for it.
     pub fn allocatable(&self) -> watch::Receiver<Arc<AllocatableSnapshot>> {
         self.allocatable.subscribe()
     }
@@ -147,7 +152,9 @@ impl PodResourcesClient {
                     pod: pod.name.clone(),
                     container: container.name.clone(),
                 });
-                for slot in container.devices.iter().flat_map(|one| held(&one.resource, &one.ids)) {
+                for slot in
+                    container.devices.iter().flat_map(|one| held_slots(&one.resource, &one.ids))
+                {
                     holders.slots.entry(slot).or_default().push(Arc::clone(&holder));
                 }
                 for claim in &container.claims {
@@ -192,13 +199,14 @@ impl PodResourcesClient {
         let exchange = async {
             let client = match connection.take().filter(|(dialled, _)| *dialled == socket_id) {
                 Some((_, client)) => client,
-                None => Client::new(dial(&self.socket).await?).max_decoding_message_size(MAX_REPLY),
+                None => Client::new(dial(&self.socket).await?)
+                    .max_decoding_message_size(MAX_REPLY_BYTES),
             };
             let reply = call(client.clone()).await.map_err(|status| status.message().to_owned())?;
             *connection = Some((socket_id, client));
             Ok(reply.into_inner())
         };
-        timeout(DEADLINE, exchange).await.unwrap_or_else(|_| Err("no answer".to_owned()))
+        timeout(CALL_TIMEOUT, exchange).await.unwrap_or_else(|_| Err("no answer".to_owned()))
     }
 }
 

@@ -1,4 +1,5 @@
-//! Passes PreStartContainer on to a backend. Unlike admission it holds up only its own container.
+//! This module asks a backend to prepare devices, for PreStartContainer or for a DRA claim. Unlike
+//! admission, a preparation delays only the containers that need those devices.
 
 use std::time::Duration;
 
@@ -7,32 +8,32 @@ use devplug_sdk::{DeviceId, ResourceName};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-/// The kubelet gives up after 30 s, and would then show no reason of ours.
-const LIMIT: Duration = Duration::from_secs(28);
+/// The kubelet gives up after 30 s, and would then not show our reason for the failure.
+const TIMEOUT: Duration = Duration::from_secs(28);
 
-/// A front end sends its requests to a backend's pipeline through this.
+/// A front end sends its requests to a backend's pipeline through this channel.
 pub type Preparer = mpsc::Sender<Preparation>;
 
-/// Asks a backend to prepare the devices of a container that is about to start.
+/// A request that a backend prepare the devices of a container that is about to start.
 #[derive(Debug)]
 pub struct Preparation {
-    /// The resource that they were granted as.
+    /// The resource under which the devices were granted.
     pub resource: ResourceName,
-    /// The container has each to itself.
+    /// The devices to prepare. The container shares none of them.
     pub devices: Vec<DeviceId>,
-    /// Takes the outcome. Once it is closed the container may start by another daemon's leave, so
-    /// the work must stop.
+    /// The channel for the outcome. Once it is closed, another daemon may let the container start,
+    /// so the work must stop.
     pub done: oneshot::Sender<Result<(), String>>,
 }
 
 impl Preparation {
-    /// Has `preparer` prepare the devices of these slots, and waits for it.
+    /// Asks `preparer` to prepare the devices of these slots, and waits for the outcome.
     pub async fn ask(
         preparer: &Preparer,
         resource: &ResourceName,
         slots: &[SlotId],
     ) -> Result<(), String> {
-        // Resetting a shared device would take it from under its other containers.
+        // Replicas are skipped, because a reset would disturb the device's other containers.
         let whole =
             slots.iter().filter(|slot| !slot.is_replica()).map(|slot| slot.as_str().parse());
         let devices = whole.collect::<Result<Vec<DeviceId>, _>>().map_err(|e| e.to_string())?;
@@ -41,11 +42,11 @@ impl Preparation {
         }
         let (done, outcome) = oneshot::channel();
         let exchange = async {
-            // If this fails, so does the next line.
+            // If the send fails, `done` is dropped and the next line fails too.
             let _ = preparer.send(Self { resource: resource.clone(), devices, done }).await;
             outcome.await.unwrap_or_else(|_| Err("the backend was stopped".to_owned()))
         };
-        let late = |_| Err(format!("the backend did not finish within {LIMIT:?}"));
-        timeout(LIMIT, exchange).await.unwrap_or_else(late)
+        let late = |_| Err(format!("the backend did not finish within {TIMEOUT:?}"));
+        timeout(TIMEOUT, exchange).await.unwrap_or_else(late)
     }
 }

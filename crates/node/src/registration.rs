@@ -7,14 +7,14 @@ use std::time::Instant;
 pub struct RegistrationState {
     /// Whether the kubelet is connected.
     pub is_registered: bool,
-    /// When `is_registered` last changed.
+    /// The time at which `is_registered` last changed.
     pub since: Instant,
-    /// Why the kubelet does not call this daemon, if that is known. It can be set while registered,
-    /// because the stream stays open when another plugin takes the name.
+    /// The reason why the kubelet does not call this daemon, if that is known. There can be one
+    /// while registered, because the stream stays open when another plugin takes the name.
     pub obstacle: Option<String>,
-    /// Why and when a registration last ended.
+    /// The cause and the time of the last end of a registration.
     pub last_drop: Option<(String, Instant)>,
-    /// How many registrations have ended.
+    /// The number of registrations that have ended.
     pub drops: u64,
 }
 

@@ -24,7 +24,8 @@ use tracing::debug;
 /// An `accept` most likely fails for lack of file descriptors, and retrying at once would spin.
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(50);
 
-/// Runs `handle` for each connection, on a task of its own. Dropping the future cuts all connections.
+/// Runs `handle` for each connection, on a task of its own. Dropping the future cuts all
+/// connections.
 pub async fn accept_loop<L: Listener, F: Future<Output: Send> + Send + 'static>(
     mut listener: L,
     mut handle: impl FnMut(L::Io) -> F,
@@ -48,13 +49,13 @@ pub async fn accept_loop<L: Listener, F: Future<Output: Send> + Send + 'static>(
     }
 }
 
-/// This counts the connections or the streams of a socket.
+/// The number of connections or streams on a socket.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct OpenCount {
-    /// How many were ever opened.
-    pub ever: usize,
-    /// How many are open.
-    pub now: usize,
+    /// The number that were ever opened.
+    pub total: usize,
+    /// The number that are open at present.
+    pub open: usize,
 }
 
 /// This guard counts one connection or stream as open until it is dropped.
@@ -64,14 +65,14 @@ pub struct OpenGuard(watch::Sender<OpenCount>);
 impl OpenGuard {
     /// Adds one to `count`.
     pub fn new(count: &watch::Sender<OpenCount>) -> Self {
-        count.send_modify(|count| (count.ever, count.now) = (count.ever + 1, count.now + 1));
+        count.send_modify(|count| (count.total, count.open) = (count.total + 1, count.open + 1));
         Self(count.clone())
     }
 }
 
 impl Drop for OpenGuard {
     fn drop(&mut self) {
-        self.0.send_modify(|count| count.now -= 1);
+        self.0.send_modify(|count| count.open -= 1);
     }
 }
 
@@ -86,7 +87,7 @@ pub struct GrpcServer {
 
 impl GrpcServer {
     /// Returns a path in `dir` that no earlier socket has had. The kubelet refuses a path that it
-    /// believes to be connected.
+    /// has on record as connected.
     pub fn new_path(dir: &Path, prefix: &str) -> PathBuf {
         dir.join(format!("{prefix}{:08x}.sock", fastrand::u32(..)))
     }
@@ -115,7 +116,7 @@ impl GrpcServer {
         &self.path
     }
 
-    /// Follows the number of connections.
+    /// Subscribes to the number of connections.
     pub fn connections(&self) -> watch::Receiver<OpenCount> {
         self.connections.subscribe()
     }

@@ -1,4 +1,4 @@
-//! Turns what the scheduler allocated into a claim that may be recorded.
+//! This module turns what the scheduler allocated into a claim that can be recorded.
 
 use devplug_inventory::Slot;
 use devplug_k8s::names;
@@ -8,27 +8,30 @@ use crate::devices::{Backends, devices_of};
 use crate::driver::Driver;
 use crate::record::{Claim, ClaimDevice};
 
-/// Whether the API has the claim with other devices than the record. A claim that outlives its pod
-/// keeps its UID when it is allocated again.
-pub(super) fn is_other(found: &ResourceClaim, recorded: &Claim) -> bool {
+/// Returns whether the claim in the API has other devices than the recorded one. A claim that
+/// outlives its pod keeps its UID when it is allocated again.
+pub(super) fn has_other_devices(found: &ResourceClaim, recorded: &Claim) -> bool {
     let Some(results) = results(found) else { return false };
     let ours = results.iter().filter(|one| one.driver == recorded.driver);
     let now = ours.map(|one| (request(one), &one.pool, one.device.clone()));
     !now.eq(recorded.devices.iter().map(|one| (&*one.request, &one.pool, names::device(&one.id))))
 }
 
-/// `None` if the claim is not allocated.
+/// Returns the devices that are allocated to a claim, or `None` if it is not allocated.
 pub(super) fn results(claim: &ResourceClaim) -> Option<&[Allocated]> {
     claim.status.as_ref()?.allocation.as_ref()?.devices.as_ref()?.results.as_deref()
 }
 
-/// A container names a request, and never one of its alternatives.
+/// Returns the name of the request without that of its subrequest, which a container never names.
 fn request(allocated: &Allocated) -> &str {
     allocated.request.split('/').next().unwrap_or_default()
 }
 
-/// The driver's part of the allocation.
-pub(super) fn of(claim: Option<ResourceClaim>, driver: &str) -> Result<Vec<Allocated>, String> {
+/// Returns the driver's part of the claim's allocation.
+pub(super) fn results_for_driver(
+    claim: Option<ResourceClaim>,
+    driver: &str,
+) -> Result<Vec<Allocated>, String> {
     let claim = claim.ok_or("the claim no longer exists")?;
     let allocation = claim.status.and_then(|status| status.allocation?.devices);
     let allocation = allocation.ok_or("the claim is not allocated")?;
@@ -41,8 +44,9 @@ pub(super) fn of(claim: Option<ResourceClaim>, driver: &str) -> Result<Vec<Alloc
     Ok(allocation.results.into_iter().flatten().filter(|one| one.driver == driver).collect())
 }
 
-/// Adds the devices, unless one is not free and healthy. `others` are all recorded claims.
-pub(super) fn add(
+/// Adds the `allocated` devices to `claim`, and fails if one is held or unhealthy. `others` are all
+/// recorded claims.
+pub(super) fn add_devices(
     claim: &mut Claim,
     allocated: &[Allocated],
     driver: &Driver,
@@ -50,12 +54,17 @@ pub(super) fn add(
 ) -> Result<(), String> {
     let (node, backends) = (driver.context.node_name()?, driver.context.backends.borrow());
     for one in allocated {
-        let (member, slot) = find(&backends, node, one)?;
-        let id = &member.id;
+        let (claim_device, slot) = find(&backends, node, one)?;
+        let id = &claim_device.id;
         for other in others.iter().chain([&*claim]) {
-            if let Some(rival) = other.devices.iter().find(|rival| rival.excludes(&member)) {
-                let through =
-                    if rival.id == *id { String::new() } else { format!(" through {}", rival.id) };
+            if let Some(conflict) =
+                other.devices.iter().find(|held| held.conflicts_with(&claim_device))
+            {
+                let through = if conflict.id == *id {
+                    String::new()
+                } else {
+                    format!(" through {}", conflict.id)
+                };
                 return Err(format!(
                     "{id} is held by the claim {}/{}{through}",
                     other.namespace, other.name
@@ -63,13 +72,16 @@ pub(super) fn add(
             }
         }
         match slot.health.reason() {
-            Some(reason) if !member.is_admin => return Err(format!("{id} is unhealthy: {reason}")),
-            _ => claim.devices.push(member),
+            Some(reason) if !claim_device.is_admin => {
+                return Err(format!("{id} is unhealthy: {reason}"));
+            }
+            _ => claim.devices.push(claim_device),
         }
     }
     Ok(())
 }
 
+/// Looks up an allocated device among those that the backends offer.
 fn find<'a>(
     backends: &'a Backends,
     node: &str,
@@ -88,7 +100,7 @@ fn find<'a>(
         devices.find(|(id, _)| names::device(id.as_str()) == *device).ok_or_else(unknown)?;
     let gone = || format!("{id} is not available: {}", slot.health.reason().unwrap_or_default());
     let offer = slot.offer.as_ref().ok_or_else(gone)?;
-    let member = ClaimDevice {
+    let claim_device = ClaimDevice {
         request: request(wanted).to_owned(),
         pool: pool.clone(),
         backend: backend.to_string(),
@@ -97,5 +109,5 @@ fn find<'a>(
         parent: offer.device.parent.as_ref().map(ToString::to_string),
         is_admin: wanted.admin_access == Some(true),
     };
-    Ok((member, slot))
+    Ok((claim_device, slot))
 }

@@ -1,8 +1,8 @@
 //! This module prepares and unprepares claims.
 //!
-//! Preparing records the claim, resets its devices, records that, and writes its CDI spec. Unpreparing
-//! removes the spec and then the record. So after a crash at any point there is no spec without a
-//! record, and the kubelet's next call finishes the work.
+//! Preparing records the claim, resets its devices, records that, and writes its CDI spec.
+//! Unpreparing removes the spec and then the record. So after a crash at any point there is no spec
+//! without a record, and the kubelet's next call finishes the work.
 
 mod allocation;
 mod prepare;
@@ -10,4 +10,4 @@ mod prepared;
 mod reconcile;
 
 pub(crate) use prepare::{prepare, unprepare};
-pub(crate) use reconcile::{keep_record_saved, keep_specs_true, release_orphans};
+pub(crate) use reconcile::{keep_record_saved, keep_specs_current, release_orphans};

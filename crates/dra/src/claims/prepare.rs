@@ -21,17 +21,19 @@ use crate::proto::claims as pb;
 use crate::record::{self, Claim};
 use crate::store::RefusedClaim;
 
-/// How long a claim waits for its backends' first scans. The kubelet would come back much later.
-const FIRST_SCAN: Duration = Duration::from_secs(5);
+/// A claim waits this long for its backends' first scans. After a failure, the kubelet would try
+/// again only much later.
+const FIRST_SCAN_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Prepares a claim, and keeps track of whether it is refused.
 pub(crate) async fn prepare(
     driver: Arc<Driver>,
-    asked: pb::Claim,
+    requested: pb::Claim,
 ) -> Result<Vec<pb::Device>, ClaimError> {
     let (Context { store, refused_claims, .. }, pb::Claim { namespace, uid, name }) =
-        (&*driver.context, asked);
+        (&*driver.context, requested);
     let label = format!("{namespace}/{name}");
-    let blank = Claim {
+    let new_claim = Claim {
         since: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
         driver: driver.name.to_string(),
         is_reset: false,
@@ -40,15 +42,17 @@ pub(crate) async fn prepare(
         namespace,
         name,
     };
-    let key = blank.key();
-    let _queue = store.queue(key.clone()).await;
-    let outcome = try_prepare(&driver, blank.clone()).await;
+    let key = new_claim.key();
+    let _claim_lock = store.lock_claim(key.clone()).await;
+    let outcome = try_prepare(&driver, new_claim.clone()).await;
     match &outcome {
-        Ok(_) => drop(store.note(&key, None)),
+        Ok(_) => drop(store.set_refusal(&key, None)),
         Err(ClaimError::NotLeader) => {}
         Err(ClaimError::Refused(reason)) => {
             refused_claims.inc();
-            if store.note(&key, Some(RefusedClaim { claim: blank, reason: reason.clone() })) {
+            if store
+                .set_refusal(&key, Some(RefusedClaim { claim: new_claim, reason: reason.clone() }))
+            {
                 warn!(claim = label, reason, "the claim is refused");
             }
         }
@@ -56,24 +60,29 @@ pub(crate) async fn prepare(
     outcome
 }
 
-async fn try_prepare(driver: &Driver, blank: Claim) -> Result<Vec<pb::Device>, ClaimError> {
+async fn try_prepare(driver: &Driver, new_claim: Claim) -> Result<Vec<pb::Device>, ClaimError> {
     let context = &*driver.context;
     drop(context.node.election.guard().ok_or(ClaimError::NotLeader)?);
-    let known = context.store.claims().iter().find(|one| one.is(&blank)).cloned();
-    let found = context.api.claim(&blank.namespace, &blank.name, &blank.uid).await;
+    let known = context.store.claims().iter().find(|one| one.is(&new_claim)).cloned();
+    let found = context.api.claim(&new_claim.namespace, &new_claim.name, &new_claim.uid).await;
     let mut claim = match (known, found) {
-        (Some(stale), Ok(Some(found))) if allocation::is_other(&found, &stale) => {
+        (Some(stale), Ok(Some(found))) if allocation::has_other_devices(&found, &stale) => {
             release(context, &stale.key()).await?;
-            admit(driver, blank, Some(found)).await?
+            record_new_claim(driver, new_claim, Some(found)).await?
         }
         (Some(claim), _) => claim,
-        (None, found) => admit(driver, blank, found.map_err(|failure| failure.reason)?).await?,
+        (None, found) => {
+            record_new_claim(driver, new_claim, found.map_err(|failure| failure.reason)?).await?
+        }
     };
     let mut backends = context.backends.subscribe();
-    let _ = timeout(FIRST_SCAN, backends.wait_for(|backends| prepared::is_known(&claim, backends)))
-        .await;
+    let _ = timeout(
+        FIRST_SCAN_TIMEOUT,
+        backends.wait_for(|backends| prepared::are_backends_known(&claim, backends)),
+    )
+    .await;
     let prepared_claim =
-        |claim: &Claim| prepared::of(claim, &backends.borrow(), &context.node.layout);
+        |claim: &Claim| prepared::build(claim, &backends.borrow(), &context.node.layout);
     if !claim.is_reset {
         // A backend that is down cannot say whether it resets devices.
         prepared_claim(&claim)?;
@@ -84,35 +93,36 @@ async fn try_prepare(driver: &Driver, blank: Claim) -> Result<Vec<pb::Device>, C
     let mut guard = context.store.lock().await?;
     let prepared::PreparedClaim { spec, devices } = prepared_claim(&claim)?;
     guard.write(spec).await?;
-    let ids = Vec::from_iter(claim.devices.iter().map(|member| member.id.as_str())).join(",");
+    let ids = Vec::from_iter(claim.devices.iter().map(|device| device.id.as_str())).join(",");
     info!(claim = format!("{}/{}", claim.namespace, claim.name), devices = ids, "prepared");
     Ok(devices)
 }
 
-/// Records a claim that is new to us.
-async fn admit(
+/// Records a claim that is not recorded yet.
+async fn record_new_claim(
     driver: &Driver,
     mut claim: Claim,
     found: Option<ResourceClaim>,
 ) -> Result<Claim, ClaimError> {
     let context = &*driver.context;
-    let allocated = allocation::of(found, &driver.name)?;
+    let allocated = allocation::results_for_driver(found, &driver.name)?;
     let node = context.node_name().map_err(str::to_owned)?;
     let is_wanted =
         |backend: &str| allocated.iter().any(|one| one.pool == names::pool(node, backend));
     let mut backends = context.backends.subscribe();
     let scanned = backends
         .wait_for(|all| all.iter().all(|(name, offered)| offered.is_some() || !is_wanted(name)));
-    let _ = timeout(FIRST_SCAN, scanned).await;
+    let _ = timeout(FIRST_SCAN_TIMEOUT, scanned).await;
 
     let mut transaction = context.store.begin().await?;
     let others = context.store.claims();
     if let Some(known) = others.iter().find(|one| one.is(&claim)) {
         return Ok(known.clone());
     }
-    // Nothing may wait between this and the holds' change, or the devices could be offered elsewhere.
-    allocation::add(&mut claim, &allocated, driver, &others)?;
-    prepared::of(&claim, &backends.borrow(), &context.node.layout)?;
+    // Nothing may wait between this check and the change of the holds, or the devices could be
+    // offered elsewhere.
+    allocation::add_devices(&mut claim, &allocated, driver, &others)?;
+    prepared::build(&claim, &backends.borrow(), &context.node.layout)?;
     claim.is_reset = resets(context, &claim).is_empty();
     transaction.add(claim.clone()).await?;
     Ok(claim)
@@ -120,30 +130,32 @@ async fn admit(
 
 type Resets = BTreeMap<ResourceName, (Preparer, Vec<SlotId>)>;
 
-/// The devices whose backends reset them between tenants.
+/// Returns the claim's devices whose backends reset them between holders.
 fn resets(context: &Context, claim: &Claim) -> Resets {
     let (backends, mut resets) = (context.backends.borrow(), Resets::new());
-    for member in claim.devices.iter().filter(|member| !member.is_admin) {
-        let offered = backends.get(member.backend.as_str()).and_then(Option::as_ref);
+    for device in claim.devices.iter().filter(|device| !device.is_admin) {
+        let offered = backends.get(device.backend.as_str()).and_then(Option::as_ref);
         if let (Some(preparer), Ok(resource)) =
-            (offered.and_then(|offered| offered.preparer.clone()), member.resource.parse())
+            (offered.and_then(|offered| offered.preparer.clone()), device.resource.parse())
         {
             resets
                 .entry(resource)
                 .or_insert((preparer, Vec::new()))
                 .1
-                .push(member.id.as_str().into());
+                .push(device.id.as_str().into());
         }
     }
     resets
 }
 
-/// It stops with our turn, since the next daemon may then let the pod start.
+/// Resets the claim's devices. The reset stops when this daemon steps down, since the next leader
+/// may then let the pod start.
 async fn reset(context: &Context, claim: &Claim) -> Result<(), ClaimError> {
     let (resets, mut leadership) = (resets(context, claim), context.node.election.leadership());
     let all =
         resets.iter().map(|(resource, (preparer, ids))| Preparation::ask(preparer, resource, ids));
-    // All run to their end: a reset that nobody waits for costs its backend the worker.
+    // Every reset is awaited to its end, because a backend's worker is stopped if nobody waits for
+    // its reset.
     let all = async { join_all(all).await.into_iter().collect::<Result<(), String>>() };
     tokio::select! {
         done = all => Ok(done.map_err(|why| format!("the devices are not reset: {why}"))?),
@@ -151,20 +163,21 @@ async fn reset(context: &Context, claim: &Claim) -> Result<(), ClaimError> {
     }
 }
 
-pub(crate) async fn unprepare(driver: Arc<Driver>, asked: pb::Claim) -> Result<(), ClaimError> {
-    let (context, key) = (&*driver.context, record::key(&driver.name, &asked.uid));
-    let _queue = context.store.queue(key.clone()).await;
+pub(crate) async fn unprepare(driver: Arc<Driver>, requested: pb::Claim) -> Result<(), ClaimError> {
+    let (context, key) = (&*driver.context, record::key(&driver.name, &requested.uid));
+    let _claim_lock = context.store.lock_claim(key.clone()).await;
     if release(context, &key).await? {
-        info!(claim = format!("{}/{}", asked.namespace, asked.name), "unprepared");
+        info!(claim = format!("{}/{}", requested.namespace, requested.name), "unprepared");
     }
-    context.store.note(&key, None);
+    context.store.set_refusal(&key, None);
     Ok(())
 }
 
-/// Returns whether the claim was recorded. It needs neither a backend nor a disk that works.
+/// Removes a claim's CDI spec and its record, and returns whether it was recorded. This needs
+/// neither a backend nor a disk that works.
 pub(super) async fn release(context: &Context, key: &str) -> Result<bool, ClaimError> {
     let mut transaction = context.store.begin().await?;
-    // A spec that stays does no harm: its names are this claim's alone.
+    // A spec that stays does no harm, because no other claim uses its names.
     if let Err(reason) = transaction.guard.write(ClaimSpec::new(&context.node.layout, key)).await {
         warn!(reason, "the CDI spec of a claim that has ended stays");
     }

@@ -1,4 +1,4 @@
-//! A device as a slice shows it.
+//! This module converts a device to the form that it has in a ResourceSlice.
 
 use std::collections::BTreeMap;
 
@@ -9,16 +9,16 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::names;
 
-/// Attributes and capacities together.
+/// The API allows a device this many attributes and capacities together.
 const MAX_ENTRIES: usize = 32;
-const MAX_NAME: usize = 32;
-const MAX_VALUE: usize = 64;
+const MAX_NAME_LEN: usize = 32;
+const MAX_VALUE_LEN: usize = 64;
 
-/// What does not fit the API's limits is left out. The core's attributes come first, then the
-/// backend's, and last those of its families, such as udev's properties.
+/// Returns the device with as many attributes as fit the API's limits. The core's attributes come
+/// first, then the backend's, and last those with a dot in their name, such as udev's properties.
 pub(super) fn render(backend: &str, offer: &Offer) -> Device {
     let locality = &offer.device.locality;
-    let resource = text::fit(offer.resource.as_str(), "-_./", MAX_VALUE);
+    let resource = text::fit(offer.resource.as_str(), "-_./", MAX_VALUE_LEN);
     let core: [(&str, Option<Value>); 6] = [
         ("resource", Some(resource.into())),
         ("backend", Some(backend.into())),
@@ -53,10 +53,11 @@ pub(super) fn render(backend: &str, offer: &Offer) -> Device {
     }
 }
 
+/// Converts an attribute's name to the C identifier that the API demands, if that is possible.
 fn identifier(name: &str) -> Option<String> {
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
-    (starts_well && name.len() <= MAX_NAME).then_some(name)
+    (starts_well && name.len() <= MAX_NAME_LEN).then_some(name)
 }
 
 fn attribute(value: &Value) -> Option<DeviceAttribute> {
@@ -64,20 +65,20 @@ fn attribute(value: &Value) -> Option<DeviceAttribute> {
     match value {
         Value::Integer(number) => attribute.int = Some(*number),
         Value::Boolean(flag) => attribute.bool = Some(*flag),
-        Value::Version(_) => attribute.version = Some(semantic(&text)),
-        _ if text.len() <= MAX_VALUE => attribute.string = Some(text),
+        Value::Version(_) => attribute.version = Some(semantic_version(&text)),
+        _ if text.len() <= MAX_VALUE_LEN => attribute.string = Some(text),
         _ => return None,
     }
     Some(attribute)
 }
 
-/// Exactly three numbers, with no leading zeros.
-fn semantic(version: &str) -> String {
+/// Returns the version as exactly three numbers, with no leading zeros.
+fn semantic_version(version: &str) -> String {
     let mut numbers = version.split('.').map(|number| number.parse::<u64>().unwrap_or(0));
     [(); 3].map(|()| numbers.next().unwrap_or(0).to_string()).join(".")
 }
 
-/// As the API server spells it, so that what it stores equals what we want.
+/// Spells a size as the API server does, so that the stored ResourceSlice equals the wanted one.
 fn quantity(bytes: u64) -> Quantity {
     let (base, suffixes) = match bytes % 1024 {
         0 => (1024, ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]),
@@ -99,7 +100,7 @@ mod tests {
 
     #[test]
     fn versions_and_sizes_are_canonical() {
-        let versions = ["8", "8.0", "535.104.05", "1.2.3.4"].map(semantic);
+        let versions = ["8", "8.0", "535.104.05", "1.2.3.4"].map(semantic_version);
         assert_eq!(versions, ["8.0.0", "8.0.0", "535.104.5", "1.2.3"]);
         let sizes = [0, 999, 1000, 1024, 4864 << 20, 40 << 30, 5_000_000].map(|n| quantity(n).0);
         assert_eq!(sizes, ["0", "999", "1k", "1Ki", "4864Mi", "40Gi", "5M"]);

@@ -1,7 +1,8 @@
-//! This module keeps a driver's ResourceSlices true.
+//! This module keeps a driver's ResourceSlices up to date.
 //!
-//! Each round lists the ResourceSlices, writes what differs, and lists them again. When nothing differs
-//! it watches, and any event or failure only prompts another round. No write rests on a cache.
+//! Each round lists the ResourceSlices, writes what differs, and lists them again. When nothing
+//! differs the publisher watches them, and any event or failure only prompts another round. No
+//! write rests on a cache.
 
 mod device;
 mod plan;
@@ -10,5 +11,5 @@ mod publisher;
 mod writer;
 
 pub use pool::{Pool, Pools};
-pub use publisher::{Publication, SlicePublisher};
-pub use writer::SliceWrites;
+pub use publisher::{Publication, ResourceSlicePublisher};
+pub use writer::ResourceSliceWrites;

@@ -1,15 +1,16 @@
-//! The writes that turn a pool's slices into the wanted ones.
+//! This module plans the writes that turn a pool's stored ResourceSlices into the wanted ones.
 //!
-//! The scheduler uses only a pool's highest generation, and only when all its slices are there. So a
-//! change to several slices gets a new generation, and one that is cut short is finished at that.
+//! The scheduler uses only a pool's highest generation, and only when all ResourceSlices of that
+//! generation exist. So a change to several ResourceSlices gets a new generation, and a change that
+//! was cut short is finished at the generation that it had.
 
 use k8s_openapi::api::resource::v1::ResourceSlice;
 
-/// One write.
+/// One write to the API server.
 #[derive(Debug, PartialEq)]
 pub(super) enum Step<'a> {
     Delete(&'a ResourceSlice),
-    /// The wanted slice of this index, in place of the stored one if there is any.
+    /// This step writes the wanted ResourceSlice of this index, in place of any stored one.
     Write {
         index: usize,
         generation: i64,
@@ -17,8 +18,8 @@ pub(super) enum Step<'a> {
     },
 }
 
-/// `names` are those of the wanted slices. `is_right` says whether a stored one has all that the
-/// wanted one of an index has, but for the generation.
+/// Returns the writes for one pool. `names` are those of the wanted ResourceSlices. `is_right` says
+/// whether a stored ResourceSlice equals the wanted one of an index, apart from the generation.
 pub(super) fn steps<'a>(
     stored: &[&'a ResourceSlice],
     names: &[String],
@@ -33,12 +34,14 @@ pub(super) fn steps<'a>(
         current.partition(|slice| index(slice).is_some_and(|index| is_right(index, slice)));
     let is_one_write =
         matches!(wrong[..], [only] if index(only).is_some()) && right.len() + 1 == names.len();
-    let stays = wrong.is_empty() || is_one_write;
-    // At the very end of the range, all slices are written at that.
-    let generation = if stays { latest } else { latest.saturating_add(1) };
+    let keeps_generation = wrong.is_empty() || is_one_write;
+    // If the generation cannot be raised any further, all ResourceSlices are written at the
+    // highest.
+    let generation = if keeps_generation { latest } else { latest.saturating_add(1) };
 
     let surplus = stored.iter().filter(|slice| index(slice).is_none());
-    let due = (0..names.len()).filter(|n| !stays || right.iter().all(|one| index(one) != Some(*n)));
+    let due = (0..names.len())
+        .filter(|n| !keeps_generation || right.iter().all(|one| index(one) != Some(*n)));
     let writes = due.map(|n| {
         let stored = stored.iter().copied().find(|slice| index(slice) == Some(n));
         Step::Write { index: n, generation, stored }
@@ -50,7 +53,7 @@ pub(super) fn steps<'a>(
 mod tests {
     use super::*;
 
-    /// The driver field stands for a slice's contents.
+    /// The driver field stands for the contents of a ResourceSlice.
     fn slice(index: usize, generation: i64, contents: &str) -> ResourceSlice {
         let mut slice = ResourceSlice::default();
         slice.metadata.name = Some(index.to_string());
@@ -76,8 +79,9 @@ mod tests {
         steps.len()
     }
 
-    /// What the scheduler sees, if the pool is complete. Contents start with the count of slices.
-    fn seen(stored: &[ResourceSlice]) -> Option<Vec<String>> {
+    /// Returns what the scheduler sees, if the pool is complete. The contents of each ResourceSlice
+    /// start with the number of ResourceSlices in the pool.
+    fn scheduler_view(stored: &[ResourceSlice]) -> Option<Vec<String>> {
         let latest = stored.iter().map(|slice| slice.spec.pool.generation).max()?;
         let mut current =
             Vec::from_iter(stored.iter().filter(|s| s.spec.pool.generation == latest));
@@ -109,11 +113,14 @@ mod tests {
                     Vec::from_iter((0..count).map(|_| format!("{count}{}", random.u8(..2))));
                 history.push(wanted.clone());
                 apply(&mut stored, &wanted, random.usize(..5));
-                assert!(seen(&stored).is_none_or(|seen| history.contains(&seen)), "seed {seed}");
+                assert!(
+                    scheduler_view(&stored).is_none_or(|view| history.contains(&view)),
+                    "seed {seed}"
+                );
             }
             let wanted = history.last().unwrap();
             apply(&mut stored, wanted, 9);
-            assert_eq!(seen(&stored).unwrap_or_default(), *wanted, "seed {seed}");
+            assert_eq!(scheduler_view(&stored).unwrap_or_default(), *wanted, "seed {seed}");
             assert_eq!((stored.len(), apply(&mut stored, wanted, 9)), (wanted.len(), 0));
         }
     }

@@ -23,13 +23,14 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Takes those of `devices` that new claims may get.
+    /// Creates a pool with those of `devices` that new claims may get.
     pub fn new(backend: &str, devices: BTreeMap<&SlotId, &Slot>) -> Self {
         let mut devices = Vec::from_iter(devices.into_iter().filter_map(|(id, slot)| {
             Some((slot.offer.as_ref()?, slot.health.reason().is_none() && !slot.is_leaving(id)))
         }));
         devices.sort_by_key(|(offer, _)| offer.rank);
-        // An unhealthy device keeps its place, so that a change of health touches one ResourceSlice.
+        // An unhealthy device keeps its place, so that a change of health touches one
+        // ResourceSlice.
         let slices = devices.chunks(MAX_DEVICES_PER_SLICE).map(|all| {
             all.iter()
                 .filter(|(_, is_available)| *is_available)
@@ -39,7 +40,7 @@ impl Pool {
         Self { backend: backend.to_owned(), slices: slices.collect() }
     }
 
-    /// The slice of this index, at generation 0.
+    /// Returns the spec of the ResourceSlice with this index, at generation 0.
     pub(super) fn spec(&self, node: &str, driver: &str, index: usize) -> ResourceSliceSpec {
         let devices = self.slices[index].iter().map(|offer| device::render(&self.backend, offer));
         ResourceSliceSpec {

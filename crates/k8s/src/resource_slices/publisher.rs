@@ -1,4 +1,4 @@
-//! This is the loop that writes, watches and backs off.
+//! This module is the loop that writes the ResourceSlices, watches them and backs off.
 
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
 
 use super::pool::Pools;
-use super::writer::{self, Outcome, SliceWrites, Writer};
+use super::writer::{self, Outcome, ResourceSliceWrites, Writer};
 use crate::client::{ApiClient, ApiError};
 
 /// A watch that has lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
 const WATCH_SECONDS: u32 = 290;
-/// A watch that the server has not ended by then is dead.
+/// A watch that the server has not ended after this long is dead.
 const WATCH_LIMIT: Duration = Duration::from_secs(300);
 /// A restart of the kubelet does not explain this many repairs in a row.
 const MAX_REPAIRS: u32 = 8;
@@ -26,28 +26,30 @@ const MAX_REPAIRS: u32 = 8;
 /// The state of a driver's ResourceSlices.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Publication {
-    /// How many ResourceSlices and devices there were when all were last right, if they ever were.
+    /// The numbers of ResourceSlices and of devices when all were last up to date, if they ever
+    /// were.
     pub counts: Option<(usize, usize)>,
-    /// Why they may not be right at present.
+    /// The reason why the ResourceSlices may be out of date.
     pub obstacle: Option<String>,
 }
 
-/// This publishes the ResourceSlices of one driver.
-pub struct SlicePublisher<'a> {
+/// The publisher of one driver's ResourceSlices.
+pub struct ResourceSlicePublisher<'a> {
     writer: Writer<'a>,
     state: &'a watch::Sender<Publication>,
     backoff: ExponentialBuilder,
     delays: ExponentialBackoff,
-    /// How many rounds have written since the devices last changed, or a watch was stable.
+    /// The number of rounds that have written since the devices last changed, or a watch was
+    /// stable.
     repairs: u32,
 }
 
-impl<'a> SlicePublisher<'a> {
-    /// The publisher reports to `state`, and waits between rounds as `backoff` says.
+impl<'a> ResourceSlicePublisher<'a> {
+    /// Creates a publisher that reports to `state`, and waits between rounds as `backoff` says.
     pub fn new(
         api: &'a ApiClient,
         driver: &'a str,
-        writes: &'a SliceWrites,
+        writes: &'a ResourceSliceWrites,
         state: &'a watch::Sender<Publication>,
         backoff: ExponentialBuilder,
     ) -> Self {
@@ -66,15 +68,15 @@ impl<'a> SlicePublisher<'a> {
         let _ = timeout(Duration::from_secs(1), self.writer.reconcile(node, &Pools::new())).await;
     }
 
-    /// Keeps the slices as `wanted` until there is `news`. That never cuts writes short, or constant
-    /// news could keep a pool incomplete.
+    /// Keeps the ResourceSlices as `wanted` until `changed` completes. A round of writes is never
+    /// cut short, or constant changes could keep a pool incomplete.
     pub async fn publish_until(
         &mut self,
         node: &str,
         wanted: &Pools,
-        news: impl Future<Output = ()>,
+        changed: impl Future<Output = ()>,
     ) {
-        let mut news = std::pin::pin!(news);
+        let mut changed = std::pin::pin!(changed);
         self.repairs = 0;
         loop {
             let outcome = self.writer.reconcile(node, wanted).await;
@@ -94,19 +96,19 @@ impl<'a> SlicePublisher<'a> {
                 }
                 sleep(self.delays.next().unwrap_or_default()).await;
             };
-            // While the server refuses, news must not cut the backoff short.
+            // While the server refuses, a change of the devices must not cut the backoff short.
             if is_refused {
                 pause.await;
-                if futures_util::poll!(&mut news).is_ready() {
+                if futures_util::poll!(&mut changed).is_ready() {
                     return;
                 }
-            } else if tokio::select! { () = pause => false, () = &mut news => true } {
+            } else if tokio::select! { () = pause => false, () = &mut changed => true } {
                 return self.delays = self.backoff.build();
             }
         }
     }
 
-    /// Returns when a slice may have changed since `version`.
+    /// Returns when a ResourceSlice may have changed since `version`.
     async fn watch(
         &mut self,
         node: &str,
@@ -126,7 +128,7 @@ impl<'a> SlicePublisher<'a> {
             };
             self.set_published(wanted);
             let opened = Instant::now();
-            let is_news = loop {
+            let has_changed = loop {
                 let is_stable = opened.elapsed() >= STABLE_AFTER;
                 if is_stable && self.repairs > 0 {
                     self.repairs = 0;
@@ -140,14 +142,15 @@ impl<'a> SlicePublisher<'a> {
                     }
                     Err(_) if !is_stable => {}
                     Ok(None) | Err(_) => break false,
-                    // Also an event that cannot be read, and a version that has expired.
+                    // An event that cannot be read and a version that has expired count as changes
+                    // too.
                     Ok(Some(_)) => break true,
                 }
             };
             if opened.elapsed() >= STABLE_AFTER {
                 self.delays = self.backoff.build();
             }
-            if is_news {
+            if has_changed {
                 return Ok(());
             }
             debug!(driver = name, "the watch ended; opening another");
@@ -157,7 +160,7 @@ impl<'a> SlicePublisher<'a> {
 
     fn set_published(&self, wanted: &Pools) {
         if self.repairs >= MAX_REPAIRS {
-            let reason = "something keeps changing the slices; does another instance use this driver's name?";
+            let reason = "something keeps changing the ResourceSlices; does another instance use this driver's name?";
             return self.set_obstacle(reason.to_owned());
         }
         let slices = wanted.values().flatten().flat_map(|pool| &pool.slices);
@@ -169,7 +172,8 @@ impl<'a> SlicePublisher<'a> {
         }
     }
 
-    /// An outage is logged once, though its reason may change.
+    /// Records why the ResourceSlices may be out of date. An outage is logged once, though its
+    /// reason may change.
     pub fn set_obstacle(&self, reason: String) {
         self.state.send_modify(|state| {
             if state.obstacle.is_none() {

@@ -1,4 +1,5 @@
-//! Reads the stored slices, and writes what differs. Each write names the version that it has read.
+//! This module reads the stored ResourceSlices, and writes what differs. Each write names the
+//! resource version that was read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,20 +18,20 @@ use super::pool::{Pool, Pools};
 use crate::client::{ApiClient, ApiError};
 use crate::names;
 
-/// This counts the writes of ResourceSlices, by verb.
-pub type SliceWrites = Family<[(&'static str, &'static str); 1], Counter>;
+/// The counters of writes of ResourceSlices, by verb.
+pub type ResourceSliceWrites = Family<[(&'static str, &'static str); 1], Counter>;
 
 pub(super) struct Writer<'a> {
     pub(super) api: &'a ApiClient,
     pub(super) driver: &'a str,
-    writes: &'a SliceWrites,
-    /// The version that each of our writes made, and the digest of what we sent. The server may store
-    /// something else, and writing again would not help.
+    writes: &'a ResourceSliceWrites,
+    /// The resource version that each of our writes made and the digest of what was sent, by the
+    /// ResourceSlice's name. The server may store something else, and writing again would not help.
     written: BTreeMap<String, (Option<String>, String)>,
 }
 
 pub(super) enum Outcome {
-    /// All is right as of this version of the collection.
+    /// All ResourceSlices are up to date as of this resource version of the collection.
     Settled(String),
     Wrote,
 }
@@ -39,7 +40,7 @@ pub(super) fn selector(node: &str, driver: &str) -> String {
     format!("spec.nodeName={node},spec.driver={driver}")
 }
 
-fn slices(client: Client) -> Api<ResourceSlice> {
+fn resource_slices(client: Client) -> Api<ResourceSlice> {
     Api::all(client)
 }
 
@@ -48,7 +49,11 @@ fn digest(spec: &ResourceSliceSpec) -> String {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(api: &'a ApiClient, driver: &'a str, writes: &'a SliceWrites) -> Self {
+    pub(super) fn new(
+        api: &'a ApiClient,
+        driver: &'a str,
+        writes: &'a ResourceSliceWrites,
+    ) -> Self {
         Self { api, driver, writes, written: BTreeMap::new() }
     }
 
@@ -58,22 +63,23 @@ impl<'a> Writer<'a> {
         wanted: &Pools,
     ) -> Result<Outcome, ApiError> {
         let params = ListParams::default().fields(&selector(node, self.driver));
-        let list = async |client| slices(client).list(&params).await;
+        let list = async |client| resource_slices(client).list(&params).await;
         let list = self.api.call("list ResourceSlices", list).await?;
         self.written.retain(|name, _| list.items.iter().any(|slice| slice.name_any() == *name));
 
-        // Strangers first: one may have a name that we need.
+        // Unwanted pools are deleted first, because one of their ResourceSlices may have a name
+        // that a wanted pool needs.
         let stored = BTreeSet::from_iter(list.items.iter().map(|slice| &slice.spec.pool.name));
-        let strangers = stored.into_iter().filter(|name| !wanted.contains_key(*name));
-        let none = Pool::default();
+        let unwanted = stored.into_iter().filter(|name| !wanted.contains_key(*name));
+        let empty = Pool::default();
         let known = wanted.iter().filter_map(|(name, pool)| Some((name, pool.as_ref()?)));
-        let pools = Vec::from_iter(strangers.map(|name| (name, &none)).chain(known));
+        let pools = Vec::from_iter(unwanted.map(|name| (name, &empty)).chain(known));
         let mut outcome =
             Ok(Outcome::Settled(list.metadata.resource_version.clone().unwrap_or_default()));
         for (name, pool) in pools {
             let stored =
                 Vec::from_iter(list.items.iter().filter(|one| one.spec.pool.name == *name));
-            // A pool that the server refuses holds up no other.
+            // A pool that the server refuses delays no other pool.
             outcome = match (outcome, self.reconcile_pool(node, name, pool, &stored).await) {
                 (_, Err(failure @ ApiError { code: None, .. })) => return Err(failure),
                 (Err(failure), _) | (_, Err(failure)) => Err(failure),
@@ -84,7 +90,7 @@ impl<'a> Writer<'a> {
         outcome
     }
 
-    /// Returns whether it wrote.
+    /// Brings one pool up to date, and returns whether that took any write.
     async fn reconcile_pool(
         &mut self,
         node: &str,
@@ -93,7 +99,8 @@ impl<'a> Writer<'a> {
         stored: &[&ResourceSlice],
     ) -> Result<bool, ApiError> {
         let driver = self.driver;
-        let names = Vec::from_iter((0..pool.slices.len()).map(|n| names::slice(driver, name, n)));
+        let names =
+            Vec::from_iter((0..pool.slices.len()).map(|n| names::resource_slice(driver, name, n)));
         let spec = |index: usize, generation: i64| {
             let mut spec = pool.spec(node, driver, index);
             spec.pool.generation = generation;
@@ -106,7 +113,8 @@ impl<'a> Writer<'a> {
                     == Some(&(slice.resource_version(), digest(&spec)))
         };
         let mut steps = plan::steps(stored, &names, is_right);
-        // Someone's finalizer keeps it, and asking again would change nothing.
+        // A ResourceSlice that is being deleted waits for a finalizer, and deleting it again would
+        // change nothing.
         steps.retain(
             |step| !matches!(step, Step::Delete(one) if one.metadata.deletion_timestamp.is_some()),
         );
@@ -134,10 +142,10 @@ impl<'a> Writer<'a> {
     async fn write(&mut self, slice: ResourceSlice) -> Result<(), ApiError> {
         let (name, params) = (slice.name_any(), PostParams::default());
         let is_new = slice.resource_version().is_none();
-        let what = self.announce(if is_new { "create" } else { "update" }, &name);
+        let what = self.count_write(if is_new { "create" } else { "update" }, &name);
         let write = async |client| match is_new {
-            true => slices(client).create(&params, &slice).await,
-            false => slices(client).replace(&name, &params, &slice).await,
+            true => resource_slices(client).create(&params, &slice).await,
+            false => resource_slices(client).replace(&name, &params, &slice).await,
         };
         let stored = self.api.call(&what, write).await?;
         self.written.insert(name, (stored.resource_version(), digest(&slice.spec)));
@@ -148,22 +156,25 @@ impl<'a> Writer<'a> {
         let (uid, resource_version) = (slice.uid(), slice.resource_version());
         let params = DeleteParams::default().preconditions(Preconditions { resource_version, uid });
         let name = slice.name_any();
-        let delete = async |client| slices(client).delete_opt(&name, &params).await.map(drop);
-        self.api.call(&self.announce("delete", &name), delete).await
+        let delete =
+            async |client| resource_slices(client).delete_opt(&name, &params).await.map(drop);
+        self.api.call(&self.count_write("delete", &name), delete).await
     }
 
-    /// Counts a write, and returns words for it.
-    fn announce(&self, verb: &'static str, slice: &str) -> String {
-        debug!(driver = self.driver, verb, slice, "writing a slice");
+    /// Counts and logs a write, and returns its description for an error message.
+    fn count_write(&self, verb: &'static str, slice: &str) -> String {
+        debug!(driver = self.driver, verb, slice, "writing a ResourceSlice");
         self.writes.get_or_create(&[("verb", verb)]).inc();
         format!("{verb} the ResourceSlice {slice}")
     }
 
-    /// The node, so that its slices go when it does. It is read each time, since it may be made anew.
+    /// Returns a reference to the Node, so that its ResourceSlices are deleted with it. The Node is
+    /// read each time, since it may have been created anew.
     async fn owner(&self, node: &str) -> Result<OwnerReference, ApiError> {
         let get = async |client| Api::<Node>::all(client).get_metadata(node).await;
         let found = self.api.call("read the node that NODE_NAME names", get).await;
-        // With no code, a missing node does not pass for a slice that has just been deleted.
+        // The status code is dropped, so that a missing Node is not taken for a ResourceSlice that
+        // has just been deleted.
         let uid = found.map_err(|failure| ApiError::new(failure.reason))?.metadata.uid;
         Ok(OwnerReference {
             api_version: "v1".to_owned(),

@@ -22,21 +22,22 @@ use crate::layout::Layout;
 
 /// A leader that has not stepped down after this long is frozen.
 const STEP_DOWN_TIMEOUT: Duration = Duration::from_secs(2);
-/// After the peer directory is deleted, each daemon needs one of its polls to announce itself again.
+/// After the peer directory is deleted, each daemon needs one of its polls to announce itself
+/// again.
 const REJOIN_TIME: Duration = Duration::from_millis(1500);
-/// The kernel reports that a dead daemon's files are closed just before it drops their locks. So each
-/// event is followed by more checks, after these delays from the last to the first.
-const RECHECKS: [Duration; 3] =
+/// The kernel reports that a dead daemon's files are closed just before it drops their locks. So
+/// each event is followed by more checks, after these delays from the last to the first.
+const RECHECK_DELAYS: [Duration; 3] =
     [Duration::from_millis(100), Duration::from_millis(10), Duration::from_millis(1)];
 
-/// This takes part in the election on behalf of this daemon.
+/// The candidate takes part in the election on behalf of this daemon.
 pub struct Candidate {
     layout: Arc<Layout>,
     election: Arc<Election>,
     front_ends: Vec<Arc<dyn FrontEnd>>,
     directory: PeerDirectory,
     own: Announcement,
-    /// Since when this daemon has been waiting for the leader's lock.
+    /// The time at which this daemon began to wait for the leader's lock.
     waiting_since: Option<Instant>,
     /// Whether this daemon leads without the lock, because the previous leader is frozen.
     is_forced: bool,
@@ -49,7 +50,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// The peers do not see this daemon until [`run`](Self::run).
+    /// Creates the candidate. The peers do not see this daemon until [`run`](Self::run) is called.
     pub fn new(
         layout: Arc<Layout>,
         election: Arc<Election>,
@@ -78,7 +79,7 @@ impl Candidate {
         mut before_leading: impl AsyncFnMut(),
     ) -> Infallible {
         self.announce();
-        // Our open files keep a deleted directory from announcing its own end.
+        // inotify does not report the deletion of the directory while we have files open in it.
         let mask =
             WatchMask::MODIFY | WatchMask::CLOSE_WRITE | WatchMask::MOVED_TO | WatchMask::DELETE;
         let mut peer_events = dir_watch::watch(self.layout.handover_dir(), peers::SUFFIX, mask);
@@ -92,7 +93,7 @@ impl Candidate {
                 self.rejoin().await;
                 continue;
             }
-            self.note_overlaps(&peers);
+            self.signal_overlaps(&peers);
             self.update_announcement(&progress.borrow_and_update(), &peers);
             let is_announced = self.announce();
             let has_failed_backend =
@@ -114,7 +115,7 @@ impl Candidate {
             let give_up = self.waiting_since.map(|since| since + STEP_DOWN_TIMEOUT);
             let next = recheck.into_iter().chain(give_up).min();
             tokio::select! {
-                Ok(()) = peer_events.changed() => rechecks = RECHECKS.into(),
+                Ok(()) = peer_events.changed() => rechecks = RECHECK_DELAYS.into(),
                 Ok(()) = progress.changed() => {}
                 Ok(()) = candidacy.changed() => {}
                 () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
@@ -135,7 +136,8 @@ impl Candidate {
         sleep(REJOIN_TIME).await;
     }
 
-    fn note_overlaps(&mut self, peers: &[Peer]) {
+    /// Signals an overlap if a peer has announced a new one.
+    fn signal_overlaps(&mut self, peers: &[Peer]) {
         let overlaps: BTreeMap<String, usize> =
             peers.iter().map(|peer| (peer.name.clone(), peer.announced.overlaps)).collect();
         if overlaps.iter().any(|(peer, count)| count > self.overlaps.get(peer).unwrap_or(&0)) {
@@ -151,9 +153,9 @@ impl Candidate {
         self.own.served.clone_from(&candidacy.served);
         let defers = candidacy.is_config_fallback && peers.iter().any(Peer::is_ready);
         self.own.ready |= is_ready(progress, peers) && !defers;
-        if self.own.config != candidacy.config_digest {
-            self.own.config.clone_from(&candidacy.config_digest);
-            self.own.configs += 1;
+        if self.own.config_digest != candidacy.config_digest {
+            self.own.config_digest.clone_from(&candidacy.config_digest);
+            self.own.config_count += 1;
         }
         self.election.is_ready.send_replace(self.own.ready);
         self.election
@@ -163,7 +165,7 @@ impl Candidate {
 
     /// Returns whether the peers can see this daemon.
     fn announce(&mut self) -> bool {
-        // Only the kubelet may make the plugin directory.
+        // Only the kubelet may create the plugin directory.
         if !self.layout.plugin_dir.is_dir() {
             return false;
         }
@@ -171,12 +173,13 @@ impl Candidate {
         if let Err(error) = &result
             && !self.is_unannounced
         {
-            warn!(dir = self.layout.handover_dir().to_str(), %error, "cannot take turns with other daemons");
+            warn!(dir = self.layout.handover_dir().to_str(), %error, "cannot take part in the election");
         }
         self.is_unannounced = result.is_err();
         result.is_ok()
     }
 
+    /// Returns whether this daemon wins the election among `peers`.
     fn should_lead(
         &mut self,
         peers: &[Peer],
@@ -189,7 +192,8 @@ impl Candidate {
             // A daemon that its peers cannot see must not count on them to step down.
             return !ready_peers.any(|peer| peer.is_newer || !(is_announced || is_leader));
         }
-        // Claims must be unprepared while every backend is down, but that outranks no peer.
+        // Claims must be unprepared even while every backend is down, but that is no reason to take
+        // the lead from a peer.
         let is_needed =
             has_failed_backend && self.election.candidacy.borrow().has_calls_without_backends;
         ready_peers.next().is_none()
@@ -197,7 +201,7 @@ impl Candidate {
             && (!is_announced || self.directory.lock_leader())
     }
 
-    /// Returns whether the previous leader has stepped down, or has had its time to.
+    /// Returns whether the previous leader has stepped down, or has run out of time to do so.
     fn may_lead(&mut self, is_announced: bool) -> bool {
         if !is_announced || self.directory.lock_leader() {
             self.waiting_since = None;
@@ -209,7 +213,7 @@ impl Candidate {
         if !self.is_forced
             && self.waiting_since.get_or_insert_with(Instant::now).elapsed() >= STEP_DOWN_TIMEOUT
         {
-            warn!("the daemon before us does not step down; going ahead");
+            warn!("the previous leader does not step down; going ahead");
             (self.is_forced, self.waiting_since) = (true, None);
         }
         self.is_forced
@@ -234,12 +238,12 @@ impl Candidate {
         }
     }
 
-    /// Returns the resources that the front ends have bridged.
+    /// Stops leading, and returns the resources that the front ends have bridged.
     async fn step_down(&mut self, peers: &[Peer]) -> BTreeSet<ResourceName> {
         // A leader with another config could offer elsewhere what this one grants over a bridge.
         let next = peers.iter().filter(|peer| peer.is_ready()).max_by_key(|peer| &peer.name);
         let may_bridge = self.directory.has_leader_lock()
-            && next.is_some_and(|next| next.announced.config == self.own.config);
+            && next.is_some_and(|next| next.announced.config_digest == self.own.config_digest);
         let bridged = join_all(self.front_ends.iter().map(|one| one.hand_over(may_bridge))).await;
         self.election.is_leader.send_replace(false);
         self.election.guards.closed().await;

@@ -1,11 +1,12 @@
-//! The daemon states its case to the election through these types, and learns the outcome.
+//! The rest of the daemon gives the election its inputs through these types, and learns the
+//! outcome.
 
 use std::collections::BTreeSet;
 
 use devplug_sdk::{ResourceName, text};
 use tokio::sync::watch;
 
-/// This says whether the daemon leads, and takes what the daemon has to tell its peers.
+/// This handle says whether the daemon leads, and collects what the daemon has to tell its peers.
 #[derive(Debug, Default)]
 pub struct Election {
     pub(super) is_leader: watch::Sender<bool>,
@@ -13,9 +14,9 @@ pub struct Election {
     pub(super) is_ready: watch::Sender<bool>,
     /// Whether a newer daemon has asked to lead.
     pub(super) is_superseded: watch::Sender<bool>,
-    /// This changes when a daemon that led at the same time as this one has stepped down.
+    /// This channel changes when a daemon that led at the same time as this one has stepped down.
     pub(super) overlaps: watch::Sender<()>,
-    /// Each [`LeaderGuard`] has a receiver of this.
+    /// Each [`LeaderGuard`] has a receiver of this channel.
     pub(super) guards: watch::Sender<()>,
     pub(super) candidacy: watch::Sender<Candidacy>,
 }
@@ -31,11 +32,11 @@ pub(super) struct Candidacy {
     pub(super) served: BTreeSet<ResourceName>,
 }
 
-/// The part that a daemon plays in the election.
+/// The role of a daemon in the election.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// The daemon is not ready, or waits for the leader to step down. It may lead all the same, if no
-    /// daemon is ready.
+    /// The daemon is not ready, or waits for the leader to step down. It may lead all the same, if
+    /// no daemon is ready.
     Pending,
     /// The daemon is ready and leads.
     Leader,
@@ -55,7 +56,7 @@ impl Election {
         *self.is_leader.borrow()
     }
 
-    /// Follows whether this daemon leads.
+    /// Subscribes to whether this daemon leads.
     pub fn leadership(&self) -> watch::Receiver<bool> {
         self.is_leader.subscribe()
     }
@@ -65,7 +66,7 @@ impl Election {
         self.is_leader().then(|| LeaderGuard { _receiver: self.guards.subscribe() })
     }
 
-    /// Returns the part that this daemon plays.
+    /// Returns the role of this daemon.
     pub fn role(&self) -> Role {
         match (*self.is_superseded.borrow(), self.is_leader() && *self.is_ready.borrow()) {
             (true, _) => Role::Superseded,
@@ -80,8 +81,8 @@ impl Election {
         self.overlaps.subscribe()
     }
 
-    /// Names the config in force. Two daemons with the same config hand over with no gap. A daemon
-    /// whose config `is_fallback` takes the lead from no other.
+    /// Sets the text of the config in force. Between two daemons with the same config, a handover
+    /// has no gap. A daemon whose config `is_fallback` takes the lead from no other daemon.
     pub fn set_config(&self, text: &str, is_fallback: bool) {
         self.candidacy.send_modify(|candidacy| {
             (candidacy.config_digest, candidacy.is_config_fallback) =
@@ -89,15 +90,17 @@ impl Election {
         });
     }
 
-    /// Says whether the kubelet has calls for this daemon that need no backend, such as unpreparing a
-    /// claim. For their sake, a daemon whose backends are all down leads if no other wants to.
+    /// Records whether the kubelet has calls for this daemon that need no backend, such as
+    /// unpreparing a claim. To answer those calls, a daemon whose backends are all down leads if no
+    /// other daemon is ready.
     pub fn set_has_calls_without_backends(&self, has_any: bool) {
         self.candidacy.send_if_modified(|candidacy| {
             std::mem::replace(&mut candidacy.has_calls_without_backends, has_any) != has_any
         });
     }
 
-    /// Tells other instances that this one serves `resource`, so that they know whose its holds are.
+    /// Tells other instances that this one serves `resource`, so that they can attribute the holds
+    /// on it to this instance.
     pub fn announce_resource(&self, resource: &ResourceName) {
         self.candidacy.send_if_modified(|candidacy| candidacy.served.insert(resource.clone()));
     }

@@ -1,9 +1,11 @@
-//! The files through which the daemons of one instance see each other.
+//! The daemons of one instance see each other through the files of this module.
 //!
-//! Each daemon holds a lock on `<rank>-<nonce>.peer` for as long as it lives, and appends a line to
-//! it for each fact: `scanned <backend>`, `config <n> <digest>`, `ready`, `overlap <n>`,
-//! `serves <resource>`. Readers skip lines that they do not know. The daemon that serves holds a lock on `serving.peer`, and leaves a
-//! line `open <resource>` in it for each name that it has bridged.
+//! Each daemon keeps `<rank>-<nonce>.peer` locked for as long as it lives, and appends a line to
+//! that file for each fact: `scanned <backend>`, `config <n> <digest>`, `ready`, `overlap <n>` and
+//! `serves <resource>`. Readers skip lines that they do not know.
+//!
+//! The leader also keeps `serving.peer` locked. When it steps down, it leaves a line `open
+//! <resource>` in that file for each resource that it has bridged.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
@@ -19,19 +21,21 @@ use crate::layout::Layout;
 pub(super) const SUFFIX: &str = ".peer";
 const LEADER_FILE: &str = "serving.peer";
 
-/// What a daemon has said of itself. Announcement are only ever added.
+/// The facts that a daemon has announced about itself. Facts are only ever added.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Announcement {
     /// The backends that have had a good scan.
     pub(super) scanned: BTreeSet<String>,
-    /// The names that it has served.
+    /// The resources that the daemon has served.
     pub(super) served: BTreeSet<ResourceName>,
-    /// The digest of its config, and how many it has had.
-    pub(super) config: String,
-    pub(super) configs: usize,
-    /// It can serve all that the others can.
+    /// The digest of the daemon's config.
+    pub(super) config_digest: String,
+    /// The number of configs that the daemon has had.
+    pub(super) config_count: usize,
+    /// Whether the daemon can serve all that its peers can.
     pub(super) ready: bool,
-    /// How often it has stepped down after serving without the lock, so perhaps beside another.
+    /// How often the daemon has stepped down after leading without the lock, which means that
+    /// another daemon may have led at the same time.
     pub(super) overlaps: usize,
 }
 
@@ -49,12 +53,14 @@ impl Peer {
     }
 }
 
+/// The directory of the election's files, as one daemon uses it.
 #[derive(Debug)]
 pub(super) struct PeerDirectory {
     dir: PathBuf,
+    /// The name of this daemon's own file.
     name: String,
     rank_file: Option<String>,
-    /// Our own file, and the lines in it.
+    /// This daemon's own file, and the lines that have been written to it.
     own: Option<(File, BTreeSet<String>)>,
     leader_lock: Option<File>,
 }
@@ -70,12 +76,14 @@ impl PeerDirectory {
         }
     }
 
-    /// Whether we were on the board and are no more, as when the plugin directory is replaced.
+    /// Returns whether this daemon's file has disappeared, as it does when the plugin directory is
+    /// replaced.
     pub(super) fn was_deleted(&mut self) -> bool {
         self.leader_lock.take_if(|file| !is_at(file, &self.dir.join(LEADER_FILE)));
         self.own.take_if(|(file, _)| !is_at(file, &self.dir.join(&self.name))).is_some()
     }
 
+    /// Appends the facts that this daemon's file lacks, and creates the file if need be.
     pub(super) fn announce(&mut self, announced: &Announcement) -> io::Result<()> {
         let (file, written) = match &mut self.own {
             Some(own) => own,
@@ -85,7 +93,8 @@ impl PeerDirectory {
                     .as_ref()
                     .map(|name| File::create(self.dir.join(name)))
                     .transpose()?;
-                // Locked before it has its name, or a peer would take it for a dead daemon's.
+                // The file is locked before it gets its name, or a peer would take it for a dead
+                // daemon's.
                 let file = tempfile::NamedTempFile::new_in(&self.dir)?;
                 file.as_file().try_lock()?;
                 empty.insert((file.persist(self.dir.join(&self.name))?, BTreeSet::new()))
@@ -93,7 +102,7 @@ impl PeerDirectory {
         };
         let scanned = announced.scanned.iter().map(|backend| format!("scanned {backend}\n"));
         let overlaps = (0..announced.overlaps).map(|n| format!("overlap {n}\n"));
-        let config = format!("config {} {}\n", announced.configs, announced.config);
+        let config = format!("config {} {}\n", announced.config_count, announced.config_digest);
         let served = announced.served.iter().map(|name| format!("serves {name}\n"));
         let ready = announced.ready.then(|| "ready\n".to_owned());
         for line in scanned.chain([config]).chain(overlaps).chain(ready).chain(served) {
@@ -105,7 +114,7 @@ impl PeerDirectory {
         Ok(())
     }
 
-    /// The other live daemons. It removes the files of dead ones.
+    /// Returns the other live daemons, and removes the files of dead ones.
     pub(super) fn peers(&self) -> Vec<Peer> {
         let others = peer_files(&self.dir).filter(|name| *name != self.name);
         others
@@ -119,10 +128,10 @@ impl PeerDirectory {
             .collect()
     }
 
-    /// Takes the right to serve, if it is free.
+    /// Takes the leader's lock if it is free. Returns whether this daemon has the lock.
     pub(super) fn lock_leader(&mut self) -> bool {
         if self.leader_lock.is_none() {
-            // A failed try opens it only to read, which wakes nobody.
+            // A failed attempt opens the file only for reading, which wakes no peer.
             let path = self.dir.join(LEADER_FILE);
             let file = File::open(&path).or_else(|_| File::create(&path));
             self.leader_lock = file.ok().filter(|file| file.try_lock().is_ok());
@@ -134,7 +143,7 @@ impl PeerDirectory {
         self.leader_lock.is_some()
     }
 
-    /// The names that the last holder of the lock left open. Only the first call has them.
+    /// Returns the resources that the previous leader bridged, and clears the record of them.
     pub(super) fn take_bridged(&self) -> BTreeSet<ResourceName> {
         let path = self.dir.join(LEADER_FILE);
         let text = self.leader_lock.as_ref().and_then(|_| fs::read_to_string(&path).ok());
@@ -143,14 +152,15 @@ impl PeerDirectory {
         lines.filter_map(|line| line.strip_prefix("open ")?.parse().ok()).collect()
     }
 
-    pub(super) fn unlock_leader(&mut self, open: &BTreeSet<ResourceName>) {
-        if self.has_leader_lock() && !open.is_empty() {
-            // Without it the next daemon only waits for a teardown that does not come.
-            let lines: String = open.iter().map(|name| format!("open {name}\n")).collect();
+    /// Releases the leader's lock, and records the `bridged` resources for the next leader.
+    pub(super) fn unlock_leader(&mut self, bridged: &BTreeSet<ResourceName>) {
+        if self.has_leader_lock() && !bridged.is_empty() {
+            // If this write fails, the next leader merely waits for a teardown that does not come.
+            let lines: String = bridged.iter().map(|name| format!("open {name}\n")).collect();
             let _ = fs::write(self.dir.join(LEADER_FILE), lines);
         }
         if self.leader_lock.take().is_some() {
-            // Closing a file that was open for writing wakes the others.
+            // Closing a file that was open for writing wakes the peers.
             let _ = File::options().append(true).open(self.dir.join(LEADER_FILE));
         }
     }
@@ -168,7 +178,7 @@ fn peer_files(dir: &Path) -> impl Iterator<Item = String> + use<> {
     names.filter(|name| name.ends_with(SUFFIX) && name != LEADER_FILE)
 }
 
-/// The names that the live daemons of other instances serve.
+/// Returns the resources that the live daemons of other instances serve.
 pub(crate) fn served_by_other_instances(layout: &Layout) -> BTreeSet<ResourceName> {
     let files = layout
         .other_handover_dirs()
@@ -176,12 +186,14 @@ pub(crate) fn served_by_other_instances(layout: &Layout) -> BTreeSet<ResourceNam
     files.filter_map(|path| read_if_alive(&path)).flat_map(|announced| announced.served).collect()
 }
 
+/// Returns whether `path` still leads to the open `file`.
 fn is_at(file: &File, path: &Path) -> bool {
     let [open, named] =
         [file.metadata(), path.metadata()].map(|file| Some(FileId::from(file.ok()?).inode()));
     open.is_some() && open == named
 }
 
+/// Reads a peer's file. A file that is not locked belongs to a dead daemon, and is removed.
 fn read_if_alive(path: &Path) -> Option<Announcement> {
     let mut file = File::open(path).ok()?;
     if !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) {
@@ -194,8 +206,12 @@ fn read_if_alive(path: &Path) -> Option<Announcement> {
     let overlaps = text.lines().filter(|line| line.starts_with("overlap ")).count();
     let configs: Vec<&str> = text.lines().filter(|line| line.starts_with("config ")).collect();
     Some(Announcement {
-        config: configs.last().and_then(|line| line.split(' ').nth(2)).unwrap_or("").to_owned(),
-        configs: configs.len(),
+        config_digest: configs
+            .last()
+            .and_then(|line| line.split(' ').nth(2))
+            .unwrap_or("")
+            .to_owned(),
+        config_count: configs.len(),
         scanned: scanned.collect(),
         served: text
             .lines()

@@ -1,4 +1,4 @@
-//! Tells which of two daemons is the newer.
+//! A rank tells which of two daemons is the newer.
 
 use std::fs;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -9,20 +9,20 @@ use crate::atomic_write::write_durably;
 use crate::layout::Layout;
 use crate::mounts;
 
-/// The pods whose ranks are kept. Only two or three of them are ever alive.
-const KEPT: usize = 32;
+/// The ranks of this many pods are kept. Only two or three of those pods are ever alive.
+const MAX_KEPT_RANKS: usize = 32;
 
-/// When a daemon's pod first started or, outside a pod, when its process did.
+/// The time at which a daemon's pod first started or, outside a pod, at which its process did.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     pub(super) value: u64,
-    /// The name of the empty file that records it for the pod.
+    /// The name of the empty file that records the pod's rank.
     pub(super) file: Option<String>,
 }
 
 impl Rank {
-    /// Finds the pod's rank, or records a new one. Call it before anything that can fail, so that a
-    /// pod that crashes at first keeps its place. `pod` overrides the UID that the mounts show.
+    /// Finds the pod's rank, or records a new one. Call this before anything that can fail, so that
+    /// a pod that crashes at first keeps its rank. `pod` overrides the UID that the mounts show.
     pub fn claim(layout: &Layout, pod: Option<&str>) -> Self {
         let dir = layout.handover_dir();
         let pod = pod.map(str::to_owned).or_else(mounts::pod_uid);
@@ -43,7 +43,7 @@ impl Rank {
             return Self { value: *value, file: Some(name.clone()) };
         }
 
-        // Above all others, even if the clock was set back.
+        // The new rank is above all others, even if the clock was set back.
         let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_micros());
         let rank = known
             .last()
@@ -51,10 +51,13 @@ impl Rank {
             .max(now.try_into().unwrap_or(u64::MAX));
         let file = suffix.map(|suffix| format!("{rank:020}{suffix}"));
         if let Some(file) = file.as_ref().filter(|_| layout.plugin_dir.is_dir()) {
-            // If this fails, so does the handover, which reports it.
+            // If this write fails, so do the election's writes, and the candidate logs those.
             let _ = write_durably(&dir.join(file), b"", SystemTime::now());
-            for (_, name) in
-                known.iter().rev().filter(|(_, name)| name.ends_with(".rank")).skip(KEPT - 1)
+            for (_, name) in known
+                .iter()
+                .rev()
+                .filter(|(_, name)| name.ends_with(".rank"))
+                .skip(MAX_KEPT_RANKS - 1)
             {
                 let _ = fs::remove_file(dir.join(name));
             }
@@ -76,7 +79,8 @@ mod tests {
         assert_eq!(Rank::claim(&layout, Some("new")).value, 9_000_000_000_000_000_001);
         assert_eq!(Rank::claim(&layout, Some("old")), old);
 
-        (0..2 * KEPT).for_each(|n| assert!(Rank::claim(&layout, Some(&n.to_string())) > old));
-        assert_eq!(fs::read_dir(layout.handover_dir()).unwrap().count(), KEPT);
+        (0..2 * MAX_KEPT_RANKS)
+            .for_each(|n| assert!(Rank::claim(&layout, Some(&n.to_string())) > old));
+        assert_eq!(fs::read_dir(layout.handover_dir()).unwrap().count(), MAX_KEPT_RANKS);
     }
 }

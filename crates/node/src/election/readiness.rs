@@ -1,4 +1,4 @@
-//! When a daemon may ask for its turn.
+//! This module decides when a daemon is ready to lead.
 
 use std::collections::BTreeMap;
 
@@ -7,18 +7,18 @@ use super::peers::Peer;
 /// How far one backend of the config has got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ScanProgress {
-    /// Its first scan is under way.
+    /// The backend's first scan is under way.
     Pending,
-    /// It has tried, and has had no good scan.
+    /// The backend has tried to scan, and has never succeeded.
     Failed,
-    /// It has had a good scan.
+    /// The backend has had a good scan.
     Scanned,
-    /// It has left the config, and runs for its pods' sake.
+    /// The backend has left the config, and runs only because pods hold its devices.
     Retired,
 }
 
-/// Whether we could serve without losing a backend that a ready daemon has. One that fails for all,
-/// such as a GPU backend on a node with no GPU, holds up no upgrade.
+/// Returns whether this daemon could lead without losing a backend that a ready peer has. A backend
+/// that fails for every daemon, such as a GPU backend on a node with no GPU, delays no upgrade.
 pub(super) fn is_ready(progress: &BTreeMap<String, ScanProgress>, peers: &[Peer]) -> bool {
     let is_matched = |peer: &Peer| {
         progress.iter().all(|(backend, progress)| match progress {
@@ -40,7 +40,7 @@ mod tests {
     use crate::election::peers::Announcement;
 
     #[test]
-    fn a_daemon_is_ready_when_it_has_all_that_the_incumbent_has() {
+    fn a_daemon_is_ready_when_it_has_all_that_the_leader_has() {
         let ready = |ours: [ScanProgress; 2], theirs: Option<&[&str]>| {
             let progress = ["a", "b"].map(String::from).into_iter().zip(ours).collect();
             let announced = theirs.map(|scanned| Announcement {

@@ -1,4 +1,4 @@
-//! This module runs the passes over one backend's files.
+//! This module brings one backend's files up to date. Each update is called a pass.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -8,20 +8,21 @@ use std::sync::{Arc, Mutex, PoisonError};
 use devplug_inventory::{HeldSlot, Holds, ObservedGrant, Offer, Resource, Via};
 use tracing::warn;
 
-use super::directory::{Directory, Failures, Offers, cannot_write, deadline};
-use super::{footprints, links, specs};
+use super::directory::{Directory, Failures, Offers, cannot_write, time_limit};
+use super::{links, observed_grants, specs};
 use crate::allocations::AllocationTracker;
 use crate::atomic_write;
 use crate::blocking::BlockingQueue;
 use crate::checkpoint::{Recorded, Reply};
 use crate::layout::Layout;
 
-/// Such a function brings one kind of a backend's files up to date.
+/// A function that brings one kind of a backend's files up to date.
 type SyncFn = fn(&Layout, &str, &[Arc<Offer>], &[Reply]) -> Failures;
 
-/// The files of one backend. The three kinds lie on different disks, any of which may hang.
+/// The CDI specs, links and other files of one backend. The three kinds may be on different disks,
+/// any of which may hang.
 ///
-/// Dropping this leaves the files for the containers that restart meanwhile.
+/// Dropping this value leaves the files in place, for containers that restart while no daemon runs.
 #[derive(Debug)]
 pub struct HostFiles {
     layout: Arc<Layout>,
@@ -33,26 +34,26 @@ pub struct HostFiles {
     paths: Arc<Mutex<BTreeSet<PathBuf>>>,
     /// Whether the last pass failed to write one of those files.
     has_unwritten_files: bool,
-    /// The holds whose footprints were reported, each with the reply that it had.
-    followed: Recorded,
-    /// Whether a hung disk left some of those footprints incomplete.
-    has_incomplete_footprints: bool,
+    /// The holds whose observed grants were reported, each with the reply that it had at the time.
+    observed: Recorded,
+    /// Whether a hung disk left some of those grants incomplete.
+    has_incomplete_grants: bool,
 }
 
-/// A hold whose footprint is to be read.
-struct HoldToFollow {
+/// A hold whose grant is to be read from the host's files.
+struct HoldToObserve {
     held: HeldSlot,
     reply: Option<Reply>,
-    /// A slot that is being served is known without its CDI spec, which may be long.
+    /// Whether to read the CDI spec, which may be long. The device of a slot that is being served
+    /// is known without it.
     needs_spec: bool,
 }
 
 impl HostFiles {
-    /// This touches no file until the first pass.
+    /// Creates the state for `backend`. No file is touched until the first pass.
     pub fn new(layout: Arc<Layout>, backend: &str) -> Self {
-        let (specs, links, files, paths, followed) = Default::default();
-        let (backend, has_unwritten_files, has_incomplete_footprints) =
-            (backend.into(), false, false);
+        let (specs, links, files, paths, observed) = Default::default();
+        let (backend, has_unwritten_files, has_incomplete_grants) = (backend.into(), false, false);
         Self {
             layout,
             backend,
@@ -61,22 +62,23 @@ impl HostFiles {
             files,
             paths,
             has_unwritten_files,
-            followed,
-            has_incomplete_footprints,
+            observed,
+            has_incomplete_grants,
         }
     }
 
     /// Returns what the containers were granted, for those `holds` that are new or have a new reply
     /// in the checkpoint. `served` are the lists that the front ends have.
     ///
-    /// Call this before [`write`](Self::write), which may change the links and specs that replies name.
+    /// Call this before [`write`](Self::write), which may change the links and specs that replies
+    /// name.
     pub async fn new_observed_grants(
         &mut self,
         holds: &Holds,
         allocations: &AllocationTracker,
         served: &[Arc<Resource>],
     ) -> Vec<(HeldSlot, ObservedGrant)> {
-        self.followed.retain(|(resource, slot), _| holds.contains(resource, slot));
+        self.observed.retain(|(resource, slot), _| holds.contains(resource, slot));
         let replies = allocations.recorded();
         let is_served = |(key, slot): &HeldSlot| {
             let list = served
@@ -87,45 +89,47 @@ impl HostFiles {
         let due = holds.iter().filter_map(|held| {
             let reply = replies.get(held).and_then(Option::as_ref);
             let is_new = self
-                .followed
+                .observed
                 .get(held)
                 .is_none_or(|known| reply.is_some() && known.as_ref() != reply);
-            (is_new || self.has_incomplete_footprints).then(|| HoldToFollow {
+            (is_new || self.has_incomplete_grants).then(|| HoldToObserve {
                 held: held.clone(),
                 reply: reply.cloned(),
                 needs_spec: !is_served(held),
             })
         });
-        let due: Arc<[HoldToFollow]> = due.collect();
+        let due: Arc<[HoldToObserve]> = due.collect();
         if due.is_empty() {
             return Vec::new();
         }
-        let (footprints, is_complete) = self.footprints(Arc::clone(&due)).await;
-        self.has_incomplete_footprints = !is_complete;
-        let note =
-            |(HoldToFollow { held, reply, .. }, footprint): (&HoldToFollow, ObservedGrant)| {
-                self.followed.insert(held.clone(), reply.clone());
-                (held.clone(), footprint)
+        let (grants, is_complete) = self.observe_grants(Arc::clone(&due)).await;
+        self.has_incomplete_grants = !is_complete;
+        let record =
+            |(HoldToObserve { held, reply, .. }, grant): (&HoldToObserve, ObservedGrant)| {
+                self.observed.insert(held.clone(), reply.clone());
+                (held.clone(), grant)
             };
-        due.iter().zip(footprints).map(note).collect()
+        due.iter().zip(grants).map(record).collect()
     }
 
-    /// Forgets which footprints were reported, because another daemon may change the files from now on.
+    /// Forgets which observed grants were reported, because another daemon may change the files
+    /// after this call.
     pub fn forget_observed_grants(&mut self) {
-        self.followed.clear();
+        self.observed.clear();
     }
 
     /// Writes the CDI specs, links and files that the resources and the `unlisted` devices need. A
-    /// device turns unhealthy if its spec or link is not there.
+    /// device turns unhealthy if its spec or link cannot be written.
     pub async fn write(&mut self, resources: &mut [Resource], unlisted: &[Arc<Offer>]) {
         let offers = resources.iter().flat_map(Resource::offers).chain(unlisted).cloned().collect();
-        let failed = self.sync(offers, self.followed.values().flatten().cloned().collect()).await;
+        let failed = self.sync(offers, self.observed.values().flatten().cloned().collect()).await;
         for resource in resources {
             resource.mark_unhealthy(|offer| failed.get(&offer.device.id).cloned());
         }
     }
 
-    /// Returns the devices whose spec or link is not there. `replies` are those of the held slots.
+    /// Runs one pass, and returns the devices whose spec or link is missing. `replies` are those of
+    /// the held slots.
     async fn sync(&mut self, offers: Offers, replies: Arc<[Reply]>) -> Failures {
         let Self { layout, backend, specs, links, .. } = self;
         let job = |sync: SyncFn| {
@@ -135,7 +139,7 @@ impl HostFiles {
         };
         let needs_spec = |offer: &Offer| offer.cdi.is_on();
         let needs_links = |offer: &Offer| {
-            !offer.paths_go_through_cdi() && offer.device_files().any(|node| node.alias.is_some())
+            !offer.paths_go_through_cdi() && offer.device_files().any(|file| file.alias.is_some())
         };
         let link_dir = layout.alias_dir(backend);
         let mut failed = specs.sync((&layout.cdi_dir, &offers), needs_spec, job(specs::sync)).await;
@@ -144,15 +148,16 @@ impl HostFiles {
         failed
     }
 
-    /// Whether the last pass gave up on a directory, which may answer at any time.
+    /// Returns whether the last pass gave up on a directory. Its disk may answer again at any time.
     pub fn is_hung(&self) -> bool {
         self.specs.is_hung || self.links.is_hung
     }
 
-    /// A container works without these, and the program that reads them may not be on the node.
+    /// Writes the backend's files for other programs. A failure is only logged, because a container
+    /// works without those files, and the program that reads them may not be on the node.
     async fn sync_files(&mut self, offers: Offers) {
         let (layout, paths, limit) =
-            (Arc::clone(&self.layout), Arc::clone(&self.paths), deadline(&offers));
+            (Arc::clone(&self.layout), Arc::clone(&self.paths), time_limit(&offers));
         let sync = move || {
             let mut paths = paths.lock().unwrap_or_else(PoisonError::into_inner);
             let (stale, mut failure) = (std::mem::take(&mut *paths), None);
@@ -179,38 +184,38 @@ impl HostFiles {
         self.has_unwritten_files = failure.is_some();
     }
 
-    /// Follows each hold's reply through the links and the specs. Also returns whether all of those
-    /// could be read.
-    async fn footprints(&mut self, holds: Arc<[HoldToFollow]>) -> (Vec<ObservedGrant>, bool) {
+    /// Follows each hold's reply through the links and the specs to the device files. Also returns
+    /// whether all of the links and specs could be read.
+    async fn observe_grants(&mut self, holds: Arc<[HoldToObserve]>) -> (Vec<ObservedGrant>, bool) {
         let context = || (Arc::clone(&self.layout), Arc::clone(&self.backend), Arc::clone(&holds));
         let (layout, backend, all) = context();
-        let of_nodes = move || {
-            let each = all.iter().map(|HoldToFollow { held, reply, .. }| {
-                footprints::of_nodes(&layout, &backend, held, reply.as_ref())
+        let of_device_files = move || {
+            let each = all.iter().map(|HoldToObserve { held, reply, .. }| {
+                observed_grants::of_device_files(&layout, &backend, held, reply.as_ref())
             });
             Vec::from_iter(each)
         };
         let (layout, backend, all) = context();
         let of_specs = move || {
-            let mut specs = footprints::Specs::new(&layout, &backend);
-            let each = all.iter().map(|HoldToFollow { held, reply, needs_spec }| {
+            let mut specs = observed_grants::SpecReader::new(&layout, &backend);
+            let each = all.iter().map(|HoldToObserve { held, reply, needs_spec }| {
                 needs_spec.then(|| specs.follow(held, reply.as_ref()))?
             });
             Vec::from_iter(each)
         };
-        let limit = deadline(&holds);
-        let Ok(mut footprints) = self.links.queue.run(limit, of_nodes).await else {
+        let limit = time_limit(&holds);
+        let Ok(mut grants) = self.links.queue.run(limit, of_device_files).await else {
             (self.links.is_unread, self.specs.is_unread) = (true, true);
             return (Vec::new(), false);
         };
-        // While the specs cannot be read none is written, so no new device gets through CDI.
+        // While the specs cannot be read, none is written, so no new device is granted through CDI.
         let entries = self.specs.queue.run(limit, of_specs).await;
         self.specs.is_unread = entries.is_err();
-        for (footprint, nodes) in footprints.iter_mut().zip(entries.unwrap_or_default()) {
-            footprint.is_ours |= nodes.is_some();
-            footprint.tracked_files.extend(nodes.into_iter().flatten());
+        for (grant, device_files) in grants.iter_mut().zip(entries.unwrap_or_default()) {
+            grant.is_ours |= device_files.is_some();
+            grant.tracked_files.extend(device_files.into_iter().flatten());
         }
-        (footprints, !self.specs.is_unread)
+        (grants, !self.specs.is_unread)
     }
 }
 

@@ -1,18 +1,18 @@
-//! The CDI spec of one kind.
+//! This module builds the CDI spec of one CDI kind.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use devplug_sdk::{CdiEntry, DeviceId, Edits, Variable};
 use serde::Serialize;
 
-/// The oldest version with `hostPath`, so that containerd 1.7 reads it.
+/// This is the oldest CDI version with `hostPath`, chosen so that containerd 1.7 reads the spec.
 const VERSION: &str = "0.5.0";
-/// CDI refuses a device with no edits, so one with no nodes or mounts gets this.
-const MARKER: &str = "DEVPLUGD_CDI=1";
+/// CDI refuses a device with no edits, so such a device gets this environment variable.
+const FILLER_ENV: &str = "DEVPLUGD_CDI=1";
 
-/// What goes into a spec. Of two entries with one name, the first counts.
+/// The builder collects the entries of a spec. Of two entries with one name, the first counts.
 #[derive(Default)]
-pub(super) struct Draft<'a> {
+pub(super) struct SpecBuilder<'a> {
     shared: Option<ContainerEdits<'a>>,
     devices: BTreeMap<&'a DeviceId, ContainerEdits<'a>>,
 }
@@ -40,14 +40,14 @@ struct ContainerEdits<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     env: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    device_nodes: Vec<Node<'a>>,
+    device_nodes: Vec<DeviceNode<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     mounts: Vec<Mount<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Node<'a> {
+struct DeviceNode<'a> {
     path: &'a str,
     host_path: &'a str,
     permissions: String,
@@ -61,16 +61,18 @@ struct Mount<'a> {
     options: [&'static str; 3],
 }
 
-impl<'a> Draft<'a> {
-    /// Adds a device as the core makes it, of its nodes and mounts.
+impl<'a> SpecBuilder<'a> {
+    /// Adds the default entry for a device, which has its device files and mounts.
     pub(super) fn add_device(&mut self, id: &'a DeviceId, edits: &'a Edits) {
         self.devices.entry(id).or_insert_with(|| convert(&edits.nodes, &edits.mounts, &[]));
     }
 
-    pub(super) fn add_with_variables(&mut self, id: &'a DeviceId, edits: &'a Edits) {
+    /// Adds an entry that also has the environment variables, in place of any with the same name.
+    pub(super) fn add_device_with_env(&mut self, id: &'a DeviceId, edits: &'a Edits) {
         self.devices.insert(id, convert(&edits.nodes, &edits.mounts, &edits.env));
     }
 
+    /// Adds an entry that a backend has written itself. One with no name applies to the whole spec.
     pub(super) fn add_entry(&mut self, entry: &'a CdiEntry) {
         let edits = || convert(&entry.nodes, &entry.mounts, &entry.env);
         match &entry.name {
@@ -83,7 +85,8 @@ impl<'a> Draft<'a> {
         self.devices.keys().map(|id| id.file_name()).collect()
     }
 
-    /// `None` with no devices, since a runtime refuses such a spec.
+    /// Returns the spec as JSON, or `None` if it has no devices, since a runtime refuses such a
+    /// spec.
     pub(super) fn render(&self, kind: &str) -> Option<serde_json::Result<Vec<u8>>> {
         let devices = self.devices.iter();
         let devices =
@@ -98,23 +101,23 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// The host's nodes in an entry of a spec that was read back.
+/// Returns the host paths of the device files in an entry of a spec that was read back.
 pub(super) fn host_paths(entry: &serde_json::Value) -> impl Iterator<Item = &str> {
-    let nodes = entry["containerEdits"]["deviceNodes"].as_array().into_iter().flatten();
-    nodes.filter_map(|node| node["hostPath"].as_str())
+    let device_files = entry["containerEdits"]["deviceNodes"].as_array().into_iter().flatten();
+    device_files.filter_map(|device_file| device_file["hostPath"].as_str())
 }
 
 fn convert<'a>(
-    nodes: &'a [devplug_sdk::Node],
+    device_files: &'a [devplug_sdk::Node],
     mounts: &'a [devplug_sdk::Mount],
     env: &[Variable],
 ) -> ContainerEdits<'a> {
-    let is_empty = nodes.is_empty() && mounts.is_empty() && env.is_empty();
+    let is_empty = device_files.is_empty() && mounts.is_empty() && env.is_empty();
     let env = env.iter().map(|variable| format!("{}={}", variable.name(), variable.value()));
-    let nodes = nodes.iter().map(|node| Node {
-        path: node.container_path.as_str(),
-        host_path: node.host_path.as_str(),
-        permissions: node.permissions.to_string(),
+    let device_files = device_files.iter().map(|device_file| DeviceNode {
+        path: device_file.container_path.as_str(),
+        host_path: device_file.host_path.as_str(),
+        permissions: device_file.permissions.to_string(),
     });
     let mounts = mounts.iter().map(|mount| Mount {
         host_path: mount.host_path.as_str(),
@@ -122,8 +125,8 @@ fn convert<'a>(
         options: ["rbind", "rprivate", if mount.read_only { "ro" } else { "rw" }],
     });
     ContainerEdits {
-        env: env.chain(is_empty.then(|| MARKER.to_owned())).collect(),
-        device_nodes: nodes.collect(),
+        env: env.chain(is_empty.then(|| FILLER_ENV.to_owned())).collect(),
+        device_nodes: device_files.collect(),
         mounts: mounts.collect(),
     }
 }

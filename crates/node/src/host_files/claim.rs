@@ -1,4 +1,4 @@
-//! The CDI spec of one DRA claim.
+//! This module writes the CDI spec of one DRA claim.
 
 use std::path::PathBuf;
 use std::{fs, io};
@@ -6,12 +6,12 @@ use std::{fs, io};
 use devplug_inventory::Grant;
 use devplug_sdk::{DeviceId, Edits, Merge, Variable};
 
-use super::cdi::Draft;
+use super::cdi::SpecBuilder;
 use crate::atomic_write;
 use crate::blocking::BlockingQueue;
 use crate::layout::Layout;
 
-/// What a claim's containers need beside the CDI devices of its devices.
+/// A spec with what a claim's containers need in addition to each device's own CDI entry.
 #[derive(Debug)]
 pub struct ClaimSpec {
     path: PathBuf,
@@ -21,10 +21,10 @@ pub struct ClaimSpec {
 }
 
 impl ClaimSpec {
-    /// With no devices. `key` tells the claim from all others, and is fit for a file's name.
+    /// Returns a spec with no devices. `key` must be unique to the claim, and valid in a file name.
     pub fn new(layout: &Layout, key: &str) -> Self {
         Self {
-            // No backend's name has a dot.
+            // No backend's name has a dot, so this cannot be the path of a backend's spec.
             path: layout.cdi_spec("claim.d", key),
             kind: format!("devplugd.{}/claim", layout.instance),
             key: key.to_owned(),
@@ -32,7 +32,8 @@ impl ClaimSpec {
         }
     }
 
-    /// Adds a device with the grant's nodes, mounts and variables. Returns its full name.
+    /// Adds a CDI device with the grant's device files, mounts and environment variables. Returns
+    /// the qualified name of that CDI device.
     pub fn add(&mut self, suffix: &str, Grant { device_files, mounts, env, .. }: Grant) -> String {
         let env = env.into_iter().flat_map(|(name, value)| Variable::new(&name, value, Merge::Set));
         let edits = Edits {
@@ -47,17 +48,17 @@ impl ClaimSpec {
         name
     }
 
-    /// Writes the file or, with no devices, removes it.
+    /// Writes the spec's file, or removes the file if the spec has no devices.
     pub async fn write(self, queue: &mut BlockingQueue) -> Result<(), String> {
         let path = self.path.display().to_string();
-        let result = queue.run(BlockingQueue::PATIENCE, move || self.write_now()).await;
+        let result = queue.run(BlockingQueue::TIMEOUT, move || self.write_now()).await;
         result.flatten().map_err(|error| format!("cannot write {path}: {error}"))
     }
 
     fn write_now(&self) -> io::Result<()> {
-        let mut draft = Draft::default();
-        self.devices.iter().for_each(|(id, edits)| draft.add_with_variables(id, edits));
-        match draft.render(&self.kind) {
+        let mut builder = SpecBuilder::default();
+        self.devices.iter().for_each(|(id, edits)| builder.add_device_with_env(id, edits));
+        match builder.render(&self.kind) {
             Some(spec) => atomic_write::publish(&self.path, &spec?),
             None if self.path.exists() => fs::remove_file(&self.path),
             None => Ok(()),

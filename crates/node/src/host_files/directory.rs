@@ -23,15 +23,18 @@ pub(super) type Offers = Arc<[Arc<Offer>]>;
 #[derive(Debug, Default)]
 pub(super) struct Directory {
     pub(super) queue: BlockingQueue,
-    /// The last pass that came to an end.
+    /// The offers and the failures of the last pass that finished.
     last: (Offers, Failures),
+    /// Whether the last pass gave up on the directory.
     pub(super) is_hung: bool,
-    /// Its files could not be followed for this pass, and are all that tells what some pod holds.
+    /// Whether the directory could not be read before this pass. The pass then writes nothing,
+    /// because the files may be the only record of what some pod holds.
     pub(super) is_unread: bool,
 }
 
 impl Directory {
-    /// If `sync` hangs, the devices that `need` this directory fail unless their files are there.
+    /// Runs `sync` with a deadline. If it hangs, each device for which `needs` is true fails,
+    /// unless an earlier pass has written its files.
     pub(super) async fn sync(
         &mut self,
         (dir, offers): (&Path, &Offers),
@@ -40,8 +43,8 @@ impl Directory {
     ) -> Failures {
         let own = Arc::clone(offers);
         let outcome = match std::mem::take(&mut self.is_unread) {
-            true => Err(BlockingQueue::timeout()),
-            false => self.queue.run(deadline(offers), move || sync(&own)).await,
+            true => Err(BlockingQueue::timeout_error()),
+            false => self.queue.run(time_limit(offers), move || sync(&own)).await,
         };
         self.is_hung = outcome.is_err();
         let error = match outcome {
@@ -63,8 +66,9 @@ impl Directory {
     }
 }
 
-pub(super) fn deadline<T>(devices: &Arc<[T]>) -> Duration {
-    BlockingQueue::PATIENCE + TIME_PER_DEVICE * u32::try_from(devices.len()).unwrap_or(u32::MAX)
+/// Returns how long a pass over these devices may take.
+pub(super) fn time_limit<T>(devices: &Arc<[T]>) -> Duration {
+    BlockingQueue::TIMEOUT + TIME_PER_DEVICE * u32::try_from(devices.len()).unwrap_or(u32::MAX)
 }
 
 pub(super) fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> {

@@ -1,5 +1,5 @@
-//! This module keeps the host's files true to the resources: CDI specs, links to device files, and
-//! the files that backends leave for other programs.
+//! This module keeps the host's files in step with the resources: CDI specs, links to device files,
+//! and the files that backends leave for other programs.
 //!
 //! Each pass compares what should be with what is, so a file that was deleted comes back.
 
@@ -7,9 +7,9 @@ mod backend;
 mod cdi;
 mod claim;
 mod directory;
-pub(crate) mod footprints;
-mod leftovers;
 mod links;
+pub(crate) mod observed_grants;
+mod other_instances;
 mod specs;
 
 pub use backend::HostFiles;

@@ -1,4 +1,4 @@
-//! One file of saved state. All of this blocks.
+//! This module reads and writes one file of saved state. All of its functions block.
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -10,16 +10,17 @@ use tracing::warn;
 
 use crate::atomic_write;
 
-/// The least size of a copy, which is padded so that it can grow on a full disk.
-const RESERVE: usize = 32 << 10;
+/// A copy is padded to at least this size, so that its contents can grow on a full disk.
+const MIN_COPY_BYTES: usize = 32 << 10;
 
-/// A kind of file.
+/// A type that is stored in a file of saved state.
 pub trait Stored:
     Default + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static
 {
-    /// Its format version. Older releases skip a new key, so only another change raises it.
+    /// The version of the file's format. Older releases skip a new key, so adding a key does not
+    /// raise the version.
     const VERSION: u32;
-    /// What the log calls it.
+    /// The words by which the log refers to the file.
     const NAME: &str;
 }
 
@@ -30,47 +31,45 @@ struct Versioned<T> {
     value: T,
 }
 
-/// Read before the rest, whose shape a later release may change.
+/// The header is read before the rest of a file, whose shape a later release may change.
 #[derive(Deserialize)]
 struct Header {
     version: u32,
 }
 
-/// Why a file yields no value.
+/// The reason why a file yields no value.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Unusable {
-    /// There is none.
+pub(crate) enum ReadError {
     #[error("it does not exist")]
     Absent,
-    /// It may be fine.
+    /// The read failed, though the file itself may be fine.
     #[error(transparent)]
     Unreadable(#[from] io::Error),
-    /// It has this format version.
     #[error("it has format version {0}, from a newer release")]
     Newer(u32),
-    /// It is not what any release writes.
+    /// The contents are not what any release writes.
     #[error(transparent)]
     Damaged(#[from] serde_json::Error),
 }
 
-/// The value in a file's bytes.
-pub(crate) fn decode<T: Stored>(bytes: &[u8]) -> Result<T, Unusable> {
+/// Parses the contents of a file.
+pub(crate) fn decode<T: Stored>(bytes: &[u8]) -> Result<T, ReadError> {
     match serde_json::from_slice(bytes)? {
-        Header { version } if version > T::VERSION => Err(Unusable::Newer(version)),
+        Header { version } if version > T::VERSION => Err(ReadError::Newer(version)),
         _ => Ok(serde_json::from_slice::<Versioned<T>>(bytes)?.value),
     }
 }
 
-/// The bytes of a file with this value.
+/// Returns the contents of a file with this value.
 pub(crate) fn encode<T: Stored>(value: &T) -> serde_json::Result<Vec<u8>> {
     serde_json::to_vec_pretty(&Versioned { version: T::VERSION, value })
 }
 
-/// The value, and when it was last changed.
-pub(super) fn read<T: Stored>(path: &Path) -> Result<(T, SystemTime), Unusable> {
+/// Returns the value in a file, and the time at which it was last changed.
+pub(super) fn read<T: Stored>(path: &Path) -> Result<(T, SystemTime), ReadError> {
     use io::ErrorKind::{NotADirectory, NotFound};
     let mut file = fs::File::open(path).map_err(|error| match error.kind() {
-        NotFound | NotADirectory => Unusable::Absent,
+        NotFound | NotADirectory => ReadError::Absent,
         _ => error.into(),
     })?;
     let (mut bytes, changed) = (Vec::new(), file.metadata()?.modified()?);
@@ -78,12 +77,12 @@ pub(super) fn read<T: Stored>(path: &Path) -> Result<(T, SystemTime), Unusable> 
     Ok((decode(&bytes)?, changed))
 }
 
-/// Writes the file in the state directory. A damaged one is kept beside it.
+/// Writes the file in the state directory. A damaged file is renamed first, and so is kept.
 pub(super) fn write<T: Stored>(path: &Path, value: &T, changed: SystemTime) -> io::Result<()> {
     match read::<T>(path) {
         Ok((old, at)) if at == changed && old == *value => return Ok(()),
-        Ok(_) | Err(Unusable::Absent) => {}
-        Err(Unusable::Damaged(cause)) => set_aside(path, &cause)?,
+        Ok(_) | Err(ReadError::Absent) => {}
+        Err(ReadError::Damaged(cause)) => set_aside(path, &cause)?,
         Err(other) => return Err(io::Error::other(other)),
     }
     atomic_write::write_durably(path, &encode(value)?, changed)
@@ -91,14 +90,14 @@ pub(super) fn write<T: Stored>(path: &Path, value: &T, changed: SystemTime) -> i
 
 /// Writes the copy, within the blocks that it has if the disk has no others.
 pub(super) fn write_copy<T: Stored>(path: &Path, value: &T, changed: SystemTime) -> io::Result<()> {
-    // The plugin directory is the kubelet's to make.
+    // Only the kubelet may create the plugin directory.
     path.ancestors().nth(3).map(fs::metadata).transpose()?;
-    if let Err(newer @ Unusable::Newer(_)) = read::<T>(path) {
+    if let Err(newer @ ReadError::Newer(_)) = read::<T>(path) {
         return Err(io::Error::other(newer));
     }
     let mut bytes = encode(value)?;
     let length = bytes.len();
-    bytes.resize(RESERVE.max(2 * length), b'\n');
+    bytes.resize(MIN_COPY_BYTES.max(2 * length), b'\n');
     atomic_write::write_durably(path, &bytes, changed).or_else(|_| {
         let file = atomic_write::overwrite(path, &bytes[..length])?;
         file.set_modified(changed)?;

@@ -6,25 +6,26 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tracing::warn;
 
-use super::file::{self, Stored, Unusable};
+use super::file::{self, ReadError, Stored};
 use crate::blocking::BlockingQueue;
 use crate::layout::Layout;
 
-/// How soon to write again what could not be saved.
+/// A value that could not be saved is written again after this long.
 pub const RETRY_INTERVAL: Duration = Duration::from_secs(2);
-/// How long a read waits for the state directory if the copy has a value.
-const PATIENCE_WITH_A_COPY: Duration = Duration::from_millis(500);
-/// The kernel's clock for files lags ours, and what another program writes next must be later.
+/// A read waits this long for the state directory if the copy has a value.
+const TIMEOUT_WITH_COPY: Duration = Duration::from_millis(500);
+/// Changes are dated back by this much. The kernel's clock for files lags ours, and what another
+/// program writes next must have a later time.
 const CLOCK_LAG: Duration = Duration::from_millis(20);
-/// The least time between two changes.
-const TICK: Duration = Duration::from_micros(1);
+/// The times of two changes differ by at least this much.
+const MIN_TIME_STEP: Duration = Duration::from_micros(1);
 
-/// Where one value is saved.
+/// The two paths at which one value is saved.
 #[derive(Debug, Clone)]
 pub struct StatePaths {
-    /// In the state directory.
+    /// The file in the state directory.
     pub file: PathBuf,
-    /// In the plugin directory. It is `file` if the one directory is the other.
+    /// The copy in the plugin directory. If this equals `file`, no copy is kept.
     pub copy: PathBuf,
 }
 
@@ -36,99 +37,110 @@ impl StatePaths {
     }
 }
 
-/// Keeps a value in memory, and on disk as far as it can.
+/// A value that is kept in memory, and on disk as far as the disks allow.
 #[derive(Debug)]
 pub struct State<T> {
     value: Arc<T>,
-    /// When the value was set, by this daemon or another.
+    /// The time at which the value was set, by this daemon or another.
     changed: SystemTime,
-    file: Place,
-    copy: Option<Place>,
-    /// A file may have a value that we do not know, and that a write would destroy.
-    is_blind: bool,
-    /// Set while `file` cannot be read: when the last value that we did read was changed.
+    file: Location,
+    copy: Option<Location>,
+    /// Whether a file may have a value that this daemon does not know, which a write would destroy.
+    may_have_unknown_value: bool,
+    /// While `file` cannot be read, this is the time of the last change that was read.
     unread_since: Option<SystemTime>,
 }
 
+/// One of the two files of a value.
 #[derive(Debug)]
-struct Place {
+struct Location {
     path: PathBuf,
     queue: BlockingQueue,
+    /// Whether the file has the current value.
     has_value: bool,
-    /// The last thing logged about it.
-    complaint: &'static str,
+    /// The last warning that was logged about the file.
+    last_warning: &'static str,
 }
 
-type Write<T> = fn(&std::path::Path, &T, SystemTime) -> std::io::Result<()>;
+type WriteFn<T> = fn(&std::path::Path, &T, SystemTime) -> std::io::Result<()>;
 
-impl Place {
+impl Location {
     fn new(path: PathBuf) -> Self {
-        Self { path, queue: BlockingQueue::default(), has_value: true, complaint: "" }
+        Self { path, queue: BlockingQueue::default(), has_value: true, last_warning: "" }
     }
 
-    async fn read<T: Stored>(&mut self, limit: Duration) -> Result<(T, SystemTime), Unusable> {
+    async fn read<T: Stored>(&mut self, limit: Duration) -> Result<(T, SystemTime), ReadError> {
         let path = self.path.clone();
         self.queue.run(limit, move || file::read(&path)).await?
     }
 
     async fn write<T: Stored>(
         &mut self,
-        write: Write<T>,
+        write: WriteFn<T>,
         (value, changed): (&Arc<T>, SystemTime),
         limit: Duration,
     ) -> std::io::Result<()> {
         if !self.has_value {
             let (path, value) = (self.path.clone(), Arc::clone(value));
             self.queue.run(limit, move || write(&path, &value, changed)).await??;
-            (self.has_value, self.complaint) = (true, "");
+            (self.has_value, self.last_warning) = (true, "");
         }
         Ok(())
     }
 
-    fn complain(&mut self, complaint: &'static str, cause: &dyn std::error::Error) {
-        if std::mem::replace(&mut self.complaint, complaint) != complaint {
-            warn!(path = self.path.to_str(), error = cause.to_string(), "{complaint}");
+    fn warn_once(&mut self, warning: &'static str, cause: &dyn std::error::Error) {
+        if std::mem::replace(&mut self.last_warning, warning) != warning {
+            warn!(path = self.path.to_str(), error = cause.to_string(), "{warning}");
         }
     }
 }
 
 impl<T: Stored> State<T> {
-    /// It has the default value until [`read`](Self::read).
+    /// Creates the state, which has the default value until [`read`](Self::read) is called.
     pub fn new(StatePaths { file, copy }: StatePaths) -> Self {
-        let copy = (copy != file).then(|| Place::new(copy));
-        let (value, file) = (Arc::default(), Place::new(file));
-        Self { value, changed: UNIX_EPOCH, file, copy, is_blind: false, unread_since: None }
+        let copy = (copy != file).then(|| Location::new(copy));
+        let (value, file) = (Arc::default(), Location::new(file));
+        Self {
+            value,
+            changed: UNIX_EPOCH,
+            file,
+            copy,
+            may_have_unknown_value: false,
+            unread_since: None,
+        }
     }
 
-    /// Takes in a later value, if a file has one, and returns whether so. It never fails: the daemon
-    /// serves without its state sooner than not at all.
+    /// Loads a later value if a file has one, and returns whether the value changed. This never
+    /// fails, because serving without the state is better than not serving.
     pub async fn read(&mut self) -> bool {
         let copy = match &mut self.copy {
-            Some(copy) => copy.read::<T>(BlockingQueue::PATIENCE).await,
-            None => Err(Unusable::Absent),
+            Some(copy) => copy.read::<T>(BlockingQueue::TIMEOUT).await,
+            None => Err(ReadError::Absent),
         };
         let limit = match (&copy, self.is_unread()) {
-            (Ok(_), false) => PATIENCE_WITH_A_COPY,
-            _ => 2 * BlockingQueue::PATIENCE,
+            (Ok(_), false) => TIMEOUT_WITH_COPY,
+            _ => 2 * BlockingQueue::TIMEOUT,
         };
         let file = self.file.read::<T>(limit).await;
         match &file {
-            Ok(_) | Err(Unusable::Absent) => {}
-            Err(cause @ Unusable::Unreadable(_)) => {
-                self.file.complain("cannot read the state", cause)
+            Ok(_) | Err(ReadError::Absent) => {}
+            Err(cause @ ReadError::Unreadable(_)) => {
+                self.file.warn_once("cannot read the state", cause)
             }
-            Err(cause @ Unusable::Damaged(_)) => self.file.complain("the state is damaged", cause),
-            Err(cause @ Unusable::Newer(_)) => {
-                self.file.complain("the state is from a newer release; leaving it alone", cause);
+            Err(cause @ ReadError::Damaged(_)) => {
+                self.file.warn_once("the state is damaged", cause)
+            }
+            Err(cause @ ReadError::Newer(_)) => {
+                self.file.warn_once("the state is from a newer release; leaving it alone", cause);
             }
         }
-        let is_absent = matches!(file, Err(Unusable::Absent));
-        let is_unread = matches!(file, Err(Unusable::Unreadable(_)));
-        self.is_blind = match file {
-            Err(Unusable::Unreadable(_)) => {
-                copy.is_err() && (self.is_blind || self.changed == UNIX_EPOCH)
+        let is_absent = matches!(file, Err(ReadError::Absent));
+        let is_unread = matches!(file, Err(ReadError::Unreadable(_)));
+        self.may_have_unknown_value = match file {
+            Err(ReadError::Unreadable(_)) => {
+                copy.is_err() && (self.may_have_unknown_value || self.changed == UNIX_EPOCH)
             }
-            ref other => matches!(other, Err(Unusable::Newer(_))),
+            ref other => matches!(other, Err(ReadError::Newer(_))),
         };
 
         let [file, copy] =
@@ -138,73 +150,78 @@ impl<T: Stored> State<T> {
         // Our own changes rest on an outdated value if the file had a later one all along.
         let missed = file.as_ref().filter(|(_, at)| self.unread_since.is_some_and(|old| *at > old));
         let later = later.or(missed);
-        let is_news = later.is_some_and(|(value, _)| *value != self.value);
+        let has_changed = later.is_some_and(|(value, _)| *value != self.value);
         if let Some((value, changed)) = later {
             self.value = Arc::clone(value);
-            self.changed = if *changed > self.changed { *changed } else { self.changed + TICK };
+            self.changed =
+                if *changed > self.changed { *changed } else { self.changed + MIN_TIME_STEP };
             self.unread_since = None;
         }
         self.unread_since = is_unread.then(|| self.unread_since.unwrap_or(self.changed));
-        if is_news && file.is_none() {
+        if has_changed && file.is_none() {
             warn!(path = self.file.path.to_str(), "{} is lost; going by its copy", T::NAME);
         }
         let has_value = |read: &Option<(Arc<T>, _)>| {
             read.as_ref().is_some_and(|(value, _)| *value == self.value)
         };
         self.file.has_value = has_value(&file) || (is_absent && *self.value == T::default());
-        self.copy.iter_mut().for_each(|place| place.has_value = has_value(&copy));
-        is_news
+        self.copy.iter_mut().for_each(|location| location.has_value = has_value(&copy));
+        has_changed
     }
 
-    /// The value.
+    /// Returns the value.
     pub fn get(&self) -> &T {
         &self.value
     }
 
-    /// Whether the state directory has the value.
+    /// Returns whether the file in the state directory has the value.
     pub fn is_saved(&self) -> bool {
         self.file.has_value
     }
 
-    /// Whether the copy has it.
+    /// Returns whether the copy has the value.
     pub fn is_copied(&self) -> bool {
         self.copy.as_ref().is_some_and(|copy| copy.has_value)
     }
 
-    /// Whether the state directory could not be read. It is not written until a later
-    /// [`read`](Self::read) gets through, so call that again.
+    /// Returns whether the file in the state directory could not be read. That file is not written
+    /// until a later [`read`](Self::read) succeeds, so the caller must read again.
     pub fn is_unread(&self) -> bool {
         self.unread_since.is_some()
     }
 
-    /// Changes the value, and writes each file that lacks it. Only the daemon that serves may.
+    /// Changes the value, and writes each file that lacks it. Only the leader may call this.
     pub async fn set(&mut self, value: T) {
-        self.set_within(value, BlockingQueue::PATIENCE).await;
+        self.set_within(value, BlockingQueue::TIMEOUT).await;
     }
 
-    /// The same, for a caller that would rather wait for a slow disk.
+    /// Does the same as [`set`](Self::set), but waits up to `limit` for a slow disk.
     pub async fn set_within(&mut self, value: T, limit: Duration) {
         if value != *self.value {
             let now = SystemTime::now() - CLOCK_LAG;
             self.value = Arc::new(value);
-            self.changed = now.max(self.changed + TICK);
-            self.copy.iter_mut().chain([&mut self.file]).for_each(|place| place.has_value = false);
+            self.changed = now.max(self.changed + MIN_TIME_STEP);
+            self.copy
+                .iter_mut()
+                .chain([&mut self.file])
+                .for_each(|location| location.has_value = false);
         }
         self.flush_within(limit).await;
     }
 
     /// Writes what an earlier change could not.
     pub async fn flush(&mut self) {
-        self.flush_within(BlockingQueue::PATIENCE).await;
+        self.flush_within(BlockingQueue::TIMEOUT).await;
     }
 
     async fn flush_within(&mut self, limit: Duration) {
-        if self.is_blind {
+        if self.may_have_unknown_value {
             return;
         }
         let Self { value, changed, file, copy, unread_since, .. } = self;
         let write_copy = async {
-            // The copy is for when the file fails, which is reported.
+            // A failure of the copy is not logged. The copy matters only when the file fails, and
+            // that is logged.
             if let Some(copy) = copy {
                 let _ = copy.write(file::write_copy, (value, *changed), limit).await;
             }
@@ -216,7 +233,7 @@ impl<T: Stored> State<T> {
             }
         };
         if let (Err(cause), ()) = tokio::join!(write_file, write_copy) {
-            file.complain("cannot write the state", &cause);
+            file.warn_once("cannot write the state", &cause);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Follows a reply in the kubelet's checkpoint to the host's nodes. All of this blocks.
+//! This module follows a reply in the kubelet's checkpoint to the host's device files. All of its
+//! functions block.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,21 +9,22 @@ use devplug_inventory::{HeldSlot, ObservedGrant, TrackedDeviceFile};
 use serde_json::Value;
 
 use super::cdi::host_paths;
-use super::links::NodeAges;
+use super::links::DeviceFileAges;
 use crate::checkpoint::Reply;
 use crate::layout::Layout;
 
-/// What the reply names outright or through links. With no reply, the slot's ID may name a link.
-pub(crate) fn of_nodes(
+/// Returns the device files that the reply names, directly or through links. If there is no reply,
+/// the slot's ID may be the name of a link.
+pub(crate) fn of_device_files(
     layout: &Layout,
     backend: &str,
     (_, slot): &HeldSlot,
     reply: Option<&Reply>,
 ) -> ObservedGrant {
-    let (ages, dir) = (NodeAges::new(layout), layout.alias_dir(backend));
+    let (ages, dir) = (DeviceFileAges::new(layout), layout.alias_dir(backend));
     let target = |link: &Path| {
-        let node = fs::read_link(link).ok()?;
-        ages.predates(&node, link)?.then(|| node.display().to_string())
+        let device_file = fs::read_link(link).ok()?;
+        ages.predates(&device_file, link)?.then(|| device_file.display().to_string())
     };
     let follow = |link: &Path| TrackedDeviceFile {
         link: link.file_name().and_then(|name| name.to_str()?.parse().ok()),
@@ -36,7 +38,7 @@ pub(crate) fn of_nodes(
             ..ObservedGrant::default()
         };
     };
-    let paths = grant.nodes.iter().map(|node| Path::new(&node.host_path));
+    let paths = grant.nodes.iter().map(|device_file| Path::new(&device_file.host_path));
     let (mut links, others): (Vec<&Path>, Vec<&Path>) =
         paths.partition(|path| path.parent() == Some(&dir));
     let is_own = |link: &&Path| {
@@ -46,14 +48,14 @@ pub(crate) fn of_nodes(
     if *has_other_devices && links.iter().any(is_own) {
         links.retain(is_own);
     }
-    let outright = |path: &Path| match path.starts_with(&layout.plugin_dir) {
+    let direct_target = |path: &Path| match path.starts_with(&layout.plugin_dir) {
         true => target(path),
         false => {
             Some(resolve(layout, path).unwrap_or_else(|| path.to_owned()).display().to_string())
         }
     };
     ObservedGrant {
-        paths: others.into_iter().filter_map(outright).collect(),
+        paths: others.into_iter().filter_map(direct_target).collect(),
         is_ours: !links.is_empty(),
         tracked_files: links.into_iter().map(follow).collect(),
         env: grant.env.clone(),
@@ -61,26 +63,29 @@ pub(crate) fn of_nodes(
     }
 }
 
-/// The node behind a link such as those in `/dev/serial/by-id`.
+/// Returns the device file behind a link, such as one in `/dev/serial/by-id`.
 fn resolve(layout: &Layout, path: &Path) -> Option<PathBuf> {
-    let node = layout.local_node(path)?.canonicalize().ok()?;
-    Some(Path::new("/dev").join(node.strip_prefix(layout.dev_root.canonicalize().ok()?).ok()?))
+    let device_file = layout.local_device_file(path)?.canonicalize().ok()?;
+    Some(
+        Path::new("/dev")
+            .join(device_file.strip_prefix(layout.dev_root.canonicalize().ok()?).ok()?),
+    )
 }
 
-/// Reads each of a backend's specs once.
-pub(crate) struct Specs<'a> {
+/// This reader parses each of a backend's CDI specs once.
+pub(crate) struct SpecReader<'a> {
     layout: &'a Layout,
     backend: &'a str,
     by_kind: BTreeMap<String, Option<Value>>,
 }
 
-impl<'a> Specs<'a> {
+impl<'a> SpecReader<'a> {
     pub(crate) fn new(layout: &'a Layout, backend: &'a str) -> Self {
         Self { layout, backend, by_kind: BTreeMap::new() }
     }
 
-    /// The nodes of the slot's own entry, if the reply names one. A claim has no reply in the
-    /// checkpoint, and gets the entry that its resource gives it.
+    /// Returns the device files in the slot's own CDI entry, if the reply names that entry. A claim
+    /// has no reply in the checkpoint, so its entry is looked up under its resource's CDI kind.
     pub(crate) fn follow(
         &mut self,
         (resource, slot): &HeldSlot,
@@ -98,12 +103,15 @@ impl<'a> Specs<'a> {
         let read = || serde_json::from_slice(&fs::read(&path).ok()?).ok();
         let spec = self.by_kind.entry(kind).or_insert_with(read).as_ref()?;
         let entry = spec["devices"].as_array()?.iter().find(|entry| entry["name"] == name)?;
-        let ages = NodeAges::new(self.layout);
-        let nodes =
-            host_paths(entry).filter(|node| ages.predates(node.as_ref(), &path) == Some(true));
+        let ages = DeviceFileAges::new(self.layout);
+        let device_files = host_paths(entry)
+            .filter(|device_file| ages.predates(device_file.as_ref(), &path) == Some(true));
         Some(
-            nodes
-                .map(|node| TrackedDeviceFile { link: None, path: Some(node.to_owned()) })
+            device_files
+                .map(|device_file| TrackedDeviceFile {
+                    link: None,
+                    path: Some(device_file.to_owned()),
+                })
                 .collect(),
         )
     }

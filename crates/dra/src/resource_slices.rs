@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use devplug_k8s::{Pool, Pools, SlicePublisher, names};
+use devplug_k8s::{Pool, Pools, ResourceSlicePublisher, names};
 use devplug_node::Backoff;
 
 use crate::devices::{Backends, devices_of};
@@ -12,14 +12,22 @@ use crate::driver::Driver;
 const FIRST_DELAY: Duration = Duration::from_millis(10);
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
-pub(crate) fn publisher(Driver { name, context, publication, .. }: &Driver) -> SlicePublisher<'_> {
+pub(crate) fn publisher(
+    Driver { name, context, publication, .. }: &Driver,
+) -> ResourceSlicePublisher<'_> {
     let backoff = Backoff::with_jitter(FIRST_DELAY, LONGEST_DELAY).policy();
-    SlicePublisher::new(&context.api, name, &context.slice_writes, publication, backoff)
+    ResourceSlicePublisher::new(
+        &context.api,
+        name,
+        &context.resource_slice_writes,
+        publication,
+        backoff,
+    )
 }
 
 pub(crate) async fn keep_published(
     driver: &Driver,
-    publisher: &mut SlicePublisher<'_>,
+    publisher: &mut ResourceSlicePublisher<'_>,
 ) -> Infallible {
     let Driver { name, context, registration, .. } = driver;
     let node = match context.node_name() {
@@ -29,7 +37,8 @@ pub(crate) async fn keep_published(
             return std::future::pending().await;
         }
     };
-    // ResourceSlices would draw pods that a kubelet which has never found this driver could not start.
+    // ResourceSlices would draw pods that a kubelet which has never found this driver could not
+    // start.
     let _ = registration.subscribe().wait_for(|state| state.is_registered).await;
     let (mut leadership, mut backends) =
         (context.node.election.leadership(), context.backends.subscribe());

@@ -1,7 +1,7 @@
-//! Takes our devices' names out of the CDI specs of other instances.
+//! This module removes our devices' names from the CDI specs of other instances.
 //!
-//! A spec outlives its daemon, for the pods that still run. If its backend chose the kind, an instance
-//! that follows has the same names, and a runtime resolves no name that is in two specs.
+//! A spec outlives its daemon, for the pods that still run. If the backend chose the CDI kind, a
+//! later instance uses the same names, and a runtime resolves no name that is in two specs.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,7 +12,8 @@ use tracing::info;
 
 use crate::atomic_write;
 
-/// Removes `names` from the spec, and the spec if nothing is left. What is no spec has no names.
+/// Removes `names` from the spec at `path`, and removes the spec if no device is left. A file that
+/// is not a spec of this `kind` is left alone.
 pub(super) fn take_over(path: &Path, kind: &str, names: &BTreeSet<String>) -> io::Result<()> {
     let spec = fs::read(path).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
     let Some(mut spec) = spec.filter(|spec| spec["kind"] == kind) else { return Ok(()) };
