@@ -1,4 +1,4 @@
-//! `[backend.NAME]`.
+//! This module reads a `[backend.NAME]` table.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,72 +7,81 @@ use devplug_inventory::Entry;
 use devplug_sdk::{AbsolutePath, Description, Options, text};
 
 use crate::features::{Builtin, Features};
-use crate::item::{Item, Key};
+use crate::item::{Item, SpannedKey};
 use crate::keys;
 use crate::problem::Problem;
 
-/// A backend that is turned on.
+/// The settings of a backend that is turned on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct BackendConfig {
+    /// The `NAME` in `[backend.NAME]`.
     pub name: String,
-    /// Unless it is built in.
+    /// The path of the shared library. A built-in backend has none.
     pub library: Option<AbsolutePath>,
-    /// A library's is unknown until a worker has loaded it. Till then only the core's keys are read.
+    /// The backend's description of itself. A library's description is unknown until a worker has
+    /// loaded the library, and until then only the keys that all backends share are read.
     pub description: Option<Description>,
-    /// Why the config cannot be read by that description. The backend must not run.
+    /// The reason why the library has no description, or why the config does not fit that
+    /// description. The backend must not run while this is set.
     pub refusal: Option<String>,
+    /// The values of the options that the backend declares.
     pub options: Options,
-    /// The backend runs only while all of these exist.
+    /// The backend runs only while all of these paths exist.
     pub wait_for: Vec<AbsolutePath>,
     /// The longest time between scans.
     pub scan_interval: Duration,
-    /// The same after a scan that found all as it was, and healthy.
+    /// The longest time until the next scan, after a scan that found no change and only healthy
+    /// devices.
     pub rest_interval: Duration,
-    /// The deadline of a call.
+    /// The time limit of one call to the backend.
     pub timeout: Duration,
-    /// How long the last snapshot stays healthy while the backend is down.
+    /// The time for which the last scan's devices stay healthy while the backend is down.
     pub grace: Duration,
-    /// How long a finding must last, or stay away, to change a device's health.
+    /// The time for which a health check must fail, or pass, to change a device's health.
     pub damping: Duration,
-    /// How long a device stays unhealthy once its fault is cleared, at least.
+    /// The minimum time for which a device stays unhealthy after its fault is cleared.
     pub hold_down: Duration,
-    /// How long a device that left stays listed, at least.
+    /// The minimum time for which a device that has disappeared stays listed.
     pub forget_after: Duration,
+    /// The backend's entries, in the order in which they take devices.
     pub entries: Vec<Entry>,
-    /// It has left the config, and runs only while its devices drain.
+    /// Whether the backend has left the config, and runs only while pods hold its devices.
     pub retired: bool,
 }
 
-/// By backend and library: the description, or why there is none.
+/// This map gives each library's description, or the reason why there is none. The key is the
+/// backend's name and the library's path.
 pub type Descriptions = BTreeMap<(String, AbsolutePath), Result<Description, String>>;
 
 impl BackendConfig {
-    /// Its key in [`Descriptions`], unless it is built in.
+    /// Returns the backend's key in [`Descriptions`], or `None` for a built-in backend.
     pub fn library_key(&self) -> Option<(String, AbsolutePath)> {
         Some((self.name.clone(), self.library.clone()?))
     }
 }
 
 pub(crate) fn read(
-    name: &Key,
+    name: &SpannedKey,
     item: Item,
     features: Features,
-    known: &Descriptions,
+    descriptions: &Descriptions,
 ) -> Result<BackendConfig, Problem> {
     let table = item.table()?;
-    // A library goes before a built-in backend, which a later release may add under the same name.
+    // A library takes precedence over a built-in backend, because a later release may add one under
+    // the same name.
     let (library, description) = match table.get("library") {
         Some(item) => {
             check_name(name)?;
             let key = (name.get_ref().to_string(), item.parse::<AbsolutePath>()?);
-            let description = known.get(&key).cloned().transpose().map_err(|e| item.problem(e))?;
+            let description =
+                descriptions.get(&key).cloned().transpose().map_err(|e| item.problem(e))?;
             (Some(key.1), description)
         }
         None => (None, Some((builtin(name, features)?.describe)())),
     };
     let options = description
         .as_ref()
-        .map(|known| table.options(&known.options, &keys::names(keys::BACKEND)));
+        .map(|description| table.options(&description.options, &keys::names(keys::BACKEND)));
     let wait_for = table.get("wait_for").map(Item::items).unwrap_or_default();
     let duration = |name: &str| table.duration(keys::BACKEND, name);
     Ok(BackendConfig {
@@ -94,16 +103,17 @@ pub(crate) fn read(
     })
 }
 
-fn builtin(name: &Key, features: Features) -> Result<&'static Builtin, Problem> {
+fn builtin(name: &SpannedKey, features: Features) -> Result<&'static Builtin, Problem> {
     features.backend(name.get_ref()).ok_or_else(|| {
         let known: Vec<&str> = features.backend_names().collect();
         Problem::unknown(name.span(), "backend", name.get_ref(), &known)
-            .more_help("a vendor's backend needs `library`")
+            .append_help("a vendor's backend needs `library`")
     })
 }
 
-/// It becomes a part of files' names, in which a dot is the core's own.
-fn check_name(name: &Key) -> Result<(), Problem> {
+/// Checks a backend's name. The name becomes part of file names, in which dots are reserved for the
+/// daemon's own use.
+fn check_name(name: &SpannedKey) -> Result<(), Problem> {
     if text::fit(name.get_ref(), "-_", 32) == *name.get_ref() {
         return Ok(());
     }

@@ -1,4 +1,5 @@
-//! An entry's `cdi` and `cdi_annotation`, and what follows from doing without them.
+//! This module reads an entry's `cdi` and `cdi_annotation`, and warns of a conflict that can arise
+//! without CDI.
 
 use devplug_inventory::{Cdi, Entry};
 use devplug_sdk::{Kind, ListVariable, ResourceName, Value};
@@ -6,17 +7,21 @@ use devplug_sdk::{Kind, ListVariable, ResourceName, Value};
 use crate::item::{Item, Table};
 use crate::problem::Problem;
 
-/// What container runtimes look for.
+/// Container runtimes look for annotations with this prefix.
 const STANDARD_PREFIX: &str = "cdi.k8s.io/";
 
 pub(crate) fn read(entry: &Table) -> Result<Cdi, Problem> {
     Ok(Cdi {
         field: entry.get("cdi").map_or(Ok(false), Item::boolean)?,
-        annotation: entry.get("cdi_annotation").map_or(Ok(None), prefix)?.map(Into::into),
+        annotation: entry
+            .get("cdi_annotation")
+            .map_or(Ok(None), annotation_prefix)?
+            .map(Into::into),
     })
 }
 
-fn prefix(item: Item) -> Result<Option<String>, Problem> {
+/// Returns the prefix that `cdi_annotation` asks for, or `None` if the annotation is turned off.
+fn annotation_prefix(item: Item) -> Result<Option<String>, Problem> {
     if let Ok(is_on) = item.boolean() {
         return Ok(is_on.then(|| STANDARD_PREFIX.to_owned()));
     }
@@ -30,25 +35,26 @@ fn prefix(item: Item) -> Result<Option<String>, Problem> {
     }
 }
 
-/// Warns if a container can get the variable from two resources, of which one depends on it.
-/// `entries` are the backend's, with the place of each.
-pub(crate) fn check_variable(
+/// Returns a warning if two resources set the backend's environment variable for listing devices,
+/// and one of them has no other way to grant its devices. The kubelet keeps only one of the two
+/// values. `entries` has the backend's entries, each with its location in the file.
+pub(crate) fn check_list_variable(
     ListVariable { name, option, alternatives }: &ListVariable,
     entries: &[(&Entry, Item)],
 ) -> Option<Problem> {
     let is_alternative =
         |value: &Value| alternatives.iter().any(|other| value.as_str() == Some(other));
-    let (entry, place) = entries.iter().find(|(entry, _)| {
+    let (entry, location) = entries.iter().find(|(entry, _)| {
         let chosen = entry.options.get(option).map(Value::items).unwrap_or_default();
         !entry.cdi.is_on() && !chosen.iter().any(is_alternative)
     })?;
-    let rival = match entries.iter().find(|(other, _)| other.name != entry.name) {
+    let resources = match entries.iter().find(|(other, _)| other.name != entry.name) {
         Some((other, _)) => format!("`{}` and `{}`", entry.name, other.name),
         None if entry.name.as_literal().is_none() => format!("two resources of `{}`", entry.name),
         None => return None,
     };
     let message = format!(
-        "a container that asks for {rival} may get only one: the kubelet keeps one value of {name}"
+        "a container that asks for {resources} may get only one: the kubelet keeps one value of {name}"
     );
     let alternative =
         alternatives.first().map(|first| format!(" or `options.{option} = {first:?}`"));
@@ -56,5 +62,5 @@ pub(crate) fn check_variable(
         "if pods do that, set `cdi = true`{} on each entry",
         alternative.unwrap_or_default()
     );
-    Some(place.problem(message).help(help))
+    Some(location.problem(message).help(help))
 }

@@ -1,4 +1,4 @@
-//! This is the result of reading a config file.
+//! This module defines the result of reading a config file.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -20,7 +20,7 @@ pub struct Config {
     pub features: Features,
     /// The backends that are turned on, in the file's order.
     pub backends: Vec<BackendConfig>,
-    /// The line of each entry, by backend. Default resources have none.
+    /// The line number of each entry, by backend name. Default resources have no line.
     pub lines: BTreeMap<String, Vec<usize>>,
     /// The address at which to serve metrics.
     pub metrics: Option<SocketAddr>,

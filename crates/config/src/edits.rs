@@ -1,4 +1,5 @@
-//! An entry's fixed `nodes`, `mounts` and `env`.
+//! This module reads an entry's `nodes`, `mounts` and `env`, which add device files, mounts and
+//! environment variables to a container.
 
 use devplug_inventory::Grant;
 use devplug_sdk::{AbsolutePath, Edits, Kind, Merge, Mount, Node, Variable};
@@ -10,15 +11,15 @@ pub(crate) fn read(entry: &Table) -> Result<Edits, Problem> {
     let items = |key: &str| entry.get(key).map(Item::items).unwrap_or_default();
     let mut edits = Edits::default();
     for item in items("nodes") {
-        let (host_path, container_path, permissions) = paths(item, "permissions")?;
+        let (host_path, container_path, permissions) = read_path_mapping(item, "permissions")?;
         let permissions = permissions.map(Item::parse).transpose()?.unwrap_or_default();
         if host_path.as_str().contains(['*', '?']) {
-            return Err(item.problem("`nodes` takes no globs").help("name each node"));
+            return Err(item.problem("`nodes` takes no globs").help("name each device file"));
         }
         edits.nodes.push(Node { host_path, container_path, permissions, alias: None });
     }
     for item in items("mounts") {
-        let (host_path, container_path, read_only) = paths(item, "read_only")?;
+        let (host_path, container_path, read_only) = read_path_mapping(item, "read_only")?;
         let read_only = read_only.map_or(Ok(false), Item::boolean)?;
         edits.mounts.push(Mount { host_path, container_path, read_only });
     }
@@ -31,10 +32,11 @@ pub(crate) fn read(entry: &Table) -> Result<Edits, Problem> {
     Ok(edits)
 }
 
-/// A bare path, or a table of both paths and the key `extra`.
-fn paths<'a>(
+/// Reads a bare path, or a table. Returns the host path, the container path, and the value of
+/// `extra_key`.
+fn read_path_mapping<'a>(
     item: Item<'a>,
-    extra: &str,
+    extra_key: &str,
 ) -> Result<(AbsolutePath, AbsolutePath, Option<Item<'a>>), Problem> {
     if !item.is_table() {
         if item.string()?.contains(":/") {
@@ -44,11 +46,11 @@ fn paths<'a>(
         return Ok((item.parse()?, item.parse()?, None));
     }
     let table = item.table()?;
-    table.allow(&["host_path", "container_path", extra])?;
+    table.deny_unknown_keys(&["host_path", "container_path", extra_key])?;
     let host_path = table.require("host_path")?;
     Ok((
         host_path.parse()?,
         table.get("container_path").unwrap_or(host_path).parse()?,
-        table.get(extra),
+        table.get(extra_key),
     ))
 }

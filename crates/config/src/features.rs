@@ -1,4 +1,4 @@
-//! What a config may ask for depends on what is compiled into the daemon.
+//! This module describes what is compiled into the daemon, which limits what a config may ask for.
 
 use std::sync::Arc;
 

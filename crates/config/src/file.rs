@@ -1,4 +1,4 @@
-//! This module reads a config file as editors really save one.
+//! This module reads a config file in any of the encodings in which editors save one.
 
 use std::fs::File;
 use std::io::Read;
@@ -6,32 +6,37 @@ use std::path::Path;
 
 use crate::problem::{Diagnostic, Problem, Severity};
 
-/// A ConfigMap can be no larger.
+/// A ConfigMap cannot be larger than this.
 const MAX_BYTES: usize = 1 << 20;
 
 pub(crate) fn check_size(bytes: usize, path: &Path) -> Result<(), Vec<Diagnostic>> {
     let problem = Problem::new(None, "the config is larger than the limit of 1 MiB");
-    if bytes > MAX_BYTES { Err(vec![problem.locate(Severity::Error, path, "")]) } else { Ok(()) }
+    if bytes > MAX_BYTES {
+        Err(vec![problem.into_diagnostic(Severity::Error, path, "")])
+    } else {
+        Ok(())
+    }
 }
 
-/// A file's text. `help` is for one that cannot be read.
+/// Returns the text of a file. If the file cannot be read, `help` is added to the error.
 pub fn read_text(path: &Path, help: Option<&str>) -> Result<String, Vec<Diagnostic>> {
-    let refuse = |problem: Problem, text: &str| vec![problem.locate(Severity::Error, path, text)];
+    let to_errors =
+        |problem: Problem, text: &str| vec![problem.into_diagnostic(Severity::Error, path, text)];
     let mut bytes = Vec::new();
     if let Err(error) =
         File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
     {
         let problem = Problem::new(None, format!("cannot read the config: {error}"));
-        return Err(refuse(help.into_iter().fold(problem, Problem::help), ""));
+        return Err(to_errors(help.into_iter().fold(problem, Problem::help), ""));
     }
     check_size(bytes.len(), path)?;
-    // This goes by the byte-order mark, if there is one. Windows PowerShell's `>` writes UTF-16.
+    // A byte-order mark overrides the encoding. Windows PowerShell's `>` writes UTF-16.
     let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
     match text.find(char::REPLACEMENT_CHARACTER).filter(|_| has_errors) {
         None => Ok(text.into_owned()),
         Some(at) => {
             let problem = Problem::new(Some(at..at + 3), "this is not valid Unicode");
-            Err(refuse(problem.help("save the file as UTF-8"), &text))
+            Err(to_errors(problem.help("save the file as UTF-8"), &text))
         }
     }
 }

@@ -1,8 +1,8 @@
-//! The config in force, and the earlier ones that pods still depend on.
+//! This module keeps the current config, and the previous ones that pods still depend on.
 //!
-//! A resource that leaves the config must be served until its last pod lets go, also after a
-//! restart or a handover. So an earlier config is kept, as text, while a pod holds a device under
-//! one of its names.
+//! A resource that leaves the config must be served until its last pod releases it, even after a
+//! restart or a handover. So the text of a previous config is kept while a pod holds a device under
+//! one of its resource names.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -14,139 +14,163 @@ use crate::config::Config;
 use crate::problem::Diagnostic;
 use crate::reader::parse;
 
-/// A config is kept this long after it is replaced: a grant under its names may be under way.
-const LAST_GRANTS: Duration = Duration::from_secs(2);
-/// How long another daemon's config is kept for a library to name its default resources.
-const LAST_WORD: Duration = Duration::from_secs(10);
+/// A config is kept for this long after it is replaced, because a grant under one of its resource
+/// names may be in progress.
+const IN_FLIGHT_GRANT_GRACE: Duration = Duration::from_secs(2);
+/// Another daemon's config is kept for this long if one of its libraries has yet to report its
+/// default resources.
+const LIBRARY_DESCRIPTION_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The current config, together with the previous configs that pods may still depend on.
 #[derive(Debug)]
 pub struct History {
     current: Config,
-    /// Newest first, each with the moment until which it is kept in any case.
-    former: Vec<(Config, Option<Instant>)>,
+    /// The previous configs, newest first. Each has the time until which it is kept even if no pod
+    /// depends on it. A config with no such time is kept until the kubelet's records have been
+    /// read.
+    previous: Vec<(Config, Option<Instant>)>,
 }
 
 impl History {
+    /// Returns a history with no previous configs.
     pub fn new(current: Config) -> Self {
-        Self { current, former: Vec::new() }
+        Self { current, previous: Vec::new() }
     }
 
+    /// Returns the config that is in force.
     pub fn current(&self) -> &Config {
         &self.current
     }
 
+    /// Makes `config` the current config, and keeps the one that it replaces as a previous config.
     pub fn replace(&mut self, config: Config, now: Instant) {
-        self.former.retain(|(former, _)| former.text != config.text);
-        let last = std::mem::replace(&mut self.current, config);
-        self.former.insert(0, (last, Some(now + LAST_GRANTS)));
+        self.previous.retain(|(previous, _)| previous.text != config.text);
+        let replaced = std::mem::replace(&mut self.current, config);
+        self.previous.insert(0, (replaced, Some(now + IN_FLIGHT_GRANT_GRACE)));
     }
 
-    /// Takes in the [`texts`](Self::texts) that another daemon saved.
+    /// Takes the [`texts`](Self::texts) that another daemon saved, and keeps them as previous
+    /// configs. A text that is already known or is not valid is skipped.
     pub fn adopt(&mut self, texts: &[String], descriptions: &Descriptions, now: Instant) {
-        let (known, features) = (self.texts(), self.current.features);
-        let new = texts.iter().filter(|text| !known.contains(text));
+        let (known_texts, features) = (self.texts(), self.current.features);
+        let new = texts.iter().filter(|text| !known_texts.contains(text));
         let configs = new.filter_map(|text| parse(text, Path::new(""), features).ok());
-        self.former.splice(
+        self.previous.splice(
             0..0,
             configs.map(|mut config| {
                 config.describe(descriptions);
-                let until = config.backends.iter().any(is_nameless).then_some(now + LAST_WORD);
+                let until = config
+                    .backends
+                    .iter()
+                    .any(awaits_default_resources)
+                    .then_some(now + LIBRARY_DESCRIPTION_TIMEOUT);
                 (config, until)
             }),
         );
     }
 
-    /// Reads all configs again. Returns the errors of the one in force.
-    pub fn describe(&mut self, known: &Descriptions) -> Vec<Diagnostic> {
-        self.former.iter_mut().for_each(|(config, _)| drop(config.describe(known)));
-        self.current.describe(known)
+    /// Calls [`Config::describe`] on every config. Returns the errors of the current one.
+    pub fn describe(&mut self, descriptions: &Descriptions) -> Vec<Diagnostic> {
+        self.previous.iter_mut().for_each(|(config, _)| drop(config.describe(descriptions)));
+        self.current.describe(descriptions)
     }
 
-    /// Newest first.
+    /// Returns the TOML of every config, newest first.
     pub fn texts(&self) -> Vec<String> {
         self.all().map(|config| config.text.clone()).collect()
     }
 
-    /// Forgets the configs that nothing depends on. Returns when time alone may free another.
+    /// Removes the previous configs that nothing depends on. Returns the next time at which a
+    /// config may become removable with no change in `holds`.
     pub fn prune(&mut self, holds: &Holds, now: Instant) -> Option<Instant> {
         let mut index = 0;
-        while let Some((config, until)) = self.former.get(index) {
-            let is_young = until.map_or(!holds.has_read_records(), |until| now < until);
+        while let Some((config, until)) = self.previous.get(index) {
+            let is_in_grace_period = until.map_or(!holds.has_read_records(), |until| now < until);
             let is_held = |entry: &Entry| holds.resources().any(|name| entry.covers(name));
             let is_needed = |backend: &BackendConfig, entry: &Entry| {
-                !self.all().take(index + 1).any(|newer| names(newer, backend, entry))
-                    && (is_young || is_held(entry))
+                !self.all().take(index + 1).any(|newer| has_entry(newer, backend, entry))
+                    && (is_in_grace_period || is_held(entry))
             };
             if config.backends.iter().any(|backend| {
-                (is_young && is_nameless(backend))
+                (is_in_grace_period && awaits_default_resources(backend))
                     || backend.entries.iter().any(|entry| is_needed(backend, entry))
             }) {
                 index += 1;
             } else {
-                self.former.remove(index);
+                self.previous.remove(index);
             }
         }
-        self.former.iter().filter_map(|(_, until)| *until).filter(|until| now < *until).min()
+        self.previous.iter().filter_map(|(_, until)| *until).filter(|until| now < *until).min()
     }
 
-    /// The backends to run: the current ones, with the entries of earlier configs after their own.
+    /// Returns the backends to run. The entries that remain from previous configs come after a
+    /// backend's current entries. A backend that has left the config is included, as retired, while
+    /// it has such entries to serve.
     pub fn backends(&self) -> Vec<BackendConfig> {
         let mut all = self.current.backends.clone();
-        for backend in self.former.iter().flat_map(|(config, _)| &config.backends) {
-            let (own, others): (Vec<&BackendConfig>, _) =
+        for backend in self.previous.iter().flat_map(|(config, _)| &config.backends) {
+            let (same_backend, others): (Vec<&BackendConfig>, _) =
                 all.iter().partition(|other| other.name == backend.name);
             let is_new = |entry: &&Entry| {
-                !own.iter()
-                    .flat_map(|own| &own.entries)
+                !same_backend
+                    .iter()
+                    .flat_map(|newer| &newer.entries)
                     .any(|other| other.has_same_name_and_via(entry))
             };
             let retire = |entry: &Entry| {
-                let mut rivals = others.iter().flat_map(|other| &other.entries);
-                let is_taken = rivals.any(|rival| {
-                    rival.state != EntryState::Ceded
-                        && rival.via == entry.via
-                        && rival.name.overlaps(&entry.name)
+                let mut other_entries = others.iter().flat_map(|other| &other.entries);
+                let is_taken = other_entries.any(|other| {
+                    other.state != EntryState::Ceded
+                        && other.via == entry.via
+                        && other.name.overlaps(&entry.name)
                 });
-                let state = match own.first() {
+                let state = match same_backend.first() {
                     _ if is_taken => EntryState::Ceded,
-                    // Its new library will most likely name the same, and nothing scans till then.
-                    Some(own) if is_nameless(own) && !own.retired => EntryState::Live,
+                    // The backend's new library will most likely report the same default resources,
+                    // and no scan runs until it has done so.
+                    Some(newer) if awaits_default_resources(newer) && !newer.retired => {
+                        EntryState::Live
+                    }
                     _ => EntryState::Retired,
                 };
                 Entry { state, ..entry.clone() }
             };
             let entries: Vec<Entry> = backend.entries.iter().filter(is_new).map(retire).collect();
             match all.iter_mut().find(|other| other.name == backend.name) {
-                Some(own) => own.entries.extend(entries),
+                Some(newer) => newer.entries.extend(entries),
                 None => all.push(BackendConfig { entries, retired: true, ..backend.clone() }),
             }
         }
         all.retain(|backend| {
             !backend.retired
-                || is_nameless(backend)
+                || awaits_default_resources(backend)
                 || backend.entries.iter().any(|entry| entry.state == EntryState::Retired)
         });
         all
     }
 
     fn all(&self) -> impl Iterator<Item = &Config> {
-        std::iter::once(&self.current).chain(self.former.iter().map(|(config, _)| config))
+        std::iter::once(&self.current).chain(self.previous.iter().map(|(config, _)| config))
     }
 }
 
-/// Whether its resources are the defaults of a library that has yet to name them.
-fn is_nameless(backend: &BackendConfig) -> bool {
+/// Returns whether the backend relies on the default resources of a library that has not reported
+/// them yet.
+fn awaits_default_resources(backend: &BackendConfig) -> bool {
     backend.description.is_none() && backend.entries.is_empty()
 }
 
-/// Whether `config` has the name of `entry` on the same backend.
-fn names(config: &Config, backend: &BackendConfig, entry: &Entry) -> bool {
+/// Returns whether `config` has an entry with the same name, front end and backend as `entry`.
+fn has_entry(config: &Config, backend: &BackendConfig, entry: &Entry) -> bool {
     let same = config.backends.iter().filter(|other| other.name == backend.name);
     same.flat_map(|other| &other.entries).any(|other| other.has_same_name_and_via(entry))
 }
 
 #[cfg(test)]
 mod tests {
+    use devplug_inventory::KubeletRecords;
+    use devplug_sdk::ResourceName;
+
     use super::*;
     use crate::tests::FEATURES;
 
@@ -159,7 +183,7 @@ mod tests {
         parse(&entries.iter().map(entry).collect::<String>(), Path::new(""), FEATURES).unwrap()
     }
 
-    fn show(history: &History) -> Vec<String> {
+    fn entry_states(history: &History) -> Vec<String> {
         let backends = history.backends();
         backends
             .iter()
@@ -169,14 +193,10 @@ mod tests {
             .collect()
     }
 
-    fn holding(name: &str) -> Holds {
+    fn holds_with(name: &str) -> Holds {
         let mut holds = Holds::default();
-        let running =
-            Some([(name.parse::<devplug_sdk::ResourceName>().unwrap().into(), "d".into())].into());
-        holds.observe(
-            &devplug_inventory::KubeletRecords { running, ..Default::default() },
-            Instant::now(),
-        );
+        let running = Some([(name.parse::<ResourceName>().unwrap().into(), "d".into())].into());
+        holds.observe(&KubeletRecords { running, ..Default::default() }, Instant::now());
         holds
     }
 
@@ -185,9 +205,9 @@ mod tests {
         let (mut history, now) = (History::new(config(&[("sriov", "x")])), Instant::now());
         history.replace(config(&[("sriov", "y")]), now);
         history.replace(config(&[("nvidia", "z")]), now);
-        assert_eq!(history.prune(&holding("a.com/x"), now), Some(now + LAST_GRANTS));
+        assert_eq!(history.prune(&holds_with("a.com/x"), now), Some(now + IN_FLIGHT_GRANT_GRACE));
         assert_eq!(
-            show(&history),
+            entry_states(&history),
             ["nvidia a.com/z Live", "sriov a.com/y Retired", "sriov a.com/x Retired"]
         );
 
@@ -195,10 +215,13 @@ mod tests {
         next.adopt(&history.texts(), &Descriptions::new(), now);
         next.prune(&Holds::default(), now);
         assert_eq!(next.texts().len(), 3, "nothing is known of the pods yet");
-        assert_eq!(next.prune(&holding("a.com/x"), now), None);
-        assert_eq!(show(&next), ["nvidia a.com/z Live", "sriov a.com/x Retired"]);
-        next.prune(&holding("a.com/z"), now);
-        assert_eq!((show(&next), next.texts().len()), (vec!["nvidia a.com/z Live".to_owned()], 1));
+        assert_eq!(next.prune(&holds_with("a.com/x"), now), None);
+        assert_eq!(entry_states(&next), ["nvidia a.com/z Live", "sriov a.com/x Retired"]);
+        next.prune(&holds_with("a.com/z"), now);
+        assert_eq!(
+            (entry_states(&next), next.texts().len()),
+            (vec!["nvidia a.com/z Live".to_owned()], 1)
+        );
     }
 
     #[test]
@@ -206,7 +229,7 @@ mod tests {
         let mut history = History::new(config(&[("sriov", "x")]));
         history.replace(config(&[("nvidia", "x"), ("sriov", "y")]), Instant::now());
         assert_eq!(
-            show(&history),
+            entry_states(&history),
             ["nvidia a.com/x Live", "sriov a.com/y Live", "sriov a.com/x Ceded"]
         );
     }

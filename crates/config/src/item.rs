@@ -1,4 +1,5 @@
-//! Typed reads of TOML values that remember where they stand.
+//! This module reads typed values from TOML. Each value keeps its position in the file, so that a
+//! problem can point at it.
 
 use std::borrow::Cow;
 use std::fmt::Display;
@@ -11,21 +12,21 @@ use toml::de::{DeTable, DeValue};
 
 use crate::problem::Problem;
 
-/// A value of the file.
+/// A TOML value in the config file.
 #[derive(Clone, Copy)]
 pub(crate) struct Item<'a> {
     value: &'a Spanned<DeValue<'a>>,
     source: &'a str,
 }
 
-/// A table of the file, in the file's order.
+/// A TOML table in the config file. Its keys keep the order that they have in the file.
 pub(crate) struct Table<'a> {
     table: &'a DeTable<'a>,
     span: Range<usize>,
     source: &'a str,
 }
 
-pub(crate) type Key<'a> = Spanned<&'a str>;
+pub(crate) type SpannedKey<'a> = Spanned<&'a str>;
 
 impl<'a> Item<'a> {
     pub(crate) fn span(self) -> Range<usize> {
@@ -51,7 +52,7 @@ impl<'a> Item<'a> {
         Ok(Table::new(table, self.span(), self.source))
     }
 
-    /// The items of an array. Any other value stands for a list of one.
+    /// Returns the items of an array. Any other value counts as a list of one item.
     pub(crate) fn items(self) -> Vec<Self> {
         match self.value.get_ref() {
             DeValue::Array(items) => items.iter().map(|value| Self { value, ..self }).collect(),
@@ -67,8 +68,8 @@ impl<'a> Item<'a> {
         self.string()?.parse().map_err(|error| self.problem(error))
     }
 
-    /// A single value as text for `kind` to read. Bare numbers count as typed, so that
-    /// `vendor = 8086` is the hex ID and `8.10` is not `8.1`.
+    /// Returns a single value as text for `kind` to parse. A number without quotes is taken as it
+    /// was written, so that `vendor = 8086` is a hex ID and `8.10` is not `8.1`.
     pub(crate) fn text(self, kind: Kind) -> Result<Cow<'a, str>, Problem> {
         match (self.value.get_ref(), kind) {
             (DeValue::String(text), _) => Ok(Cow::Borrowed(text)),
@@ -89,7 +90,7 @@ impl<'a> Item<'a> {
         self.value(Kind::Integer)?.as_integer().ok_or_else(|| self.expected("a whole number"))
     }
 
-    /// The index of this string among the `choices` for a `what`.
+    /// Returns the index of this string in `choices`. `what` names the kind of value in the error.
     pub(crate) fn choice(self, what: &str, choices: &[impl AsRef<str>]) -> Result<usize, Problem> {
         let (text, known) = (self.text(Kind::String)?, choices.iter().map(AsRef::as_ref));
         let unknown = || Problem::unknown(self.span(), what, &text, &Vec::from_iter(known.clone()));
@@ -105,7 +106,8 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// One value of an option, within tables whose keys have the types of `keys`.
+    /// Reads one value of an option. The value is nested in one table for each item of `keys`,
+    /// which gives the type of that table's keys.
     fn option(self, field: &Field, keys: &[Kind]) -> Result<Value, Problem> {
         let Some((kind, inner)) = keys.split_first() else {
             self.check_choice(field)?;
@@ -139,11 +141,11 @@ impl<'a> Table<'a> {
         self.table.is_empty()
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (Key<'a>, Item<'a>)> + use<'a> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (SpannedKey<'a>, Item<'a>)> + use<'a> {
         let source = self.source;
-        self.table
-            .iter()
-            .map(move |(key, value)| (Key::new(key.span(), key.get_ref()), Item { value, source }))
+        self.table.iter().map(move |(key, value)| {
+            (SpannedKey::new(key.span(), key.get_ref()), Item { value, source })
+        })
     }
 
     pub(crate) fn get(&self, key: &str) -> Option<Item<'a>> {
@@ -154,21 +156,22 @@ impl<'a> Table<'a> {
         self.get(key).ok_or_else(|| self.problem(format!("`{key}` is missing here")))
     }
 
-    /// The first key that is not one of `known`.
-    pub(crate) fn stranger(&self, known: &[&str]) -> Option<Key<'a>> {
+    /// Returns the first key that is not in `known`.
+    pub(crate) fn first_unknown_key(&self, known: &[&str]) -> Option<SpannedKey<'a>> {
         self.iter().map(|(key, _)| key).find(|key| !known.contains(key.get_ref()))
     }
 
-    /// Refuses any other key.
-    pub(crate) fn allow(&self, known: &[&str]) -> Result<(), Problem> {
-        self.stranger(known)
+    /// Refuses any key that is not in `known`.
+    pub(crate) fn deny_unknown_keys(&self, known: &[&str]) -> Result<(), Problem> {
+        self.first_unknown_key(known)
             .map_or(Ok(()), |key| Err(Problem::unknown(key.span(), "key", key.get_ref(), known)))
     }
 
-    /// Reads a backend's `fields`, and refuses any key that is neither one of them nor of `others`.
+    /// Reads the options that a backend declares in `fields`. Refuses any key that is in neither
+    /// `fields` nor `others`.
     pub(crate) fn options(&self, fields: &[Field], others: &[&str]) -> Result<Options, Problem> {
         let names = fields.iter().map(|field| field.name.as_str());
-        self.allow(&names.chain(others.iter().copied()).collect::<Vec<_>>())?;
+        self.deny_unknown_keys(&names.chain(others.iter().copied()).collect::<Vec<_>>())?;
         let read = |field: &Field, item: Item| match &field.shape {
             Shape::One => item.option(field, &[]),
             Shape::Table(keys) => item.option(field, keys),

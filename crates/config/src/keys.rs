@@ -1,40 +1,61 @@
-//! The keys that the core reads. The parser, the schema and the reference all go by these tables.
+//! These tables list the config keys that do not belong to any one backend. The parser, the JSON
+//! Schema and the config reference are all derived from them.
 
 use devplug_inventory::Entry;
 
+/// The description of one config key.
 pub struct Key {
+    /// The key as it is written in the file.
     pub name: &'static str,
-    pub form: Form,
-    /// As TOML.
-    pub default: Option<&'static str>,
-    pub help: &'static str,
+    pub(crate) value_type: ValueType,
+    /// The default value, written as TOML.
+    pub(crate) default: Option<&'static str>,
+    /// The key's description in the config reference and the JSON Schema.
+    pub(crate) help: &'static str,
 }
 
-/// What a key takes.
+/// The type of value that a key takes.
 #[derive(Clone, Copy)]
-pub enum Form {
-    Text,
+pub(crate) enum ValueType {
+    String,
     Path,
     Paths,
-    Flag,
-    FlagOrText,
-    /// At least this long.
-    Duration(&'static str),
-    /// From 1 to this.
-    Count(Option<u32>),
+    Boolean,
+    BooleanOrString,
+    /// A duration from `min` to 24 hours.
+    Duration {
+        min: &'static str,
+    },
+    /// An integer from 1 to `max`.
+    Count {
+        max: Option<u32>,
+    },
+    /// One of these strings.
     Choice(&'static [&'static str]),
-    /// Paths, or tables of both paths and a key that takes a flag or text.
-    Mappings(&'static str, bool),
-    Variables,
+    /// A list of paths, or of tables with `host_path`, `container_path` and `extra_key`. The extra
+    /// key takes either a boolean or a device file's permissions.
+    PathMappings {
+        extra_key: &'static str,
+        is_boolean: bool,
+    },
+    EnvironmentVariables,
     Address,
-    // These depend on the backend.
+    /// Conditions on the attributes that the backend declares.
     Selector,
+    /// The options that the backend declares for an entry.
     Options,
-    Checks,
+    /// The names of health checks that the backend declares.
+    HealthChecks,
 }
 
-const fn key(name: &'static str, form: Form, default: &'static str, help: &'static str) -> Key {
-    Key { name, form, default: if default.is_empty() { None } else { Some(default) }, help }
+/// Returns a key's description. An empty `default` means that the key has none.
+const fn key(
+    name: &'static str,
+    value_type: ValueType,
+    default: &'static str,
+    help: &'static str,
+) -> Key {
+    Key { name, value_type, default: if default.is_empty() { None } else { Some(default) }, help }
 }
 
 /// The only value that the key `version` may have.
@@ -43,62 +64,205 @@ pub(crate) const VERSION: i64 = 1;
 pub(crate) const PLACEMENTS: &[&str] = &["pack", "spread", "near"];
 pub(crate) const FRONT_ENDS: &[&str] = &["device-plugin", "dra"];
 
-/// Of `[backend.NAME]`.
-#[rustfmt::skip]
+/// The keys of `[backend.NAME]` that every backend has.
 pub const BACKEND: &[Key] = &[
-    key("library", Form::Path, "", "A vendor's backend."),
-    key("wait_for", Form::Paths, "",
-        "The backend runs only while all these exist. If one goes, its worker ends within a second, which closes all that it holds open."),
-    key("scan_interval", Form::Duration("10ms"), "\"10s\"",
-        "The longest time between scans. Kernel events prompt one at once. Unless it is set, it triples while nothing changes and all devices are healthy."),
-    key("timeout", Form::Duration("10ms"), "\"10s\"",
-        "The deadline of a call, after which the worker is replaced. Starting may take six times as long."),
-    key("grace", Form::Duration("0s"), "\"10s\"", "How long devices stay healthy while their backend is down."),
-    key("damping", Form::Duration("0s"), "\"2s\"",
-        "How long a check must fail to make a device unhealthy, and then pass to restore it. Repeated flaps count as one failure. For a new device a failure counts at once."),
-    key("hold_down", Form::Duration("0s"), "\"30s\"", "How long a device stays unhealthy after the end of a fault."),
+    key(
+        "library",
+        ValueType::Path,
+        "",
+        "The path of a vendor's backend, which is a shared library. A built-in backend needs no \
+         such key.",
+    ),
+    key(
+        "wait_for",
+        ValueType::Paths,
+        "",
+        "The backend runs only while all of these paths exist. If one disappears, the backend's \
+         worker process ends within a second, which closes every file that it has open.",
+    ),
+    key(
+        "scan_interval",
+        ValueType::Duration { min: "10ms" },
+        "\"10s\"",
+        "The longest time between two scans of the hardware. A kernel event triggers a scan at \
+         once. If you do not set this key, the interval is three times as long while nothing \
+         changes and all devices are healthy.",
+    ),
+    key(
+        "timeout",
+        ValueType::Duration { min: "10ms" },
+        "\"10s\"",
+        "How long one call to the backend, such as a scan, may take. After that, devplugd \
+         replaces the backend's worker process. The backend's start may take six times as long.",
+    ),
+    key(
+        "grace",
+        ValueType::Duration { min: "0s" },
+        "\"10s\"",
+        "How long devices stay healthy while their backend is down.",
+    ),
+    key(
+        "damping",
+        ValueType::Duration { min: "0s" },
+        "\"2s\"",
+        "How long a health check must fail before the device turns unhealthy, and how long it \
+         must then pass before the device is healthy again. A check that keeps flapping counts as \
+         one continuous failure. For a new device, a failure counts at once.",
+    ),
+    key(
+        "hold_down",
+        ValueType::Duration { min: "0s" },
+        "\"30s\"",
+        "The recovery delay, which is how long a device stays unhealthy after its fault has \
+         ended.",
+    ),
     // The kubelet must learn that a device is unhealthy before it can safely lose it.
-    key("forget_after", Form::Duration("1s"), "\"30s\"", "How long a device that left stays listed as unhealthy, at least."),
+    key(
+        "forget_after",
+        ValueType::Duration { min: "1s" },
+        "\"30s\"",
+        "The minimum time for which a device that has disappeared stays in the kubelet's device \
+         list, marked as unhealthy.",
+    ),
 ];
 
-/// Of `[[resource]]`.
-#[rustfmt::skip]
-pub const RESOURCE: &[Key] = &[
-    key("name", Form::Text, "", "What pods ask for. With `{attribute}`, one resource for each value. Required."),
-    key("backend", Form::Text, "", "Where its devices come from. Required."),
-    key("via", Form::Choice(FRONT_ENDS), "\"device-plugin\"", "How pods get it. It holds for the whole resource."),
-    key("match", Form::Selector, "", "The devices that it takes. Without it, all that earlier entries left."),
-    key("exclude", Form::Selector, "", "Devices that it leaves to later entries all the same."),
-    key("replicas", Form::Count(Some(Entry::MAX_REPLICAS)), "1", "How many containers can share each device."),
-    key("max_request", Form::Count(None), "",
-        "The most that one container may ask for. The scheduler does not know of it, so a pod that asks for more fails on the node. It holds for the whole resource."),
-    key("options", Form::Options, "", "The backend's own settings for this entry."),
-    key("nodes", Form::Mappings("permissions", false), "", "Device nodes to add to each container that gets a device."),
-    key("mounts", Form::Mappings("read_only", true), "", "Mounts to add."),
-    key("env", Form::Variables, "", "Variables to add."),
-    key("devices_env", Form::Text, "", "A variable that lists the granted devices' IDs, joined by commas."),
-    key("cdi", Form::Flag, "false", "Hands devices over through CDI."),
-    key("cdi_annotation", Form::FlagOrText, "false",
-        "The same, through an annotation. Text is a prefix other than `cdi.k8s.io/`."),
-    key("topology", Form::Flag, "true", "Tells the kubelet the devices' NUMA nodes."),
-    key("placement", Form::Choice(PLACEMENTS), "", "Which free devices a container gets. It holds for the whole resource."),
-    key("ignore", Form::Checks, "", "The backend's checks that do not count for this entry's devices."),
+/// The keys of `[[resource]]`.
+pub(crate) const RESOURCE: &[Key] = &[
+    key(
+        "name",
+        ValueType::String,
+        "",
+        "The name of the resource that pods ask for, such as `example.com/fuse`. With an \
+         `{attribute}` placeholder, the entry makes one resource for each value of that \
+         attribute. This key is required.",
+    ),
+    key(
+        "backend",
+        ValueType::String,
+        "",
+        "The name of the backend that the devices come from. This key is required.",
+    ),
+    key(
+        "via",
+        ValueType::Choice(FRONT_ENDS),
+        "\"device-plugin\"",
+        "The Kubernetes API through which pods get the resource: the device plugin API or DRA. \
+         The setting applies to the whole resource.",
+    ),
+    key(
+        "match",
+        ValueType::Selector,
+        "",
+        "The attributes that a device must have for this entry to take it. Without this key, the \
+         entry takes all the devices that earlier entries left.",
+    ),
+    key(
+        "exclude",
+        ValueType::Selector,
+        "",
+        "The attributes of devices that this entry leaves to later entries, even if they fit \
+         `match`.",
+    ),
+    key(
+        "replicas",
+        ValueType::Count { max: Some(Entry::MAX_REPLICAS) },
+        "1",
+        "The number of containers that can share each device.",
+    ),
+    key(
+        "max_request",
+        ValueType::Count { max: None },
+        "",
+        "The largest amount of the resource that one container may ask for. The scheduler does \
+         not know this limit, so a pod that asks for more is scheduled and then fails on the \
+         node. The setting applies to the whole resource.",
+    ),
+    key("options", ValueType::Options, "", "The backend's own options for this entry."),
+    key(
+        "nodes",
+        ValueType::PathMappings { extra_key: "permissions", is_boolean: false },
+        "",
+        "Extra device files for each container that gets one of the entry's devices.",
+    ),
+    key(
+        "mounts",
+        ValueType::PathMappings { extra_key: "read_only", is_boolean: true },
+        "",
+        "Extra mounts for each container that gets one of the entry's devices.",
+    ),
+    key(
+        "env",
+        ValueType::EnvironmentVariables,
+        "",
+        "Extra environment variables for each container that gets one of the entry's devices.",
+    ),
+    key(
+        "devices_env",
+        ValueType::String,
+        "",
+        "The name of an environment variable that receives the IDs of the devices granted to the \
+         container, separated by commas.",
+    ),
+    key(
+        "cdi",
+        ValueType::Boolean,
+        "false",
+        "Whether devices are granted to containers through the Container Device Interface (CDI).",
+    ),
+    key(
+        "cdi_annotation",
+        ValueType::BooleanOrString,
+        "false",
+        "Whether devices are granted through CDI, with their CDI names passed in an annotation. A \
+         string turns this on and replaces the annotation's standard prefix, `cdi.k8s.io/`.",
+    ),
+    key(
+        "topology",
+        ValueType::Boolean,
+        "true",
+        "Whether devplugd tells the kubelet the NUMA nodes of each device.",
+    ),
+    key(
+        "placement",
+        ValueType::Choice(PLACEMENTS),
+        "",
+        "How devplugd chooses which of the free devices a container gets. The setting applies to \
+         the whole resource.",
+    ),
+    key(
+        "ignore",
+        ValueType::HealthChecks,
+        "",
+        "The backend's health checks that are turned off for this entry's devices.",
+    ),
 ];
 
-/// Of `[dra]`.
-#[rustfmt::skip]
-pub const DRA: &[Key] = &[
-    key("driver", Form::Text, "", "The driver's name in slices and classes. Each instance on a node needs its own. Required."),
-    key("release_after", Form::Duration("1s"), "\"5m\"",
-        "How long a claim must have been gone from the API, at least, before its devices are released without the kubelet's word."),
+/// The keys of `[dra]`.
+pub(crate) const DRA: &[Key] = &[
+    key(
+        "driver",
+        ValueType::String,
+        "",
+        "The name of the DRA driver, as it appears in ResourceSlices and DeviceClasses. Each \
+         instance of devplugd on a node needs a name of its own. This key is required.",
+    ),
+    key(
+        "release_after",
+        ValueType::Duration { min: "1s" },
+        "\"5m\"",
+        "The minimum time for which a ResourceClaim must be missing from the API server before \
+         devplugd releases its devices, if the kubelet never unprepares the claim.",
+    ),
 ];
 
-/// Of `[metrics]`.
-#[rustfmt::skip]
-pub const METRICS: &[Key] = &[
-    key("listen", Form::Address, "",
-        "Where to serve `/metrics`, as in `\"127.0.0.1:9420\"`. A port alone means all IPv4 addresses. Required."),
-];
+/// The keys of `[metrics]`.
+pub(crate) const METRICS: &[Key] = &[key(
+    "listen",
+    ValueType::Address,
+    "",
+    "The address at which the daemon serves `/metrics`, such as `\"127.0.0.1:9420\"`. A port \
+         without an address means all IPv4 addresses. This key is required.",
+)];
 
 pub(crate) fn names(keys: &[Key]) -> Vec<&'static str> {
     keys.iter().map(|key| key.name).collect()

@@ -1,11 +1,12 @@
-//! This crate reads the TOML file, checks it, and describes its keys as a schema.
+//! This crate reads the TOML config file, checks it, and describes its keys as a JSON Schema and as
+//! a reference page.
 //!
-//! It comes first in the flow: a [`Config`] says which backends the daemon runs, and gives each the
-//! entries by which `devplug-inventory` turns its devices into resources. The crate names no backend,
-//! and learns what is compiled in from [`Features`].
+//! It comes first in the flow: a [`Config`] says which backends the daemon runs, and lists the
+//! entries with which `devplug-inventory` turns each backend's devices into resources. The crate
+//! names no backend, and learns what is compiled in from [`Features`].
 //!
-//! It walks the TOML by hand, because what is valid depends on each backend's description, and every
-//! problem must point at its line.
+//! The crate walks the TOML tree instead of deserializing it, because what is valid depends on each
+//! backend's description, and because every problem must point at its line.
 
 mod backend;
 mod cdi;

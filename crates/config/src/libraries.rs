@@ -1,7 +1,7 @@
-//! Reads a config again once its libraries have described themselves.
+//! This module parses a config again once its libraries have described themselves.
 //!
-//! Only a worker may run a library's code, and it may crash or hang. So a config is first read
-//! without, and its other backends start at once.
+//! Only a worker may run a library's code, because that code may crash or hang. So a config is
+//! first parsed without the libraries' descriptions, and its other backends start at once.
 
 use crate::backend::{BackendConfig, Descriptions};
 use crate::config::Config;
@@ -9,15 +9,16 @@ use crate::problem::Diagnostic;
 use crate::reader::parse_with;
 
 impl Config {
-    /// Reads it by what is `known`. A library that brings errors costs only its own backend, which
-    /// gets a refusal. Returns those errors.
-    pub fn describe(&mut self, known: &Descriptions) -> Vec<Diagnostic> {
+    /// Parses the config again with the libraries' `descriptions`, and returns the errors that this
+    /// reveals. Such an error affects only the library's own backend, whose
+    /// [`refusal`](BackendConfig::refusal) is set.
+    pub fn describe(&mut self, descriptions: &Descriptions) -> Vec<Diagnostic> {
         let keys: Vec<_> = self.backends.iter().filter_map(BackendConfig::library_key).collect();
         if keys.is_empty() {
             return Vec::new();
         }
         let (mut accepted, mut refused) = (Descriptions::new(), Vec::new());
-        for (key, description) in keys.iter().filter_map(|key| known.get_key_value(key)) {
+        for (key, description) in keys.iter().filter_map(|key| descriptions.get_key_value(key)) {
             accepted.insert(key.clone(), description.clone());
             if let Err(errors) = parse_with(&self.text, &self.path, self.features, &accepted) {
                 accepted.remove(key);
@@ -28,11 +29,12 @@ impl Config {
             *self = config;
         }
         for backend in &mut self.backends {
-            if let Some((_, known, errors)) =
+            if let Some((_, description, errors)) =
                 refused.iter().find(|(name, ..)| **name == backend.name)
             {
-                backend.description = known.as_ref().ok().cloned();
-                backend.refusal = known.as_ref().err().cloned().or(errors.first().map(summary));
+                backend.description = description.as_ref().ok().cloned();
+                backend.refusal =
+                    description.as_ref().err().cloned().or(errors.first().map(summary));
             }
         }
         refused.into_iter().flat_map(|(.., errors)| errors).collect()

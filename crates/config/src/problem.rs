@@ -1,4 +1,4 @@
-//! What is wrong with a config, and where.
+//! This module describes what is wrong with a config, and where.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -8,7 +8,8 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use devplug_sdk::text::abridge;
 use serde::{Deserialize, Serialize};
 
-/// A problem at a range of bytes.
+/// A mistake in a file, with its range of bytes if it has one. [`Problem::into_diagnostic`] turns
+/// the range into a line and a column.
 #[derive(Debug)]
 pub struct Problem {
     span: Option<Range<usize>>,
@@ -16,30 +17,37 @@ pub struct Problem {
     help: Option<String>,
 }
 
+/// Whether a problem makes the config invalid.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
+    /// The config is refused.
     Error,
+    /// The config is accepted, but may not do what its author meant.
     Warning,
 }
 
-/// A problem as a person or a program is told of it.
+/// A problem in the form in which it is reported, as text or as JSON.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Diagnostic {
+    /// Whether the problem makes the config invalid.
     pub severity: Severity,
+    /// The path of the file.
     pub file: String,
-    /// From 1.
+    /// The line number, counted from 1. A problem of the whole file has none.
     pub line: Option<usize>,
-    /// In characters, from 1.
+    /// The column in characters, counted from 1.
     pub column: Option<usize>,
+    /// The description of what is wrong.
     pub message: String,
+    /// A suggestion for how to fix the problem.
     pub help: Option<String>,
-    /// All of the above, with the line quoted.
+    /// The full report for a terminal, which quotes the line from the file.
     #[serde(skip)]
     pub rendered: String,
 }
 
-/// On one line.
+/// This formats the diagnostic on one line.
 impl Display for Diagnostic {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let line = self.line.map(|line| format!("line {line}: ")).unwrap_or_default();
@@ -48,24 +56,27 @@ impl Display for Diagnostic {
     }
 }
 
-/// The one of `known` that is most like `name`, if by at least `least` of 1.
-pub fn nearest<'a>(name: &str, known: &[&'a str], least: f64) -> Option<&'a str> {
+/// Returns the name in `known` that is most similar to `name`, if the similarity reaches
+/// `min_similarity` on a scale from 0 to 1.
+pub fn nearest<'a>(name: &str, known: &[&'a str], min_similarity: f64) -> Option<&'a str> {
     let name = abridge(name, 320).to_lowercase();
-    let likeness = |other: &str| {
+    let similarity = |other: &str| {
         let (a, b) = (&name, &other.to_lowercase());
         strsim::normalized_damerau_levenshtein(a, b).max(strsim::jaro_winkler(a, b) - 0.25)
     };
-    let scored = known.iter().map(|other| (likeness(other), *other));
+    let scored = known.iter().map(|other| (similarity(other), *other));
     let (score, best) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (score >= least).then_some(best)
+    (score >= min_similarity).then_some(best)
 }
 
 impl Problem {
+    /// Returns a problem at `span`, or a problem of the whole file if `span` is `None`.
     pub fn new(span: Option<Range<usize>>, message: impl Display) -> Self {
         Self { span, message: message.to_string(), help: None }
     }
 
-    /// `name` is not one of the `known` names for a `what`.
+    /// Returns the problem that `name` is not among the `known` names, with a suggestion. `what` is
+    /// the kind of name, such as "key".
     pub fn unknown(span: Range<usize>, what: &str, name: &str, known: &[&str]) -> Self {
         let name = abridge(name, 60);
         let help = match nearest(&name, known, 0.55) {
@@ -76,30 +87,34 @@ impl Problem {
         Self::new(Some(span), format!("unknown {what} `{}`", name.escape_debug())).help(help)
     }
 
+    /// Sets the suggestion for how to fix the problem, and replaces any earlier one.
     pub fn help(self, help: impl Display) -> Self {
         Self { help: Some(help.to_string()), ..self }
     }
 
-    pub fn more_help(self, more: &str) -> Self {
+    /// Adds `more` to the suggestion, in parentheses if there already is one.
+    pub(crate) fn append_help(self, more: &str) -> Self {
         let help = self.help.iter().map(|help| format!("{help} ({more})")).next();
         Self { help: help.or_else(|| Some(more.to_owned())), ..self }
     }
 
-    /// Adds what follows from it.
-    pub fn also(self, consequence: &str) -> Self {
-        Self { message: format!("{}; {consequence}", self.message), ..self }
+    /// Appends `detail` to the message, for example to say what follows from the problem.
+    pub fn with_detail(self, detail: &str) -> Self {
+        Self { message: format!("{}; {detail}", self.message), ..self }
     }
 
-    pub fn at(self, span: Range<usize>) -> Self {
+    /// Moves the problem to `span`.
+    pub fn with_span(self, span: Range<usize>) -> Self {
         Self { span: Some(span), ..self }
     }
 
-    /// Makes it a problem of the whole file.
-    pub fn nowhere(self) -> Self {
+    /// Turns the problem into one of the whole file.
+    pub fn without_span(self) -> Self {
         Self { span: None, ..self }
     }
 
-    /// Text pasted from a web page or a chat looks right and is not.
+    /// Adds a suggestion if the problem's line has curly quotes or invisible spaces. Text that is
+    /// pasted from a web page or a chat often has them, and looks correct.
     pub fn with_paste_help(self, text: &str) -> Self {
         let before = self.span.as_ref().and_then(|span| text.get(..span.start)?.rfind('\n'));
         let line = text[before.map_or(0, |at| at + 1)..].lines().next().unwrap_or_default();
@@ -112,11 +127,12 @@ impl Problem {
         }
     }
 
-    pub fn locate(self, severity: Severity, path: &Path, text: &str) -> Diagnostic {
+    /// Returns the report of this problem. `text` is the content of the file at `path`.
+    pub fn into_diagnostic(self, severity: Severity, path: &Path, text: &str) -> Diagnostic {
         let file = path.display().to_string();
         let span = self.span.map(|span| {
             let start = text.floor_char_boundary(span.start);
-            // One line is enough, and a table can be the whole file.
+            // The span is cut to one line, because a table's span can cover the whole file.
             let line_end =
                 text[start..].find(['\r', '\n']).map_or(text.len(), |length| start + length);
             start..text.ceil_char_boundary(span.end.clamp(start, line_end))

@@ -16,34 +16,42 @@ use crate::keys::VERSION;
 use crate::problem::{Diagnostic, Problem, Severity};
 use crate::{cdi, file, metrics, resource};
 
-/// Errors past this many mostly follow from the first.
+/// At most this many errors are reported, because later ones mostly follow from the first. The same
+/// limit applies to warnings.
 const MAX_ERRORS: usize = 10;
 
-/// Reads and checks `text`, which came from `path`. This loads no library: see [`Config::describe`].
+/// Parses and checks `text`, which came from `path`. This function loads no library, so the keys
+/// that depend on one are checked later, by [`Config::describe`].
 pub fn parse(text: &str, path: &Path, features: Features) -> Result<Config, Vec<Diagnostic>> {
     parse_with(text, path, features, &Descriptions::new())
 }
 
+/// Works like [`parse`], and also checks the keys of the libraries that are in `descriptions`.
 pub(crate) fn parse_with(
     text: &str,
     path: &Path,
     features: Features,
-    known: &Descriptions,
+    descriptions: &Descriptions,
 ) -> Result<Config, Vec<Diagnostic>> {
     file::check_size(text.len(), path)?;
     let mut reader = Reader::default();
-    let result = DeTable::parse(text)
-        .map_err(|error| syntax_problem(&error, text))
-        .and_then(|root| reader.read(&Table::new(root.get_ref(), 0..0, text), features, known));
+    let result =
+        DeTable::parse(text).map_err(|error| syntax_problem(&error, text)).and_then(|root| {
+            reader.read(&Table::new(root.get_ref(), 0..0, text), features, descriptions)
+        });
     reader.errors.extend(result.err());
-    let locate = |problems: Vec<Problem>, severity: Severity| -> Vec<Diagnostic> {
-        problems.into_iter().take(MAX_ERRORS).map(|p| p.locate(severity, path, text)).collect()
+    let to_diagnostics = |problems: Vec<Problem>, severity: Severity| -> Vec<Diagnostic> {
+        problems
+            .into_iter()
+            .take(MAX_ERRORS)
+            .map(|p| p.into_diagnostic(severity, path, text))
+            .collect()
     };
     if reader.errors.is_empty() {
-        let breaks = Vec::from_iter(text.match_indices('\n').map(|(at, _)| at));
-        let line = |offset: usize| breaks.partition_point(|at| *at < offset) + 1;
+        let line_breaks = Vec::from_iter(text.match_indices('\n').map(|(at, _)| at));
+        let line = |offset: usize| line_breaks.partition_point(|at| *at < offset) + 1;
         let lines = reader
-            .offsets
+            .name_offsets
             .into_iter()
             .map(|(name, all)| (name, all.into_iter().map(line).collect()));
         Ok(Config {
@@ -54,10 +62,10 @@ pub(crate) fn parse_with(
             path: path.to_owned(),
             features,
             backends: reader.backends,
-            warnings: locate(reader.warnings, Severity::Warning),
+            warnings: to_diagnostics(reader.warnings, Severity::Warning),
         })
     } else {
-        Err(locate(reader.errors, Severity::Error))
+        Err(to_diagnostics(reader.errors, Severity::Error))
     }
 }
 
@@ -70,11 +78,12 @@ fn syntax_problem(error: &toml::de::Error, text: &str) -> Problem {
     (if needs_quotes { problem.help("put it in quotes") } else { problem }).with_paste_help(text)
 }
 
+/// This struct collects the parts of a config, and its problems, as they are read.
 #[derive(Default)]
 struct Reader {
     backends: Vec<BackendConfig>,
-    /// Where each backend's entries are named.
-    offsets: BTreeMap<String, Vec<usize>>,
+    /// The byte offset of each entry's `name`, by backend name.
+    name_offsets: BTreeMap<String, Vec<usize>>,
     metrics: Option<SocketAddr>,
     dra: Option<DraConfig>,
     errors: Vec<Problem>,
@@ -86,15 +95,16 @@ impl Reader {
         &mut self,
         root: &Table,
         features: Features,
-        known: &Descriptions,
+        descriptions: &Descriptions,
     ) -> Result<(), Problem> {
-        // First, since a later version's keys would be unknown.
+        // The version is checked first, because a later version's keys would be reported as
+        // unknown.
         if let Some(version) = root.get("version")
             && version.integer()? != VERSION
         {
             return Err(version.problem(format!("this release reads only `version = {VERSION}`")));
         }
-        root.allow(&["version", "backend", "resource", "dra", "metrics"])?;
+        root.deny_unknown_keys(&["version", "backend", "resource", "dra", "metrics"])?;
         self.dra = root.get("dra").map(|item| dra::read(item, features)).transpose()?;
         self.metrics = root.get("metrics").map(metrics::read).transpose()?;
         let tables =
@@ -108,7 +118,7 @@ impl Reader {
                 .help(format!("add the table `[backend.{name}]`"))
         })?;
         for (name, table) in tables.iter() {
-            match backend::read(&name, table, features, known) {
+            match backend::read(&name, table, features, descriptions) {
                 Ok(backend) => self.backends.push(backend),
                 Err(problem) => self.errors.push(problem),
             }
@@ -123,30 +133,30 @@ impl Reader {
                 "a config may have {MAX_RESOURCES} `[[resource]]` entries at most"
             )));
         }
-        // Where each backend's entries are named.
-        let mut places: Vec<Vec<Item>> = vec![Vec::new(); self.backends.len()];
+        // For each backend, this list has the `name` value of each entry.
+        let mut name_items: Vec<Vec<Item>> = vec![Vec::new(); self.backends.len()];
         for item in entries {
             match self.add_entry(item, features) {
-                Ok((index, place)) => places[index].push(place),
+                Ok((index, location)) => name_items[index].push(location),
                 Err(problem) => self.errors.push(problem),
             }
         }
         if self.errors.is_empty() {
-            for (index, ((_, table), places)) in tables.iter().zip(places).enumerate() {
+            for (index, ((_, table), name_items)) in tables.iter().zip(name_items).enumerate() {
                 let BackendConfig { name, description, entries, .. } = &self.backends[index];
-                self.offsets
-                    .insert(name.clone(), places.iter().map(|at| at.span().start).collect());
-                let entries: Vec<(&Entry, Item)> = entries.iter().zip(places).collect();
-                let variable = description.as_ref().and_then(|known| known.list_variable.as_ref());
-                self.warnings.extend(variable.and_then(|v| cdi::check_variable(v, &entries)));
+                self.name_offsets
+                    .insert(name.clone(), name_items.iter().map(|at| at.span().start).collect());
+                let entries: Vec<(&Entry, Item)> = entries.iter().zip(name_items).collect();
+                let variable = description.as_ref().and_then(|d| d.list_variable.as_ref());
+                self.warnings.extend(variable.and_then(|v| cdi::check_list_variable(v, &entries)));
                 self.add_defaults(index, table)?;
             }
-            self.backends.iter_mut().for_each(resource::default_placement);
+            self.backends.iter_mut().for_each(resource::apply_default_placement);
         }
         Ok(())
     }
 
-    /// Returns the index of its backend, and its name.
+    /// Reads one `[[resource]]` table. Returns the index of its backend, and its `name` value.
     fn add_entry<'a>(
         &mut self,
         item: Item<'a>,
@@ -156,8 +166,10 @@ impl Reader {
         let (index, mut entry) = resource::read(&table, &self.backends, features)?;
         let name = table.require("name")?;
         self.warnings.extend(dra::read_via(&table, &mut entry, self.dra.as_ref())?);
-        let (place, earlier) = (table.get("via").unwrap_or(name), &self.backends[index].entries);
-        resource::agree(place, "`via`", &entry, earlier, |entry| Some(entry.via.clone()))?;
+        let (location, earlier) = (table.get("via").unwrap_or(name), &self.backends[index].entries);
+        resource::check_same_setting(location, "`via`", &entry, earlier, |entry| {
+            Some(entry.via.clone())
+        })?;
         if let Some(earlier) =
             self.backends[index].entries.iter().find(|earlier| earlier.shadows(&entry))
         {
@@ -166,14 +178,16 @@ impl Reader {
             self.warnings.push(name.problem(message).help("put the narrower entry first"));
         }
         if let Some(replicas) = table.get("replicas").filter(|_| entry.replicas > 1)
-            && self.backends[index].description.as_ref().is_some_and(|known| known.prepares)
+            && self.backends[index].description.as_ref().is_some_and(|d| d.prepares)
         {
-            let message = "this backend resets devices between tenants, and shared ones go without";
+            let message = "this backend resets devices before a container starts, but shared \
+                           ones go without a reset";
             self.warnings.push(replicas.problem(message));
         }
-        self.push(index, entry, name).map(|()| (index, name))
+        self.push_entry(index, entry, name).map(|()| (index, name))
     }
 
+    /// Gives a backend its default resources if it has no entry.
     fn add_defaults(&mut self, index: usize, table: Item) -> Result<(), Problem> {
         let backend = &self.backends[index];
         let (Some(description), []) = (&backend.description, &*backend.entries) else {
@@ -187,21 +201,23 @@ impl Reader {
         }
         for default in description.default_resources.clone() {
             let entry = Entry::try_from(&default).map_err(|error| table.problem(error))?;
-            self.push(index, entry, table)?;
+            self.push_entry(index, entry, table)?;
         }
         Ok(())
     }
 
-    /// The kubelet keeps one list for each name, so a name belongs to one backend.
-    fn push(&mut self, index: usize, entry: Entry, place: Item) -> Result<(), Problem> {
+    /// Adds `entry` to the backend at `index`, unless another backend has the same resource name.
+    /// The kubelet keeps one device list for each name, so a name belongs to one backend.
+    fn push_entry(&mut self, index: usize, entry: Entry, location: Item) -> Result<(), Problem> {
         for (_, other) in self.backends.iter().enumerate().filter(|(n, _)| *n != index) {
-            if let Some(rival) = other.entries.iter().find(|rival| rival.name.overlaps(&entry.name))
+            if let Some(clashing) =
+                other.entries.iter().find(|clashing| clashing.name.overlaps(&entry.name))
             {
                 let message = format!(
                     "`{}` clashes with `{}` of backend `{}`",
-                    entry.name, rival.name, other.name
+                    entry.name, clashing.name, other.name
                 );
-                return Err(place.problem(message).help("two backends cannot serve one name"));
+                return Err(location.problem(message).help("two backends cannot serve one name"));
             }
         }
         self.backends[index].entries.push(entry);

@@ -1,41 +1,62 @@
-//! The config's reference, in Markdown.
+//! This module generates the config reference, `docs/config-reference.md`.
 
 use std::collections::BTreeMap;
 
 use devplug_sdk::{Description, Field, Kind, Shape};
 
-use crate::keys::{self, Form, Key};
+use crate::keys::{self, Key, ValueType};
 
-/// `backends` are by name.
+/// Returns the reference as Markdown. `backends` maps each backend's name to its description.
 pub fn render(backends: &BTreeMap<String, Description>) -> String {
     let mut sections = vec![
         "# Config reference".to_owned(),
-        "`devplugd schema --markdown` prints this page. [Configuration](configuration.md) shows how the keys \
-         work together.\nWherever a key takes a list, one value will do."
+        "This page lists every key of the config. [Writing a config](configuration.md) shows how \
+         the keys work together, and the\n\
+         [glossary](glossary.md) defines the terms. Wherever a key takes a list, you can also give \
+         a single value.\n\n\
+         The command `devplugd schema --markdown` generates this page."
             .to_owned(),
     ];
-    for (title, keys) in [
-        ("[backend.NAME]", keys::BACKEND),
-        ("[[resource]]", keys::RESOURCE),
-        ("[dra]", keys::DRA),
-        ("[metrics]", keys::METRICS),
+    for (title, introduction, keys) in [
+        (
+            "[backend.NAME]",
+            "This table turns on a backend, which finds one family of hardware. Every backend \
+             accepts the keys below, in addition to\n\
+             its own options.",
+            keys::BACKEND,
+        ),
+        (
+            "[[resource]]",
+            "Each of these tables is an entry, which selects devices of one backend and puts them \
+             in a resource that pods can ask\n\
+             for. Entries that have the same name form one resource.",
+            keys::RESOURCE,
+        ),
+        (
+            "[dra]",
+            "This table sets up the driver for Dynamic Resource Allocation (DRA). An entry with \
+             `via = \"dra\"` needs it.",
+            keys::DRA,
+        ),
+        ("[metrics]", "This table turns on the Prometheus metrics endpoint.", keys::METRICS),
     ] {
         sections.push(format!("## `{title}`"));
-        sections.extend(table(["Key", "Takes", "Default", "Meaning"], keys.iter().map(key)));
+        sections.push(introduction.to_owned());
+        sections.extend(table(["Key", "Type", "Default", "Meaning"], keys.iter().map(key_row)));
     }
-    for (name, known) in backends {
+    for (name, description) in backends {
         sections.push(format!("## Backend `{name}`"));
-        let (own, options) = (format!("In `[backend.{name}]`"), "In an entry's `options`");
-        for (head, fields) in [
-            (&*own, &known.options),
-            (options, &known.resource_options),
-            ("Attribute", &known.attributes),
+        let backend_heading = format!("Option in `[backend.{name}]`");
+        for (heading, fields) in [
+            (&*backend_heading, &description.options),
+            ("Option in an entry's `options`", &description.resource_options),
+            ("Attribute", &description.attributes),
         ] {
-            sections.extend(table([head, "Type", "Meaning"], fields.iter().map(field)));
+            sections.extend(table([heading, "Type", "Meaning"], fields.iter().map(field_row)));
         }
-        let checks = known.checks.iter().map(|check| [code(&check.name), check.help.clone()]);
-        sections.extend(table(["Check", "Meaning"], checks));
-        let defaults = known.default_resources.iter().map(|default| {
+        let checks = description.checks.iter().map(|check| [code(&check.name), check.help.clone()]);
+        sections.extend(table(["Health check", "Meaning"], checks));
+        let defaults = description.default_resources.iter().map(|default| {
             let matches =
                 default.matches.iter().map(|(key, value)| code(&format!("{key} = {value}")));
             [code(&default.name), Vec::from_iter(matches).join(", ")]
@@ -45,6 +66,7 @@ pub fn render(backends: &BTreeMap<String, Description>) -> String {
     sections.join("\n\n")
 }
 
+/// Returns a Markdown table, or `None` if there are no rows.
 fn table<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
@@ -59,52 +81,54 @@ fn code(text: &str) -> String {
     format!("`{text}`")
 }
 
-fn choices(all: &[impl AsRef<str>]) -> String {
-    Vec::from_iter(all.iter().map(|choice| code(choice.as_ref()))).join(", ")
+fn choices(values: &[impl AsRef<str>]) -> String {
+    Vec::from_iter(values.iter().map(|choice| code(choice.as_ref()))).join(", ")
 }
 
-fn key(key: &Key) -> [String; 4] {
-    let takes = match key.form {
-        Form::Duration(least) => format!("duration, {least} to 24h"),
-        Form::Count(max) => max.map_or("1 or more".to_owned(), |max| format!("1 to {max}")),
-        Form::Choice(all) => choices(all),
-        Form::Mappings(extra, _) => format!(
+fn key_row(key: &Key) -> [String; 4] {
+    let value_type = match key.value_type {
+        ValueType::Duration { min } => format!("duration, {min} to 24h"),
+        ValueType::Count { max } => {
+            max.map_or("integer, 1 or more".to_owned(), |max| format!("integer, 1 to {max}"))
+        }
+        ValueType::Choice(values) => choices(values),
+        ValueType::PathMappings { extra_key, .. } => format!(
             "list of paths, or of tables with {}",
-            choices(&["host_path", "container_path", extra])
+            choices(&["host_path", "container_path", extra_key])
         ),
-        Form::Text => "string".to_owned(),
-        Form::Path => "path".to_owned(),
-        Form::Paths => "list of paths".to_owned(),
-        Form::Flag => "boolean".to_owned(),
-        Form::FlagOrText => "boolean or string".to_owned(),
-        Form::Variables | Form::Options => "table".to_owned(),
-        Form::Address => "address".to_owned(),
-        Form::Selector => "list of tables of attributes".to_owned(),
-        Form::Checks => "list of checks".to_owned(),
+        ValueType::String => "string".to_owned(),
+        ValueType::Path => "path".to_owned(),
+        ValueType::Paths => "list of paths".to_owned(),
+        ValueType::Boolean => "boolean".to_owned(),
+        ValueType::BooleanOrString => "boolean or string".to_owned(),
+        ValueType::EnvironmentVariables | ValueType::Options => "table".to_owned(),
+        ValueType::Address => "address".to_owned(),
+        ValueType::Selector => "list of tables of attributes".to_owned(),
+        ValueType::HealthChecks => "list of health checks".to_owned(),
     };
-    [code(key.name), takes, key.default.map(code).unwrap_or_default(), key.help.to_owned()]
+    [code(key.name), value_type, key.default.map(code).unwrap_or_default(), key.help.to_owned()]
 }
 
-fn field(field: &Field) -> [String; 3] {
-    let one = if field.choices.is_empty() {
-        kind(field.kind).to_owned()
+fn field_row(field: &Field) -> [String; 3] {
+    let item_type = if field.choices.is_empty() {
+        kind_name(field.kind).to_owned()
     } else {
         choices(&field.choices)
     };
-    let whole = match &field.shape {
-        Shape::One => one,
-        Shape::List => format!("list: {one}"),
+    let value_type = match &field.shape {
+        Shape::One => item_type,
+        Shape::List => format!("list: {item_type}"),
         Shape::Table(keys) => {
             format!(
-                "table by {}: {one}",
-                Vec::from_iter(keys.iter().copied().map(kind)).join(", then ")
+                "table by {}: {item_type}",
+                Vec::from_iter(keys.iter().copied().map(kind_name)).join(", then ")
             )
         }
     };
-    [code(&field.name), whole, field.help.clone()]
+    [code(&field.name), value_type, field.help.clone()]
 }
 
-fn kind(kind: Kind) -> &'static str {
+fn kind_name(kind: Kind) -> &'static str {
     match kind {
         Kind::String => "string",
         Kind::Caseless => "string, in any case",

@@ -1,4 +1,4 @@
-//! `[[resource]]`.
+//! This module reads an entry, which is one `[[resource]]` table.
 
 use devplug_inventory::{Entry, NameTemplate, Placement};
 use devplug_sdk::{Description, Field, Merge, Variable};
@@ -9,7 +9,7 @@ use crate::item::{Item, Table};
 use crate::problem::Problem;
 use crate::{cdi, edits, keys, selector};
 
-/// Returns the entry and the index of its backend.
+/// Returns the index of the entry's backend in `backends`, and the entry.
 pub(crate) fn read(
     table: &Table,
     backends: &[BackendConfig],
@@ -24,7 +24,7 @@ pub(crate) fn read(
 
     let mut entry = Entry::new(name.parse()?);
     if let Some(description) = description {
-        read_described(table, backend, description, &mut entry)?;
+        read_backend_specific_keys(table, backend, description, &mut entry)?;
     }
     if let Some(item) = table.get("replicas") {
         let replicas =
@@ -44,20 +44,20 @@ pub(crate) fn read(
     if let Some(item) = table.get("placement") {
         let choice = item.choice("placement", keys::PLACEMENTS)?;
         entry.placement = Some([Placement::Pack, Placement::Spread, Placement::Near][choice]);
-        agree(item, "placement", &entry, earlier, |entry| entry.placement)?;
+        check_same_setting(item, "placement", &entry, earlier, |entry| entry.placement)?;
     }
     if let Some(item) = table.get("max_request") {
         let max = item.integer()?.try_into().ok().filter(|max| *max > 0);
         entry.max_request =
             Some(max.ok_or_else(|| item.problem("`max_request` must be 1 or more"))?);
-        agree(item, "`max_request`", &entry, earlier, |entry| entry.max_request)?;
+        check_same_setting(item, "`max_request`", &entry, earlier, |entry| entry.max_request)?;
     }
     entry.config_edits = edits::read(table)?;
     Ok((index, entry))
 }
 
-/// The keys whose meaning depends on the backend.
-fn read_described(
+/// Reads the keys whose meaning depends on the backend's description.
+fn read_backend_specific_keys(
     table: &Table,
     backend: &str,
     description: &Description,
@@ -65,16 +65,16 @@ fn read_described(
 ) -> Result<(), Problem> {
     let name = table.require("name")?;
     for attribute in entry.name.attributes() {
-        selector::field(&description.attributes, attribute, name.span())?;
+        selector::find_attribute(&description.attributes, attribute, name.span())?;
     }
     let read_selector = |key: &str| {
         table.get(key).map(|item| selector::read(item, &description.attributes)).transpose()
     };
     entry.matches = read_selector("match")?;
     entry.exclude = read_selector("exclude")?;
-    if let (None, Some(danger)) = (&entry.matches, &description.match_required) {
+    if let (None, Some(reason)) = (&entry.matches, &description.match_required) {
         let problem = table.problem(format!("a resource of backend `{backend}` needs a `match`"));
-        return Err(problem.help(format!("without one {danger}")));
+        return Err(problem.help(format!("without one {reason}")));
     }
     if let Some(item) = table.get("options") {
         entry.options = item.table()?.options(&description.resource_options, &[])?;
@@ -86,28 +86,31 @@ fn read_described(
     Ok(())
 }
 
-/// For a setting that holds for a whole resource.
-pub(crate) fn agree<T: PartialEq>(
+/// Checks a setting that applies to a whole resource: no earlier entry of the same name may give it
+/// another value.
+pub(crate) fn check_same_setting<T: PartialEq>(
     item: Item,
     what: &str,
     entry: &Entry,
     earlier: &[Entry],
     setting: fn(&Entry) -> Option<T>,
 ) -> Result<(), Problem> {
-    let mut theirs = earlier.iter().filter(|other| other.name == entry.name).filter_map(setting);
-    if theirs.any(|theirs| Some(theirs) != setting(entry)) {
+    let mut earlier_values =
+        earlier.iter().filter(|other| other.name == entry.name).filter_map(setting);
+    if earlier_values.any(|value| Some(value) != setting(entry)) {
         return Err(item.problem(format!("an earlier entry of this name has another {what}")));
     }
     Ok(())
 }
 
-/// Gives the backend's placement to the resources that choose none. Shares still spread.
-pub(crate) fn default_placement(backend: &mut BackendConfig) {
-    let others = backend.entries.iter().filter(|e| e.placement.is_some() || e.replicas > 1);
-    let others: Vec<NameTemplate> = others.map(|entry| entry.name.clone()).collect();
-    let is_near = backend.description.as_ref().is_some_and(|known| known.place_near);
+/// Gives the backend's default placement to the resources that set none. Resources with replicas
+/// are exempt, so that their replicas are still spread over the devices.
+pub(crate) fn apply_default_placement(backend: &mut BackendConfig) {
+    let exempt = backend.entries.iter().filter(|e| e.placement.is_some() || e.replicas > 1);
+    let exempt: Vec<NameTemplate> = exempt.map(|entry| entry.name.clone()).collect();
+    let is_near = backend.description.as_ref().is_some_and(|d| d.place_near);
     for entry in &mut backend.entries {
-        if is_near && !others.contains(&entry.name) {
+        if is_near && !exempt.contains(&entry.name) {
             entry.placement = Some(Placement::Near);
         }
     }
@@ -134,10 +137,11 @@ fn find_backend(
     })
 }
 
-/// A key that is valid elsewhere was misplaced, not mistyped.
+/// Refuses an unknown key. If the key is valid somewhere else, it was misplaced and not mistyped,
+/// so the error says where it belongs.
 fn check_keys(table: &Table, description: Option<&Description>) -> Result<(), Problem> {
     let known = keys::names(keys::RESOURCE);
-    let Some(key) = table.stranger(&known) else { return Ok(()) };
+    let Some(key) = table.first_unknown_key(&known) else { return Ok(()) };
     let name = *key.get_ref();
     let problem = Problem::unknown(key.span(), "key", name, &known);
     let has = |fields: &[Field]| fields.iter().any(|field| field.covers(name));

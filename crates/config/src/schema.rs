@@ -1,42 +1,50 @@
-//! The config's JSON Schema, for editors. `check` knows more: the forms of values, and clashes.
+//! This module generates the config's JSON Schema, for editors. `devplugd check` is stricter,
+//! because it also knows the syntax of each value and finds conflicts between entries.
 
 use std::collections::BTreeMap;
 
 use devplug_sdk::{Description, Field, Kind, Shape, text};
 use serde_json::{Map, Value, json};
 
-use crate::keys::{self, Form, Key, VERSION};
+use crate::keys::{self, Key, VERSION, ValueType};
 
-/// `backends` are by name.
+/// Returns the schema. `backends` maps each backend's name to its description.
 pub fn render(backends: &BTreeMap<String, Description>) -> Value {
-    let core = || properties(keys::BACKEND, None);
-    let vendors = json!({ "type": "object", "properties": core(), "required": ["library"] });
-    let table = |known: &Description| {
-        let own = known.options.iter().map(|field| (field.name.clone(), option(field)));
-        let strict = closed(core().into_iter().chain(own).collect());
-        json!({ "if": { "required": ["library"], "not": strict }, "then": vendors, "else": strict })
+    let common_keys = || properties(keys::BACKEND, None);
+    let library_table =
+        json!({ "type": "object", "properties": common_keys(), "required": ["library"] });
+    let table = |description: &Description| {
+        let specific =
+            description.options.iter().map(|field| (field.name.clone(), option_schema(field)));
+        let strict = closed_object(common_keys().into_iter().chain(specific).collect());
+        json!({ "if": { "required": ["library"], "not": strict }, "then": library_table, "else": strict })
     };
-    let tables = Map::from_iter(backends.iter().map(|(name, known)| (name.clone(), table(known))));
+    let tables = Map::from_iter(
+        backends.iter().map(|(name, description)| (name.clone(), table(description))),
+    );
 
-    let mut entry = closed(properties(keys::RESOURCE, None));
+    let mut entry = closed_object(properties(keys::RESOURCE, None));
     entry["required"] = json!(["name", "backend"]);
     entry["properties"]["backend"]["examples"] = json!(Vec::from_iter(backends.keys()));
-    let by_backend = backends.iter().map(|(name, known)| {
-        let own = keys::RESOURCE
-            .iter()
-            .filter(|key| matches!(key.form, Form::Selector | Form::Options | Form::Checks));
+    let by_backend = backends.iter().map(|(name, description)| {
+        let specific = keys::RESOURCE.iter().filter(|key| {
+            matches!(
+                key.value_type,
+                ValueType::Selector | ValueType::Options | ValueType::HealthChecks
+            )
+        });
         json!({
             "if": { "properties": { "backend": { "const": name } }, "required": ["backend"] },
             "then": {
-                "properties": properties(own, Some(known)),
-                "required": Vec::from_iter(known.match_required.as_ref().map(|_| "match")),
+                "properties": properties(specific, Some(description)),
+                "required": Vec::from_iter(description.match_required.as_ref().map(|_| "match")),
             },
         })
     });
     entry["allOf"] = by_backend.chain([json!(true)]).collect();
-    let mut dra = closed(properties(keys::DRA, None));
+    let mut dra = closed_object(properties(keys::DRA, None));
     dra["required"] = json!(["driver"]);
-    let mut metrics = closed(properties(keys::METRICS, None));
+    let mut metrics = closed_object(properties(keys::METRICS, None));
     metrics["required"] = json!(["listen"]);
 
     let mut schema = json!({
@@ -47,23 +55,28 @@ pub fn render(backends: &BTreeMap<String, Description>) -> Value {
         "required": ["backend"],
         "properties": {
             "version": { "const": VERSION },
-            "backend": { "type": "object", "minProperties": 1, "properties": tables, "additionalProperties": vendors },
+            "backend": { "type": "object", "minProperties": 1, "properties": tables, "additionalProperties": library_table },
             "resource": { "type": "array", "items": entry },
             "dra": dra,
             "metrics": metrics,
         },
     });
     let mut definitions = Map::new();
-    share(&mut schema, &mut definitions);
+    extract_definitions(&mut schema, &mut definitions);
     schema["definitions"] = definitions.into();
     schema
 }
 
-/// Moves each alternative of an `anyOf` that is spelled out again as a list's item to `definitions`.
-fn share(schema: &mut Value, definitions: &mut Map<String, Value>) {
+/// Shortens the schema. Each `anyOf` from [`one_or_more`] contains its item's schema twice, so this
+/// function moves that schema to `definitions` and refers to it.
+fn extract_definitions(schema: &mut Value, definitions: &mut Map<String, Value>) {
     match schema {
-        Value::Array(all) => all.iter_mut().for_each(|one| share(one, definitions)),
-        Value::Object(all) => all.values_mut().for_each(|one| share(one, definitions)),
+        Value::Array(children) => {
+            children.iter_mut().for_each(|item| extract_definitions(item, definitions))
+        }
+        Value::Object(children) => {
+            children.values_mut().for_each(|item| extract_definitions(item, definitions))
+        }
         _ => {}
     }
     let item = schema["anyOf"][0].clone();
@@ -75,16 +88,18 @@ fn share(schema: &mut Value, definitions: &mut Map<String, Value>) {
     }
 }
 
-fn closed(properties: Map<String, Value>) -> Value {
+/// Returns the schema of an object that allows only these properties.
+fn closed_object(properties: Map<String, Value>) -> Value {
     json!({ "type": "object", "properties": properties, "additionalProperties": false })
 }
 
-/// Wherever the config takes a list, one value will do.
+/// Returns the schema of a list of `item`. Wherever the config takes a list, it also accepts a
+/// single value.
 fn one_or_more(item: &Value) -> Value {
     json!({ "anyOf": [item, { "type": "array", "items": item }] })
 }
 
-fn described(mut schema: Value, help: &str) -> Value {
+fn with_description(mut schema: Value, help: &str) -> Value {
     schema["description"] = json!(help);
     schema
 }
@@ -94,8 +109,8 @@ fn properties<'a>(
     backend: Option<&Description>,
 ) -> Map<String, Value> {
     let property = |key: &Key| {
-        let mut schema = described(form(key.form, backend), key.help);
-        // Each is JSON as well as TOML.
+        let mut schema = with_description(key_schema(key.value_type, backend), key.help);
+        // Each default is valid JSON as well as valid TOML.
         if let Some(Ok(default)) = key.default.map(serde_json::from_str) {
             schema["default"] = default;
         }
@@ -104,45 +119,55 @@ fn properties<'a>(
     keys.into_iter().map(property).collect()
 }
 
-fn form(form: Form, backend: Option<&Description>) -> Value {
-    let path = value(Kind::Path);
-    match (form, backend) {
-        (Form::Text | Form::Duration(_), _) => json!({ "type": "string" }),
-        (Form::Path, _) => path,
-        (Form::Paths, _) => one_or_more(&path),
-        (Form::Flag, _) => value(Kind::Boolean),
-        (Form::FlagOrText, _) => json!({ "type": ["boolean", "string"] }),
-        (Form::Count(None), _) => json!({ "type": "integer", "minimum": 1 }),
-        (Form::Count(Some(max)), _) => json!({ "type": "integer", "minimum": 1, "maximum": max }),
-        (Form::Choice(choices), _) => json!({ "enum": choices }),
-        (Form::Mappings(extra, is_flag), _) => {
-            let more = value(if is_flag { Kind::Boolean } else { Kind::Permissions });
-            let keys = [("host_path", &path), ("container_path", &path), (extra, &more)];
+fn key_schema(value_type: ValueType, backend: Option<&Description>) -> Value {
+    let path = kind_schema(Kind::Path);
+    match (value_type, backend) {
+        (ValueType::String | ValueType::Duration { .. }, _) => json!({ "type": "string" }),
+        (ValueType::Path, _) => path,
+        (ValueType::Paths, _) => one_or_more(&path),
+        (ValueType::Boolean, _) => kind_schema(Kind::Boolean),
+        (ValueType::BooleanOrString, _) => json!({ "type": ["boolean", "string"] }),
+        (ValueType::Count { max: None }, _) => json!({ "type": "integer", "minimum": 1 }),
+        (ValueType::Count { max: Some(max) }, _) => {
+            json!({ "type": "integer", "minimum": 1, "maximum": max })
+        }
+        (ValueType::Choice(choices), _) => json!({ "enum": choices }),
+        (ValueType::PathMappings { extra_key, is_boolean }, _) => {
+            let extra_schema =
+                kind_schema(if is_boolean { Kind::Boolean } else { Kind::Permissions });
+            let keys =
+                [("host_path", &path), ("container_path", &path), (extra_key, &extra_schema)];
             let mut table =
-                closed(keys.into_iter().map(|(k, v)| (k.to_owned(), v.clone())).collect());
+                closed_object(keys.into_iter().map(|(k, v)| (k.to_owned(), v.clone())).collect());
             table["required"] = json!(["host_path"]);
             one_or_more(&json!({ "anyOf": [path, table] }))
         }
-        (Form::Variables, _) => {
-            json!({ "type": "object", "additionalProperties": value(Kind::String) })
+        (ValueType::EnvironmentVariables, _) => {
+            json!({ "type": "object", "additionalProperties": kind_schema(Kind::String) })
         }
-        (Form::Address, _) => json!({ "type": ["string", "integer"] }),
-        (Form::Selector | Form::Options | Form::Checks, None) => json!({}),
-        (Form::Selector, Some(known)) => one_or_more(&selector(&known.attributes)),
-        (Form::Options, Some(known)) => closed(
-            known.resource_options.iter().map(|one| (one.name.clone(), option(one))).collect(),
+        (ValueType::Address, _) => json!({ "type": ["string", "integer"] }),
+        (ValueType::Selector | ValueType::Options | ValueType::HealthChecks, None) => json!({}),
+        (ValueType::Selector, Some(description)) => {
+            one_or_more(&selector_schema(&description.attributes))
+        }
+        (ValueType::Options, Some(description)) => closed_object(
+            description
+                .resource_options
+                .iter()
+                .map(|item| (item.name.clone(), option_schema(item)))
+                .collect(),
         ),
-        (Form::Checks, Some(known)) => {
-            let checks = known
+        (ValueType::HealthChecks, Some(description)) => {
+            let checks = description
                 .checks
                 .iter()
-                .map(|one| json!({ "const": one.name, "description": one.help }));
+                .map(|item| json!({ "const": item.name, "description": item.help }));
             one_or_more(&json!({ "anyOf": Value::from_iter(checks.chain([json!(false)])) }))
         }
     }
 }
 
-fn value(kind: Kind) -> Value {
+fn kind_schema(kind: Kind) -> Value {
     match kind {
         Kind::Boolean => json!({ "type": "boolean" }),
         Kind::Integer => json!({ "type": "integer" }),
@@ -152,24 +177,27 @@ fn value(kind: Kind) -> Value {
     }
 }
 
-fn option(field: &Field) -> Value {
-    let one =
-        if field.choices.is_empty() { value(field.kind) } else { json!({ "enum": field.choices }) };
-    let nest = |inner: Value, _: &Kind| json!({ "type": "object", "additionalProperties": inner });
-    let whole = match &field.shape {
-        Shape::One => one,
-        Shape::List => one_or_more(&one),
-        Shape::Table(keys) => keys.iter().fold(one, nest),
+fn option_schema(field: &Field) -> Value {
+    let item = if field.choices.is_empty() {
+        kind_schema(field.kind)
+    } else {
+        json!({ "enum": field.choices })
     };
-    described(whole, &field.help)
+    let nest = |inner: Value, _: &Kind| json!({ "type": "object", "additionalProperties": inner });
+    let schema = match &field.shape {
+        Shape::One => item,
+        Shape::List => one_or_more(&item),
+        Shape::Table(keys) => keys.iter().fold(item, nest),
+    };
+    with_description(schema, &field.help)
 }
 
-fn selector(attributes: &[Field]) -> Value {
-    let (mut named, mut families) = (Map::new(), Map::new());
+fn selector_schema(attributes: &[Field]) -> Value {
+    let (mut named, mut prefixed) = (Map::new(), Map::new());
     for field in attributes {
         let pattern = match field.kind {
-            Kind::Boolean => value(Kind::Boolean),
-            _ if field.choices.is_empty() => value(Kind::String),
+            Kind::Boolean => kind_schema(Kind::Boolean),
+            _ if field.choices.is_empty() => kind_schema(Kind::String),
             _ => {
                 json!({ "anyOf": [{ "enum": field.choices }, { "type": "string", "pattern": "[*?\\[]" }] })
             }
@@ -177,15 +205,15 @@ fn selector(attributes: &[Field]) -> Value {
         let patterns = one_or_more(&pattern);
         match field.name.strip_suffix(".*") {
             // TOML reads `property.ID` as a table within a table, and `"property.ID"` as one key.
-            Some(family) => {
+            Some(prefix) => {
                 let table = json!({ "type": "object", "additionalProperties": patterns });
-                named.insert(family.to_owned(), described(table, &field.help));
-                families.insert(format!("^{family}\\."), patterns)
+                named.insert(prefix.to_owned(), with_description(table, &field.help));
+                prefixed.insert(format!("^{prefix}\\."), patterns)
             }
-            None => named.insert(field.name.clone(), described(patterns, &field.help)),
+            None => named.insert(field.name.clone(), with_description(patterns, &field.help)),
         };
     }
-    let mut table = closed(named);
-    (table["patternProperties"], table["minProperties"]) = (families.into(), json!(1));
+    let mut table = closed_object(named);
+    (table["patternProperties"], table["minProperties"]) = (prefixed.into(), json!(1));
     table
 }

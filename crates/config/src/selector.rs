@@ -1,4 +1,4 @@
-//! `match` and `exclude`.
+//! This module reads an entry's `match` and `exclude`.
 
 use std::ops::Range;
 
@@ -14,11 +14,11 @@ pub(crate) fn read(item: Item, attributes: &[Field]) -> Result<Selector, Problem
         add_conditions(item, "", attributes, &mut conditions)?;
         Ok(conditions)
     };
-    some_items(item)?.into_iter().map(alternative).collect::<Result<_, _>>().map(Selector)
+    non_empty_items(item)?.into_iter().map(alternative).collect::<Result<_, _>>().map(Selector)
 }
 
-/// The declared attribute that `name` stands for.
-pub(crate) fn field<'a>(
+/// Returns the backend's declaration of the attribute `name`.
+pub(crate) fn find_attribute<'a>(
     attributes: &'a [Field],
     name: &str,
     span: Range<usize>,
@@ -29,8 +29,9 @@ pub(crate) fn field<'a>(
     })
 }
 
-/// An empty table would select everything and an empty list nothing; neither is ever meant.
-fn some_items(item: Item) -> Result<Vec<Item>, Problem> {
+/// Returns the items of a list, and refuses an empty one. An empty list would select nothing, and
+/// an empty table everything, and nobody means either.
+fn non_empty_items(item: Item) -> Result<Vec<Item>, Problem> {
     Some(item.items())
         .filter(|items| !items.is_empty())
         .ok_or_else(|| item.problem("this list is empty"))
@@ -40,7 +41,7 @@ fn add_conditions(
     item: Item,
     prefix: &str,
     attributes: &[Field],
-    all: &mut Vec<Condition>,
+    conditions: &mut Vec<Condition>,
 ) -> Result<(), Problem> {
     let table = item.table()?;
     if table.is_empty() {
@@ -53,10 +54,10 @@ fn add_conditions(
             && prefix.is_empty()
             && !attributes.iter().any(|field| field.covers(&attribute))
         {
-            add_conditions(value, &format!("{attribute}."), attributes, all)?;
+            add_conditions(value, &format!("{attribute}."), attributes, conditions)?;
             continue;
         }
-        let field = field(attributes, &attribute, key.span())?;
+        let field = find_attribute(attributes, &attribute, key.span())?;
         let pattern = |item: Item| {
             let pattern = Pattern::parse(field.kind, &item.text(field.kind)?);
             let pattern = pattern.map_err(|error| item.problem(error))?;
@@ -65,8 +66,9 @@ fn add_conditions(
             }
             Ok(pattern)
         };
-        let patterns = some_items(value)?.into_iter().map(pattern).collect::<Result<_, _>>()?;
-        all.push(Condition { attribute, patterns });
+        let patterns =
+            non_empty_items(value)?.into_iter().map(pattern).collect::<Result<_, _>>()?;
+        conditions.push(Condition { attribute, patterns });
     }
     Ok(())
 }

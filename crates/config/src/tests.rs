@@ -1,10 +1,15 @@
+//! These tests parse whole configs against the built-in backends.
+
 use std::path::Path;
 use std::time::Duration;
 
-use devplug_inventory::Entry;
+use devplug_inventory::{DeviceAssignment, Entry};
 use devplug_sdk::{Device, DeviceId, Kind, Value};
 
-use crate::*;
+use crate::config::Config;
+use crate::dra::DraConfig;
+use crate::features::{Builtin, Features};
+use crate::reader::parse;
 
 pub(crate) const FEATURES: Features = Features {
     backends: &[
@@ -14,15 +19,16 @@ pub(crate) const FEATURES: Features = Features {
     ],
     dra: true,
 };
-const ALL: &str = "[backend.nvidia]\n[backend.sriov]\n[backend.udev]\n";
+const ALL_BACKENDS: &str = "[backend.nvidia]\n[backend.sriov]\n[backend.udev]\n";
 
 fn valid(text: &str) -> Config {
     parse(text, Path::new("c.toml"), FEATURES).unwrap()
 }
 
-/// A config whose one entry, on `backend`, ends with `rest` from line 7 on.
+/// Returns a config with one entry on `backend`. The entry ends with `rest`, which starts on line
+/// 7.
 fn with_entry(backend: &str, rest: &str) -> String {
-    format!("{ALL}[[resource]]\nname = \"a.com/b\"\nbackend = \"{backend}\"\n{rest}")
+    format!("{ALL_BACKENDS}[[resource]]\nname = \"a.com/b\"\nbackend = \"{backend}\"\n{rest}")
 }
 
 fn entry(backend: &str, rest: &str) -> Entry {
@@ -30,7 +36,7 @@ fn entry(backend: &str, rest: &str) -> Entry {
     config.backends.into_iter().find(|b| b.name == backend).unwrap().entries.remove(0)
 }
 
-/// Such as `7: message; help`.
+/// Returns the first error of `text`, in the form `7: message; help`.
 fn first_error(text: &str) -> String {
     let error = parse(text, Path::new("c.toml"), FEATURES).unwrap_err().remove(0);
     format!("{}: {}; {}", error.line.unwrap_or(0), error.message, error.help.unwrap_or_default())
@@ -42,13 +48,9 @@ fn bare_values_are_read_by_the_attributes_type() {
         let mut device = Device::new(DeviceId::fit("d"));
         device.set(name, kind.parse(value).unwrap());
         let entries = [entry(backend, &format!("match = {{ {rule} }}"))];
-        let plan = devplug_inventory::DeviceAssignment::new(
-            &entries,
-            vec![device],
-            &Default::default(),
-            &[].into(),
-        );
-        !plan.requests().is_empty()
+        let assignment =
+            DeviceAssignment::new(&entries, vec![device], &Default::default(), &[].into());
+        !assignment.requests().is_empty()
     };
     assert!(takes("sriov", "vendor = 8086", "vendor", Kind::HexId, "0x8086"));
     assert!(takes("sriov", "vendor = 0x15B3", "vendor", Kind::HexId, "15b3"));
@@ -97,7 +99,7 @@ fn defaults_apply_only_to_a_backend_with_no_entry() {
 }
 
 #[test]
-fn a_backends_table_holds_core_keys_and_its_own() {
+fn a_backends_table_has_the_common_keys_and_its_own() {
     let text =
         "version = 1\n[backend.nvidia]\nwait_for = \"/a\"\ntimeout = \"1m 30s\"\nignore_xids = 13";
     let backend = valid(text).backends.remove(0);
@@ -109,10 +111,10 @@ fn a_backends_table_holds_core_keys_and_its_own() {
 }
 
 #[test]
-fn errors_give_the_line_the_cause_and_the_cure() {
+fn errors_give_the_line_the_cause_and_the_fix() {
     let nested = format!("a = {}", "[".repeat(100_000));
     let dotted = format!("{}a = 1", "a.".repeat(100_000));
-    let many = format!("{ALL}{}", "[[resource]]\n".repeat(257));
+    let many = format!("{ALL_BACKENDS}{}", "[[resource]]\n".repeat(257));
     let whole_files = [
         ("", "0: no backend is turned on"),
         (
@@ -265,14 +267,14 @@ fn what_can_never_offer_a_device_is_a_warning() {
 
 #[test]
 fn claims_that_outlast_the_table_get_its_default() {
-    let config = valid(&format!("dra.driver = \"a.com\"\n{ALL}"));
+    let config = valid(&format!("dra.driver = \"a.com\"\n{ALL_BACKENDS}"));
     assert_eq!(config.dra.unwrap().release_after, DraConfig::RELEASE_AFTER);
 }
 
 #[test]
 fn a_build_without_dra_refuses_the_table() {
     let (text, features) =
-        (format!("dra.driver = \"a.com\"\n{ALL}"), Features { dra: false, ..FEATURES });
+        (format!("dra.driver = \"a.com\"\n{ALL_BACKENDS}"), Features { dra: false, ..FEATURES });
     assert_eq!(
         parse(&text, Path::new(""), features).unwrap_err()[0].message,
         "this build has no DRA"

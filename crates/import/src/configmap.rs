@@ -1,21 +1,23 @@
-//! Takes a config out of a ConfigMap, in YAML or JSON, alone or among other objects.
+//! This module extracts a config from a ConfigMap. The manifest may be YAML or JSON, and may
+//! contain other objects too.
 
 use std::collections::BTreeMap;
 
+use devplug_config::Problem;
 use serde::Deserialize;
 
 use crate::yaml;
-use devplug_config::Problem;
 
+/// The fields of a Kubernetes object that are needed to find a ConfigMap's data.
 #[derive(Deserialize)]
 struct Object {
     kind: Option<String>,
     data: Option<BTreeMap<String, serde_json::Value>>,
-    /// Of a `List`, as `kubectl get` prints one.
+    /// The objects in a `List`, which is what `kubectl get` prints for several objects.
     items: Option<Vec<Object>>,
 }
 
-/// The chosen key and its text, or `None` if `file` is no manifest.
+/// Returns the chosen key of the ConfigMap and its text, or `None` if `file` is not a manifest.
 pub(crate) fn extract(file: &str, key: Option<&str>) -> Result<Option<(String, String)>, Problem> {
     let objects = match serde_saphyr::from_multiple::<Option<Object>>(file) {
         Ok(objects) => objects,
@@ -28,7 +30,7 @@ pub(crate) fn extract(file: &str, key: Option<&str>) -> Result<Option<(String, S
         objects.into_iter().flatten().filter(|o| o.kind.is_some()).collect();
     if objects.is_empty() {
         return key.map_or(Ok(None), |_| {
-            Err(Problem::new(None, "`--key` needs a ConfigMap, and this is none"))
+            Err(Problem::new(None, "`--key` needs a ConfigMap, and this file is not one"))
         });
     }
     let listed: Vec<Object> = objects.iter_mut().flat_map(|o| o.items.take()).flatten().collect();
@@ -39,14 +41,14 @@ pub(crate) fn extract(file: &str, key: Option<&str>) -> Result<Option<(String, S
     let keys = Vec::from_iter(all.iter().map(|(key, _)| key.as_str()));
     let mut chosen = all.iter().filter(|(name, _)| key.is_none_or(|key| key == name));
     match (chosen.next(), key) {
-        (None, Some(key)) => Err(Problem::unknown(0..0, "key", key, &keys).nowhere()),
+        (None, Some(key)) => Err(Problem::unknown(0..0, "key", key, &keys).without_span()),
         (None, None) => Err(Problem::new(None, "this manifest has no ConfigMap with data")),
         (Some(first), _) if chosen.all(|(_, text)| *text == first.1) => Ok(Some(first.clone())),
         (Some(_), Some(key)) => {
             Err(Problem::new(None, format!("several ConfigMaps have the key {key:?}"))
                 .help("put the right one in a file of its own"))
         }
-        (Some(_), None) => Err(Problem::new(None, "this manifest holds different configs")
+        (Some(_), None) => Err(Problem::new(None, "this manifest contains different configs")
             .help(format!("choose with `--key` among {}", keys.join(", ").escape_debug()))),
     }
 }

@@ -1,4 +1,4 @@
-//! The rest of the daemon uses every importer through one type.
+//! This module defines the one type through which the rest of the daemon uses every importer.
 
 use std::path::Path;
 
@@ -6,7 +6,8 @@ use devplug_config::{Config, Diagnostic, Features};
 
 use crate::{nvidia, sriov, translate};
 
-/// Another plugin, with the settings that it takes from outside its config file.
+/// The plugin whose config is imported, with the settings that it takes from outside its config
+/// file.
 #[derive(Debug, Clone)]
 pub enum Importer {
     /// The SR-IOV network device plugin.
@@ -16,7 +17,8 @@ pub enum Importer {
 }
 
 impl Importer {
-    /// Reads the plugin's file, or one `key` of a ConfigMap. The config's text is the TOML.
+    /// Reads the plugin's config file, or one `key` of a ConfigMap. The `text` of the returned
+    /// config is the generated TOML.
     pub fn load(
         &self,
         path: &Path,
@@ -29,7 +31,8 @@ impl Importer {
         })
     }
 
-    /// Removes the files of the plugin that would be in the way of a daemon that stands in for it.
+    /// Removes the files that the plugin left behind and that would conflict with those of a daemon
+    /// that replaces it.
     pub fn remove_leftovers(&self, cdi_dir: &Path) {
         if let Self::Sriov(sriov::Flags { use_cdi: true, .. }) = self {
             sriov::remove_cdi_specs(cdi_dir);

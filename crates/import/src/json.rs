@@ -1,16 +1,18 @@
-//! Reads JSON as Go programs do, and as people write it: keys in any case, `null` for what is not
-//! set, trailing commas and comments. Each value remembers where it stands.
+//! This module reads JSON as Go programs do, with keys in any case and `null` for what is not set.
+//! It also accepts the trailing commas and comments that people write. Each value keeps its
+//! position in the file, so that a problem can point at it.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
 
+use devplug_config::Problem;
+use devplug_sdk::text::abridge;
 use jsonc_parser::ast::{ObjectProp, Value};
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 
 use crate::problems::Problems;
-use devplug_config::Problem;
 
 pub(crate) fn parse(text: &str) -> Result<Value<'_>, Problem> {
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
@@ -22,19 +24,21 @@ pub(crate) fn parse(text: &str) -> Result<Value<'_>, Problem> {
     parsed.value.ok_or_else(|| Problem::new(None, "the file is empty"))
 }
 
-fn span(place: &impl Ranged) -> Range<usize> {
-    place.start()..place.end()
+fn span(ranged: &impl Ranged) -> Range<usize> {
+    ranged.start()..ranged.end()
 }
 
+/// A JSON value with its position in the file.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Json<'a>(pub(crate) &'a Value<'a>);
 
-/// The known members of an object that are set, and all the unknown ones.
+/// A JSON object, split into the known members that are not `null` and all the unknown members.
 pub(crate) struct Object<'a> {
     members: BTreeMap<&'static str, Json<'a>>,
-    pub(crate) strangers: Vec<Member<'a>>,
+    pub(crate) unknown_members: Vec<Member<'a>>,
 }
 
+/// One key of a JSON object, with its value.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Member<'a>(&'a ObjectProp<'a>);
 
@@ -51,7 +55,7 @@ impl<'a> Json<'a> {
         self.0.as_null_keyword().is_some()
     }
 
-    /// Whether it is what Go writes for a field that nobody set.
+    /// Returns whether this is a zero value, which Go writes for a field that nobody set.
     pub(crate) fn is_zero(self) -> bool {
         match self.0 {
             Value::NullKeyword(_) => true,
@@ -67,15 +71,16 @@ impl<'a> Json<'a> {
         Ok(object.properties.iter().map(Member))
     }
 
+    /// Reads an object whose expected keys are `known`.
     pub(crate) fn object(
         self,
         known: &[&'static str],
         problems: &mut Problems,
     ) -> Result<Object<'a>, Problem> {
-        let mut object = Object { members: BTreeMap::new(), strangers: Vec::new() };
+        let mut object = Object { members: BTreeMap::new(), unknown_members: Vec::new() };
         for member in self.members()? {
             match known.iter().find(|key| member.is(key)) {
-                None => object.strangers.push(member),
+                None => object.unknown_members.push(member),
                 Some(_) if member.value().is_null() => {}
                 Some(key) => {
                     if object.members.insert(key, member.value()).is_some() {
@@ -89,12 +94,12 @@ impl<'a> Json<'a> {
         Ok(object)
     }
 
-    /// The items of a list, or `None` for any other value.
+    /// Returns the items of a list, or `None` for any other value.
     pub(crate) fn list(self) -> Option<Vec<Self>> {
         Some(self.0.as_array()?.elements.iter().map(Self).collect())
     }
 
-    /// The items of a list. Any other value stands for a list of one.
+    /// Returns the items of a list. Any other value counts as a list of one item, with a warning.
     pub(crate) fn items(self, problems: &mut Problems) -> Vec<Self> {
         self.list().unwrap_or_else(|| {
             problems.warn(self.problem("this should be a list; it is read as a list of one"));
@@ -146,13 +151,14 @@ impl<'a> Object<'a> {
         self.members.get(key).copied()
     }
 
-    /// A list with items, or any other value: `""` for a list is a mistake, and no empty list.
-    pub(crate) fn filled(&self, key: &str) -> Option<Json<'a>> {
+    /// Returns the value of `key` unless it is an empty list. An empty string is returned, because
+    /// `""` in place of a list is a mistake and does not mean an empty list.
+    pub(crate) fn get_non_empty(&self, key: &str) -> Option<Json<'a>> {
         self.get(key).filter(|value| value.list().is_none_or(|items| !items.is_empty()))
     }
 
-    /// A member that is not Go's zero.
-    pub(crate) fn given(&self, key: &str) -> Option<Json<'a>> {
+    /// Returns the value of `key` unless it is a zero value in Go.
+    pub(crate) fn get_non_zero(&self, key: &str) -> Option<Json<'a>> {
         self.get(key).filter(|value| !value.is_zero())
     }
 
@@ -170,9 +176,9 @@ impl<'a> Member<'a> {
         self.name().eq_ignore_ascii_case(key)
     }
 
-    /// Whether its name is a slip of the hand for one of `keys`.
-    pub(crate) fn is_near(self, keys: &[&str]) -> bool {
-        let name = devplug_sdk::text::abridge(self.name(), 60).to_lowercase();
+    /// Returns whether the member's name looks like a typo of one of `keys`.
+    pub(crate) fn is_typo_of(self, keys: &[&str]) -> bool {
+        let name = abridge(self.name(), 60).to_lowercase();
         keys.iter()
             .any(|key| strsim::normalized_damerau_levenshtein(&name, &key.to_lowercase()) >= 0.7)
     }
@@ -185,7 +191,8 @@ impl<'a> Member<'a> {
         Problem::new(Some(span(&self.0.name)), message)
     }
 
-    /// Its name is not one of the `known` names for a `what`.
+    /// Returns the problem that the member's name is not in `known`. `what` is the kind of name,
+    /// such as "key".
     pub(crate) fn unknown(self, what: &str, known: &[&str]) -> Problem {
         Problem::unknown(span(&self.0.name), what, self.name(), known)
     }

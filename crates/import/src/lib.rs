@@ -1,8 +1,9 @@
 //! This crate turns the configs of other device plugins into devplugd's. No other crate knows those
 //! plugins.
 //!
-//! It stands before `devplug-config` in the flow: an [`Importer`] writes TOML, which is then checked
-//! like any config. `devplugd import` prints that TOML, and `devplugd sriovdp` serves it.
+//! It comes before `devplug-config` in the flow: an [`Importer`] writes TOML, which is then checked
+//! like any config. `devplugd import` prints that TOML, and `devplugd sriovdp` runs the daemon with
+//! it.
 
 mod configmap;
 mod importer;

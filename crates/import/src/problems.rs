@@ -1,4 +1,4 @@
-//! An importer collects the problems of its input here, and goes on to find more.
+//! An importer collects the problems of its input here, so that it can go on and find more.
 
 use devplug_config::Problem;
 
@@ -15,6 +15,6 @@ impl Problems {
 
     /// Warns of a feature of the other plugin that devplugd lacks.
     pub(crate) fn unsupported(&mut self, problem: Problem) {
-        self.warn(problem.also("devplugd lacks it, so it is not carried over"));
+        self.warn(problem.with_detail("devplugd lacks it, so it is not carried over"));
     }
 }

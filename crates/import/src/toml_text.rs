@@ -1,12 +1,12 @@
-//! This module lays TOML out as a person would, with inline tables for as long as a line is short.
+//! This module formats TOML as a person would, with inline tables wherever the line stays short.
 
 use toml::{Table, Value};
 use toml_writer::ToTomlKey;
 
-/// A value whose line would be longer gets a line for each of its parts.
+/// A table or an array whose line would be longer than this gets one line for each item.
 const WIDTH: usize = 100;
 
-/// Returns a list, or its only item.
+/// Returns `items` as an array, or the item itself if there is only one.
 pub(crate) fn any_of(mut items: Vec<Value>) -> Value {
     if items.len() == 1 { items.remove(0) } else { Value::Array(items) }
 }

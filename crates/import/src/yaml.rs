@@ -1,16 +1,17 @@
-//! Reads YAML into the tree that JSON is read into, as Kubernetes's programs do.
+//! This module converts YAML into a JSON tree, as Kubernetes components do, so that one reader
+//! serves both formats.
 
 use std::fmt;
 
+use devplug_config::Problem;
 use jsonc_parser::ast::{self, Value};
 use jsonc_parser::common::Range;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
 use crate::json::{self, Json};
-use devplug_config::Problem;
 
-/// Takes JSON too, also with the trailing commas and comments that YAML would refuse.
+/// Parses YAML or JSON. The JSON may have trailing commas and comments, which YAML would refuse.
 pub(crate) fn parse(text: &str) -> Result<Value<'_>, Problem> {
     if text.trim_start().starts_with(['{', '/']) {
         return json::parse(text).or_else(|problem| parse_yaml(text).map_err(|_| problem));
@@ -19,11 +20,11 @@ pub(crate) fn parse(text: &str) -> Result<Value<'_>, Problem> {
 }
 
 fn parse_yaml(text: &str) -> Result<Value<'_>, Problem> {
-    let documents = serde_saphyr::from_multiple::<Spanned<Node>>(text)
+    let documents = serde_saphyr::from_multiple::<Spanned<YamlValue>>(text)
         .map_err(|error| problem("this is not YAML", &error, text).with_paste_help(text))?;
     let documents = documents.into_iter().map(|document| convert(document, text));
-    let mut filled = documents.filter(|document| !Json(document).is_null());
-    match (filled.next(), filled.next()) {
+    let mut non_empty = documents.filter(|document| !Json(document).is_null());
+    match (non_empty.next(), non_empty.next()) {
         (Some(only), None) => Ok(only),
         (None, _) => Err(Problem::new(None, "the file is empty")),
         (_, Some(second)) => {
@@ -32,6 +33,7 @@ fn parse_yaml(text: &str) -> Result<Value<'_>, Problem> {
     }
 }
 
+/// Turns an error of the YAML parser into a problem whose message starts with `what`.
 pub(crate) fn problem(what: &str, error: &serde_saphyr::Error, text: &str) -> Problem {
     let offset = |at: Location| {
         let before = usize::try_from(at.line()).ok()?.checked_sub(1)?;
@@ -49,13 +51,15 @@ pub(crate) fn problem(what: &str, error: &serde_saphyr::Error, text: &str) -> Pr
     )
 }
 
-enum Node {
+/// A YAML value whose children keep their positions in the file.
+enum YamlValue {
     Null,
     Boolean(bool),
+    /// A number. Its digits are taken from the file's text, as they were written.
     Number,
     Text(String),
-    List(Vec<Spanned<Node>>),
-    Map(Vec<(Spanned<String>, Spanned<Node>)>),
+    List(Vec<Spanned<YamlValue>>),
+    Map(Vec<(Spanned<String>, Spanned<YamlValue>)>),
 }
 
 fn range(at: Location) -> Range {
@@ -64,21 +68,23 @@ fn range(at: Location) -> Range {
     Range::new(start, start + length)
 }
 
-fn convert(node: Spanned<Node>, text: &str) -> Value<'_> {
-    let at = range(node.defined);
-    match node.value {
-        Node::Null => Value::NullKeyword(ast::NullKeyword { range: at }),
-        Node::Boolean(value) => Value::BooleanLit(ast::BooleanLit { range: at, value }),
-        Node::Number => Value::NumberLit(ast::NumberLit {
+fn convert(yaml: Spanned<YamlValue>, text: &str) -> Value<'_> {
+    let at = range(yaml.defined);
+    match yaml.value {
+        YamlValue::Null => Value::NullKeyword(ast::NullKeyword { range: at }),
+        YamlValue::Boolean(value) => Value::BooleanLit(ast::BooleanLit { range: at, value }),
+        YamlValue::Number => Value::NumberLit(ast::NumberLit {
             range: at,
             value: text.get(at.start..at.end).unwrap_or_default(),
         }),
-        Node::Text(value) => Value::StringLit(ast::StringLit { range: at, value: value.into() }),
-        Node::List(items) => {
+        YamlValue::Text(value) => {
+            Value::StringLit(ast::StringLit { range: at, value: value.into() })
+        }
+        YamlValue::List(items) => {
             let elements = items.into_iter().map(|item| convert(item, text)).collect();
             Value::Array(ast::Array { range: at, elements })
         }
-        Node::Map(members) => {
+        YamlValue::Map(members) => {
             let properties = members.into_iter().map(|(key, value)| {
                 let name = ast::StringLit { range: range(key.defined), value: key.value.into() };
                 ast::ObjectProp {
@@ -92,54 +98,54 @@ fn convert(node: Spanned<Node>, text: &str) -> Value<'_> {
     }
 }
 
-impl<'de> Deserialize<'de> for Node {
+impl<'de> Deserialize<'de> for YamlValue {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(NodeVisitor)
+        deserializer.deserialize_any(YamlValueVisitor)
     }
 }
 
-struct NodeVisitor;
+struct YamlValueVisitor;
 
-impl<'de> Visitor<'de> for NodeVisitor {
-    type Value = Node;
+impl<'de> Visitor<'de> for YamlValueVisitor {
+    type Value = YamlValue;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a value")
     }
 
-    fn visit_unit<E>(self) -> Result<Node, E> {
-        Ok(Node::Null)
+    fn visit_unit<E>(self) -> Result<YamlValue, E> {
+        Ok(YamlValue::Null)
     }
 
-    fn visit_bool<E>(self, value: bool) -> Result<Node, E> {
-        Ok(Node::Boolean(value))
+    fn visit_bool<E>(self, value: bool) -> Result<YamlValue, E> {
+        Ok(YamlValue::Boolean(value))
     }
 
-    fn visit_i64<E>(self, _: i64) -> Result<Node, E> {
-        Ok(Node::Number)
+    fn visit_i64<E>(self, _: i64) -> Result<YamlValue, E> {
+        Ok(YamlValue::Number)
     }
 
-    fn visit_u64<E>(self, _: u64) -> Result<Node, E> {
-        Ok(Node::Number)
+    fn visit_u64<E>(self, _: u64) -> Result<YamlValue, E> {
+        Ok(YamlValue::Number)
     }
 
-    fn visit_f64<E>(self, _: f64) -> Result<Node, E> {
-        Ok(Node::Number)
+    fn visit_f64<E>(self, _: f64) -> Result<YamlValue, E> {
+        Ok(YamlValue::Number)
     }
 
-    fn visit_str<E>(self, value: &str) -> Result<Node, E> {
-        Ok(Node::Text(value.to_owned()))
+    fn visit_str<E>(self, value: &str) -> Result<YamlValue, E> {
+        Ok(YamlValue::Text(value.to_owned()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<YamlValue, A::Error> {
         std::iter::from_fn(|| items.next_element().transpose())
             .collect::<Result<_, _>>()
-            .map(Node::List)
+            .map(YamlValue::List)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Node, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<YamlValue, A::Error> {
         std::iter::from_fn(|| members.next_entry().transpose())
             .collect::<Result<_, _>>()
-            .map(Node::Map)
+            .map(YamlValue::Map)
     }
 }

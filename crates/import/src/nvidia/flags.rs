@@ -1,16 +1,17 @@
-//! The plugin's flags, from the file's `flags` and from its variables, which win.
+//! This module reads the flags of NVIDIA's plugin from `flags` in its config file and from its
+//! environment variables, which take precedence.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use devplug_config::Problem;
 use devplug_sdk::AbsolutePath;
 
-use super::keys::{FLAGS, Section, Shape};
+use super::keys::{FLAGS, FlagType, Section};
 use crate::json::{Json, Object};
 use crate::problems::Problems;
 
-/// Variables that change nothing here.
-const IDLE_VARIABLES: [&str; 8] = [
+/// These environment variables of the plugin have no effect on the generated config.
+const IGNORED_ENVIRONMENT_VARIABLES: [&str; 8] = [
     "FAIL_ON_INIT_ERROR",
     "NVIDIA_CDI_HOOK_PATH",
     "NVIDIA_CTK_PATH",
@@ -21,7 +22,8 @@ const IDLE_VARIABLES: [&str; 8] = [
     "MPS_ROOT",
 ];
 
-/// The environment variables of the plugin's pod, as names and values. They override its file.
+/// The environment variables of the plugin's pod, as names and values. They override the plugin's
+/// config file.
 #[derive(Debug, Clone)]
 pub struct Environment(pub Vec<(String, String)>);
 
@@ -31,8 +33,8 @@ pub(super) struct Flags(BTreeMap<&'static str, Vec<String>>);
 
 impl Flags {
     pub(super) fn read(&mut self, section: Section, object: &Object, problems: &mut Problems) {
-        for (_, key, _, shape) in FLAGS.iter().filter(|flag| flag.0 == Some(section)) {
-            match object.given(key).map(|value| shape.read(value, problems)) {
+        for (_, key, _, flag_type) in FLAGS.iter().filter(|(parent, ..)| *parent == Some(section)) {
+            match object.get_non_zero(key).map(|value| flag_type.read(value, problems)) {
                 Some(Ok(values)) => drop(self.0.insert(key, values)),
                 Some(Err(problem)) => problems.errors.push(problem),
                 None => {}
@@ -42,23 +44,23 @@ impl Flags {
 
     pub(super) fn override_with(&mut self, environment: &Environment, problems: &mut Problems) {
         for (name, text) in environment.0.iter().filter(|(_, text)| !text.is_empty()) {
-            match FLAGS.iter().find(|flag| flag.2.contains(&name.as_str())) {
-                Some((_, key, _, shape)) => match shape.parse(text) {
+            match FLAGS.iter().find(|(_, _, names, _)| names.contains(&name.as_str())) {
+                Some((_, key, _, flag_type)) => match flag_type.parse(text) {
                     Ok(values) => drop(self.0.insert(key, values)),
-                    Err(problem) => {
-                        problems.errors.push(problem.nowhere().also(&format!("it is in {name}")))
-                    }
+                    Err(problem) => problems
+                        .errors
+                        .push(problem.without_span().with_detail(&format!("it is in {name}"))),
                 },
-                None if IDLE_VARIABLES.contains(&name.as_str()) => {}
+                None if IGNORED_ENVIRONMENT_VARIABLES.contains(&name.as_str()) => {}
                 None if name.starts_with("IMEX_") => {
                     problems.unsupported(Problem::new(None, format!("{name} is for IMEX")))
                 }
                 None => {
-                    let known = Vec::from_iter(FLAGS.iter().map(|flag| flag.2[0]));
+                    let known = Vec::from_iter(FLAGS.iter().map(|(_, _, names, _)| names[0]));
                     problems.warn(
-                        Problem::unknown(0..0, "variable", name, &known)
-                            .nowhere()
-                            .also("it is left out"),
+                        Problem::unknown(0..0, "environment variable", name, &known)
+                            .without_span()
+                            .with_detail("it is left out"),
                     );
                 }
             }
@@ -69,8 +71,9 @@ impl Flags {
         self.0.get(key)?.first().map(String::as_str)
     }
 
+    /// Returns whether `value` is among the values of the flag `key`.
     pub(super) fn has(&self, key: &str, value: &str) -> bool {
-        self.0.get(key).is_some_and(|values| values.iter().any(|own| own == value))
+        self.0.get(key).is_some_and(|values| values.iter().any(|other| other == value))
     }
 
     pub(super) fn numbers(&self, key: &str) -> BTreeSet<u32> {
@@ -78,33 +81,33 @@ impl Flags {
     }
 }
 
-impl Shape {
+impl FlagType {
     fn read(self, value: Json, problems: &mut Problems) -> Result<Vec<String>, Problem> {
-        if let Self::Switch = self {
+        if let Self::Boolean = self {
             return Ok(vec![value.boolean(problems)?.to_string()]);
         }
         let items =
             value.list().filter(|_| matches!(self, Self::AnyOf(_))).unwrap_or_else(|| vec![value]);
         let mut read = |item: Json| {
-            self.parse(item.text(problems)?).map_err(|problem| problem.at(item.span()))
+            self.parse(item.text(problems)?).map_err(|problem| problem.with_span(item.span()))
         };
         Ok(items.into_iter().map(&mut read).collect::<Result<Vec<_>, _>>()?.concat())
     }
 
-    /// The problem has no place yet.
+    /// Parses the text of a flag. The caller must set or remove the span of a returned problem.
     fn parse(self, text: &str) -> Result<Vec<String>, Problem> {
         let is_list = matches!(self, Self::AnyOf(_) | Self::Xids);
         let words = text.split(|c: char| is_list && c == ',').map(str::trim);
-        words.filter(|word| !word.is_empty()).map(|word| self.word(word)).collect()
+        words.filter(|word| !word.is_empty()).map(|word| self.parse_word(word)).collect()
     }
 
-    fn word(self, word: &str) -> Result<String, Problem> {
+    fn parse_word(self, word: &str) -> Result<String, Problem> {
         let lower = word.to_lowercase();
         let unknown = |known: &[&str]| Err(Problem::unknown(0..0, "value", word, known));
         match self {
-            Self::Switch if ["1", "t", "true"].contains(&&*lower) => Ok("true".to_owned()),
-            Self::Switch if ["0", "f", "false"].contains(&&*lower) => Ok("false".to_owned()),
-            Self::Switch => unknown(&["true", "false"]),
+            Self::Boolean if ["1", "t", "true"].contains(&&*lower) => Ok("true".to_owned()),
+            Self::Boolean if ["0", "f", "false"].contains(&&*lower) => Ok("false".to_owned()),
+            Self::Boolean => unknown(&["true", "false"]),
             Self::Path => word
                 .parse::<AbsolutePath>()
                 .map(|_| word.to_owned())

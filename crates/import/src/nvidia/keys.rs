@@ -1,14 +1,14 @@
-//! These tables say which keys the plugin reads, and where in its file.
+//! These tables say which keys NVIDIA's plugin reads, and where they are in its config file.
 
 use devplug_config::Problem;
 
 use crate::json::{Json, Object};
 use crate::problems::Problems;
 
-/// What a flag holds.
+/// The type of a flag's value.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Shape {
-    Switch,
+pub(super) enum FlagType {
+    Boolean,
     Path,
     Text,
     OneOf(&'static [&'static str]),
@@ -16,31 +16,32 @@ pub(super) enum Shape {
     Xids,
 }
 
-/// Each flag's section, its key there, its variables and its shape.
+/// Each row has a flag's section, its key in that section, its environment variables and its type.
+/// A flag with no section can be set only through the environment.
 #[rustfmt::skip]
-pub(super) const FLAGS: [(Option<Section>, &str, &[&str], Shape); 15] = {
+pub(super) const FLAGS: [(Option<Section>, &str, &[&str], FlagType); 15] = {
     const TOP: Option<Section> = Some(Section::Flags);
     const PLUGIN: Option<Section> = Some(Section::Plugin);
     [
-        (TOP, "migStrategy", &["MIG_STRATEGY"], Shape::OneOf(&["none", "single", "mixed"])),
-        (TOP, "nvidiaDriverRoot", &["NVIDIA_DRIVER_ROOT"], Shape::Path),
-        (TOP, "nvidiaDevRoot", &["NVIDIA_DEV_ROOT"], Shape::Path),
-        (TOP, "gdsEnabled", &["GDS_ENABLED"], Shape::Switch),
-        (TOP, "mofedEnabled", &["MOFED_ENABLED"], Shape::Switch),
-        (TOP, "gdrcopyEnabled", &["GDRCOPY_ENABLED"], Shape::Switch),
-        (TOP, "deviceDiscoveryStrategy", &["DEVICE_DISCOVERY_STRATEGY"], Shape::OneOf(&["auto", "nvml", "tegra"])),
-        (PLUGIN, "passDeviceSpecs", &["PASS_DEVICE_SPECS"], Shape::Switch),
-        (PLUGIN, "deviceListStrategy", &["DEVICE_LIST_STRATEGY"], Shape::AnyOf(&["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"])),
-        (PLUGIN, "deviceIDStrategy", &["DEVICE_ID_STRATEGY"], Shape::OneOf(&["uuid", "index"])),
-        (PLUGIN, "cdiAnnotationPrefix", &["CDI_ANNOTATION_PREFIX"], Shape::Text),
-        (PLUGIN, "containerDriverRoot", &["DRIVER_ROOT_CTR_PATH", "CONTAINER_DRIVER_ROOT"], Shape::Path),
-        (PLUGIN, "sharedDevicesAllocationPolicy", &["SHARED_DEVICES_ALLOCATION_POLICY"], Shape::OneOf(&["distributed", "packed"])),
-        (None, "disabledXids", &["DP_DISABLE_HEALTHCHECKS"], Shape::Xids),
-        (None, "enabledXids", &["DP_ENABLE_HEALTHCHECKS"], Shape::Xids),
+        (TOP, "migStrategy", &["MIG_STRATEGY"], FlagType::OneOf(&["none", "single", "mixed"])),
+        (TOP, "nvidiaDriverRoot", &["NVIDIA_DRIVER_ROOT"], FlagType::Path),
+        (TOP, "nvidiaDevRoot", &["NVIDIA_DEV_ROOT"], FlagType::Path),
+        (TOP, "gdsEnabled", &["GDS_ENABLED"], FlagType::Boolean),
+        (TOP, "mofedEnabled", &["MOFED_ENABLED"], FlagType::Boolean),
+        (TOP, "gdrcopyEnabled", &["GDRCOPY_ENABLED"], FlagType::Boolean),
+        (TOP, "deviceDiscoveryStrategy", &["DEVICE_DISCOVERY_STRATEGY"], FlagType::OneOf(&["auto", "nvml", "tegra"])),
+        (PLUGIN, "passDeviceSpecs", &["PASS_DEVICE_SPECS"], FlagType::Boolean),
+        (PLUGIN, "deviceListStrategy", &["DEVICE_LIST_STRATEGY"], FlagType::AnyOf(&["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"])),
+        (PLUGIN, "deviceIDStrategy", &["DEVICE_ID_STRATEGY"], FlagType::OneOf(&["uuid", "index"])),
+        (PLUGIN, "cdiAnnotationPrefix", &["CDI_ANNOTATION_PREFIX"], FlagType::Text),
+        (PLUGIN, "containerDriverRoot", &["DRIVER_ROOT_CTR_PATH", "CONTAINER_DRIVER_ROOT"], FlagType::Path),
+        (PLUGIN, "sharedDevicesAllocationPolicy", &["SHARED_DEVICES_ALLOCATION_POLICY"], FlagType::OneOf(&["distributed", "packed"])),
+        (None, "disabledXids", &["DP_DISABLE_HEALTHCHECKS"], FlagType::Xids),
+        (None, "enabledXids", &["DP_ENABLE_HEALTHCHECKS"], FlagType::Xids),
     ]
 };
 
-/// A place in the file that has keys.
+/// An object in the plugin's config file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Section {
     Root,
@@ -48,11 +49,12 @@ pub(super) enum Section {
     Plugin,
     Sharing,
     TimeSlicing,
-    Share,
+    SharedResource,
     Imex,
 }
 
-/// Each with where it is, and its keys besides the flags that we translate.
+/// Each row has a section, the words with which a message locates it, and those of its keys that
+/// are not in [`FLAGS`].
 #[rustfmt::skip]
 const SECTIONS: [(Section, &str, &[&str]); 7] = [
     (Section::Root, "at the top", &["version", "flags", "resources", "sharing", "imex"]),
@@ -60,34 +62,37 @@ const SECTIONS: [(Section, &str, &[&str]); 7] = [
     (Section::Plugin, "in `flags.plugin`", &["nvidiaCTKPath"]),
     (Section::Sharing, "in `sharing`", &["timeSlicing", "mps"]),
     (Section::TimeSlicing, "in `sharing.timeSlicing`", &["renameByDefault", "failRequestsGreaterThanOne", "resources"]),
-    (Section::Share, "in an item of `sharing.timeSlicing.resources`", &["name", "replicas", "rename", "devices"]),
+    (Section::SharedResource, "in an item of `sharing.timeSlicing.resources`", &["name", "replicas", "rename", "devices"]),
     (Section::Imex, "in `imex`", &["channelIDs", "required"]),
 ];
 
 impl Section {
     pub(super) fn keys(self) -> Vec<&'static str> {
-        let own = SECTIONS.iter().filter(|section| section.0 == self).flat_map(|section| section.2);
-        let flags = FLAGS.iter().filter(|flag| flag.0 == Some(self)).map(|flag| flag.1);
-        own.copied().chain(flags).collect()
+        let other_keys =
+            SECTIONS.iter().filter(|(section, ..)| *section == self).flat_map(|(.., keys)| *keys);
+        let flags =
+            FLAGS.iter().filter(|(section, ..)| *section == Some(self)).map(|(_, key, ..)| *key);
+        other_keys.copied().chain(flags).collect()
     }
 
-    /// The plugin silently drops a key that is misspelt or misplaced, so we drop it too, and say so.
+    /// Reads `value` as this section. The plugin silently drops a key that is misspelt or
+    /// misplaced, so the importer drops it too, with a warning.
     pub(super) fn read<'a>(
         self,
         value: Json<'a>,
         problems: &mut Problems,
     ) -> Result<Object<'a>, Problem> {
         let object = value.object(&self.keys(), problems)?;
-        for member in &object.strangers {
+        for member in &object.unknown_members {
             let problem = member
                 .unknown("key", &self.keys())
-                .also("the plugin ignores it, so it is left out");
+                .with_detail("the plugin ignores it, so it is left out");
             problems.warn(
                 match SECTIONS
                     .iter()
                     .find(|(other, ..)| other.keys().iter().any(|key| member.is(key)))
                 {
-                    Some((_, place, _)) => problem.help(format!("it belongs {place}")),
+                    Some((_, location, _)) => problem.help(format!("it belongs {location}")),
                     None => problem,
                 },
             );
@@ -95,7 +100,8 @@ impl Section {
         Ok(object)
     }
 
-    pub(super) fn within<'a>(
+    /// Reads the value of `key` in `outer` as this section, if there is such a value.
+    pub(super) fn read_nested<'a>(
         self,
         outer: Option<&Object<'a>>,
         key: &str,

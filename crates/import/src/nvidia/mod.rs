@@ -1,17 +1,17 @@
-//! The config of NVIDIA's device plugin.
+//! This module translates the config of NVIDIA's device plugin.
 
 mod flags;
 mod keys;
-mod sharing;
+mod time_slicing;
 mod write;
 
 use std::path::Path;
 
 use devplug_config::Problem;
-pub use flags::Environment;
-use flags::Flags;
-use keys::Section;
 
+pub use self::flags::Environment;
+use self::flags::Flags;
+use self::keys::Section;
 use crate::json::{Json, Object};
 use crate::problems::Problems;
 use crate::yaml;
@@ -23,7 +23,8 @@ pub(crate) fn to_toml(
     environment: &Environment,
     problems: &mut Problems,
 ) -> Result<String, Problem> {
-    // Any other empty file is more likely a failed export than a wish for the defaults.
+    // Only `/dev/null` selects the defaults. Any other empty file is more likely the result of a
+    // failed export.
     if path == Path::new("/dev/null") {
         return translate(None, environment, problems);
     }
@@ -35,15 +36,15 @@ fn read_root<'a>(file: Json<'a>, problems: &mut Problems) -> Result<Object<'a>, 
     let keys = Section::Root.keys();
     let mut members = file
         .members()
-        .map_err(|problem| problem.also("this is not the plugin's config"))?
+        .map_err(|problem| problem.with_detail("this is not the plugin's config"))?
         .peekable();
     if let Some(first) = members.peek().copied()
         && !members.any(|member| keys.iter().any(|key| member.is(key)))
     {
-        return Err(first.unknown("key", &keys).also("this is not the plugin's config"));
+        return Err(first.unknown("key", &keys).with_detail("this is not the plugin's config"));
     }
     let root = Section::Root.read(file, problems)?;
-    match root.given("version") {
+    match root.get_non_zero("version") {
         Some(version) if version.text(problems)? != "v1" => {
             Err(version.problem("only `version: v1` can be read"))
         }
@@ -57,8 +58,8 @@ fn translate(
     problems: &mut Problems,
 ) -> Result<String, Problem> {
     let mut flags = Flags::default();
-    let top = Section::Flags.within(root, "flags", problems)?;
-    let plugin = Section::Plugin.within(top.as_ref(), "plugin", problems)?;
+    let top = Section::Flags.read_nested(root, "flags", problems)?;
+    let plugin = Section::Plugin.read_nested(top.as_ref(), "plugin", problems)?;
     for (section, object) in [(Section::Flags, top), (Section::Plugin, plugin)] {
         object.inspect(|object| flags.read(section, object, problems));
     }
@@ -67,26 +68,27 @@ fn translate(
         problems.unsupported(Problem::new(None, "this asks for Tegra discovery"));
     }
 
-    let is_filled =
+    let has_settings =
         |value: &Json| value.members().is_ok_and(|mut all| all.any(|m| !m.value().is_zero()));
-    if let Some(resources) = root.and_then(|root| root.get("resources")).filter(is_filled) {
+    if let Some(resources) = root.and_then(|root| root.get("resources")).filter(has_settings) {
         let problem = resources.problem("the plugin discards `resources`, so it is left out");
-        problems
-            .warn(problem.help("to name cards by their model, add an entry with `match.model`"));
+        problems.warn(problem.help("to name GPUs by their model, add an entry with `match.model`"));
     }
-    if let Some(channels) =
-        Section::Imex.within(root, "imex", problems)?.and_then(|imex| imex.given("channelIDs"))
+    if let Some(channels) = Section::Imex
+        .read_nested(root, "imex", problems)?
+        .and_then(|imex| imex.get_non_zero("channelIDs"))
     {
         problems.unsupported(channels.problem("this asks for IMEX"));
     }
-    let sharing = Section::Sharing.within(root, "sharing", problems)?;
-    let way = |key: &str| sharing.as_ref().and_then(|sharing| sharing.get(key));
-    if let Some(mps) = way("mps").filter(is_filled) {
-        let help = "its cards are offered whole; `replicas` shares them, with no limit on memory or threads";
+    let sharing = Section::Sharing.read_nested(root, "sharing", problems)?;
+    let strategy = |key: &str| sharing.as_ref().and_then(|sharing| sharing.get(key));
+    if let Some(mps) = strategy("mps").filter(has_settings) {
+        let help = "its GPUs are offered whole; `replicas` shares them, with no limit on memory or threads";
         problems.unsupported(mps.problem("this asks for MPS").help(help));
     }
     let is_mixed = flags.has("migStrategy", "mixed");
-    let slicing =
-        way("timeSlicing").map(|value| sharing::read(value, is_mixed, problems)).transpose()?;
-    Ok(write::write(&flags, &slicing.unwrap_or_default()))
+    let time_slicing = strategy("timeSlicing")
+        .map(|value| time_slicing::read(value, is_mixed, problems))
+        .transpose()?;
+    Ok(write::write(&flags, &time_slicing.unwrap_or_default()))
 }

@@ -8,6 +8,7 @@ pub(super) enum DeviceType {
 }
 
 impl DeviceType {
+    /// Returns the value of the SR-IOV backend's attribute `class` for this type.
     pub(super) fn class(self) -> &'static str {
         if self == Self::Accelerator { "accelerator" } else { "network" }
     }

@@ -1,18 +1,21 @@
-//! The part after the `#` of `ens1f0#0,2-7`.
+//! This module handles the indexes of VFs or subfunctions, which follow the `#` in a selector's
+//! value such as `ens1f0#0,2-7`.
 
 use toml::Value;
 
-/// Ranges that include both ends. They are sorted, and neither overlap nor touch.
+/// A set of indexes, stored as inclusive ranges. The ranges are sorted, and neither overlap nor
+/// touch.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Indexes(Vec<(u32, u32)>);
 
 impl Indexes {
-    /// Every index, and no index too.
+    /// Returns the set that matches every device, including one that has no index.
     pub(super) fn all() -> Self {
         Self(vec![(0, u32::MAX)])
     }
 
-    /// Also returns whether the other plugin reads it alike: it trips on spaces and reversed ranges.
+    /// Returns the indexes in `text`, and whether the SR-IOV plugin reads them the same way. The
+    /// plugin misreads spaces and reversed ranges.
     pub(super) fn parse(text: &str) -> Option<(Self, bool)> {
         let range = |part: &str| {
             let (low, high) = part.split_once('-').unwrap_or((part, part));
@@ -22,28 +25,29 @@ impl Indexes {
             ))
         };
         let ranges: Vec<(u32, u32)> = text.split(',').map(range).collect::<Option<_>>()?;
-        let is_plain = !text.contains(char::is_whitespace) && ranges.iter().all(|(a, b)| a <= b);
+        let plugin_agrees =
+            !text.contains(char::is_whitespace) && ranges.iter().all(|(a, b)| a <= b);
         Some((
-            Self::tidy(ranges.into_iter().map(|(a, b)| (a.min(b), a.max(b))).collect()),
-            is_plain,
+            Self::normalize(ranges.into_iter().map(|(a, b)| (a.min(b), a.max(b))).collect()),
+            plugin_agrees,
         ))
     }
 
     pub(super) fn union(all: &[Self]) -> Self {
-        Self::tidy(all.iter().flat_map(|indexes| &indexes.0).copied().collect())
+        Self::normalize(all.iter().flat_map(|indexes| &indexes.0).copied().collect())
     }
 
-    /// `None` if it is empty.
+    /// Returns the indexes that are in both sets, or `None` if there are none.
     pub(super) fn intersection(&self, other: &Self) -> Option<Self> {
         let overlaps = self.0.iter().flat_map(|&(low, high)| {
             let first = other.0.partition_point(|(_, end)| *end < low);
-            let touched = other.0[first..].iter().take_while(move |(start, _)| *start <= high);
-            touched.map(move |&(start, end)| (start.max(low), end.min(high)))
+            let overlapping = other.0[first..].iter().take_while(move |(start, _)| *start <= high);
+            overlapping.map(move |&(start, end)| (start.max(low), end.min(high)))
         });
         Some(Self(overlaps.collect())).filter(|indexes| !indexes.0.is_empty())
     }
 
-    /// `None` if it is no limit.
+    /// Returns the set as a value for `match`, or `None` if the set matches every device.
     pub(super) fn to_toml(&self) -> Option<Value> {
         let text = |&(low, high): &(u32, u32)| {
             if low == high { low.to_string() } else { format!("{low}-{high}") }
@@ -55,7 +59,8 @@ impl Indexes {
         }
     }
 
-    fn tidy(mut ranges: Vec<(u32, u32)>) -> Self {
+    /// Sorts the ranges, and merges those that overlap or touch.
+    fn normalize(mut ranges: Vec<(u32, u32)>) -> Self {
         ranges.sort_unstable();
         ranges.dedup_by(|next, kept| {
             let touches = next.0 <= kept.1.saturating_add(1);

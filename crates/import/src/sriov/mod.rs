@@ -1,8 +1,9 @@
-//! The `config.json` of the SR-IOV network device plugin.
+//! This module translates the `config.json` of the SR-IOV network device plugin. A "pool" is that
+//! plugin's word for one item of `resourceList`.
 
+mod cdi_specs;
 mod device_type;
 mod indexes;
-mod leftovers;
 mod pool;
 mod selector;
 
@@ -11,25 +12,26 @@ use std::collections::BTreeSet;
 use devplug_config::Problem;
 use toml::{Table, Value};
 
+pub(crate) use self::cdi_specs::remove_cdi_specs;
+use self::device_type::DeviceType;
+use self::pool::Pool;
+pub use self::pool::parse_domain;
+use self::selector::Selector;
 use crate::json::{self, Json};
 use crate::problems::Problems;
 use crate::toml_text::{any_of, section};
-use device_type::DeviceType;
-pub(crate) use leftovers::remove_cdi_specs;
-use pool::Pool;
-pub use pool::parse_domain;
-use selector::Selector;
 
-const LIST: &str = "resourceList";
+const RESOURCE_LIST: &str = "resourceList";
 
 /// The flags that the plugin takes from its command line.
 #[derive(Debug, Clone)]
 pub struct Flags {
-    /// The domain of the pools that name none.
+    /// The domain in the resource name of each pool that has no `resourcePrefix`.
     pub resource_prefix: String,
     /// Whether containers get their device files through CDI.
     pub use_cdi: bool,
-    /// The checks to turn off for all pools. The plugin has no such flag, as it has no such checks.
+    /// The health checks to turn off for all pools. The plugin has no such flag, because it has no
+    /// such checks.
     pub ignore: Vec<String>,
 }
 
@@ -44,17 +46,20 @@ pub(crate) fn to_toml(
 }
 
 fn read(file: Json, flags: &Flags, problems: &mut Problems) -> Result<Vec<Pool>, Problem> {
-    let root = file.object(&[LIST], problems)?;
-    // The operator writes `null` for a node with no pools.
-    if !file.members()?.any(|member| member.is(LIST)) {
-        let stranger = root.strangers.first().map(|member| member.unknown("key", &[LIST]));
-        return Err(stranger.unwrap_or_else(|| file.problem(format!("`{LIST}` is missing here"))));
+    let root = file.object(&[RESOURCE_LIST], problems)?;
+    // The SR-IOV operator writes `null` for a node with no pools, so only a missing key is an
+    // error.
+    if !file.members()?.any(|member| member.is(RESOURCE_LIST)) {
+        let unknown_key =
+            root.unknown_members.first().map(|member| member.unknown("key", &[RESOURCE_LIST]));
+        return Err(unknown_key
+            .unwrap_or_else(|| file.problem(format!("`{RESOURCE_LIST}` is missing here"))));
     }
-    for member in &root.strangers {
-        problems.warn(member.unknown("key", &[LIST]).also("it is left out"));
+    for member in &root.unknown_members {
+        problems.warn(member.unknown("key", &[RESOURCE_LIST]).with_detail("it is left out"));
     }
     let (mut pools, mut names) = (Vec::new(), BTreeSet::new());
-    for item in root.get(LIST).map(|list| list.items(problems)).unwrap_or_default() {
+    for item in root.get(RESOURCE_LIST).map(|list| list.items(problems)).unwrap_or_default() {
         match pool::read(item, &flags.resource_prefix, problems) {
             Ok(pool) => {
                 if !names.insert(pool.name.clone()) {
@@ -71,8 +76,8 @@ fn read(file: Json, flags: &Flags, problems: &mut Problems) -> Result<Vec<Pool>,
     Ok(pools)
 }
 
-/// The backend reports only the types of device that some pool wants, so a selector has to name
-/// its type only if the file has several.
+/// Returns the TOML for `pools`. The backend reports only the types of device that some pool wants,
+/// so a `match` has to name its type only if the file has several.
 fn write(pools: &[Pool], flags: &Flags) -> String {
     let classes: BTreeSet<&str> = pools.iter().map(|pool| pool.device_type.class()).collect();
     let selectors =
@@ -91,35 +96,38 @@ fn write(pools: &[Pool], flags: &Flags) -> String {
     }
     let mut sections = vec![section("[backend.sriov]", &backend)];
     for pool in pools {
-        let mut scope = Table::new();
+        let mut type_conditions = Table::new();
         if classes.len() > 1 {
-            scope.insert("class".into(), pool.device_type.class().into());
+            type_conditions.insert("class".into(), pool.device_type.class().into());
         }
         if pool.device_type != DeviceType::Auxiliary && !aux_types.is_empty() {
-            scope
+            type_conditions
                 .insert("kind".into(), Value::Array(["vf", "pf", "plain"].map(Value::from).into()));
         }
-        // What a container gets depends on the selector that won, so order matters.
-        for run in pool.selectors.chunk_by(|a, b| a.options == b.options) {
-            sections.push(section("[[resource]]", &entry(pool, run, &scope, flags)));
+        // What a container gets depends on the first selector that matches. So the order is kept,
+        // and only adjacent selectors with equal options share an entry.
+        for selectors in pool.selectors.chunk_by(|a, b| a.options == b.options) {
+            sections
+                .push(section("[[resource]]", &entry(pool, selectors, &type_conditions, flags)));
         }
     }
     sections.join("\n")
 }
 
-fn entry(pool: &Pool, selectors: &[Selector], scope: &Table, flags: &Flags) -> Table {
+fn entry(pool: &Pool, selectors: &[Selector], type_conditions: &Table, flags: &Flags) -> Table {
     let mut entry = Table::from_iter([
         ("name".into(), pool.name.as_str().into()),
         ("backend".into(), "sriov".into()),
     ]);
     let tables = selectors.iter().flat_map(|selector| &selector.tables);
-    let tables: Vec<Table> =
-        tables.map(|table| scope.clone().into_iter().chain(table.clone()).collect()).collect();
+    let tables: Vec<Table> = tables
+        .map(|table| type_conditions.clone().into_iter().chain(table.clone()).collect())
+        .collect();
     if !tables.iter().any(Table::is_empty) {
         entry.insert("match".into(), any_of(tables.into_iter().map(Value::Table).collect()));
     }
-    let own = selectors.iter().take(1).flat_map(|selector| selector.options.clone());
-    let options: Table = own.chain(pool.options.clone()).collect();
+    let selector_options = selectors.iter().take(1).flat_map(|selector| selector.options.clone());
+    let options: Table = selector_options.chain(pool.options.clone()).collect();
     if !options.is_empty() {
         entry.insert("options".into(), Value::Table(options));
     }

@@ -1,4 +1,4 @@
-//! One item of `resourceList`.
+//! This module reads a pool, which is one item of `resourceList`.
 
 use std::collections::BTreeMap;
 
@@ -19,8 +19,9 @@ const KEYS: [&str; 6] = [
     "selectors",
     "additionalInfo",
 ];
-/// Old files and the operator's have these, and the other plugin ignores them.
-const OBSOLETE: [&str; 4] = ["SelectorObjs", "rootDevices", "isRdma", "sriovMode"];
+/// Old files and those that the SR-IOV operator writes have these keys, and the plugin ignores
+/// them.
+const OBSOLETE_KEYS: [&str; 4] = ["SelectorObjs", "rootDevices", "isRdma", "sriovMode"];
 
 pub(super) struct Pool {
     pub(super) name: ResourceName,
@@ -32,8 +33,8 @@ pub(super) struct Pool {
 
 pub(super) fn read(item: Json, prefix: &str, problems: &mut Problems) -> Result<Pool, Problem> {
     let pool = item.object(&KEYS, problems)?;
-    for member in &pool.strangers {
-        let is_obsolete = OBSOLETE.iter().any(|key| member.is(key));
+    for member in &pool.unknown_members {
+        let is_obsolete = OBSOLETE_KEYS.iter().any(|key| member.is(key));
         let is_selector = selector::KEYS.iter().any(|key| member.is(key));
         let name = member.name();
         match (is_obsolete, is_selector, member.value().is_zero()) {
@@ -50,19 +51,21 @@ pub(super) fn read(item: Json, prefix: &str, problems: &mut Problems) -> Result<
             (false, true, false) => {
                 return Err(member.problem(format!("`{name}` belongs within `selectors`")));
             }
-            // A mistyped key that was left out could make the pool wider.
-            (false, false, false) if member.is_near(&selector::KEYS) => {
+            // Leaving out a mistyped key could make the pool take more devices than were meant.
+            (false, false, false) if member.is_typo_of(&selector::KEYS) => {
                 return Err(member
                     .unknown("key", &selector::KEYS)
-                    .also("selectors belong within `selectors`"));
+                    .with_detail("selectors belong within `selectors`"));
             }
-            (false, false, false) if member.is_near(&KEYS) => {
+            (false, false, false) if member.is_typo_of(&KEYS) => {
                 return Err(member.unknown("key", &KEYS));
             }
-            (false, false, _) => problems.warn(member.unknown("key", &KEYS).also("it is left out")),
+            (false, false, _) => {
+                problems.warn(member.unknown("key", &KEYS).with_detail("it is left out"))
+            }
         }
     }
-    let device_type = match pool.given("deviceType") {
+    let device_type = match pool.get_non_zero("deviceType") {
         Some(value) => {
             let names = ["netDevice", "accelerator", "auxNetDevice"];
             let types = [DeviceType::Network, DeviceType::Accelerator, DeviceType::Auxiliary];
@@ -70,20 +73,20 @@ pub(super) fn read(item: Json, prefix: &str, problems: &mut Problems) -> Result<
         }
         None => DeviceType::Network,
     };
-    let selectors = pool.given("selectors").ok_or_else(|| {
+    let selectors = pool.get_non_zero("selectors").ok_or_else(|| {
         item.problem("this pool has no `selectors`")
             .help("to take every device, write `\"selectors\": {}`")
     })?;
     let selectors = selectors.list().unwrap_or_else(|| vec![selectors]);
     Ok(Pool {
-        name: name(item, &pool, prefix, problems)?,
+        name: read_name(item, &pool, prefix, problems)?,
         selectors: selectors
             .into_iter()
             .map(|s| selector::read(s, device_type, problems))
             .collect::<Result<_, _>>()?,
         options: pool
             .get("additionalInfo")
-            .map_or(Ok(Table::new()), |info| extra(info, problems))?,
+            .map_or(Ok(Table::new()), |info| read_additional_info(info, problems))?,
         excludes_topology: pool.flag("excludeTopology", problems)?,
         device_type,
     })
@@ -95,37 +98,38 @@ pub fn parse_domain(text: &str) -> Result<String, String> {
     name.map(|_| text.to_owned()).map_err(|error| error.rule().to_owned())
 }
 
-fn name(
+fn read_name(
     item: Json,
     pool: &Object,
     prefix: &str,
     problems: &mut Problems,
 ) -> Result<ResourceName, Problem> {
     let value = pool
-        .given("resourceName")
+        .get_non_zero("resourceName")
         .ok_or_else(|| item.problem("this pool has no `resourceName`"))?;
     let mut name = value.text(problems)?;
-    // Operators ship their file as a Go template.
+    // Kubernetes operators ship this file as a Go template.
     if let Some(inner) = name.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")) {
         name = inner.trim().trim_start_matches('.');
         let problem = value
             .problem(format!("this is a template's placeholder; the resource is named {name:?}"));
         problems.warn(problem.help("import the file as the node has it, or change the name"));
     }
-    let own = pool.given("resourcePrefix");
-    let prefix = own.map_or(Ok(prefix), |own| own.text(problems))?;
-    let place = own.filter(|_| parse_domain(prefix).is_err()).unwrap_or(value);
-    format!("{prefix}/{name}").parse().map_err(|error| place.problem(error))
+    let pool_prefix = pool.get_non_zero("resourcePrefix");
+    let prefix = pool_prefix.map_or(Ok(prefix), |pool_prefix| pool_prefix.text(problems))?;
+    let location = pool_prefix.filter(|_| parse_domain(prefix).is_err()).unwrap_or(value);
+    format!("{prefix}/{name}").parse().map_err(|error| location.problem(error))
 }
 
-fn extra(info: Json, problems: &mut Problems) -> Result<Table, Problem> {
-    // By address, after the values for all.
+/// Turns `additionalInfo` into the options `extra` and `extra_by_address`.
+fn read_additional_info(info: Json, problems: &mut Problems) -> Result<Table, Problem> {
+    // The map's key is a device's PCI address, or `None` for the values that apply to all devices.
     let mut tables: BTreeMap<Option<PciAddress>, BTreeMap<String, Value>> = BTreeMap::new();
     for member in info.members()?.filter(|member| !member.value().is_null()) {
         let address = (member.name() != "*").then(|| member.name().parse::<PciAddress>());
         let address = address.transpose().map_err(|error| member.problem(error))?;
         if let Some(address) = address.filter(|address| address.to_string() != member.name()) {
-            problems.warn(member.problem(selector::misread(address)));
+            problems.warn(member.problem(selector::misread_warning(address)));
         }
         let table = tables.entry(address).or_default();
         for pair in member.value().members()? {

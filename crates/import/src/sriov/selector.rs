@@ -1,4 +1,4 @@
-//! One object of a pool's `selectors`.
+//! This module reads one object of a pool's `selectors`.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -13,8 +13,8 @@ use crate::json::{Json, Object};
 use crate::problems::Problems;
 use crate::toml_text::any_of;
 
-/// The other plugin reads the first four for accelerators, and for auxiliary devices all that are
-/// not in [`NOT_AUXILIARY`].
+/// The keys of a selector. For accelerators, the SR-IOV plugin reads only the first four. For
+/// auxiliary devices, it reads all that are not in [`NOT_AUXILIARY`].
 pub(super) const KEYS: [&str; 14] = [
     "vendors",
     "devices",
@@ -33,13 +33,13 @@ pub(super) const KEYS: [&str; 14] = [
 ];
 const NOT_AUXILIARY: [&str; 5] =
     ["pciAddresses", "acpiIndexes", "ddpProfiles", "pKeys", "vdpaType"];
-/// The most tables that `pfNames` and `rootDevices` may make together.
+/// The largest number of `match` tables that `pfNames` and `rootDevices` may produce together.
 const MAX_TABLES: usize = 1024;
 
 pub(super) struct Selector {
-    /// The alternatives of a `match`.
+    /// The tables of a `match`, of which a device must fit one.
     pub(super) tables: Vec<Table>,
-    /// What it adds to a container.
+    /// The entry's `options`, which say what else is granted to a container.
     pub(super) options: Table,
     pub(super) aux_types: Vec<String>,
 }
@@ -63,10 +63,10 @@ pub(super) fn read(
         ("ddpProfiles", "ddp_profile", Kind::String),
         ("pKeys", "pkey", Kind::HexId),
     ] {
-        let Some(list) = object.filled(key) else { continue };
+        let Some(list) = object.get_non_empty(key) else { continue };
         let prefix = if key == "pKeys" { "0x" } else { "" };
         let read = |item: Json, problems: &mut Problems| {
-            let value = value(item, item.text(problems)?, kind, prefix, problems)?;
+            let value = literal_pattern(item, item.text(problems)?, kind, prefix, problems)?;
             Ok(value
                 .parse::<u32>()
                 .ok()
@@ -76,7 +76,7 @@ pub(super) fn read(
         let values = list.items(problems).into_iter().map(|item| read(item, problems));
         table.insert(attribute.into(), any_of(values.collect::<Result<_, Problem>>()?));
     }
-    if let Some(list) = object.filled("linkTypes") {
+    if let Some(list) = object.get_non_empty("linkTypes") {
         let names = ["ether", "infiniband"];
         let types = list
             .items(problems)
@@ -89,7 +89,7 @@ pub(super) fn read(
         table.insert("rdma".into(), Value::Boolean(true));
         options.insert("rdma".into(), Value::Boolean(true));
     }
-    if let Some(value) = object.given("vdpaType") {
+    if let Some(value) = object.get_non_zero("vdpaType") {
         if is_rdma {
             return Err(value.problem("`vdpaType` and `isRdma` exclude each other"));
         }
@@ -108,7 +108,7 @@ pub(super) fn read(
         );
     }
 
-    let tables = with_parents(item, &object, &table, is_auxiliary, problems)?;
+    let tables = tables_by_pf(item, &object, &table, is_auxiliary, problems)?;
     if tables.iter().any(Table::is_empty) {
         problems.warn(item.problem("this selector takes every device of its type"));
     }
@@ -120,15 +120,16 @@ fn check_keys(
     device_type: DeviceType,
     problems: &mut Problems,
 ) -> Result<(), Problem> {
-    for member in &object.strangers {
-        // A later operator may write fields that nobody set.
+    for member in &object.unknown_members {
+        // A later release of the SR-IOV operator may write fields that nobody set.
         if !member.value().is_zero() {
             return Err(member.unknown("selector", &KEYS));
         }
-        problems.warn(member.unknown("selector", &KEYS).also("it is not set, and is left out"));
+        problems
+            .warn(member.unknown("selector", &KEYS).with_detail("it is not set, and is left out"));
     }
     for (index, key) in KEYS.iter().enumerate() {
-        let Some(value) = object.given(key) else { continue };
+        let Some(value) = object.get_non_zero(key) else { continue };
         let is_ignored = match device_type {
             DeviceType::Network | DeviceType::Accelerator if *key == "auxTypes" => {
                 return Err(value.problem("`auxTypes` needs `\"deviceType\": \"auxNetDevice\"`"));
@@ -152,7 +153,7 @@ fn aux_types(
     is_auxiliary: bool,
     problems: &mut Problems,
 ) -> Result<Vec<String>, Problem> {
-    let Some(list) = object.filled("auxTypes") else {
+    let Some(list) = object.get_non_empty("auxTypes") else {
         if is_auxiliary {
             problems.warn(item.problem("`auxTypes` is missing here; it is read as `sf`"));
         }
@@ -160,7 +161,7 @@ fn aux_types(
     };
     let mut types = Vec::new();
     for item in list.items(problems) {
-        let kind = value(item, item.text(problems)?, Kind::String, "", problems)?;
+        let kind = literal_pattern(item, item.text(problems)?, Kind::String, "", problems)?;
         if kind != "sf" {
             problems
                 .warn(item.problem("the other plugin refuses all types but `sf`; here it counts"));
@@ -170,8 +171,9 @@ fn aux_types(
     Ok(types)
 }
 
-/// `table` once for each set of PFs that has the same indexes.
-fn with_parents(
+/// Returns one copy of `table` for each set of PFs that has the same indexes, with the conditions
+/// on those PFs and indexes added.
+fn tables_by_pf(
     item: Json,
     object: &Object,
     table: &Table,
@@ -179,13 +181,13 @@ fn with_parents(
     problems: &mut Problems,
 ) -> Result<Vec<Table>, Problem> {
     if let (Some(list), Some(_), true) =
-        (object.given("pciAddresses"), object.given("rootDevices"), is_auxiliary)
+        (object.get_non_zero("pciAddresses"), object.get_non_zero("rootDevices"), is_auxiliary)
     {
         return Err(list
             .problem("an auxiliary device has no address but its PF's; keep only `rootDevices`"));
     }
-    let names = parents(object.filled("pfNames"), Kind::Caseless, problems)?;
-    let addresses = parents(object.filled("rootDevices"), Kind::PciAddress, problems)?;
+    let names = read_pfs(object.get_non_empty("pfNames"), Kind::Caseless, problems)?;
+    let addresses = read_pfs(object.get_non_empty("rootDevices"), Kind::PciAddress, problems)?;
     if names.len().saturating_mul(addresses.len()) > MAX_TABLES {
         return Err(item.problem(format!(
             "`pfNames` and `rootDevices` make more than {MAX_TABLES} combinations of ranges"
@@ -195,15 +197,17 @@ fn with_parents(
     for (by_name, names) in &names {
         for (by_address, addresses) in &addresses {
             let Some(indexes) = by_name.intersection(by_address) else { continue };
-            let some = |values: &Vec<Value>| (!values.is_empty()).then(|| any_of(values.clone()));
+            let any_of_non_empty =
+                |values: &Vec<Value>| (!values.is_empty()).then(|| any_of(values.clone()));
             let index = if is_auxiliary { "sf_index" } else { "vf_index" };
-            let own = [
-                ("pf_name", some(names)),
-                ("pf_address", some(addresses)),
+            let pf_conditions = [
+                ("pf_name", any_of_non_empty(names)),
+                ("pf_address", any_of_non_empty(addresses)),
                 (index, indexes.to_toml()),
             ];
-            let own = own.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
-            tables.push(table.clone().into_iter().chain(own).collect());
+            let pf_conditions =
+                pf_conditions.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+            tables.push(table.clone().into_iter().chain(pf_conditions).collect());
         }
     }
     if tables.is_empty() {
@@ -214,27 +218,28 @@ fn with_parents(
     Ok(tables)
 }
 
-/// The PFs of a list by their indexes. No list gives one item with no limits.
-fn parents(
+/// Returns the PFs in `list`, grouped by their indexes. Without a list, the result is one group
+/// that matches every device.
+fn read_pfs(
     list: Option<Json>,
     kind: Kind,
     problems: &mut Problems,
 ) -> Result<BTreeMap<Indexes, Vec<Value>>, Problem> {
     let Some(list) = list else { return Ok([(Indexes::all(), Vec::new())].into()) };
-    let mut by_parent: BTreeMap<String, (String, Vec<Indexes>)> = BTreeMap::new();
+    let mut by_pf: BTreeMap<String, (String, Vec<Indexes>)> = BTreeMap::new();
     for item in list.items(problems) {
         let text = item.text(problems)?;
-        let (parent, ranges) = text.split_once('#').map_or((text, None), |(a, b)| (a, Some(b)));
-        let parent = value(item, parent, kind, "", problems)?;
-        let (indexes, is_plain) =
+        let (pf, ranges) = text.split_once('#').map_or((text, None), |(a, b)| (a, Some(b)));
+        let pf = literal_pattern(item, pf, kind, "", problems)?;
+        let (indexes, plugin_agrees) =
             ranges.map_or(Some((Indexes::all(), true)), Indexes::parse).ok_or_else(|| {
                 item.problem("these are no indexes from 0 to 65535")
                     .help("write it like `ens1f0#0,2-7`")
             })?;
-        if let Some(meaning) = indexes.to_toml().filter(|_| !is_plain) {
-            problems.warn(item.problem(misread(format!("the indexes {meaning}"))));
+        if let Some(meaning) = indexes.to_toml().filter(|_| !plugin_agrees) {
+            problems.warn(item.problem(misread_warning(format!("the indexes {meaning}"))));
         }
-        let (_, earlier) = by_parent.entry(parent.to_lowercase()).or_insert((parent, Vec::new()));
+        let (_, earlier) = by_pf.entry(pf.to_lowercase()).or_insert((pf, Vec::new()));
         if earlier
             .first()
             .is_some_and(|first| Indexes::union(&[first.clone(), indexes.clone()]) != *first)
@@ -246,15 +251,15 @@ fn parents(
         earlier.push(indexes);
     }
     let mut by_indexes: BTreeMap<Indexes, Vec<Value>> = BTreeMap::new();
-    for (parent, indexes) in by_parent.into_values() {
-        by_indexes.entry(Indexes::union(&indexes)).or_default().push(Value::String(parent));
+    for (pf, indexes) in by_pf.into_values() {
+        by_indexes.entry(Indexes::union(&indexes)).or_default().push(Value::String(pf));
     }
     Ok(by_indexes)
 }
 
-/// `text` as a pattern that matches it alone. The other plugin compares it with what sysfs prints,
-/// which starts with `prefix`.
-fn value(
+/// Returns a pattern that matches only `text`. The SR-IOV plugin compares `text` with what sysfs
+/// prints, which starts with `prefix`, so any other spelling gets a warning.
+fn literal_pattern(
     item: Json,
     text: &str,
     kind: Kind,
@@ -267,7 +272,7 @@ fn value(
     let value = kind.parse(text.trim()).map_err(|error: Invalid| item.problem(error))?;
     let spelled = format!("{prefix}{value}");
     if spelled != text {
-        problems.warn(item.problem(misread(format!("{spelled:?}"))));
+        problems.warn(item.problem(misread_warning(format!("{spelled:?}"))));
     }
     if spelled.contains(['*', '?']) {
         problems.warn(
@@ -278,7 +283,7 @@ fn value(
     Ok(glob::Pattern::escape(&spelled))
 }
 
-/// The index of a string among `names`.
+/// Returns the index of the string `item` in `names`.
 pub(super) fn choice(
     item: Json,
     names: &[&str],
@@ -289,11 +294,11 @@ pub(super) fn choice(
     let index =
         index.ok_or_else(|| item.problem(format!("use one of `{}`", names.join("`, `"))))?;
     if names[index] != text {
-        problems.warn(item.problem(misread(format!("{:?}", names[index]))));
+        problems.warn(item.problem(misread_warning(format!("{:?}", names[index]))));
     }
     Ok(index)
 }
 
-pub(super) fn misread(meaning: impl Display) -> String {
+pub(super) fn misread_warning(meaning: impl Display) -> String {
     format!("the other plugin misreads this; here it means {meaning}")
 }

@@ -1,5 +1,6 @@
-//! The plugin leaves its CDI specs behind if it is killed. They name the same devices as ours, and a
-//! runtime resolves no name that is in two specs.
+//! This module removes the CDI specs that the SR-IOV plugin leaves behind if it is killed. They
+//! name the same devices as devplugd's specs, and a container runtime does not resolve a name that
+//! is in two specs.
 
 use std::path::Path;
 

@@ -1,0 +1,97 @@
+//! This module reads `sharing.timeSlicing` in the config of NVIDIA's plugin.
+
+use devplug_config::Problem;
+use devplug_inventory::Entry;
+
+use super::keys::Section;
+use crate::json::Json;
+use crate::problems::Problems;
+
+#[derive(Debug, Default)]
+pub(super) struct TimeSlicing {
+    pub(super) rename_by_default: bool,
+    pub(super) fail_requests_greater_than_one: bool,
+    pub(super) resources: Vec<SharedResource>,
+}
+
+/// One item of `sharing.timeSlicing.resources`.
+#[derive(Debug)]
+pub(super) struct SharedResource {
+    /// The resource's name without the prefix `nvidia.com/`.
+    pub(super) name: String,
+    pub(super) replicas: u32,
+}
+
+impl SharedResource {
+    /// Returns the MIG profile that the resource's name stands for, if there is one.
+    pub(super) fn profile(&self) -> Option<String> {
+        Some(self.name.strip_prefix("mig-")?.replacen("gb.", "gb+", 1))
+    }
+}
+
+/// Reads the section. `is_mixed` says whether the plugin's MIG strategy is `mixed`.
+pub(super) fn read(
+    value: Json,
+    is_mixed: bool,
+    problems: &mut Problems,
+) -> Result<TimeSlicing, Problem> {
+    let object = Section::TimeSlicing.read(value, problems)?;
+    let mut time_slicing = TimeSlicing {
+        rename_by_default: object.flag("renameByDefault", problems)?,
+        fail_requests_greater_than_one: object.flag("failRequestsGreaterThanOne", problems)?,
+        resources: Vec::new(),
+    };
+    for item in object.get("resources").map(|list| list.items(problems)).unwrap_or_default() {
+        match read_resource(item, problems) {
+            Err(problem) => problems.errors.push(problem),
+            Ok(shared) if shared.name != "gpu" && shared.profile().is_none() => {
+                problems
+                    .warn(item.problem("the plugin has no resource of this name; it is left out"));
+            }
+            Ok(shared) if shared.name != "gpu" && !is_mixed => {
+                let problem =
+                    item.problem("only the MIG strategy `mixed` has this resource; it is left out");
+                problems.warn(
+                    problem.help("if the plugin's pod sets that, add `--env MIG_STRATEGY=mixed`"),
+                );
+            }
+            Ok(shared) => {
+                match time_slicing.resources.iter_mut().find(|other| other.name == shared.name) {
+                    Some(other) => {
+                        other.replicas = other.replicas.max(shared.replicas);
+                        problems.warn(
+                            item.problem("this resource is here twice; the most replicas count"),
+                        );
+                    }
+                    None => time_slicing.resources.push(shared),
+                }
+            }
+        }
+    }
+    Ok(time_slicing)
+}
+
+fn read_resource(item: Json, problems: &mut Problems) -> Result<SharedResource, Problem> {
+    let object = Section::SharedResource.read(item, problems)?;
+    let require =
+        |key: &str| object.get(key).ok_or_else(|| item.problem(format!("`{key}` is missing here")));
+    let (name, count) = (require("name")?.text(problems)?.trim(), require("replicas")?);
+    let replicas = count.integer(problems)?;
+    if !(1..=Entry::MAX_REPLICAS).contains(&replicas) {
+        return Err(count.problem(format!("`replicas` must be from 1 to {}", Entry::MAX_REPLICAS)));
+    }
+    for (key, advice) in
+        [("rename", "change the entry's `name`"), ("devices", "give the entry a `match`")]
+    {
+        let is_default =
+            |value: &Json| value.0.as_string_lit().is_some_and(|text| text.value == "all");
+        if let Some(value) = object.get_non_zero(key).filter(|value| !is_default(value)) {
+            let problem = value.problem(format!("the plugin discards `{key}`, so it is left out"));
+            problems.warn(problem.help(format!("to have its effect, {advice}")));
+        }
+    }
+    Ok(SharedResource {
+        name: name.strip_prefix("nvidia.com/").unwrap_or(name).to_owned(),
+        replicas,
+    })
+}
