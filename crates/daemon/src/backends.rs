@@ -1,4 +1,5 @@
-//! The pipelines meet each other, and the rest of the daemon, in this module.
+//! This module has the state that the pipelines share with each other and with the rest of the
+//! daemon.
 
 use std::collections::BTreeMap;
 
@@ -8,23 +9,23 @@ use devplug_status::BackendView;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-/// What each running backend shows of itself, by the backend's name.
+/// The shared state of the running backends. Each map's key is the backend's name.
 #[derive(Default)]
 pub(crate) struct Backends {
-    /// The election and systemd go by how far each backend has got.
+    /// How far each backend has got with its first scan. The election and systemd wait on this.
     pub(crate) progress: watch::Sender<BTreeMap<String, ScanProgress>>,
     /// Commands and metrics are computed from these views.
     pub(crate) views: watch::Sender<BTreeMap<String, BackendView>>,
     pub(crate) fault_requests: watch::Sender<BTreeMap<String, mpsc::Sender<ClearFaultsRequest>>>,
-    /// The node has one limit on the slots of all backends together.
+    /// How many slots each backend lists. The node has one limit for all backends together.
     slots: watch::Sender<BTreeMap<String, usize>>,
 }
 
-/// This asks a pipeline to forget the faults of some devices. A scan follows.
+/// A request that a pipeline clear the faults of some devices, and then scan.
 #[derive(Debug)]
 pub(crate) struct ClearFaultsRequest {
     pub(crate) devices: Vec<DeviceId>,
-    /// The pipeline replies with the faults, and with the moment from which scans are without them.
+    /// The pipeline replies with the cleared faults, and with the time after which scans lack them.
     pub(crate) done: oneshot::Sender<(Vec<Fault>, Instant)>,
 }
 

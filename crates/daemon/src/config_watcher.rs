@@ -1,7 +1,8 @@
-//! Reads the config again when it changes.
+//! This module reloads the config file when it changes.
 //!
-//! It polls, on a thread of its own. That follows any chain of links, as in a ConfigMap's volume,
-//! and a slow file system cannot hold up admission. inotify only says when a poll is worth it.
+//! A thread of its own polls the file. Polling follows any chain of symbolic links, as in a
+//! ConfigMap's volume, and on that thread a slow file system cannot delay admission. inotify only
+//! says when a poll is worthwhile.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -17,86 +18,94 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::settings::ConfigSource;
 
-/// A change counts when the file has been the same for this long, so that half of one is not read.
-const SETTLING: Duration = Duration::from_millis(250);
-/// For what inotify misses, such as a link further up or another host's write.
-const POLL: Duration = Duration::from_secs(10);
+/// A change counts once the file has been the same for this long, so that a half-written file is
+/// not read.
+const DEBOUNCE: Duration = Duration::from_millis(250);
+/// Polls at this interval catch what inotify misses, such as a change to a symbolic link further up
+/// the path, or a write by another machine.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
-type Loaded = Result<Config, Vec<Diagnostic>>;
+type LoadResult = Result<Config, Vec<Diagnostic>>;
 
+/// A message to the polling thread.
 #[derive(PartialEq, Eq)]
-enum Prompt {
-    Look,
+enum Command {
+    /// The file may have changed.
+    Check,
+    /// The file must be read, whether it has changed or not.
     Reload,
 }
 
 pub(crate) struct ConfigWatcher {
-    prompts: mpsc::Sender<Prompt>,
-    loads: UnboundedReceiver<Loaded>,
+    commands: mpsc::Sender<Command>,
+    results: UnboundedReceiver<LoadResult>,
     _events: Option<AbortOnDropHandle<()>>,
 }
 
 impl ConfigWatcher {
-    /// Its first result may be the config that is in force already.
+    /// Starts watching. The first result may be the config that is already in force.
     pub(crate) fn start(source: ConfigSource) -> io::Result<Self> {
-        let ((prompts, inbox), (sender, loads)) = (mpsc::channel(), unbounded_channel());
-        // A pipe has been read to its end, and opening it again would block.
+        let ((commands, receiver), (sender, results)) = (mpsc::channel(), unbounded_channel());
+        // If the config came from a pipe, it has been read to its end, and opening it again would
+        // block.
         if source.path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir()) {
-            return Ok(Self { prompts, loads, _events: None });
+            return Ok(Self { commands, results, _events: None });
         }
         let events = Inotify::init().and_then(|inotify| inotify.into_event_stream([0; 4096])).ok();
         let watches = events.as_ref().map(inotify::EventStream::watches);
-        let deliver = move |loaded: Loaded| drop(sender.send(loaded));
+        let deliver = move |loaded: LoadResult| drop(sender.send(loaded));
         let poller = thread::Builder::new().name("config".into());
-        poller.spawn(move || poll(&source, watches, &inbox, deliver))?;
-        let relay = prompts.clone();
+        poller.spawn(move || poll(&source, watches, &receiver, deliver))?;
+        let relay = commands.clone();
         let events = events.map(|mut events| {
             AbortOnDropHandle::new(tokio::spawn(async move {
-                while events.next().await.is_some() && relay.send(Prompt::Look).is_ok() {}
+                while events.next().await.is_some() && relay.send(Command::Check).is_ok() {}
             }))
         });
-        Ok(Self { prompts, loads, _events: events })
+        Ok(Self { commands, results, _events: events })
     }
 
-    /// Reads the file at once, changed or not.
+    /// Has the file read at once, whether it has changed or not.
     pub(crate) fn reload(&self) {
-        let _ = self.prompts.send(Prompt::Reload);
+        let _ = self.commands.send(Command::Reload);
     }
 
-    /// `None` if the config is a pipe. Cancelling it loses nothing.
-    pub(crate) async fn next(&mut self) -> Option<Loaded> {
-        self.loads.recv().await
+    /// Returns the next result, or `None` if the config is a pipe. This is cancel safe.
+    pub(crate) async fn next(&mut self) -> Option<LoadResult> {
+        self.results.recv().await
     }
 }
 
 fn poll(
     source: &ConfigSource,
     mut watches: Option<Watches>,
-    inbox: &mpsc::Receiver<Prompt>,
-    deliver: impl Fn(Loaded),
+    receiver: &mpsc::Receiver<Command>,
+    deliver: impl Fn(LoadResult),
 ) {
     let (mut loaded, mut last) = (None, (FileVersion::of(&source.path), std::time::Instant::now()));
-    let mut unread = false;
+    let mut was_unreadable = false;
     loop {
         let is_watched = watches.as_mut().is_some_and(|watches| watch(watches, &source.path));
-        let is_calm = is_watched && loaded == Some(FileVersion::of(&source.path));
-        let prompt = match inbox.recv_timeout(if is_calm { POLL } else { SETTLING }) {
-            Err(RecvTimeoutError::Disconnected) => return,
-            result => result.ok(),
-        };
+        let is_up_to_date = is_watched && loaded == Some(FileVersion::of(&source.path));
+        let command =
+            match receiver.recv_timeout(if is_up_to_date { POLL_INTERVAL } else { DEBOUNCE }) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                result => result.ok(),
+            };
         let now = FileVersion::of(&source.path);
         if now != last.0 {
             last = (now, std::time::Instant::now());
         }
-        let is_new = loaded != Some(now) && last.1.elapsed() >= SETTLING;
-        let is_retry = unread && prompt.is_none() && loaded == Some(now);
-        if prompt == Some(Prompt::Reload) || is_new || is_retry {
+        let is_new = loaded != Some(now) && last.1.elapsed() >= DEBOUNCE;
+        let is_retry = was_unreadable && command.is_none() && loaded == Some(now);
+        if command == Some(Command::Reload) || is_new || is_retry {
             let result = source.load();
-            // A file that could not be read has no line to blame, and may be readable next time.
-            let is_unread =
+            // An error with no line number means that the file could not be read. It may be
+            // readable next time.
+            let is_unreadable =
                 |errors: &Vec<Diagnostic>| errors.iter().all(|error| error.line.is_none());
-            unread = result.as_ref().is_err_and(is_unread);
-            if !(is_retry && unread) {
+            was_unreadable = result.as_ref().is_err_and(is_unreadable);
+            if !(is_retry && was_unreadable) {
                 deliver(result);
             }
             loaded = Some(now);
@@ -104,7 +113,8 @@ fn poll(
     }
 }
 
-/// Watches the file, and its directory for another to take its name. Returns whether it could.
+/// Watches the file, and also its directory in case another file takes the name. Returns whether
+/// both watches could be added.
 fn watch(watches: &mut Watches, path: &Path) -> bool {
     let dir = std::path::absolute(path).ok().and_then(|path| path.parent().map(PathBuf::from));
     let names = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;

@@ -1,4 +1,4 @@
-//! The devices that an admin has taken out of service.
+//! This module stores the cordons, with which an admin takes devices out of service.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
-/// No backend's name has a dot.
+/// This name cannot clash with a backend's state file, because no backend's name has a dot.
 const FILE: &str = "device.cordons";
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,8 +25,8 @@ impl Stored for Saved {
 
 pub(crate) struct CordonStore {
     state: Mutex<State<Saved>>,
-    /// Those that were last taken in from a file. Any other was set through this daemon.
-    adopted: watch::Sender<Vec<Cordon>>,
+    /// The cordons that were last read from a file. Any other cordon was set through this daemon.
+    last_read: watch::Sender<Vec<Cordon>>,
     current: watch::Sender<Arc<[Cordon]>>,
 }
 
@@ -34,23 +34,24 @@ impl CordonStore {
     pub(crate) async fn open(layout: &Layout) -> Self {
         let state = State::new(StatePaths::new(layout, FILE)).into();
         let cordons =
-            Self { state, adopted: watch::Sender::default(), current: watch::Sender::default() };
+            Self { state, last_read: watch::Sender::default(), current: watch::Sender::default() };
         cordons.reload().await;
         cordons
     }
 
-    /// Takes in what the last daemon to serve has saved.
+    /// Reads the cordons that the previous leader saved.
     pub(crate) async fn reload(&self) {
         let mut state = self.state.lock().await;
         let (was_saved, was_copied) = (state.is_saved(), state.is_copied());
         if state.read().await {
-            // If that daemon wrote to no file that had our cordons, it has lifted none of them.
+            // If that leader wrote to no file that had this daemon's cordons, then it never saw
+            // them, and so it has removed none of them.
             let has_seen_ours = was_saved || (was_copied && state.is_copied());
             let saved = &state.get().cordons;
-            let (current, adopted) = (self.current(), self.adopted.send_replace(saved.clone()));
+            let (current, last_read) = (self.current(), self.last_read.send_replace(saved.clone()));
             let is_missing = |own: &&Cordon| {
                 !has_seen_ours
-                    && !adopted.contains(own)
+                    && !last_read.contains(own)
                     && !saved.iter().any(|one| one.is_on(&own.backend, &own.device))
             };
             let all = saved.iter().chain(current.iter().filter(is_missing));
@@ -58,9 +59,9 @@ impl CordonStore {
         }
     }
 
-    /// While this daemon serves, writes what an earlier change could not.
+    /// While this daemon is the leader, retries saving the cordons until the write succeeds.
     pub(crate) async fn keep_saved(&self, mut leadership: watch::Receiver<bool>) -> Infallible {
-        let mut changes = self.follow();
+        let mut changes = self.subscribe();
         loop {
             if *leadership.borrow() && self.state.lock().await.is_unread() {
                 self.reload().await;
@@ -70,12 +71,12 @@ impl CordonStore {
             if is_leader {
                 state.set(Saved { cordons: self.current().to_vec() }).await;
             }
-            let is_behind = is_leader && !state.is_saved();
+            let is_unsaved = is_leader && !state.is_saved();
             drop(state);
             tokio::select! {
                 _ = changes.changed() => {}
                 _ = leadership.changed() => {}
-                () = sleep(RETRY_INTERVAL), if is_behind => {}
+                () = sleep(RETRY_INTERVAL), if is_unsaved => {}
             }
         }
     }
@@ -84,11 +85,12 @@ impl CordonStore {
         Arc::clone(&self.current.borrow())
     }
 
-    pub(crate) fn follow(&self) -> watch::Receiver<Arc<[Cordon]>> {
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<[Cordon]>> {
         self.current.subscribe()
     }
 
-    /// Replaces the device's cordon, if it has one. Returns whether that reached the disk.
+    /// Sets the device's cordon, or removes it if `new` is `None`. Returns whether the change was
+    /// written to the state directory.
     pub(crate) async fn set(&self, backend: &str, device: &str, new: Option<Cordon>) -> bool {
         let mut state = self.state.lock().await;
         let before = self.current();

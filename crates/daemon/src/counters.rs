@@ -5,7 +5,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-/// In seconds.
+/// The upper bounds of the histogram of scan durations, in seconds.
 const SCAN_BUCKETS: [f64; 9] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
 
 type Label = [(&'static str, String); 1];
@@ -28,7 +28,7 @@ impl Default for Counters {
             restarts: Family::default(),
             reloads: Family::default(),
         };
-        // A series that starts at 1 shows no increase.
+        // Both series must exist from the start, because one that begins at 1 shows no increase.
         drop([true, false].map(|is_applied| counters.reloads(is_applied)));
         counters
     }

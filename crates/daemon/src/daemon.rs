@@ -7,7 +7,7 @@ use std::time::Instant;
 use devplug_config::Config;
 use devplug_node::{NodeContext, Role, ScanProgress};
 use devplug_status::status::{DaemonInfo, Status};
-use devplug_status::{ConfigView, NodeSnapshot, ServingView};
+use devplug_status::{ConfigView, LiveState, NodeSnapshot};
 use tokio::sync::{Mutex, watch};
 
 use crate::backends::Backends;
@@ -16,6 +16,7 @@ use crate::counters::Counters;
 use crate::front_ends::FrontEnds;
 use crate::settings::Settings;
 
+/// The parts of a running daemon that its tasks share.
 pub(crate) struct Daemon {
     pub(crate) settings: Settings,
     pub(crate) node: NodeContext,
@@ -56,7 +57,7 @@ impl Daemon {
 
     /// Returns how the daemon is ready, or why it is not.
     pub(crate) fn readiness(&self) -> Result<&'static str, String> {
-        // A rollout must stop here, although pods are served.
+        // A rollout of a bad config must stop at this node, although its pods are served.
         if self.config.borrow().is_fallback {
             return Err("its config is refused, and the last good config stands in".to_owned());
         }
@@ -78,16 +79,17 @@ impl Daemon {
         let unregistered = self.front_ends.device_plugins.find_unregistered();
         unregistered.map(|name| format!("{name} is not registered with the kubelet")).or_else(
             || {
-                // An outage of the API server is no fault of a daemon that has once published.
+                // A daemon that has published once stays ready during an outage of the API server.
                 let drivers = self.front_ends.dra_drivers().into_iter();
                 drivers
-                    .filter(|one| !one.link.registered || one.slices.is_none())
+                    .filter(|one| !one.registration.registered || one.slices.is_none())
                     .find_map(|one| one.obstacle())
             },
         )
     }
 
-    /// Computes a report on another thread. On a large node that takes long, and lists must not wait.
+    /// Computes a report on another thread. On a large node that takes long, and the device lists
+    /// must not wait for it.
     pub(crate) async fn report<T: Send + 'static>(
         self: &Arc<Self>,
         compute: impl FnOnce(&Self) -> T + Send + 'static,
@@ -102,9 +104,9 @@ impl Daemon {
 
     pub(crate) fn snapshot(&self) -> NodeSnapshot {
         let holds = self.node.allocations.holds().borrow().clone();
-        let serving = ServingView {
-            is_serving: self.is_leader(),
-            links: self.front_ends.device_plugins.registrations(),
+        let live = LiveState {
+            is_leader: self.is_leader(),
+            registrations: self.front_ends.device_plugins.registrations(),
             holders: self.node.allocations.pod_resources().holders(),
             drivers: self.front_ends.dra_drivers(),
             claims: self.front_ends.dra_claims(&self.node),
@@ -112,7 +114,7 @@ impl Daemon {
         };
         let config = Arc::clone(&self.config.borrow());
         let views = self.backends.views.borrow().clone();
-        NodeSnapshot::new(config, views.into_values(), self.cordons.current(), Some(serving))
+        NodeSnapshot::new(config, views.into_values(), self.cordons.current(), Some(live))
     }
 
     pub(crate) fn status(&self, with_obstacles: bool) -> Status {

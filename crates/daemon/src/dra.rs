@@ -20,7 +20,7 @@ pub(crate) fn drivers(dra: &Dra) -> Vec<Driver> {
     let driver =
         |(name, DriverState { registration, publication }): (Arc<str>, DriverState)| Driver {
             name: name.to_string(),
-            link: (&registration).into(),
+            registration: (&registration).into(),
             published: publication.counts.is_some() && publication.obstacle.is_none(),
             slices: publication.counts.map(|(slices, _)| slices),
             devices: publication.counts.map(|(_, devices)| devices),
@@ -29,7 +29,7 @@ pub(crate) fn drivers(dra: &Dra) -> Vec<Driver> {
     dra.drivers().into_iter().map(driver).collect()
 }
 
-/// Those that hold devices, and then those that were refused before they did.
+/// Returns the claims that hold devices, followed by those that were refused before they held any.
 pub(crate) fn claims(dra: &Dra, holders: &Holders) -> Vec<Claim> {
     let (recorded, refused) = (dra.claims(), dra.refused());
     let unrecorded = refused.iter().map(|one| &one.claim);

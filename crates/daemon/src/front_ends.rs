@@ -1,4 +1,5 @@
-//! This module starts the front ends that the build has. Only it and `dra` depend on the feature `dra`.
+//! This module starts the front ends that the build has. Only this module and `dra` depend on the
+//! Cargo feature `dra`.
 
 use std::io;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! The targets in `fuzz/` call this.
+//! The targets in `fuzz/` call this function.
 
 use crate::{cordons, pipeline, reload};
 

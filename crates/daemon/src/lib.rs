@@ -1,9 +1,9 @@
-//! This crate is the running daemon. It connects all the other crates, and the command line starts it
-//! with [`run`].
+//! This crate is the running daemon. It connects all the other crates, and the command line starts
+//! it with [`run`].
 //!
 //! The module `pipeline` carries each backend's devices from a uevent, through its worker and
-//! `devplug-inventory`, to the front ends. Around the pipelines stand the config's reloads, the control
-//! socket on which commands reach the daemon, the metrics and the log.
+//! `devplug-inventory`, to the front ends. The other modules reload the config, serve the control
+//! socket on which commands reach the daemon, and provide the metrics and the log.
 
 mod backends;
 mod config_watcher;

@@ -11,11 +11,11 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 
 use crate::cordons::CordonStore;
-use crate::pipeline::{Scanner, why_down};
+use crate::pipeline::{Scanner, down_reason};
 use crate::settings::Settings;
 
-/// Has each library of the config describe itself in a worker, and reads the config again by those
-/// descriptions. Returns the errors that this brings.
+/// Has each library in the config describe itself in a worker, and checks the config again against
+/// those descriptions. Returns the errors that this finds.
 pub async fn describe_libraries(config: &mut Config, settings: &Settings) -> Vec<Diagnostic> {
     let describe = async |backend: &BackendConfig| {
         let key = backend.library_key()?;
@@ -45,9 +45,9 @@ pub async fn scan(config: &Config, settings: &Settings) -> NodeSnapshot {
             .await
         {
             Ok(offers) => report.offers = Some(offers),
-            Err(outage) => report.down = Some(why_down(&outage)),
+            Err(outage) => report.down = Some(down_reason(&outage)),
         }
-        BackendView { config, report, listed: None, cordons: Arc::clone(&cordons) }
+        BackendView { config, report, lists: None, cordons: Arc::clone(&cordons) }
     };
     let views = join_all(config.backends.iter().map(scan)).await;
     NodeSnapshot::new(settings.config.view(config).into(), views.into_iter(), cordons.clone(), None)

@@ -1,4 +1,4 @@
-//! Applies each new config to the running daemon.
+//! This module applies each new config to the running daemon.
 
 use std::io;
 use std::sync::Arc;
@@ -21,14 +21,16 @@ use crate::daemon::Daemon;
 use crate::pipeline::PipelineManager;
 use crate::settings::Settings;
 
-/// No backend's name has a dot.
+/// This name cannot clash with a backend's state file, because no backend's name has a dot.
 const FILE: &str = "config.history";
 
-/// What the daemon that serves leaves for the next.
+/// The configs that the leader saves for the next leader.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Saved {
+    /// The text of the config in force, followed by the earlier configs that are still needed.
     configs: Vec<String>,
-    /// Set while a library has yet to accept the first of those.
+    /// The last good config. This is set only while a library has yet to accept the config in
+    /// force.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     last_good: Option<String>,
 }
@@ -47,14 +49,14 @@ impl Saved {
 /// The config that a daemon starts with.
 pub(crate) struct FirstConfig {
     pub(crate) config: Config,
-    /// Why the file is refused, if this is the last good config instead.
+    /// The errors of the config file, if `config` is the last good config instead.
     refused: Option<Vec<Diagnostic>>,
     state: State<Saved>,
 }
 
 impl FirstConfig {
-    /// `None` if the file is refused and no earlier config was saved. Exiting would cost the node's
-    /// pods their devices.
+    /// Chooses the file's config or else the last good one, because exiting would cost the node's
+    /// pods their devices. Returns `None` if the file is refused and no earlier config was saved.
     pub(crate) async fn choose(
         loaded: Result<Config, Vec<Diagnostic>>,
         settings: &Settings,
@@ -69,13 +71,14 @@ impl FirstConfig {
     }
 }
 
+/// The reloader keeps the pipelines and the front ends in step with the config file.
 pub(crate) struct Reloader {
     daemon: Arc<Daemon>,
     history: History,
     state: State<Saved>,
-    /// The latest config that was valid, in the eyes of its libraries too.
+    /// The latest config that was valid, and that its libraries accepted too.
     last_good: Option<String>,
-    /// No other config has been put in force since the start.
+    /// Whether the config that the daemon started with is still in force.
     is_first: bool,
     watcher: ConfigWatcher,
     pipelines: PipelineManager,
@@ -83,7 +86,7 @@ pub(crate) struct Reloader {
     holds: watch::Receiver<Holds>,
     leadership: watch::Receiver<bool>,
     /// Whether to log a reload that changes nothing, as after SIGHUP or a bad file.
-    owes_answer: bool,
+    log_unchanged: bool,
 }
 
 impl Reloader {
@@ -92,7 +95,7 @@ impl Reloader {
         hotplug: Hotplug,
         daemon: &Arc<Daemon>,
     ) -> io::Result<Self> {
-        let (announcer, descriptions) = watch::channel(Descriptions::new());
+        let (description_sender, descriptions) = watch::channel(Descriptions::new());
         let mut reloader = Self {
             last_good: state.get().last_good().cloned(),
             is_first: true,
@@ -101,27 +104,27 @@ impl Reloader {
             descriptions,
             history: History::new(config),
             watcher: ConfigWatcher::start(daemon.settings.config.clone())?,
-            pipelines: PipelineManager::new(hotplug, Arc::clone(daemon), announcer),
+            pipelines: PipelineManager::new(hotplug, Arc::clone(daemon), description_sender),
             holds: daemon.node.allocations.holds(),
             leadership: daemon.node.election.leadership(),
-            owes_answer: false,
+            log_unchanged: false,
         };
         refused.into_iter().for_each(|errors| reloader.report_fallback(errors));
         Ok(reloader)
     }
 
-    /// Answers each of `takeovers` once the pipelines know what the last daemon to serve had in its
-    /// config. Returns only if a pipeline ends.
+    /// Applies each new config. Each request in `handovers` is answered once the pipelines know the
+    /// previous leader's configs. This returns only if a pipeline ends.
     pub(crate) async fn run(
         mut self,
         mut hangups: Signal,
-        mut takeovers: mpsc::Receiver<oneshot::Sender<()>>,
+        mut handovers: mpsc::Receiver<oneshot::Sender<()>>,
     ) -> io::Error {
-        self.adopt();
-        let mut takeover: Option<oneshot::Sender<()>> = None;
+        self.merge_saved();
+        let mut handover: Option<oneshot::Sender<()>> = None;
         let mut applied: Vec<String> = Vec::new();
         loop {
-            // Allocate waits for whoever borrows the holds, so they are copied.
+            // The holds are copied, because Allocate would wait for as long as they are borrowed.
             let holds = self.holds.borrow_and_update().clone();
             let next = self.history.prune(&holds, Instant::now());
             let texts = self.history.texts();
@@ -132,8 +135,8 @@ impl Reloader {
                 self.daemon.node.election.set_config(&self.history.current().text, is_fallback);
                 applied = texts;
             }
-            if let Some(takeover) = takeover.take() {
-                let _ = takeover.send(());
+            if let Some(handover) = handover.take() {
+                let _ = handover.send(());
             }
             let current = self.history.current();
             if current.backends.iter().all(|one| one.description.is_some() && one.refusal.is_none())
@@ -147,26 +150,26 @@ impl Reloader {
             }
             tokio::select! {
                 Some(loaded) = self.watcher.next() => {
-                    if self.take(loaded) {
+                    if self.apply_loaded(loaded) {
                         applied.clear();
                     }
                 }
                 Some(()) = hangups.recv() => {
-                    self.owes_answer = true;
+                    self.log_unchanged = true;
                     self.watcher.reload();
                 }
-                Some(done) = takeovers.recv() => {
+                Some(done) = handovers.recv() => {
                     self.state.read().await;
-                    self.adopt();
-                    takeover = Some(done);
+                    self.merge_saved();
+                    handover = Some(done);
                 }
                 () = sleep(RETRY_INTERVAL), if is_leader && !self.state.is_saved() => {
                     if self.state.is_unread() && self.state.read().await {
-                        self.adopt();
+                        self.merge_saved();
                     }
                 }
                 Ok(()) = self.descriptions.changed() => {
-                    self.describe();
+                    self.apply_descriptions();
                     applied.clear();
                 }
                 Ok(()) = self.holds.changed() => {}
@@ -179,19 +182,21 @@ impl Reloader {
         }
     }
 
-    fn adopt(&mut self) {
+    /// Adds the configs that another daemon saved to the history.
+    fn merge_saved(&mut self) {
         self.history.adopt(&self.state.get().configs, &self.descriptions.borrow(), Instant::now());
     }
 
     fn report_fallback(&mut self, errors: Vec<Diagnostic>) {
         error!("the config is refused; starting with the last good one");
-        (self.is_first, self.owes_answer) = (false, true);
+        (self.is_first, self.log_unchanged) = (false, true);
         let view = self.daemon.settings.config.view(self.history.current());
         let refused = Some((errors, Instant::now()));
         self.daemon.config.send_replace(ConfigView { refused, is_fallback: true, ..view }.into());
     }
 
-    /// The last good config, if it is another than the first and the libraries accept it.
+    /// Returns the last good config, if it can replace the first config: it must differ from that
+    /// one, and the libraries must accept it.
     fn fallback(&self) -> Option<Config> {
         let text = self
             .last_good
@@ -201,8 +206,8 @@ impl Reloader {
         config.describe(&self.descriptions.borrow()).is_empty().then_some(config)
     }
 
-    /// Takes in what a library has said of itself.
-    fn describe(&mut self) {
+    /// Checks the configs against the libraries' latest descriptions.
+    fn apply_descriptions(&mut self) {
         let lines = |config: &Config| Vec::from_iter(config.warnings.iter().map(|w| w.line));
         let warned = lines(self.history.current());
         let errors = self.history.describe(&self.descriptions.borrow());
@@ -219,24 +224,26 @@ impl Reloader {
             let new = self.daemon.settings.config.view(self.history.current());
             *view = ConfigView { since, refused, is_fallback, ..new }.into();
         });
-        // A file that the last library refused may suit this one.
-        if self.owes_answer {
+        // A file that was refused under a library's previous description may be valid under the new
+        // one.
+        if self.log_unchanged {
             self.watcher.reload();
         }
     }
 
-    /// Returns whether that ended a fallback.
-    fn take(&mut self, loaded: Result<Config, Vec<Diagnostic>>) -> bool {
+    /// Puts a newly loaded config in force, or logs why it is refused. Returns whether that ended a
+    /// fallback to the last good config.
+    fn apply_loaded(&mut self, loaded: Result<Config, Vec<Diagnostic>>) -> bool {
         let was_fallback = self.daemon.config.borrow().is_fallback;
         let loaded = loaded.and_then(|mut config| {
             let is_new = config.text != self.history.current().text;
             let errors = config.describe(&self.descriptions.borrow());
             if is_new && !errors.is_empty() { Err(errors) } else { Ok(config) }
         });
-        let owes_answer = std::mem::replace(&mut self.owes_answer, loaded.is_err());
+        let log_unchanged = std::mem::replace(&mut self.log_unchanged, loaded.is_err());
         match loaded {
             Ok(config) if config.text == self.history.current().text => {
-                if owes_answer {
+                if log_unchanged {
                     info!("the config is unchanged");
                     self.daemon.config.send_modify(|view| {
                         let view = Arc::make_mut(view);

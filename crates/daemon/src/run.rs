@@ -24,15 +24,15 @@ pub enum RunError {
     /// The config is refused, and no earlier one was saved. Its errors are in the log.
     #[error("the config is refused")]
     Config,
-    /// Being restarted is better than going on.
+    /// The daemon cannot recover from this error, and is better restarted.
     #[error(transparent)]
     Fatal(#[from] io::Error),
 }
 
 /// Serves until SIGTERM or SIGINT. `pod_uid` overrides the UID that the mounts show.
 ///
-/// Run this on a single-threaded runtime, before the process has other threads. A worker dies with the
-/// thread that started it, and the DRA front end must not run in parallel with the pipelines.
+/// Run this on a single-threaded runtime, before the process has other threads. A worker dies with
+/// the thread that started it, and the DRA front end must not run in parallel with the pipelines.
 pub async fn run(settings: &Settings, pod_uid: Option<&str>) -> Result<(), RunError> {
     set_up_process();
     let rank = Rank::claim(&settings.layout, pod_uid);
@@ -81,12 +81,12 @@ async fn serve(settings: &Settings, first: FirstConfig, rank: Rank) -> io::Resul
         Arc::clone(&front_ends.device_plugins),
     ));
 
-    let (takeovers, takeover_requests) = mpsc::channel(1);
+    let (handovers, handover_requests) = mpsc::channel(1);
     // A new leader reads what the previous one left: its grants, its configs and its cordons.
     let before_leading = async || {
         node.allocations.catch_up().await;
         let (done, configs_are_read) = oneshot::channel();
-        let _ = takeovers.send(done).await;
+        let _ = handovers.send(done).await;
         let _ = tokio::join!(configs_are_read, cordons.reload());
         config.importer.iter().for_each(|importer| importer.remove_leftovers(&layout.cdi_dir));
     };
@@ -95,7 +95,7 @@ async fn serve(settings: &Settings, first: FirstConfig, rank: Rank) -> io::Resul
         Candidate::new(Arc::clone(layout), Arc::clone(&node.election), rank, front_ends.clone());
     tokio::select! {
         never = candidate.run(backends.progress.subscribe(), before_leading) => Ok(never),
-        error = reloader.run(hangups, takeover_requests) => Err(error),
+        error = reloader.run(hangups, handover_requests) => Err(error),
         (error, ..) = select_all(front_ends.iter().map(|front_end| front_end.run())) => Err(error),
         never = cordons.keep_saved(node.election.leadership()) => Ok(never),
     }

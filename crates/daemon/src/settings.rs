@@ -37,11 +37,11 @@ pub struct Settings {
 pub struct ConfigSource {
     /// The path of the file.
     pub path: PathBuf,
-    /// Whether the user named the file, which is otherwise the default and may not exist.
+    /// Whether the user named the file. Otherwise the path is the default, and may not exist.
     pub is_named: bool,
-    /// This is set if the file is another plugin's.
+    /// The converter for the file, if the file is another plugin's config.
     pub importer: Option<Importer>,
-    /// What the config may ask for.
+    /// The backends and front ends that this build has.
     pub features: Features,
 }
 

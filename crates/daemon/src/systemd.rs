@@ -1,4 +1,4 @@
-//! Tells systemd how the daemon is. Under anything else it does nothing.
+//! This module reports the daemon's state to systemd. Without systemd, it does nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,11 +11,12 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-/// The kubelet's start waits for ours, so a backend that hangs may hold it up only this long.
-const LONGEST_START: Duration = Duration::from_secs(30);
+/// The kubelet's start waits for the daemon's, so a backend that hangs may delay it only this long.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Counts the daemon as started once each backend has tried a scan, so that it can register the
-/// moment that the kubelet is there. Then feeds the watchdog while pods can be admitted.
+/// Tells systemd that the daemon has started once each backend has tried a scan, so that the daemon
+/// can register as soon as the kubelet is up. Then pings systemd's watchdog for as long as pods can
+/// be admitted.
 pub(crate) async fn report(
     mut progress: watch::Receiver<BTreeMap<String, ScanProgress>>,
     device_plugins: Arc<DevicePluginSet>,
@@ -23,14 +24,14 @@ pub(crate) async fn report(
     let have_tried = |all: &BTreeMap<String, ScanProgress>| {
         !all.is_empty() && all.values().all(|progress| *progress != ScanProgress::Pending)
     };
-    let _ = timeout(LONGEST_START, progress.wait_for(have_tried)).await;
+    let _ = timeout(START_TIMEOUT, progress.wait_for(have_tried)).await;
     if let Err(error) = notify(&[NotifyState::Ready]) {
-        warn!(%error, "cannot tell systemd that we have started");
+        warn!(%error, "cannot tell systemd that the daemon has started");
     }
     let Some(limit) = watchdog_enabled() else { return };
     loop {
         device_plugins.ping().await;
-        // If this keeps failing, systemd says so.
+        // The error is ignored, because systemd reports a watchdog that gets no pings.
         let _ = notify(&[NotifyState::Watchdog]);
         sleep(limit / 3).await;
     }

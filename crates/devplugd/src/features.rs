@@ -1,4 +1,4 @@
-//! This is what the build has. No other code names a backend.
+//! This module lists the backends and front ends that the build has. No other code names a backend.
 
 use devplug_config::Features;
 

@@ -1,8 +1,8 @@
 //! This crate is the `devplugd` command line, where the flow starts.
 //!
-//! It parses the arguments into the daemon's settings, calls the crate that does the work, and prints
-//! the result. Only this crate names the backends that are built in. It is a library only so that the
-//! fuzz targets can call it.
+//! It parses the arguments into the daemon's settings, calls the crate that does the work, and
+//! prints the result. Only this crate names the backends that are built in. It is a library only so
+//! that the fuzz targets can call it.
 
 mod cli;
 mod commands;

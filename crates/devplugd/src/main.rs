@@ -1,4 +1,4 @@
-//! The `devplugd` command.
+//! This is the entry point of the `devplugd` binary.
 
 fn main() -> std::process::ExitCode {
     devplugd::main()

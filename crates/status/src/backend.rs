@@ -1,4 +1,4 @@
-//! What a pipeline shows of itself to commands and metrics.
+//! These types are the state that a backend's pipeline shares with the commands and the metrics.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,38 +12,50 @@ use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::scan_report::ScanReport;
 
+/// The state of one backend after its publisher's latest pass.
 #[derive(Debug, Clone)]
 pub struct BackendView {
+    /// The backend's part of the config.
     pub config: Arc<BackendConfig>,
+    /// The result of the backend's latest scan.
     pub report: ScanReport,
-    /// What the kubelet is told. `None` unless this daemon serves it.
-    pub listed: Option<Arc<DeviceLists>>,
-    /// Those that the lists reflect.
+    /// The device lists that the kubelet was sent. This is `None` unless this daemon is the leader
+    /// and has published the lists.
+    pub lists: Option<Arc<DeviceLists>>,
+    /// The cordons that were applied to the lists.
     pub cordons: Arc<[Cordon]>,
 }
 
+/// The device lists of one backend's resources.
 #[derive(Debug, Default)]
 pub struct DeviceLists {
+    /// The resources, each with its device list.
     pub resources: Vec<Arc<Resource>>,
+    /// The devices that an entry took but that are not listed, because of a hold or a size limit.
     pub left_out: Vec<Unoffered>,
     /// Whether each device is healthy, and since when.
-    ages: BTreeMap<SlotId, (bool, Instant)>,
+    health_since: BTreeMap<SlotId, (bool, Instant)>,
 }
 
-/// How a backend is.
+/// Whether a backend is working.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Display, IntoStaticStr, VariantArray,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum BackendStatus {
+    /// The backend has not finished its first scan.
     Starting,
+    /// The latest scan succeeded.
     Ok,
+    /// The backend is waiting for something, such as its driver. This is not a failure.
     Waiting,
+    /// The latest scan failed, or the worker ended.
     Failed,
 }
 
 impl BackendView {
+    /// Returns whether the backend is working.
     pub fn status(&self) -> BackendStatus {
         match (&self.report.down, &self.report.offers) {
             (Some(down), _) if down.is_waiting => BackendStatus::Waiting,
@@ -53,16 +65,17 @@ impl BackendView {
         }
     }
 
-    /// Why it does not scan.
+    /// Returns why the backend does not scan, if it is waiting or has failed.
     pub fn reason(&self) -> Option<&str> {
         self.report.down.as_ref().map(|down| down.reason.as_str())
     }
 
-    /// What the kubelet is told, or would be if this daemon served and no pod held anything.
-    /// The node's other backends list `slots_elsewhere`.
-    pub fn listing(&self, slots_elsewhere: usize) -> Arc<DeviceLists> {
-        let (None, Some(offers)) = (&self.listed, &self.report.offers) else {
-            return self.listed.clone().unwrap_or_default();
+    /// Returns the lists that the kubelet was sent. If there are none, this computes what a leader
+    /// would send while no pod holds a device. `slots_elsewhere` is the number of slots that the
+    /// node's other backends list.
+    pub(crate) fn device_lists(&self, slots_elsewhere: usize) -> Arc<DeviceLists> {
+        let (None, Some(offers)) = (&self.lists, &self.report.offers) else {
+            return self.lists.clone().unwrap_or_default();
         };
         let mut tracker =
             DeviceListTracker::new(self.config.entries.clone().into(), self.config.forget_after);
@@ -70,27 +83,29 @@ impl BackendView {
         let mut listing = tracker.resolve(offers, &Holds::default(), Instant::now());
         Cordon::apply(&self.cordons, &self.config.name, &mut listing.resources);
         let resources = listing.resources.into_iter().map(Arc::new).collect();
-        DeviceLists::default().followed_by(resources, listing.left_out).into()
+        DeviceLists::default().updated(resources, listing.left_out).into()
     }
 }
 
 impl DeviceLists {
-    pub fn followed_by(&self, resources: Vec<Arc<Resource>>, left_out: Vec<Unoffered>) -> Self {
-        let (mut ages, now) = (BTreeMap::<SlotId, (bool, Instant)>::new(), Instant::now());
+    /// Returns the lists that replace these. A device whose health is unchanged keeps its age.
+    pub fn updated(&self, resources: Vec<Arc<Resource>>, left_out: Vec<Unoffered>) -> Self {
+        let (mut health_since, now) = (BTreeMap::<SlotId, (bool, Instant)>::new(), Instant::now());
         for (range, slot) in resources.iter().flat_map(|resource| resource.slots.ranges()) {
             let id = range.first();
             let device = if id.is_replica() { id.device().into() } else { id.clone() };
             // A device that moves is in two lists for a while, and healthy in one at most.
-            ages.entry(device).or_insert((false, now)).0 |= slot.health == Health::Healthy;
+            health_since.entry(device).or_insert((false, now)).0 |= slot.health == Health::Healthy;
         }
-        for (device, age) in &mut ages {
-            *age = self.ages.get(device).copied().filter(|old| old.0 == age.0).unwrap_or(*age);
+        for (device, age) in &mut health_since {
+            *age =
+                self.health_since.get(device).copied().filter(|old| old.0 == age.0).unwrap_or(*age);
         }
-        Self { resources, left_out, ages }
+        Self { resources, left_out, health_since }
     }
 
-    /// When the device's health last changed, or it was first listed.
-    pub fn since(&self, device: &str) -> Option<Instant> {
-        self.ages.get(&device.into()).map(|(_, since)| *since)
+    /// Returns when the device's health last changed, or else when the device was first listed.
+    pub(crate) fn since(&self, device: &str) -> Option<Instant> {
+        self.health_since.get(&device.into()).map(|(_, since)| *since)
     }
 }

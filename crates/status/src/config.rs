@@ -7,23 +7,30 @@ use std::time::Instant;
 
 use devplug_config::{Config, Diagnostic};
 
-/// The config in force, and what became of a later one.
+/// The config in force, and the errors of a newer config that was refused.
 #[derive(Debug, Clone)]
 pub struct ConfigView {
+    /// The path of the config file.
     pub file: String,
+    /// The config as TOML.
     pub text: String,
+    /// When the config came into force.
     pub since: Instant,
+    /// The warnings about the config in force.
     pub warnings: Vec<Diagnostic>,
+    /// The errors of a newer config that was refused, and when that happened.
     pub refused: Option<(Vec<Diagnostic>, Instant)>,
-    /// The daemon started with a refused config, and this is the last good one.
+    /// Whether the daemon started with a refused config, so that the last good one is in force.
     pub is_fallback: bool,
+    /// The address on which the metrics are served.
     pub metrics: Option<SocketAddr>,
-    /// Where each backend's entries stand in the file.
+    /// The line numbers of each backend's entries, by the backend's name.
     pub lines: BTreeMap<String, Vec<usize>>,
 }
 
 impl ConfigView {
-    /// Shows `config`, which came from `file` and may be imported from another plugin's format.
+    /// Returns the view of `config`, which came from `file`. `is_imported` says that the file is in
+    /// another plugin's format.
     pub fn new(config: &Config, file: &Path, is_imported: bool) -> Self {
         Self {
             file: file.display().to_string(),
@@ -33,7 +40,7 @@ impl ConfigView {
             refused: None,
             is_fallback: false,
             metrics: config.metrics,
-            // Another plugin's file has other lines than the TOML that is made of it.
+            // The line numbers of the converted TOML do not apply to another plugin's file.
             lines: if is_imported { BTreeMap::new() } else { config.lines.clone() },
         }
     }

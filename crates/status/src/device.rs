@@ -1,4 +1,4 @@
-//! These types show one device as the reports see it: what its backend says, and where it is listed.
+//! These types show one device to the reports: what its backend says, and where it is listed.
 
 use std::cell::OnceCell;
 use std::time::Instant;
@@ -9,54 +9,67 @@ use serde_json::json;
 
 use crate::backend::BackendView;
 
-/// One device in one place. One that moves is in two lists for a while.
+/// One device, with the list that it is in. A device that moves between resources is in two lists
+/// for a while, and then has two views.
 pub struct DeviceView<'a> {
+    /// The backend that reports the device.
     pub backend: &'a BackendView,
+    /// The device ID.
     pub id: &'a str,
-    /// `None` if it is listed and no longer there.
+    /// The device without its attributes. This is `None` if the device is listed but is gone.
     pub device: Option<&'a Device>,
     pub(crate) attributes: Option<&'a Attributes>,
-    pub(crate) whole: OnceCell<Option<Device>>,
-    pub place: Disposition<'a>,
+    /// This caches the result of [`Self::with_attributes`].
+    pub(crate) full_device: OnceCell<Option<Device>>,
+    /// Whether the device is listed, and where.
+    pub disposition: Disposition<'a>,
 }
 
+/// Whether a device is in a resource's list, or why it is not.
 pub enum Disposition<'a> {
+    /// The device is in a resource's list.
     Listed(ListedDevice<'a>),
-    /// With the reason why no config could have it.
+    /// The device cannot be offered, for this reason.
     Withheld(&'a str),
+    /// No entry of the config takes the device.
     Unmatched,
 }
 
 /// A device's part of a resource's list.
 pub struct ListedDevice<'a> {
+    /// The resource that lists the device.
     pub resource: &'a Resource,
+    /// The device's slots. Each replica is one slot.
     pub slots: Vec<(&'a SlotRange, &'a Slot)>,
+    /// When the device's health last changed, or else when the device was first listed.
     pub since: Option<Instant>,
+    /// The cordon on the device or on its parent.
     pub cordon: Option<&'a Cordon>,
 }
 
 impl<'a> DeviceView<'a> {
+    /// Returns the name of the device's backend.
     pub fn backend_name(&self) -> &'a str {
         &self.backend.config.name
     }
 
-    pub fn attribute(&self, name: &str) -> Option<&'a Value> {
+    pub(crate) fn attribute(&self, name: &str) -> Option<&'a Value> {
         self.attributes?.get(name)
     }
 
-    /// The device with its attributes.
-    pub fn whole(&self) -> Option<&Device> {
-        let whole =
+    /// Returns the device with its attributes, unless the device is gone.
+    pub(crate) fn with_attributes(&self) -> Option<&Device> {
+        let build =
             || Some(Device { attributes: self.attributes?.to_map(), ..self.device?.clone() });
-        self.whole.get_or_init(whole).as_ref()
+        self.full_device.get_or_init(build).as_ref()
     }
 
-    pub fn member(&self) -> Option<&ListedDevice<'a>> {
-        if let Disposition::Listed(member) = &self.place { Some(member) } else { None }
+    pub(crate) fn listed(&self) -> Option<&ListedDevice<'a>> {
+        if let Disposition::Listed(listed) = &self.disposition { Some(listed) } else { None }
     }
 
-    pub fn is_in(&self, resource: &str) -> bool {
-        self.member().is_some_and(|member| member.resource.name.as_str() == resource)
+    pub(crate) fn is_in(&self, resource: &str) -> bool {
+        self.listed().is_some_and(|listed| listed.resource.name.as_str() == resource)
     }
 }
 
@@ -65,31 +78,32 @@ impl<'a> ListedDevice<'a> {
         self.slots.iter().find_map(|(_, slot)| slot.offer.as_deref())
     }
 
-    /// How many of its slots the kubelet may grant.
+    /// Returns how many of the device's slots the kubelet may grant.
     pub fn allocatable(&self) -> usize {
         let healthy = self.slots.iter().filter(|(_, slot)| slot.health == Health::Healthy);
         healthy.map(|(range, _)| range.count()).sum()
     }
 
-    /// How many slots it has.
+    /// Returns how many slots the device has.
     pub fn replicas(&self) -> usize {
         self.slots.iter().map(|(range, _)| range.count()).sum()
     }
 
-    /// Why it is unhealthy. Surplus replicas that are on their way out do not count.
+    /// Returns why the device is unhealthy. Surplus replicas that are leaving the list do not
+    /// count.
     pub fn reason(&self) -> Option<&'a str> {
         let present = self.slots.iter().find(|(_, slot)| slot.offer.is_some());
         present.or(self.slots.first())?.1.health.reason().filter(|_| self.allocatable() == 0)
     }
 
-    /// Whether it stays here only until a pod lets go.
-    pub fn is_draining(&self) -> bool {
+    /// Returns whether the device stays in this list only until its pod lets go.
+    pub fn is_leaving(&self) -> bool {
         self.offer().is_some_and(|offer| offer.moving_out || self.resource.retired)
     }
 }
 
-/// As the config would match it.
-pub fn attribute_json(value: &Value) -> serde_json::Value {
+/// Converts an attribute's value to JSON, in the form in which a config would match it.
+pub(crate) fn attribute_json(value: &Value) -> serde_json::Value {
     match value {
         Value::Integer(number) => json!(number),
         Value::Boolean(flag) => json!(flag),

@@ -1,4 +1,5 @@
-//! `devplugd devices`. The types here are its JSON output, so fields may only be added.
+//! This module computes the report of `devplugd devices`. Its types are the command's JSON output,
+//! so fields may only be added.
 
 use std::collections::BTreeMap;
 
@@ -9,8 +10,8 @@ use crate::backend::BackendStatus;
 use crate::device::{Disposition, attribute_json};
 use crate::snapshot::NodeSnapshot;
 
-#[derive(Default, Serialize)]
 /// The devices that a config would offer, and those that it would not.
+#[derive(Default, Serialize)]
 pub struct DevicesReport {
     pub(crate) backends: Vec<Backend>,
     pub(crate) resources: Vec<Resource>,
@@ -59,7 +60,7 @@ pub(crate) struct Device {
 }
 
 impl DevicesReport {
-    /// Returns whether a backend has failed. One that waits has not.
+    /// Returns whether a backend has failed. A backend that is only waiting does not count.
     pub fn has_failed_backend(&self) -> bool {
         self.backends.iter().any(|backend| backend.status == BackendStatus::Failed)
     }
@@ -67,31 +68,31 @@ impl DevicesReport {
     /// Lists every device of the snapshot.
     pub fn of(node: &NodeSnapshot) -> Self {
         let mut report = Self::default();
-        for (view, listed) in &node.backends {
-            let (name, reason) = (&view.config.name, view.reason().map(str::to_owned));
-            report.backends.push(Backend { name: name.clone(), status: view.status(), reason });
-            report.resources.extend(listed.resources.iter().map(|resource| Resource {
+        for (backend, lists) in &node.backends {
+            let (name, reason) = (&backend.config.name, backend.reason().map(str::to_owned));
+            report.backends.push(Backend { name: name.clone(), status: backend.status(), reason });
+            report.resources.extend(lists.resources.iter().map(|resource| Resource {
                 name: resource.name.to_string(),
                 backend: name.clone(),
                 driver: resource.via.driver().map(str::to_owned),
                 devices: Vec::new(),
             }));
         }
-        for seen in node.device_views() {
-            let Some(device) = seen.whole().map(Device::from) else { continue };
-            let reason = match &seen.place {
+        for view in node.device_views() {
+            let Some(device) = view.with_attributes().map(Device::from) else { continue };
+            let reason = match &view.disposition {
                 Disposition::Withheld(reason) => reason,
                 Disposition::Unmatched => "no resource takes it",
-                Disposition::Listed(member) => {
+                Disposition::Listed(listed) => {
                     let (replicas, reason) =
-                        (member.replicas(), member.reason().map(str::to_owned));
+                        (listed.replicas(), listed.reason().map(str::to_owned));
                     let offered = Offered { device, replicas, healthy: reason.is_none(), reason };
-                    let resource = report.resources.iter_mut().find(|one| seen.is_in(&one.name));
+                    let resource = report.resources.iter_mut().find(|one| view.is_in(&one.name));
                     resource.into_iter().zip([offered]).for_each(|(to, one)| to.devices.push(one));
                     continue;
                 }
             };
-            let (backend, reason) = (seen.backend_name().to_owned(), reason.to_owned());
+            let (backend, reason) = (view.backend_name().to_owned(), reason.to_owned());
             report.unoffered.push(Unoffered { backend, device, reason });
         }
         report

@@ -1,7 +1,8 @@
-//! Keeps text from users and devices from breaking a line, driving a terminal or reordering what it
-//! shows.
+//! These functions escape text that comes from users and devices, so that it cannot break a line,
+//! control a terminal or reorder what the terminal shows.
 
-/// Control characters, the separators of lines and paragraphs, and Unicode's bidirectional controls.
+/// Returns whether `c` is a control character, a line or paragraph separator, or one of Unicode's
+/// bidirectional controls.
 fn is_unsafe(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -18,17 +19,19 @@ fn replace(text: &str, keeps_lines: bool, escape: impl Fn(char) -> String) -> St
     safe
 }
 
-/// For one line that people read.
+/// Escapes `text` for use within one line that a person reads.
 pub fn printable(text: &str) -> String {
     replace(text, false, |c| c.escape_default().to_string())
 }
 
-/// The same JSON. Such characters can stand only in its strings, where they have an escape.
+/// Escapes a JSON document without changing its meaning. The unsafe characters can occur only in
+/// its strings, where JSON has an escape for them.
 pub fn json(text: &str) -> String {
     replace(text, true, |c| format!("\\u{:04x}", u32::from(c)))
 }
 
-/// For Prometheus's text format, which has no escape for them. A label gets the escape as text.
+/// Escapes metrics in Prometheus's text format. That format has no escape for the unsafe
+/// characters, so a label's value gets Rust's escape as literal text.
 pub fn metrics(text: &str) -> String {
     replace(text, true, |c| format!("\\{}", c.escape_unicode()))
 }

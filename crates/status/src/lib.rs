@@ -1,8 +1,8 @@
 //! This crate makes the reports for people: `status`, `devices`, `explain` and `topology`.
 //!
-//! It stands beside the flow of devices, and only reads. Each pipeline leaves a [`BackendView`], a
-//! [`NodeSnapshot`] gathers those, and every report is computed from the snapshot. With no daemon, one
-//! scan fills the same views. The module [`text`] lays the reports out for a terminal.
+//! It is outside the flow of devices, and only reads. Each pipeline publishes a [`BackendView`], a
+//! [`NodeSnapshot`] gathers those, and every report is computed from the snapshot. With no daemon,
+//! one scan fills the same views. The module [`text`] lays the reports out for a terminal.
 //!
 //! The reports cross the control socket and are JSON output, so their fields may only be added.
 
@@ -24,6 +24,6 @@ mod words;
 
 pub use backend::{BackendStatus, BackendView, DeviceLists};
 pub use config::ConfigView;
-pub use scan_report::{Down, ScanReport};
-pub use snapshot::{NodeSnapshot, ServingView};
+pub use scan_report::{DownReason, ScanReport};
+pub use snapshot::{LiveState, NodeSnapshot};
 pub use words::{counted, some_of};

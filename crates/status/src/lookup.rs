@@ -1,4 +1,6 @@
-//! Finds the device that a person means.
+//! This module finds the devices that a name on the command line refers to.
+
+use std::collections::BTreeSet;
 
 use devplug_config::nearest;
 use devplug_inventory::SlotId;
@@ -10,9 +12,11 @@ use crate::snapshot::NodeSnapshot;
 use crate::words::some_of;
 
 impl NodeSnapshot {
-    /// One sighting of each device that `name` stands for, and never none. It goes by the ID or a
-    /// replica's, then the ID in any case, a PCI address, a path such as that of a node, and the name
-    /// that its parts have for it.
+    /// Returns one view of each device that `name` refers to, or an error if there is none.
+    ///
+    /// The name is tried as a device ID or a replica's ID, as an ID in any letter case, as a PCI
+    /// address, as a path such as that of a device file, and as the `pf_name` of the device's
+    /// parts. The first of these that finds a device wins.
     pub fn find<'s, 'a>(
         &self,
         all: &'s [DeviceView<'a>],
@@ -23,53 +27,56 @@ impl NodeSnapshot {
         let is_at = |device: &Device| {
             address.is_some() && device.locality.pci_path.last() == address.as_ref()
         };
-        let is_named =
-            |seen: &&DeviceView| seen.attribute("pf_name").and_then(Value::as_str) == Some(name);
-        let parents = all.iter().filter(is_named);
+        let has_pf_name =
+            |view: &&DeviceView| view.attribute("pf_name").and_then(Value::as_str) == Some(name);
+        let parents = all.iter().filter(has_pf_name);
         let parents = parents
-            .filter_map(|seen| Some((seen.backend_name(), seen.device?.parent.as_ref()?.as_str())));
-        let named = std::collections::BTreeSet::from_iter(parents);
-        let ways: [&dyn Fn(&DeviceView) -> bool; 6] = [
-            &|seen| seen.id == name || address.is_some_and(|at| seen.id == at.to_string()),
-            &|seen| seen.id.eq_ignore_ascii_case(name),
-            &|seen| seen.device.is_some_and(|device| is_at(device) && device.parent.is_none()),
-            &|seen| seen.device.is_some_and(is_at),
-            &|seen| has_path(seen, name),
-            &|seen| named.contains(&(seen.backend_name(), seen.id)),
+            .filter_map(|view| Some((view.backend_name(), view.device?.parent.as_ref()?.as_str())));
+        let named_parents = BTreeSet::from_iter(parents);
+        let matchers: [&dyn Fn(&DeviceView) -> bool; 6] = [
+            &|view| view.id == name || address.is_some_and(|at| view.id == at.to_string()),
+            &|view| view.id.eq_ignore_ascii_case(name),
+            &|view| view.device.is_some_and(|device| is_at(device) && device.parent.is_none()),
+            &|view| view.device.is_some_and(is_at),
+            &|view| has_path(view, name),
+            &|view| named_parents.contains(&(view.backend_name(), view.id)),
         ];
-        let mut found = ways.iter().map(|way| Vec::from_iter(all.iter().filter(|seen| way(seen))));
         let mut found =
-            found.find(|found| !found.is_empty()).ok_or_else(|| self.unknown(all, name))?;
-        // Where it is, before where it was.
-        found.sort_by_key(|seen| (seen.backend_name(), seen.id, seen.device.is_none()));
-        found.dedup_by_key(|seen| (seen.backend_name(), seen.id));
+            matchers.iter().map(|matches| Vec::from_iter(all.iter().filter(|view| matches(view))));
+        let mut found =
+            found.find(|found| !found.is_empty()).ok_or_else(|| self.unknown_device(all, name))?;
+        // Of two views of one device, the view in which the device is present is kept.
+        found.sort_by_key(|view| (view.backend_name(), view.id, view.device.is_none()));
+        found.dedup_by_key(|view| (view.backend_name(), view.id));
         Ok(found)
     }
 
-    fn unknown(&self, all: &[DeviceView], name: &str) -> String {
+    fn unknown_device(&self, all: &[DeviceView], name: &str) -> String {
         if name.parse::<ResourceName>().is_ok() {
             return format!("{name} would be a resource, and this takes one device");
         }
         let mut message = format!("no backend reports a device {:?}", text::abridge(name, 80));
-        let resources = self.backends.iter().flat_map(|(_, listed)| &listed.resources);
+        let resources = self.backends.iter().flat_map(|(_, lists)| &lists.resources);
         let mut resources = resources.map(|resource| resource.name.as_str());
-        let ids: Vec<&str> = all.iter().map(|seen| seen.id).collect();
-        let whole = resources.find(|resource| resource.rsplit('/').next() == Some(name));
-        if let Some(near) = whole.or_else(|| nearest(name, &ids, 0.8)) {
-            message += &format!("; did you mean {near}?");
+        let ids: Vec<&str> = all.iter().map(|view| view.id).collect();
+        let full_name = resources.find(|resource| resource.rsplit('/').next() == Some(name));
+        if let Some(suggestion) = full_name.or_else(|| nearest(name, &ids, 0.8)) {
+            message += &format!("; did you mean {suggestion}?");
         }
-        let silent = self.backends.iter().filter(|(view, _)| view.status() != BackendStatus::Ok);
-        let silent: Vec<&str> = silent.map(|(view, _)| view.config.name.as_str()).collect();
-        if !silent.is_empty() {
-            message += &format!(" (not scanning: {})", some_of(silent));
+        let not_scanning =
+            self.backends.iter().filter(|(view, _)| view.status() != BackendStatus::Ok);
+        let not_scanning: Vec<&str> =
+            not_scanning.map(|(view, _)| view.config.name.as_str()).collect();
+        if !not_scanning.is_empty() {
+            message += &format!(" (not scanning: {})", some_of(not_scanning));
         }
         message
     }
 }
 
-fn has_path(seen: &DeviceView, path: &str) -> bool {
-    let fields = seen.backend.config.description.iter().flat_map(|known| &known.attributes);
+fn has_path(view: &DeviceView, path: &str) -> bool {
+    let fields = view.backend.config.description.iter().flat_map(|known| &known.attributes);
     let paths = fields.filter(|field| field.kind == Kind::Path);
-    let values = paths.filter_map(|field| seen.attribute(&field.name));
+    let values = paths.filter_map(|field| view.attribute(&field.name));
     values.flat_map(|value| value.items()).any(|value| value.as_str() == Some(path))
 }

@@ -1,4 +1,4 @@
-//! What the scanner tells the publisher.
+//! A pipeline's scan loop passes its results to the publisher in a [`ScanReport`].
 
 use std::sync::Arc;
 
@@ -6,26 +6,29 @@ use devplug_inventory::Offers;
 use devplug_node::ScanProgress;
 use tokio::time::Instant;
 
+/// The result of a backend's scans so far.
 #[derive(Debug, Clone)]
 pub struct ScanReport {
-    /// From the last good scan.
+    /// The offers of the last successful scan.
     pub offers: Option<Arc<Offers>>,
-    /// When that began.
+    /// When the last successful scan began.
     pub scanned: Option<Instant>,
-    /// It is this daemon's turn, and the offers reflect what the last daemon saved.
+    /// Whether this daemon is the leader, and the offers reflect what the previous leader saved.
     pub is_leader: bool,
-    /// The backend that made the offers has `prepare`.
+    /// Whether the backend that made the offers implements `prepare`.
     pub prepares: bool,
-    pub down: Option<Down>,
+    /// Why the backend does not scan at present.
+    pub down: Option<DownReason>,
     /// When the backend last came up or went down.
     pub since: Instant,
 }
 
 /// Why a backend does not scan.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Down {
+pub struct DownReason {
+    /// The reason in words.
     pub reason: String,
-    /// It is routine, and no fault.
+    /// Whether the backend is only waiting, for example for its driver, and has not failed.
     pub is_waiting: bool,
 }
 
@@ -37,25 +40,26 @@ impl Default for ScanReport {
 }
 
 impl ScanReport {
-    /// Returns whether the reason is new.
-    pub fn fail(&mut self, down: Down) -> bool {
+    /// Records that the backend is down. Returns whether the reason is new.
+    pub fn fail(&mut self, down: DownReason) -> bool {
         if self.down.is_none() {
             self.since = Instant::now();
         }
         self.down.replace(down) != self.down
     }
 
-    /// Returns whether the backend has just come up.
+    /// Records a successful scan. Returns whether the backend has just come up.
     pub fn succeed(&mut self, offers: &Arc<Offers>, began: Instant) -> bool {
         self.scanned = Some(began);
-        let is_news =
+        let has_come_up =
             self.offers.replace(Arc::clone(offers)).is_none() | self.down.take().is_some();
-        if is_news {
+        if has_come_up {
             self.since = Instant::now();
         }
-        is_news
+        has_come_up
     }
 
+    /// Returns whether the backend has had a successful scan, only failed ones, or none yet.
     pub fn progress(&self) -> ScanProgress {
         match (&self.offers, &self.down) {
             (Some(_), _) => ScanProgress::Scanned,

@@ -14,56 +14,67 @@ use crate::device::{DeviceView, Disposition, ListedDevice};
 use crate::dra::{Claim, ClaimedDevice, Driver};
 use crate::registration::Registration;
 
-/// All that is known at one moment.
+/// Everything that is known about the node's devices at one moment.
 pub struct NodeSnapshot {
+    /// The config in force.
     pub config: Arc<ConfigView>,
+    /// Each backend, with its device lists.
     pub backends: Vec<(BackendView, Arc<DeviceLists>)>,
+    /// The cordons of all backends.
     pub cordons: Arc<[Cordon]>,
-    /// `None` with no daemon.
-    pub live: Option<ServingView>,
+    /// The running daemon's state. This is `None` if the snapshot comes from a single scan.
+    pub live: Option<LiveState>,
 }
 
-/// What only a daemon knows.
-pub struct ServingView {
-    pub is_serving: bool,
-    pub links: BTreeMap<ResourceName, RegistrationState>,
+/// The state that only a running daemon knows.
+pub struct LiveState {
+    /// Whether this daemon is the leader.
+    pub is_leader: bool,
+    /// The registration of each resource that uses the device plugin API.
+    pub registrations: BTreeMap<ResourceName, RegistrationState>,
+    /// The containers that PodResources shows for each slot and claim.
     pub holders: Arc<Holders>,
+    /// The slots that pods may hold.
     pub holds: Holds,
+    /// The DRA drivers.
     pub drivers: Vec<Driver>,
+    /// The ResourceClaims that the kubelet has asked for.
     pub claims: Vec<Claim>,
 }
 
 impl NodeSnapshot {
+    /// Returns a snapshot, and computes the lists of each backend that has not published any.
     pub fn new(
         config: Arc<ConfigView>,
         backends: impl Iterator<Item = BackendView>,
         cordons: Arc<[Cordon]>,
-        live: Option<ServingView>,
+        live: Option<LiveState>,
     ) -> Self {
         let mut slots: usize = 0;
         let list = |view: BackendView| {
-            let listed = view.listing(slots);
-            slots += listed.resources.iter().map(|resource| resource.slots.len()).sum::<usize>();
-            (view, listed)
+            let lists = view.device_lists(slots);
+            slots += lists.resources.iter().map(|resource| resource.slots.len()).sum::<usize>();
+            (view, lists)
         };
         let backends = backends.map(list).collect();
         Self { config, backends, cordons, live }
     }
 
-    /// By backend: the lists, then what is not offered, each in the backend's order.
+    /// Returns every device, one backend after another. A backend's listed devices come before
+    /// those that are not offered, and both keep the order in which the backend reported them.
     pub fn device_views(&self) -> Vec<DeviceView<'_>> {
         let mut all = Vec::new();
-        for (backend, listed) in &self.backends {
-            for resource in &listed.resources {
-                let members = resource.by_device().into_iter().map(|(id, slots)| {
-                    let mut member =
-                        ListedDevice { resource, slots, since: listed.since(id), cordon: None };
-                    let device = member.offer().map(|offer| &offer.device);
-                    member.cordon = device.and_then(|device| {
+        for (backend, lists) in &self.backends {
+            for resource in &lists.resources {
+                let views = resource.by_device().into_iter().map(|(id, slots)| {
+                    let mut listed =
+                        ListedDevice { resource, slots, since: lists.since(id), cordon: None };
+                    let device = listed.offer().map(|offer| &offer.device);
+                    listed.cordon = device.and_then(|device| {
                         Cordon::covering(&self.cordons, &backend.config.name, device)
                     });
-                    let rank = member.offer().map_or(usize::MAX, |offer| offer.rank);
-                    let attributes = member.offer().map(|offer| &offer.attributes);
+                    let rank = listed.offer().map_or(usize::MAX, |offer| offer.rank);
+                    let attributes = listed.offer().map(|offer| &offer.attributes);
                     (
                         rank,
                         DeviceView {
@@ -71,24 +82,24 @@ impl NodeSnapshot {
                             id,
                             device,
                             attributes,
-                            whole: OnceCell::new(),
-                            place: Disposition::Listed(member),
+                            full_device: OnceCell::new(),
+                            disposition: Disposition::Listed(listed),
                         },
                     )
                 });
-                let mut members: Vec<(usize, DeviceView)> = members.collect();
-                members.sort_by_key(|(rank, _)| *rank);
-                all.extend(members.into_iter().map(|(_, sighting)| sighting));
+                let mut views: Vec<(usize, DeviceView)> = views.collect();
+                views.sort_by_key(|(rank, _)| *rank);
+                all.extend(views.into_iter().map(|(_, view)| view));
             }
             let unoffered = backend.report.offers.iter().flat_map(|offers| &offers.unoffered);
-            all.extend(unoffered.chain(&listed.left_out).map(|unoffered| {
+            all.extend(unoffered.chain(&lists.left_out).map(|unoffered| {
                 DeviceView {
                     backend,
                     id: unoffered.device.id.as_str(),
                     device: Some(&unoffered.device),
                     attributes: Some(&unoffered.attributes),
-                    whole: OnceCell::new(),
-                    place: unoffered
+                    full_device: OnceCell::new(),
+                    disposition: unoffered
                         .reason
                         .as_deref()
                         .map_or(Disposition::Unmatched, Disposition::Withheld),
@@ -98,26 +109,27 @@ impl NodeSnapshot {
         all
     }
 
-    /// The containers that have the device, and how many of its slots may be held. That counts
-    /// init containers too, and grants that the kubelet does not show yet.
-    pub fn holders(&self, member: &ListedDevice) -> (Vec<ContainerRef>, usize) {
-        let Some(ServingView { holders, holds, .. }) = &self.live else { return (Vec::new(), 0) };
-        let name = &member.resource.resource_key();
+    /// Returns the containers that hold the device, and how many of its slots may be held. The
+    /// count includes init containers, and grants that the kubelet does not show yet.
+    pub(crate) fn holders(&self, listed: &ListedDevice) -> (Vec<ContainerRef>, usize) {
+        let Some(LiveState { holders, holds, .. }) = &self.live else { return (Vec::new(), 0) };
+        let name = &listed.resource.resource_key();
         let held =
-            Vec::from_iter(member.slots.iter().flat_map(|(range, _)| holds.among(name, range)));
-        let named = held.iter().filter_map(|held| holders.slots.get(held));
-        let mut named: Vec<ContainerRef> =
-            named.flatten().map(|holder| ContainerRef::clone(holder)).collect();
-        named.extend(self.claims_on(member).into_iter().flat_map(|claim| claim.holders.clone()));
-        named.sort();
-        named.dedup();
-        (named, held.len())
+            Vec::from_iter(listed.slots.iter().flat_map(|(range, _)| holds.among(name, range)));
+        let containers = held.iter().filter_map(|held| holders.slots.get(held));
+        let mut containers: Vec<ContainerRef> =
+            containers.flatten().map(|holder| ContainerRef::clone(holder)).collect();
+        containers
+            .extend(self.claims_on(listed).into_iter().flat_map(|claim| claim.holders.clone()));
+        containers.sort();
+        containers.dedup();
+        (containers, held.len())
     }
 
-    pub(crate) fn link(&self, key: &ResourceKey) -> Option<Registration> {
+    pub(crate) fn registration(&self, key: &ResourceKey) -> Option<Registration> {
         match key.via.driver() {
-            Some(driver) => Some(self.driver(driver)?.link.clone()),
-            None => self.live.as_ref()?.links.get(&key.name).map(Registration::from),
+            Some(driver) => Some(self.driver(driver)?.registration.clone()),
+            None => self.live.as_ref()?.registrations.get(&key.name).map(Registration::from),
         }
     }
 
@@ -125,19 +137,19 @@ impl NodeSnapshot {
         self.live.as_ref()?.drivers.iter().find(|driver| driver.name == name)
     }
 
-    /// The claims that keep the device from others.
-    pub(crate) fn claims_on(&self, member: &ListedDevice) -> Vec<&Claim> {
-        let Some((live, driver)) = self.live.as_ref().zip(member.resource.via.driver()) else {
+    /// Returns the claims that hold the device. A claim with admin access does not count.
+    pub(crate) fn claims_on(&self, listed: &ListedDevice) -> Vec<&Claim> {
+        let Some((live, driver)) = self.live.as_ref().zip(listed.resource.via.driver()) else {
             return Vec::new();
         };
-        let is_it = |device: &ClaimedDevice| {
+        let is_this_device = |device: &ClaimedDevice| {
             !device.admin_access
-                && device.resource == member.resource.name.as_str()
-                && member.slots.iter().any(|(range, _)| range.first().as_str() == device.id)
+                && device.resource == listed.resource.name.as_str()
+                && listed.slots.iter().any(|(range, _)| range.first().as_str() == device.id)
         };
         live.claims
             .iter()
-            .filter(|one| one.driver == driver && one.devices.iter().any(is_it))
+            .filter(|one| one.driver == driver && one.devices.iter().any(is_this_device))
             .collect()
     }
 }

@@ -1,4 +1,4 @@
-//! All that a daemon has to say of itself.
+//! This module computes the report of `devplugd status`, from which the gauges are computed too.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -15,96 +15,148 @@ use crate::dra::{Claim, Driver};
 use crate::registration::Registration;
 use crate::snapshot::NodeSnapshot;
 
+/// The state of a running daemon.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
+    /// The daemon's release.
     pub version: String,
+    /// The name of the daemon's instance.
     pub instance: String,
+    /// The seconds since the daemon started.
     pub age_s: u64,
+    /// Whether the daemon is the leader.
     pub serving: bool,
+    /// Whether the daemon passes the readiness probe.
     pub ready: bool,
-    /// How it is ready, or why it is not.
+    /// How the daemon is ready, or why it is not.
     pub reason: String,
+    /// The config in force.
     pub config: Config,
+    /// The running backends.
     pub backends: Vec<Backend>,
+    /// The resources that are listed, and those of the config that are not.
     pub resources: Vec<Resource>,
+    /// The devices that cannot be offered.
     pub withheld: Vec<Withheld>,
+    /// The cordons of all backends.
     pub cordons: Vec<Cordon>,
+    /// The DRA drivers.
     #[serde(default)]
     pub drivers: Vec<Driver>,
+    /// The ResourceClaims that the kubelet has asked for.
     #[serde(default)]
     pub claims: Vec<Claim>,
 }
 
+/// The config in force.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Config {
+    /// The path of the config file.
     pub file: String,
+    /// A short hash of `text`.
     pub digest: String,
+    /// The config as TOML.
     pub text: String,
+    /// The seconds since the config came into force.
     pub age_s: u64,
+    /// The warnings about the config.
     pub warnings: Vec<Diagnostic>,
+    /// A newer config that was refused.
     pub refused: Option<Refusal>,
-    /// The daemon started with a refused config, and this is the last good one.
+    /// Whether the daemon started with a refused config, so that the last good one is in force.
     #[serde(default)]
     pub fallback: bool,
 }
 
+/// Why and when a config was refused.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Refusal {
+    /// The seconds since the config was refused.
     pub age_s: u64,
+    /// The config's errors.
     pub problems: Vec<Diagnostic>,
 }
 
+/// The state of one backend.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Backend {
+    /// The backend's name in the config.
     pub name: String,
+    /// Whether the backend is working.
     pub status: BackendStatus,
+    /// Why the backend is waiting or has failed.
     pub reason: Option<String>,
+    /// The seconds since the backend last came up or went down.
     pub age_s: u64,
+    /// The seconds since the last successful scan began.
     pub scan_age_s: Option<u64>,
+    /// The number of devices that this scan found, whether they are offered or not.
     pub devices: usize,
+    /// How often the backend's worker has failed and was replaced.
     pub restarts: u64,
-    /// It has left the config.
+    /// Whether the backend has left the config, and runs only for the devices that pods hold.
     pub draining: bool,
 }
 
+/// The state of one resource.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Resource {
+    /// The name of the resource.
     pub name: String,
+    /// The name of the resource's backend.
     pub backend: String,
-    /// Its DRA driver, if it goes that way.
+    /// The name of the DRA driver, if the resource uses DRA.
     #[serde(default)]
     pub driver: Option<String>,
+    /// The number of listed devices, with each replica counted.
     pub capacity: usize,
+    /// How many of `capacity` are healthy.
     pub allocatable: usize,
+    /// How many of `capacity` pods may hold.
     pub held: usize,
-    /// Why no further pod can have it.
+    /// Why no further pod can get the resource.
     pub obstacle: Option<String>,
-    /// `None` until it has a list to register.
-    pub link: Option<Registration>,
+    /// The resource's registration. This is `None` until the resource has a list to register.
+    #[serde(rename = "link")]
+    pub registration: Option<Registration>,
+    /// The listed devices.
     pub devices: Vec<Device>,
 }
 
+/// The state of one listed device.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Device {
+    /// The device ID.
     pub id: String,
+    /// Whether the kubelet may grant the device.
     pub healthy: bool,
+    /// Why the device is unhealthy.
     pub reason: Option<String>,
+    /// The seconds since the device's health last changed, or else since it was first listed.
     pub age_s: u64,
+    /// Whether the device or its parent is cordoned.
     pub cordoned: bool,
+    /// Whether the device stays in this resource only until its pod lets go.
     pub draining: bool,
+    /// The number of slots that the device has.
     pub replicas: usize,
-    /// How many of those may be held. The kubelet does not name every holder.
+    /// How many of the replicas may be held. The kubelet does not name every holder.
     pub held: usize,
+    /// The containers that are known to hold the device.
     pub holders: Vec<ContainerRef>,
-    /// The DRA claim that holds it, with its namespace.
+    /// The ResourceClaim that holds the device, as `NAMESPACE/NAME`.
     #[serde(default)]
     pub claim: Option<String>,
 }
 
+/// A device that its backend reports but that cannot be offered.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Withheld {
+    /// The name of the device's backend.
     pub backend: String,
+    /// The device ID.
     pub id: String,
+    /// Why the device cannot be offered.
     pub reason: String,
 }
 
@@ -125,13 +177,13 @@ pub struct DaemonInfo {
 }
 
 impl Status {
-    /// Only `with_obstacles` does it say why a resource has nothing to give, which takes a look at
-    /// every device.
+    /// Computes the status. Each resource's `obstacle` is filled in only if `with_obstacles` is
+    /// set, because that takes a look at every device.
     pub fn new(node: &NodeSnapshot, daemon: &DaemonInfo, with_obstacles: bool) -> Self {
         let (all, config) = (node.device_views(), &node.config);
-        let withheld = all.iter().filter_map(|seen| {
-            let Disposition::Withheld(reason) = seen.place else { return None };
-            let (backend, id) = (seen.backend_name().to_owned(), seen.id.to_owned());
+        let withheld = all.iter().filter_map(|view| {
+            let Disposition::Withheld(reason) = view.disposition else { return None };
+            let (backend, id) = (view.backend_name().to_owned(), view.id.to_owned());
             Some(Withheld { backend, id, reason: reason.to_owned() })
         });
         let refusal = |(problems, since): &(Vec<Diagnostic>, Instant)| Refusal {
@@ -142,7 +194,7 @@ impl Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             instance: daemon.instance.clone(),
             age_s: age(daemon.started),
-            serving: node.live.as_ref().is_some_and(|live| live.is_serving),
+            serving: node.live.as_ref().is_some_and(|live| live.is_leader),
             ready: daemon.readiness.is_ok(),
             reason: daemon.readiness.clone().map_or_else(|why| why, str::to_owned),
             config: Config {
@@ -173,7 +225,10 @@ impl Backend {
             reason: view.reason().map(str::to_owned),
             age_s: age(report.since),
             scan_age_s: report.scanned.map(age),
-            devices: report.offers.as_ref().map_or(0, |o| o.offered.len() + o.unoffered.len()),
+            devices: report
+                .offers
+                .as_ref()
+                .map_or(0, |offers| offers.offered.len() + offers.unoffered.len()),
             restarts: daemon.restarts.get(&config.name).copied().unwrap_or(0),
             draining: config.retired,
         }
@@ -181,32 +236,36 @@ impl Backend {
 }
 
 impl NodeSnapshot {
-    /// Those that are listed, and those of the config that are not.
+    /// Returns the resources that are listed, and those of the config that are not.
     pub fn resources(&self, all: &[DeviceView], with_obstacles: bool) -> Vec<Resource> {
-        let mut members: BTreeMap<ResourceKey, Vec<(&str, &ListedDevice)>> = BTreeMap::new();
-        for (id, member) in all.iter().filter_map(|seen| Some((seen.id, seen.member()?))) {
-            members.entry(member.resource.resource_key()).or_default().push((id, member));
+        let mut by_resource: BTreeMap<ResourceKey, Vec<(&str, &ListedDevice)>> = BTreeMap::new();
+        for (id, listed) in all.iter().filter_map(|view| Some((view.id, view.listed()?))) {
+            by_resource.entry(listed.resource.resource_key()).or_default().push((id, listed));
         }
         let mut resources = Vec::new();
-        for (backend, listed) in &self.backends {
-            for (name, via) in names(backend, listed) {
+        for (backend, lists) in &self.backends {
+            for (name, via) in resource_names(backend, lists) {
                 let key = name.parse().ok().map(|name| ResourceKey { name, via: via.clone() });
-                let members = key.as_ref().and_then(|key| members.remove(key)).unwrap_or_default();
-                let devices = Vec::from_iter(members.iter().map(|(id, one)| self.device(id, one)));
-                let lists: Vec<&ListedDevice> = members.iter().map(|(_, member)| *member).collect();
-                let allocatable = lists.iter().map(|member| member.allocatable()).sum();
+                let in_resource =
+                    key.as_ref().and_then(|key| by_resource.remove(key)).unwrap_or_default();
+                let devices =
+                    Vec::from_iter(in_resource.iter().map(|(id, one)| self.device(id, one)));
+                let listed_devices: Vec<&ListedDevice> =
+                    in_resource.iter().map(|(_, listed)| *listed).collect();
+                let allocatable = listed_devices.iter().map(|listed| listed.allocatable()).sum();
                 resources.push(Resource {
                     backend: backend.config.name.clone(),
                     capacity: devices.iter().map(|device| device.replicas).sum(),
                     held: devices.iter().map(|device| device.held).sum(),
                     obstacle: match allocatable {
                         _ if !with_obstacles => None,
-                        0 => {
-                            self.explain_resource(all, &name).ok().and_then(|story| story.obstacle)
-                        }
-                        _ => self.kubelets_obstacle(&lists),
+                        0 => self
+                            .explain_resource(all, &name)
+                            .ok()
+                            .and_then(|explanation| explanation.obstacle),
+                        _ => self.kubelet_obstacle(&listed_devices),
                     },
-                    link: key.and_then(|key| self.link(&key)),
+                    registration: key.and_then(|key| self.registration(&key)),
                     driver: via.driver().map(str::to_owned),
                     allocatable,
                     devices,
@@ -217,34 +276,36 @@ impl NodeSnapshot {
         resources
     }
 
-    fn device(&self, id: &str, member: &ListedDevice) -> Device {
-        let (holders, held) = self.holders(member);
+    fn device(&self, id: &str, listed: &ListedDevice) -> Device {
+        let (holders, held) = self.holders(listed);
         Device {
             id: id.to_owned(),
-            healthy: member.reason().is_none(),
-            reason: member.reason().map(str::to_owned),
-            age_s: member.since.map_or(0, age),
-            cordoned: member.cordon.is_some(),
-            draining: member.is_draining(),
-            replicas: member.replicas(),
-            claim: self.claims_on(member).first().map(|claim| claim.label()),
+            healthy: listed.reason().is_none(),
+            reason: listed.reason().map(str::to_owned),
+            age_s: listed.since.map_or(0, age),
+            cordoned: listed.cordon.is_some(),
+            draining: listed.is_leaving(),
+            replicas: listed.replicas(),
+            claim: self.claims_on(listed).first().map(|claim| claim.label()),
             held,
             holders,
         }
     }
 }
 
-/// A default resource with `{attribute}` is left out while it yields nothing: nobody asked for it.
-fn names(backend: &BackendView, listed: &DeviceLists) -> Vec<(String, Via)> {
-    let listed = Vec::from_iter(listed.resources.iter().map(|resource| resource.resource_key()));
-    let mut names =
-        Vec::from_iter(listed.iter().map(|one| (one.name.to_string(), one.via.clone())));
+/// Returns the name and the front end of each resource that a backend lists or has an entry for. A
+/// default resource with a placeholder is left out while it has no device, because nobody asked for
+/// it.
+fn resource_names(backend: &BackendView, lists: &DeviceLists) -> Vec<(String, Via)> {
+    let keys = Vec::from_iter(lists.resources.iter().map(|resource| resource.resource_key()));
+    let mut names = Vec::from_iter(keys.iter().map(|one| (one.name.to_string(), one.via.clone())));
     let defaults = backend.config.description.iter().flat_map(|known| &known.default_resources);
     for entry in backend.config.entries.iter().filter(|entry| entry.state == EntryState::Live) {
         let name = (entry.name.to_string(), entry.via.clone());
-        let is_idle =
-            entry.name.as_literal().is_none() && defaults.clone().any(|d| d.name == name.0);
-        if !is_idle && !names.contains(&name) && !listed.iter().any(|one| entry.covers(one)) {
+        let is_unused_default = entry.name.as_literal().is_none()
+            && defaults.clone().any(|default| default.name == name.0);
+        if !is_unused_default && !names.contains(&name) && !keys.iter().any(|one| entry.covers(one))
+        {
             names.push(name);
         }
     }

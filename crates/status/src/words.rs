@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use devplug_sdk::text;
 
-/// `count` and `noun`, in the plural unless it is one.
+/// Returns `count` followed by `noun`, which is in the plural unless the count is one.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The first few of `names`, and how many more there are.
+/// Returns the first few of `names`, and how many more there are.
 pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     const SHOWN: usize = 3;
     let names: Vec<String> = names.into_iter().map(|name| text::abridge(name, 128)).collect();
@@ -19,7 +19,7 @@ pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     }
 }
 
-/// Its two largest units, as in `3h 20m`.
+/// Formats a duration by its two largest units, as in `3h 20m`.
 pub(crate) fn age(seconds: u64) -> String {
     let text = humantime::format_duration(Duration::from_secs(seconds)).to_string();
     Vec::from_iter(text.split(' ').take(2)).join(" ")

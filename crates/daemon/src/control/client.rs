@@ -1,5 +1,6 @@
-//! A command's side of the control socket.
+//! The commands use this client to reach the daemon on its control socket.
 
+use std::fmt;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
@@ -9,34 +10,34 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::protocol::{CONNECTION_TIMEOUT, Readiness, Request, prefix, receive, send};
+use super::protocol::{CONNECTION_TIMEOUT, Readiness, Request, receive, send, socket_prefix};
 use crate::settings::Settings;
 
 const MAX_REPLY: u64 = 256 << 20;
-/// A daemon that is not stuck says at once whether it serves.
-const GREETING: Duration = Duration::from_secs(5);
+/// A daemon that is not stuck says well within this time whether it is the leader.
+const READINESS_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Why there is no answer.
-pub enum Failure {
-    /// No daemon runs.
-    Absent(String),
-    /// One may run, and is stuck or not ours to ask.
+/// Why a request to the daemon failed.
+pub enum RequestError {
+    /// No daemon is running.
+    NoDaemon(String),
+    /// A daemon may be running, but it is stuck or this user may not ask it.
     Unreachable(String),
-    /// The daemon's own reason.
+    /// The daemon refused the request, for this reason.
     Refused(String),
 }
 
-impl std::fmt::Display for Failure {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Absent(text) | Self::Unreachable(text) | Self::Refused(text)) = self;
+impl fmt::Display for RequestError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::NoDaemon(text) | Self::Unreachable(text) | Self::Refused(text)) = self;
         f.write_str(text)
     }
 }
 
-/// Asks the instance's newest daemon.
+/// Asks the instance's newest daemon whether it is ready.
 pub async fn readiness(settings: &Settings) -> io::Result<Readiness> {
     let mut last = io::Error::from(ErrorKind::NotFound);
-    for path in socket::list(&settings.run_dir, &prefix(settings))?.iter().rev() {
+    for path in socket::list(&settings.run_dir, &socket_prefix(settings))?.iter().rev() {
         match UnixStream::connect(path).await {
             Ok(stream) => return exchange(stream, &Request::Readiness).await,
             Err(error) => last = error,
@@ -45,27 +46,27 @@ pub async fn readiness(settings: &Settings) -> io::Result<Readiness> {
     Err(last)
 }
 
-/// Asks the instance's daemon that serves, or else its newest.
+/// Sends a request to the instance's leader, or to its newest daemon if there is no leader.
 pub async fn ask<T: DeserializeOwned>(
     settings: &Settings,
     request: &Request,
-) -> Result<T, Failure> {
-    let paths = socket::list(&settings.run_dir, &prefix(settings))
-        .map_err(|error| failure(settings, &error))?;
+) -> Result<T, RequestError> {
+    let paths = socket::list(&settings.run_dir, &socket_prefix(settings))
+        .map_err(|error| describe_error(settings, &error))?;
     let mut chosen: Result<&Path, io::Error> = Err(ErrorKind::NotFound.into());
     for path in paths.iter().rev() {
-        match (call::<Readiness>(path, &Request::Readiness, GREETING).await, &chosen) {
+        match (call::<Readiness>(path, &Request::Readiness, READINESS_TIMEOUT).await, &chosen) {
             (Ok(Readiness { serving: true, .. }), _) => {
                 chosen = Ok(path);
                 break;
             }
             (Ok(_), Err(_)) => chosen = Ok(path),
-            (Err(error), Err(last)) if is_absence(last) => chosen = Err(error),
+            (Err(error), Err(last)) if means_no_daemon(last) => chosen = Err(error),
             _ => {}
         }
     }
     let reply = async { call::<Result<T, String>>(chosen?, request, CONNECTION_TIMEOUT).await };
-    reply.await.map_err(|error| failure(settings, &error))?.map_err(Failure::Refused)
+    reply.await.map_err(|error| describe_error(settings, &error))?.map_err(RequestError::Refused)
 }
 
 async fn call<T: DeserializeOwned>(
@@ -73,8 +74,8 @@ async fn call<T: DeserializeOwned>(
     request: &Request,
     limit: Duration,
 ) -> io::Result<T> {
-    let whole = async { exchange(UnixStream::connect(path).await?, request).await };
-    timeout(limit, whole).await?
+    let round_trip = async { exchange(UnixStream::connect(path).await?, request).await };
+    timeout(limit, round_trip).await?
 }
 
 async fn exchange<T: DeserializeOwned>(mut stream: UnixStream, request: &Request) -> io::Result<T> {
@@ -82,27 +83,27 @@ async fn exchange<T: DeserializeOwned>(mut stream: UnixStream, request: &Request
     receive(&mut stream, MAX_REPLY).await
 }
 
-fn is_absence(error: &io::Error) -> bool {
+fn means_no_daemon(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
 }
 
-fn failure(settings: &Settings, error: &io::Error) -> Failure {
+fn describe_error(settings: &Settings, error: &io::Error) -> RequestError {
     let (instance, dir) = (&settings.layout.instance, settings.run_dir.display());
-    if is_absence(error) {
+    if means_no_daemon(error) {
         let count =
             |prefix: &str| socket::list(&settings.run_dir, prefix).map_or(0, |paths| paths.len());
-        let has_others = count("") > count(&prefix(settings));
+        let has_others = count("") > count(&socket_prefix(settings));
         let hint = if has_others { "; another instance has, so try --instance" } else { "" };
-        return Failure::Absent(format!(
+        return RequestError::NoDaemon(format!(
             "no daemon of instance {instance} has a socket in {dir}{hint}"
         ));
     }
-    Failure::Unreachable(match error.kind() {
+    RequestError::Unreachable(match error.kind() {
         ErrorKind::PermissionDenied => {
             format!("only root and its owner may ask the daemon in {dir}")
         }
         ErrorKind::TimedOut => {
-            "the daemon does not answer, and may be holding up every pod".to_owned()
+            "the daemon does not answer, and may be blocking the admission of every pod".to_owned()
         }
         ErrorKind::UnexpectedEof => "the daemon hung up; it may be of an older release".to_owned(),
         _ => format!("cannot ask the daemon in {dir}: {error}"),

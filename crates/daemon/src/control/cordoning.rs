@@ -1,4 +1,5 @@
-//! Carries out `cordon` and `uncordon`, and answers once the kubelet's lists reflect them.
+//! This module carries out `cordon` and `uncordon`, and answers once the kubelet's lists reflect
+//! them.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -10,30 +11,34 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use tracing::info;
 
-use super::protocol::{Change, Outcome, Target};
+use super::protocol::{CordonChange, DeviceState, Target};
 use crate::backends::ClearFaultsRequest;
 use crate::daemon::Daemon;
 
-/// How long a backend's call may keep its faults from being cleared.
-const BUSY_LIMIT: Duration = Duration::from_secs(20);
-const EFFECT_LIMIT: Duration = Duration::from_secs(5);
+/// `uncordon` waits this long for a backend that is busy in a call to clear its faults.
+const CLEAR_FAULTS_TIMEOUT: Duration = Duration::from_secs(20);
+/// A command waits this long for its change to reach the device lists.
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) async fn cordon(
     daemon: &Arc<Daemon>,
     target: &Target,
     reason: String,
-) -> Result<Change, String> {
+) -> Result<CordonChange, String> {
     let (backend, device) = resolve(daemon, target, false)?;
     info!(backend, device, reason, "an admin cordoned a device");
     let since = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
     let cordon = Cordon { backend: backend.clone(), device: device.clone(), reason, since };
     let change = record(daemon, backend, device, Some(cordon)).await;
-    conclude(daemon, change, None).await
+    wait_until_published(daemon, change, None).await
 }
 
-pub(super) async fn uncordon(daemon: &Arc<Daemon>, target: &Target) -> Result<Change, String> {
+pub(super) async fn uncordon(
+    daemon: &Arc<Daemon>,
+    target: &Target,
+) -> Result<CordonChange, String> {
     let (backend, device) = resolve(daemon, target, true)?;
-    let outcome = timeout(BUSY_LIMIT, clear_faults(daemon, &backend, &device)).await;
+    let outcome = timeout(CLEAR_FAULTS_TIMEOUT, clear_faults(daemon, &backend, &device)).await;
     let outcome =
         outcome.map_err(|_| format!("backend {backend} is stuck in a call; try again"))?;
     let (faults, cleared_at) =
@@ -43,34 +48,40 @@ pub(super) async fn uncordon(daemon: &Arc<Daemon>, target: &Target) -> Result<Ch
         info!(backend = change.backend, device = change.device, "an admin uncordoned a device");
     }
     let cleared = faults.into_iter().map(|fault| fault.reason).collect();
-    conclude(daemon, Change { cleared, ..change }, cleared_at).await
+    wait_until_published(daemon, CordonChange { cleared, ..change }, cleared_at).await
 }
 
-/// The backend and the ID. A cordon is found although its device is gone.
-fn resolve(daemon: &Daemon, target: &Target, is_lifting: bool) -> Result<(String, String), String> {
+/// Returns the backend's name and the device ID that `target` refers to. A cordoned device is found
+/// even if it is gone.
+fn resolve(
+    daemon: &Daemon,
+    target: &Target,
+    is_uncordon: bool,
+) -> Result<(String, String), String> {
     if !daemon.is_leader() {
-        return Err("this daemon does not serve; ask the one that does".to_owned());
+        return Err("this daemon is not the leader; ask the one that is".to_owned());
     }
     let node = daemon.snapshot();
     let (all, name) = (node.device_views(), target.device.trim());
-    let is_meant = |backend: &str| target.backend.as_deref().is_none_or(|meant| meant == backend);
+    let is_wanted =
+        |backend: &str| target.backend.as_deref().is_none_or(|wanted| wanted == backend);
     let cordoned = node.cordons.iter().map(|cordon| (&*cordon.backend, &*cordon.device));
     let parents = all
         .iter()
-        .filter_map(|seen| Some((seen.backend_name(), seen.device?.parent.as_ref()?.as_str())));
+        .filter_map(|view| Some((view.backend_name(), view.device?.parent.as_ref()?.as_str())));
     let mut found = Vec::from_iter(cordoned.chain(parents).filter(|(_, id)| *id == name));
     match node.find(&all, name) {
-        Ok(seen) => found.extend(seen.iter().map(|seen| (seen.backend_name(), seen.id))),
+        Ok(views) => found.extend(views.iter().map(|view| (view.backend_name(), view.id))),
         Err(error) if found.is_empty() => return Err(error),
         Err(_) => {}
     }
-    found.retain(|(backend, _)| is_meant(backend));
+    found.retain(|(backend, _)| is_wanted(backend));
     if found.iter().any(|(_, id)| *id == name) {
         found.retain(|(_, id)| *id == name);
     }
     let is_cordoned =
         |(backend, id): &(&str, &str)| node.cordons.iter().any(|c| c.is_on(backend, id));
-    if is_lifting && found.iter().any(is_cordoned) {
+    if is_uncordon && found.iter().any(is_cordoned) {
         found.retain(is_cordoned);
     }
     found.sort();
@@ -89,10 +100,15 @@ fn resolve(daemon: &Daemon, target: &Target, is_lifting: bool) -> Result<(String
     }
 }
 
-async fn record(daemon: &Daemon, backend: String, device: String, new: Option<Cordon>) -> Change {
+async fn record(
+    daemon: &Daemon,
+    backend: String,
+    device: String,
+    new: Option<Cordon>,
+) -> CordonChange {
     let was_cordoned = daemon.cordons.current().iter().any(|old| old.is_on(&backend, &device));
     let saved = daemon.cordons.set(&backend, &device, new).await;
-    Change { backend, device, was_cordoned, cleared: Vec::new(), saved, devices: Vec::new() }
+    CordonChange { backend, device, was_cordoned, cleared: Vec::new(), saved, devices: Vec::new() }
 }
 
 /// Clears the faults of the device and of its parts.
@@ -101,7 +117,8 @@ async fn clear_faults(
     backend: &str,
     device: &str,
 ) -> Option<(Vec<Fault>, Instant)> {
-    let parts = family(&daemon.snapshot(), backend, device).into_iter().map(|outcome| outcome.id);
+    let parts =
+        device_and_parts(&daemon.snapshot(), backend, device).into_iter().map(|outcome| outcome.id);
     let devices: Vec<DeviceId> =
         parts.chain([device.to_owned()]).flat_map(|id| id.parse()).collect();
     let requests = daemon.backends.fault_requests.borrow().get(backend)?.clone();
@@ -110,19 +127,19 @@ async fn clear_faults(
     outcome.await.ok()
 }
 
-/// Waits for the lists, and for a scan after faults were `cleared_at`.
-async fn conclude(
+/// Waits until the lists reflect the change, and until a scan has begun since `cleared_at`.
+async fn wait_until_published(
     daemon: &Daemon,
-    change: Change,
+    change: CordonChange,
     cleared_at: Option<Instant>,
-) -> Result<Change, String> {
+) -> Result<CordonChange, String> {
     let is_current = |view: &BackendView| {
         let has_scanned = view.report.scanned >= cleared_at || view.report.down.is_some();
         Arc::ptr_eq(&view.cordons, &daemon.cordons.current()) && has_scanned
     };
     let mut views = daemon.backends.views.subscribe();
-    let effect = views.wait_for(|views| views.get(&change.backend).is_none_or(is_current));
-    if timeout(EFFECT_LIMIT, effect).await.is_err() {
+    let published = views.wait_for(|views| views.get(&change.backend).is_none_or(is_current));
+    if timeout(PUBLISH_TIMEOUT, published).await.is_err() {
         return Err(
             "it is recorded, but has not reached the lists yet; see `devplugd status`".into()
         );
@@ -130,19 +147,26 @@ async fn conclude(
     if !daemon.is_leader() {
         return Err("another daemon took over meanwhile; run this again".to_owned());
     }
-    Ok(Change { devices: family(&daemon.snapshot(), &change.backend, &change.device), ..change })
+    Ok(CordonChange {
+        devices: device_and_parts(&daemon.snapshot(), &change.backend, &change.device),
+        ..change
+    })
 }
 
-/// The device and its parts.
-fn family(node: &NodeSnapshot, backend: &str, device: &str) -> Vec<Outcome> {
+/// Returns the state of the device and of its parts.
+fn device_and_parts(node: &NodeSnapshot, backend: &str, device: &str) -> Vec<DeviceState> {
     let all = node.device_views();
-    let kin = all.iter().filter(|seen| {
-        let parent = seen.device.and_then(|device| device.parent.as_ref());
-        seen.backend_name() == backend
-            && (seen.id == device || parent.is_some_and(|id| id.as_str() == device))
+    let views = all.iter().filter(|view| {
+        let parent = view.device.and_then(|device| device.parent.as_ref());
+        view.backend_name() == backend
+            && (view.id == device || parent.is_some_and(|id| id.as_str() == device))
     });
-    let stories = kin.map(|seen| node.explain_device(seen, None));
-    stories
-        .map(|story| Outcome { id: story.id, healthy: story.healthy, summary: story.summary })
+    let explanations = views.map(|view| node.explain_device(view, None));
+    explanations
+        .map(|explanation| DeviceState {
+            id: explanation.id,
+            healthy: explanation.healthy,
+            summary: explanation.summary,
+        })
         .collect()
 }

@@ -1,5 +1,5 @@
-//! The socket on which a daemon answers commands. It is a file, because an old pod and a new one
-//! share the host's ports.
+//! The daemon answers commands on its control socket. This is a Unix socket, because an old pod and
+//! a new one share the host's TCP ports.
 //!
 //! A connection carries one line of JSON each way. The two sides may be of different releases, so
 //! requests and fields may only be added.
@@ -9,6 +9,6 @@ mod cordoning;
 mod protocol;
 mod server;
 
-pub use client::{Failure, ask, readiness};
-pub use protocol::{Change, MAX_REASON, Outcome, Readiness, Request, Target};
+pub use client::{RequestError, ask, readiness};
+pub use protocol::{CordonChange, DeviceState, MAX_REASON, Readiness, Request, Target};
 pub(crate) use server::serve;

@@ -1,4 +1,4 @@
-//! These are the messages of the control socket, and how they are sent.
+//! This module defines the messages of the control socket, and how they are sent.
 
 use std::io;
 use std::time::Duration;
@@ -16,65 +16,100 @@ pub const MAX_REASON: usize = 500;
 /// A connection may last this long.
 pub(super) const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// All but the first are answered with a `Result<_, String>`.
+/// A request to the daemon. Each but `Readiness` is answered with a `Result<_, String>`.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "ask", rename_all = "lowercase")]
 pub enum Request {
+    /// This asks for the daemon's [`Readiness`].
     Readiness,
+    /// This asks for the report of `devplugd status`.
     Status,
-    Explain { name: String, resource: Option<String> },
+    /// This asks for the report of `devplugd explain`.
+    Explain {
+        /// The name of a device, a resource or a claim.
+        name: String,
+        /// The resource with regard to which the device is explained.
+        resource: Option<String>,
+    },
+    /// This asks for the report of `devplugd topology`.
     Topology,
+    /// This asks for the metrics in Prometheus's text format.
     Metrics,
-    Cordon { target: Target, reason: String },
-    Uncordon { target: Target },
+    /// This takes a device out of service. The answer is a [`CordonChange`].
+    Cordon {
+        /// The device to cordon.
+        target: Target,
+        /// The admin's reason.
+        reason: String,
+    },
+    /// This puts a device back in service and clears its faults. The answer is a [`CordonChange`].
+    Uncordon {
+        /// The device to uncordon.
+        target: Target,
+    },
 }
 
+/// The daemon's answer to a probe.
 #[derive(Serialize, Deserialize)]
 pub struct Readiness {
+    /// Whether the daemon is ready.
     pub ready: bool,
+    /// How the daemon is ready, or why it is not.
     pub reason: String,
+    /// Whether the daemon is the leader.
     #[serde(default)]
     pub(super) serving: bool,
 }
 
+/// The device that `cordon` or `uncordon` applies to.
 #[derive(Serialize, Deserialize)]
 pub struct Target {
+    /// The device's ID, PCI address or device file.
     pub device: String,
+    /// The name of the device's backend, which is needed if several have such a device.
     pub backend: Option<String>,
 }
 
-/// It is JSON output too.
+/// The result of `cordon` or `uncordon`. This is also their JSON output.
 #[derive(Serialize, Deserialize)]
-pub struct Change {
+pub struct CordonChange {
+    /// The name of the device's backend.
     pub backend: String,
+    /// The device ID.
     pub device: String,
+    /// Whether the device was cordoned before the command.
     pub was_cordoned: bool,
     /// The reasons of the faults that were cleared.
     pub cleared: Vec<String>,
-    /// Whether the state directory has it.
+    /// Whether the change was written to the state directory.
     pub saved: bool,
-    /// How the device and its parts are now.
-    pub devices: Vec<Outcome>,
+    /// The state of the device and of its parts after the change.
+    pub devices: Vec<DeviceState>,
 }
 
+/// The state of one device after `cordon` or `uncordon`.
 #[derive(Serialize, Deserialize)]
-pub struct Outcome {
+pub struct DeviceState {
+    /// The device ID.
     pub id: String,
+    /// Whether the kubelet may grant the device.
     pub healthy: bool,
+    /// The line that `devplugd explain` would give for the device.
     pub summary: String,
 }
 
-/// A socket's path may have only 107 bytes.
-pub(super) fn prefix(settings: &Settings) -> String {
+/// Returns how the names of an instance's sockets begin. The instance's name is hashed, because a
+/// socket's path may have only 107 bytes.
+pub(super) fn socket_prefix(settings: &Settings) -> String {
     format!("{}-", text::digest(&settings.layout.instance.to_string()))
 }
 
-pub(super) fn line(message: &impl Serialize) -> io::Result<String> {
+pub(super) fn json_line(message: &impl Serialize) -> io::Result<String> {
     Ok(serde_json::to_string(message)? + "\n")
 }
 
 pub(super) async fn send(stream: &mut UnixStream, message: &impl Serialize) -> io::Result<()> {
-    stream.write_all(line(message)?.as_bytes()).await
+    stream.write_all(json_line(message)?.as_bytes()).await
 }
 
 pub(super) async fn receive<T: DeserializeOwned>(

@@ -1,4 +1,4 @@
-//! The daemon's side of the control socket.
+//! This module is the daemon's side of the control socket.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -16,7 +16,9 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::cordoning;
-use super::protocol::{CONNECTION_TIMEOUT, Readiness, Request, line, prefix, receive, send};
+use super::protocol::{
+    CONNECTION_TIMEOUT, Readiness, Request, json_line, receive, send, socket_prefix,
+};
 use crate::daemon::Daemon;
 use crate::metrics;
 use crate::settings::Settings;
@@ -35,7 +37,7 @@ impl Drop for SocketFile {
     }
 }
 
-/// Makes the socket at once, and returns the future that serves it.
+/// Binds the socket at once, and returns the future that serves it.
 pub(crate) fn serve(daemon: Arc<Daemon>) -> impl Future<Output = ()> {
     let bound = bind(&daemon.settings).inspect_err(|error| {
         warn!(dir = daemon.settings.run_dir.to_str(), %error, "cannot make the control socket; probes will fail");
@@ -43,7 +45,7 @@ pub(crate) fn serve(daemon: Arc<Daemon>) -> impl Future<Output = ()> {
     async move {
         let Ok((listener, file)) = bound else { return };
         let handle = |stream: UnixStream| {
-            // The file's mode is set only after it is made, so anyone may have connected.
+            // The socket's mode is set only after the bind, so anyone may have connected before.
             let is_owner =
                 stream.peer_cred().is_ok_and(|peer| [0, file.owner].contains(&peer.uid()));
             OptionFuture::from(
@@ -57,10 +59,10 @@ pub(crate) fn serve(daemon: Arc<Daemon>) -> impl Future<Output = ()> {
 fn bind(settings: &Settings) -> io::Result<(UnixListener, SocketFile)> {
     DirBuilder::new().recursive(true).mode(0o755).create(&settings.run_dir)?;
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-    let path = settings.run_dir.join(format!("{}{now:014x}.sock", prefix(settings)));
+    let path = settings.run_dir.join(format!("{}{now:014x}.sock", socket_prefix(settings)));
     let listener = UnixListener::bind(&path)?;
     fs::set_permissions(&path, PermissionsExt::from_mode(0o600))?;
-    let others = socket::list(&settings.run_dir, &prefix(settings))?
+    let others = socket::list(&settings.run_dir, &socket_prefix(settings))?
         .into_iter()
         .filter(|other| *other != path)
         .collect::<Vec<_>>();
@@ -100,10 +102,11 @@ async fn answer(mut stream: UnixStream, daemon: Arc<Daemon>) -> io::Result<()> {
     }
 }
 
+/// Computes a report on another thread, and sends it.
 async fn report<T: Serialize>(
     stream: &mut UnixStream,
     daemon: &Arc<Daemon>,
     work: impl FnOnce(&Daemon) -> Result<T, String> + Send + 'static,
 ) -> io::Result<()> {
-    stream.write_all(daemon.report(|daemon| line(&work(daemon))).await??.as_bytes()).await
+    stream.write_all(daemon.report(|daemon| json_line(&work(daemon))).await??.as_bytes()).await
 }

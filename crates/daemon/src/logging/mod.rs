@@ -1,4 +1,4 @@
-//! Sets up the log.
+//! This module sets up the log, which goes to standard error.
 
 mod queue;
 
@@ -21,7 +21,7 @@ pub use queue::flush;
 pub struct LogSettings {
     /// The format of each line.
     pub format: LogFormat,
-    /// The least level that is logged.
+    /// The least severe level that is logged.
     pub level: LogLevel,
 }
 
@@ -39,7 +39,7 @@ pub enum LogFormat {
 #[derive(Debug, Clone, Copy, Display, EnumString, VariantNames)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum LogLevel {
-    /// Something cannot go on.
+    /// An operation has failed.
     Error,
     /// Something needs an admin's attention.
     Warn,
@@ -49,10 +49,10 @@ pub enum LogLevel {
     Debug,
 }
 
-/// Whether lines are dropped sooner than waited for.
+/// Whether lines are dropped when standard error is slow, so that logging never blocks for long.
 static IS_LOSSY: OnceLock<bool> = OnceLock::new();
 
-/// Takes each record in one write.
+/// This writer expects each log record in a single call to `write`.
 struct Sink(LogFormat);
 
 impl Write for Sink {
@@ -78,8 +78,11 @@ fn write(lines: String) {
     }
 }
 
-/// Log text from users and devices as a plain `&str` field, without `%`, so that it is escaped.
-/// The log of a daemon or a worker `is_lossy`.
+/// Starts the log. A daemon or a worker sets `is_lossy`, so that it drops lines and does not block
+/// when standard error is slow.
+///
+/// Log text that comes from users and devices as a plain `&str` field, without `%`, so that it is
+/// escaped.
 pub fn start(LogSettings { format, level }: LogSettings, is_lossy: bool) {
     IS_LOSSY.get_or_init(|| is_lossy);
     let level = match level {
@@ -91,9 +94,10 @@ pub fn start(LogSettings { format, level }: LogSettings, is_lossy: bool) {
     // Libraries describe each HTTP/2 frame at the lower levels.
     let filter =
         Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("devplug", level);
-    // It has an error for each failed request, which we report once, and a warning for a cut watch.
+    // `kube_client` logs an error for each failed request, which the daemon reports once, and a
+    // warning for each watch that is cut off.
     let filter = filter.with_target("kube_client", LevelFilter::OFF);
-    // Its complaint about a closed standard error would go there too, and panic.
+    // The layer would report a closed standard error on standard error, and panic.
     let layer = tracing_subscriber::fmt::layer().log_internal_errors(false);
     let layer = layer.with_writer(move || Sink(format)).with_target(false);
     let layer = match format {
@@ -104,7 +108,7 @@ pub fn start(LogSettings { format, level }: LogSettings, is_lossy: bool) {
 }
 
 impl LogSettings {
-    /// Writes a problem of the config to the log. As text, it quotes the config's line.
+    /// Logs an error or a warning about the config. The text format quotes the config's line.
     pub fn report(self, diagnostic: &Diagnostic) {
         let Diagnostic { severity, file, line, column, message, help, rendered } = diagnostic;
         match (self.format, severity) {

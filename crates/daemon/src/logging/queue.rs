@@ -1,4 +1,5 @@
-//! Writes to standard error on a thread of its own, so that a reader who stops costs only lines.
+//! A thread of its own writes the log to standard error. If the reader stops, lines are lost, but
+//! the daemon does not block.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
@@ -11,14 +12,14 @@ use tracing::warn;
 /// Lines are dropped while this many bytes wait.
 const MAX_BYTES: usize = 1 << 20;
 /// A line that is not written after this long shows that the reader has stopped.
-const PATIENCE: Duration = Duration::from_millis(100);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(100);
 
 struct Queue {
     lines: VecDeque<Vec<u8>>,
-    /// Their size, with that of the line that is being written.
+    /// The size of the queued lines, and of the line that is being written.
     bytes: usize,
     dropped: u64,
-    /// Nobody waits for the writer until it has caught up.
+    /// While this is set, no thread waits for its line. The writer clears it when it has caught up.
     is_stalled: bool,
     has_writer: bool,
 }
@@ -36,12 +37,13 @@ fn lock() -> MutexGuard<'static, Queue> {
     QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// How many lines have been dropped.
+/// Returns how many lines have been dropped.
 pub(crate) fn dropped_lines() -> u64 {
     lock().dropped
 }
 
-/// Any thread but that of admission waits a moment for its line, which then outlasts a kill.
+/// Queues a line. Every thread but the admission thread waits a moment for the line to be written,
+/// so that the line is not lost if the process is killed.
 pub(super) fn push(line: Vec<u8>) {
     let mut queue = lock();
     if queue.bytes >= MAX_BYTES {
@@ -50,7 +52,7 @@ pub(super) fn push(line: Vec<u8>) {
     }
     queue.bytes += line.len();
     queue.lines.push_back(line);
-    // Most workers never log, and do without the thread.
+    // The thread starts with the first line, because most workers never log.
     queue.has_writer =
         queue.has_writer || thread::Builder::new().name("log".into()).spawn(write_lines).is_ok();
     let waits = !queue.is_stalled && !devplug_device_plugin::is_admission_thread();
@@ -63,7 +65,7 @@ pub(super) fn push(line: Vec<u8>) {
 
 /// Waits a moment for all lines to be written.
 pub fn flush() {
-    let outcome = CHANGED.wait_timeout_while(lock(), PATIENCE, |queue| queue.bytes > 0);
+    let outcome = CHANGED.wait_timeout_while(lock(), FLUSH_TIMEOUT, |queue| queue.bytes > 0);
     let (mut queue, _) = outcome.unwrap_or_else(PoisonError::into_inner);
     queue.is_stalled = queue.bytes > 0;
 }

@@ -1,4 +1,4 @@
-//! The gauges.
+//! This module computes the gauges from the daemon's status.
 
 use devplug_node::ContainerRef;
 use devplug_status::BackendStatus;
@@ -23,7 +23,8 @@ impl Gauges {
     }
 }
 
-/// No label is named `instance`, `namespace`, `pod` or `container`: a scrape sets those.
+/// Registers all gauges. No label is named `instance`, `namespace`, `pod` or `container`, because
+/// Prometheus sets those when it scrapes.
 pub(super) fn register(status: &Status, registry: &mut Registry) {
     let mut gauges = |name: &str, help: &str| Gauges::new(registry, name, help);
     let about = [("version", &*status.version), ("name", &status.instance)];
@@ -55,8 +56,8 @@ pub(super) fn register(status: &Status, registry: &mut Registry) {
     let holders = gauges("device_holder_info", "A container that holds a device");
     for resource in &status.resources {
         let name = ("resource", &*resource.name);
-        if let (Some(link), None) = (&resource.link, &resource.driver) {
-            registered.add(&[name], link.registered && link.reason.is_none());
+        if let (Some(registration), None) = (&resource.registration, &resource.driver) {
+            registered.add(&[name], registration.registered && registration.reason.is_none());
         }
         allocatable.add(&[name], resource.allocatable);
         held.add(&[name], resource.held);
@@ -85,12 +86,13 @@ pub(super) fn register(status: &Status, registry: &mut Registry) {
 fn register_dra(status: &Status, registry: &mut Registry) {
     let mut gauges = |name: &str, help: &str| Gauges::new(registry, name, help);
     let registered = gauges("dra_registered", "Whether the kubelet calls this daemon for a driver");
-    let published = gauges("dra_published", "Whether a driver's slices are known to be right");
+    let published =
+        gauges("dra_published", "Whether a driver's ResourceSlices are known to be up to date");
     let claims = gauges("dra_claims", "Claims by driver and state");
     let devices = gauges("dra_claim_info", "A device of a claim");
     for driver in &status.drivers {
         let name = ("driver", &*driver.name);
-        registered.add(&[name], driver.link.registered);
+        registered.add(&[name], driver.registration.registered);
         published.add(&[name], driver.published);
         let own = status.claims.iter().filter(|claim| claim.driver == driver.name);
         for state in ["prepared", "preparing", "refused"] {

@@ -1,6 +1,6 @@
-//! Serves the metrics on the port that the config names.
+//! This module serves the metrics on the port that the config names.
 //!
-//! An old pod and a new one share the host's ports, so only the daemon that serves listens.
+//! An old pod and a new one share the host's ports, so only the leader listens.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -22,13 +22,14 @@ use tracing::{info, warn};
 use super::text::render;
 use crate::daemon::Daemon;
 
-const RETRY: Duration = Duration::from_millis(250);
-/// The daemon before us may need a moment to let go of the port.
+const BIND_RETRY_INTERVAL: Duration = Duration::from_millis(250);
+/// This many failures are not logged, because the previous leader may need a moment to close the
+/// port.
 const QUIET_RETRIES: u32 = 8;
 const MAX_CONNECTIONS: usize = 16;
-const CONNECTION_LIMIT: Duration = Duration::from_secs(10);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Follows the config and the turn. Never returns.
+/// Listens while this daemon is the leader and the config has an address. This never returns.
 pub(crate) async fn serve(daemon: Arc<Daemon>) {
     let (mut configs, mut leadership) =
         (daemon.config.subscribe(), daemon.node.election.leadership());
@@ -46,19 +47,20 @@ pub(crate) async fn serve(daemon: Arc<Daemon>) {
 async fn listen(daemon: &Arc<Daemon>, address: SocketAddr) -> Option<Infallible> {
     let listener = bind(address).await;
     info!(address = %listener.local_addr().unwrap_or(address), "serving metrics");
-    // The connections are oldest first, each with whether its request has come.
+    // The oldest connection is first. Each flag says whether the connection's request has arrived.
     let mut connections: Vec<(CancellationToken, Arc<AtomicBool>)> = Vec::new();
     let handle = |stream: TcpStream| {
         connections.retain(|(ended, _)| !ended.is_cancelled());
         if connections.len() == MAX_CONNECTIONS {
-            // A client that says nothing must not keep a scrape out.
-            let silent =
-                connections.iter().position(|(_, has_asked)| !has_asked.load(Ordering::Relaxed));
-            connections.remove(silent.unwrap_or(0)).0.cancel();
+            // A client that sends nothing must not keep a scrape out.
+            let idle = connections
+                .iter()
+                .position(|(_, has_request)| !has_request.load(Ordering::Relaxed));
+            connections.remove(idle.unwrap_or(0)).0.cancel();
         }
-        let (ended, has_asked) = (CancellationToken::new(), Arc::<AtomicBool>::default());
-        connections.push((ended.clone(), Arc::clone(&has_asked)));
-        let connection = serve_connection(stream, Arc::clone(daemon), has_asked);
+        let (ended, has_request) = (CancellationToken::new(), Arc::<AtomicBool>::default());
+        connections.push((ended.clone(), Arc::clone(&has_request)));
+        let connection = serve_connection(stream, Arc::clone(daemon), has_request);
         async move {
             ended.run_until_cancelled(connection).await;
             ended.cancel();
@@ -67,17 +69,18 @@ async fn listen(daemon: &Arc<Daemon>, address: SocketAddr) -> Option<Infallible>
     Some(accept_loop(listener, handle).await)
 }
 
-async fn serve_connection(stream: TcpStream, daemon: Arc<Daemon>, has_asked: Arc<AtomicBool>) {
+async fn serve_connection(stream: TcpStream, daemon: Arc<Daemon>, has_request: Arc<AtomicBool>) {
     let service = service_fn(move |request| {
-        has_asked.store(true, Ordering::Relaxed);
+        has_request.store(true, Ordering::Relaxed);
         answer(request, Arc::clone(&daemon))
     });
     let connection =
         http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-    let _ = timeout(CONNECTION_LIMIT, connection).await;
+    let _ = timeout(CONNECTION_TIMEOUT, connection).await;
 }
 
-/// Devices matter more than their metrics, so a port that is taken is no reason to stop.
+/// Retries until the port is free. Devices matter more than their metrics, so a port that is taken
+/// is no reason to exit.
 async fn bind(address: SocketAddr) -> TcpListener {
     let mut failures: u32 = 0;
     loop {
@@ -89,7 +92,7 @@ async fn bind(address: SocketAddr) -> TcpListener {
             Err(_) => {}
         }
         failures = failures.saturating_add(1);
-        sleep(RETRY).await;
+        sleep(BIND_RETRY_INTERVAL).await;
     }
 }
 

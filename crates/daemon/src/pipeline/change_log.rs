@@ -1,4 +1,4 @@
-//! Logs each change of a backend's resources once, with its cause.
+//! This module logs each change of a backend's resources once, with its cause.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,11 +16,12 @@ pub(super) struct ChangeLogger {
 
 #[derive(Default, PartialEq, Eq)]
 struct Summary {
-    /// Healthy slots and all slots.
+    /// The number of healthy slots, and the number of all slots.
     counts: Option<(usize, usize)>,
-    /// Reasons by device.
+    /// Why each unhealthy device is unhealthy, by device ID.
     unhealthy: BTreeMap<String, String>,
-    draining: BTreeSet<String>,
+    /// The slots that stay in the list only until their pods let go.
+    leaving: BTreeSet<String>,
 }
 
 impl ChangeLogger {
@@ -44,8 +45,9 @@ impl ChangeLogger {
             info!(%resource, via = via.name(), "the resource is withdrawn");
         }
 
-        let withheld: BTreeSet<(DeviceId, String)> =
-            unoffered.filter_map(|u| Some((u.device.id.clone(), u.reason.clone()?))).collect();
+        let withheld: BTreeSet<(DeviceId, String)> = unoffered
+            .filter_map(|unoffered| Some((unoffered.device.id.clone(), unoffered.reason.clone()?)))
+            .collect();
         for (device, reason) in withheld.difference(&self.withheld) {
             info!(
                 backend = self.backend,
@@ -71,7 +73,7 @@ impl Summary {
                 }
             }
             if slot.offer.is_some() && slot.is_leaving(id) {
-                summary.draining.insert(id.to_string());
+                summary.leaving.insert(id.to_string());
             }
         }
         Self { counts: Some((healthy, resource.slots.len())), ..summary }
@@ -106,7 +108,7 @@ impl Summary {
                 info!(%resource, device, "device has left the list");
             }
         }
-        for device in self.draining.difference(&before.draining) {
+        for device in self.leaving.difference(&before.leaving) {
             info!(%resource, device, "device no longer belongs here, and stays until its pod lets go");
         }
         if let Some((healthy, total)) = self.counts.filter(|_| self.counts != before.counts) {

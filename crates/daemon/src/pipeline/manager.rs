@@ -64,7 +64,7 @@ impl PipelineManager {
         }
     }
 
-    /// Returns if a pipeline ends by itself, which is a bug.
+    /// Returns only if a pipeline ends by itself, which is a bug.
     pub(crate) async fn failure(&mut self) -> Option<JoinError> {
         loop {
             match self.tasks.join_next().await {

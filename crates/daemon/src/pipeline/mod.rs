@@ -1,8 +1,9 @@
 //! A pipeline carries one backend's devices from its worker to the front ends.
 //!
-//! It has two halves. The scan loop waits for a reason to scan, and has the scanner ask the worker. The
-//! publisher turns the latest result into lists. It never waits for the worker, so the passing of time
-//! and the release of a device take effect while a backend hangs.
+//! It has two halves. The scan loop waits for a reason to scan, and has the scanner ask the worker.
+//! The publisher turns the latest result into device lists. The publisher never waits for the
+//! worker, so the passing of time and the release of a device take effect even while a backend
+//! hangs.
 
 mod backend_state;
 mod change_log;
@@ -15,4 +16,4 @@ mod scanner;
 #[cfg(fuzzing)]
 pub(crate) use backend_state::read_backend_state;
 pub(crate) use manager::PipelineManager;
-pub(crate) use scanner::{Scanner, why_down};
+pub(crate) use scanner::{Scanner, down_reason};

@@ -1,4 +1,4 @@
-//! Has a backend prepare the devices of containers that are about to start.
+//! This module has a backend prepare the devices of containers that are about to start.
 
 use std::convert::Infallible;
 
@@ -8,17 +8,18 @@ use devplug_worker::{Outage, Supervisor};
 use tokio::sync::mpsc;
 use tracing::info;
 
-/// `taken` is what the last scan gave to each entry. After an outage the worker must be stopped.
+/// Carries out one preparation. `assigned` has the devices that the last scan gave to each entry.
+/// If this returns an outage, the caller must stop the worker.
 pub(super) async fn prepare(
     supervisor: &mut Supervisor,
-    taken: &[EditsRequest],
+    assigned: &[EditsRequest],
     Preparation { resource, devices, mut done }: Preparation,
 ) -> Result<(), Outage> {
     if done.is_closed() {
         return Ok(());
     }
     let outcome = tokio::select! {
-        outcome = call(supervisor, taken, &resource, &devices) => outcome,
+        outcome = call(supervisor, assigned, &resource, &devices) => outcome,
         () = done.closed() => return Err(Outage::Ended("nobody waits for its `prepare` any more".into())),
     };
     let _ = done.send(outcome.as_ref().map_or_else(|outage| Err(outage.to_string()), Clone::clone));
@@ -33,15 +34,17 @@ pub(super) async fn refuse(queue: &mut mpsc::Receiver<Preparation>, outage: &Out
     std::future::pending().await
 }
 
-/// One call for each entry that took some of the devices.
+/// Calls the backend's `prepare` once for each entry that took some of the devices.
 async fn call(
     supervisor: &mut Supervisor,
-    taken: &[EditsRequest],
+    assigned: &[EditsRequest],
     resource: &ResourceName,
     devices: &[DeviceId],
 ) -> Result<Result<(), String>, Outage> {
-    let entries = taken.iter().filter(|entry| entry.resource == *resource);
-    if let Some(gone) = devices.iter().find(|id| !entries.clone().any(|e| e.devices.contains(id))) {
+    let entries = assigned.iter().filter(|entry| entry.resource == *resource);
+    if let Some(gone) =
+        devices.iter().find(|id| !entries.clone().any(|entry| entry.devices.contains(id)))
+    {
         return Ok(Err(format!("{gone} is gone")));
     }
     for entry in entries {

@@ -30,7 +30,7 @@ pub(super) struct Publisher {
     preparer: Preparer,
     change_log: ChangeLogger,
     /// The lists that the front ends have.
-    listed: Option<Arc<DeviceLists>>,
+    lists: Option<Arc<DeviceLists>>,
 }
 
 impl Publisher {
@@ -51,7 +51,7 @@ impl Publisher {
             front_ends: daemon.front_ends.all(),
             preparer,
             change_log: ChangeLogger::new(&backend),
-            listed: None,
+            lists: None,
             backend,
         };
         // The front ends must know at once that there is a backend whose resources are yet to come.
@@ -59,10 +59,10 @@ impl Publisher {
         publisher
     }
 
-    /// Makes a pass whenever an input changes. Returns when the scan loop is gone.
+    /// Makes a pass whenever an input changes. Returns when the scan loop has ended.
     pub(super) async fn run(mut self) {
         let (mut leadership, mut cordons) =
-            (self.daemon.node.election.leadership(), self.daemon.cordons.follow());
+            (self.daemon.node.election.leadership(), self.daemon.cordons.subscribe());
         let mut publish_from: Option<Instant> = None;
         self.configs.mark_changed();
         loop {
@@ -82,14 +82,15 @@ impl Publisher {
                     self.publish(offers, &report, &current_cordons).await
                 }
                 _ => {
-                    // What an earlier daemon published stands until the first scan has failed.
+                    // What an earlier daemon published stays in place until the first scan has
+                    // failed.
                     let has_none = is_leader && report.progress() == ScanProgress::Failed;
                     self.withdraw(has_none.then(BackendResources::default).as_ref());
                     publish_from.filter(|from| now < *from)
                 }
             };
-            let (config, listed) = (Arc::clone(&self.configs.borrow()), self.listed.clone());
-            let view = BackendView { config, report, listed, cordons: current_cordons };
+            let (config, lists) = (Arc::clone(&self.configs.borrow()), self.lists.clone());
+            let view = BackendView { config, report, lists, cordons: current_cordons };
             self.daemon
                 .backends
                 .views
@@ -112,8 +113,8 @@ impl Publisher {
         });
     }
 
-    /// Computes the lists, writes the files that they need, and offers them. Returns when time alone
-    /// calls for another pass.
+    /// Computes the lists, writes the files that they need, and offers them. Returns the time at
+    /// which another pass is due even if no input changes.
     async fn publish(
         &mut self,
         offers: &Offers,
@@ -121,13 +122,12 @@ impl Publisher {
         cordons: &[Cordon],
     ) -> Option<Instant> {
         let allocations = Arc::clone(&self.daemon.node.allocations);
-        // Allocate waits for whoever borrows the holds, so they are copied.
+        // The holds are copied, because Allocate would wait for as long as they are borrowed.
         let holds = self.holds.borrow_and_update().clone();
-        let served = self.listed.as_ref().map_or(&[][..], |listed| &listed.resources);
-        for (held, footprint) in
-            self.host_files.new_observed_grants(&holds, &allocations, served).await
+        let served = self.lists.as_ref().map_or(&[][..], |lists| &lists.resources);
+        for (held, grant) in self.host_files.new_observed_grants(&holds, &allocations, served).await
         {
-            self.tracker.record_observed_grant(held, footprint, offers);
+            self.tracker.record_observed_grant(held, grant, offers);
         }
         let now = Instant::now();
         let listing = self.resolve(offers, &holds, now);
@@ -159,9 +159,9 @@ impl Publisher {
         allocations.set_awaiting_release(&self.backend, is_awaiting_release);
         self.change_log
             .record(&offered.resources, offers.unoffered.iter().chain(&listing.left_out));
-        // The previous lists are freed only here, so that Allocate does not wait for that.
-        let previous = self.listed.take().unwrap_or_default();
-        self.listed = Some(previous.followed_by(offered.resources, listing.left_out).into());
+        // The previous lists are freed only here, so that Allocate does not wait for the freeing.
+        let previous = self.lists.take().unwrap_or_default();
+        self.lists = Some(previous.updated(offered.resources, listing.left_out).into());
         let retry = self.host_files.is_hung().then(|| Instant::now() + HUNG_DISK_RETRY);
         let expiries =
             [listing.expires.map(Instant::from_std), end_of_grace.filter(|end| now < *end), retry];
@@ -169,7 +169,7 @@ impl Publisher {
     }
 
     fn resolve(&mut self, offers: &Offers, holds: &Holds, now: Instant) -> Listing {
-        for resource in self.listed.iter().flat_map(|listed| &listed.resources) {
+        for resource in self.lists.iter().flat_map(|lists| &lists.resources) {
             self.tracker.record_served(resource, holds);
         }
         let backends = &self.daemon.backends;
@@ -182,8 +182,8 @@ impl Publisher {
         listing
     }
 
-    /// Offers lists that were computed from `holds`, unless Allocate has granted a slot since. Returns
-    /// whether they were offered.
+    /// Offers lists that were computed from `holds`, unless Allocate has granted a slot since.
+    /// Returns whether they were offered.
     fn try_offer(&self, offered: &BackendResources, holds: &Holds) -> bool {
         let admission = self.daemon.node.allocations.lock_admission();
         let is_current = !admission.has_grants_since(holds);
@@ -195,12 +195,13 @@ impl Publisher {
         is_current
     }
 
-    /// Leaves the front ends with `instead`, which is either no resources or no knowledge of them.
+    /// Replaces the backend's lists in the front ends with `instead`. That is either an empty set
+    /// of resources, or `None` if the backend's resources are not known yet.
     fn withdraw(&mut self, instead: Option<&BackendResources>) {
         let admission = self.daemon.node.allocations.lock_admission();
         self.front_ends.iter().for_each(|front_end| front_end.offer(&self.backend, instead));
         drop(admission);
-        self.listed = None;
+        self.lists = None;
         self.host_files.forget_observed_grants();
         self.daemon.backends.reserve_slots(&self.backend, 0);
     }

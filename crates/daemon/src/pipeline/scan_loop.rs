@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, info, warn};
 
 use super::preparer;
-use super::scanner::{Scanner, check_paths, why_down};
+use super::scanner::{Scanner, check_paths, down_reason};
 use crate::backends::ClearFaultsRequest;
 use crate::counters::BackendCounters;
 use crate::daemon::Daemon;
@@ -29,7 +29,7 @@ const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(3);
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 /// The paths of `wait_for` are checked this often while one is missing.
 const MISSING_PATH_POLL: Duration = Duration::from_millis(250);
-/// They are checked less often while they exist, which is all the time that a node is idle.
+/// The paths are checked less often while they all exist, because an idle node stays in that state.
 const EXISTING_PATH_POLL: Duration = Duration::from_secs(1);
 /// With more devices than this, even a scan that finds nothing new leaves much free memory behind.
 const DEVICES_WORTH_A_TRIM: usize = 250;
@@ -51,7 +51,7 @@ enum Wakeup {
     ConfigChanged,
     Prepare(Preparation),
     ClearFaults(ClearFaultsRequest),
-    /// The leadership has changed, or the saved state is worth another try.
+    /// The leadership has changed, or a failed read of the saved state is due to be retried.
     ReadState,
     TrimHeap,
 }
@@ -111,8 +111,8 @@ impl ScanLoop {
         }
     }
 
-    /// Takes the latest config. A library's part of it must have been read by the description that the
-    /// running worker gives.
+    /// Applies the latest config. For a library, this waits until the config has been checked
+    /// against the description that the running worker gives.
     async fn configure(&mut self) -> Result<(), Outage> {
         let (Scanner { config, supervisor, .. }, channels) =
             (&mut self.scanner, &mut self.channels);
@@ -196,7 +196,7 @@ impl ScanLoop {
         Ok(())
     }
 
-    /// Fails if the worker ends meanwhile.
+    /// Waits for the next thing to do. Returns an outage if the worker ends meanwhile.
     async fn wait(&mut self, offers: &Offers) -> Result<Wakeup, Outage> {
         let Channels { configs, events, preparations, fault_requests, .. } = &mut self.channels;
         let Scanner { config, supervisor, state, recheck, leadership, holds, .. } =
@@ -228,7 +228,7 @@ impl ScanLoop {
         if !outage.is_waiting() {
             self.counters.restarts.inc();
         }
-        if self.channels.reports.send_if_modified(|report| report.fail(why_down(outage))) {
+        if self.channels.reports.send_if_modified(|report| report.fail(down_reason(outage))) {
             let (backend, reason) = (&self.scanner.config.name, outage.to_string());
             match outage.is_waiting() {
                 true => info!(backend, reason, "the backend is waiting"),
@@ -237,7 +237,8 @@ impl ScanLoop {
         }
     }
 
-    /// Waits longer each time that outages follow closely. Requests are answered meanwhile.
+    /// Waits before the worker is restarted, and for longer each time that outages follow closely.
+    /// Requests are answered meanwhile.
     async fn wait_for_restart(&mut self, outage: &Outage) {
         self.scanner.follow_leadership().await;
         self.scanner.state.save().await;
@@ -255,8 +256,8 @@ impl ScanLoop {
     }
 }
 
-/// Whoever removes a path of `wait_for` is waiting for the worker to close a driver, so this interrupts
-/// even a call.
+/// Returns an outage once a path of `wait_for` is missing. Whoever removes such a path is waiting
+/// for the worker to close a driver, so this interrupts even a call to the backend.
 async fn until_a_path_is_removed(
     mut configs: watch::Receiver<Arc<BackendConfig>>,
 ) -> Result<Infallible, Outage> {

@@ -9,7 +9,7 @@ use devplug_hotplug::Batch;
 use devplug_inventory::{DeviceAssignment, HealthDamper, Holds, Offers, ResourceKey};
 use devplug_node::{Preparation, StatePaths};
 use devplug_sdk::{EditsRequest, Error, Fault, Notes, ScanRequest};
-use devplug_status::Down;
+use devplug_status::DownReason;
 use devplug_worker::{Outage, Supervisor};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -24,7 +24,7 @@ pub(crate) struct Scanner {
     pub(super) config: Arc<BackendConfig>,
     pub(super) supervisor: Supervisor,
     pub(super) state: BackendState,
-    /// When time alone will change a device's health.
+    /// When a device's health will change even if no event comes.
     pub(super) recheck: Option<Instant>,
     /// Only the leader may write the backend's state.
     pub(super) leadership: watch::Receiver<bool>,
@@ -36,6 +36,7 @@ pub(crate) struct Scanner {
     last: Option<(Arc<Offers>, Inputs)>,
 }
 
+/// Everything besides the backend's answer that a scan's offers depend on.
 #[derive(PartialEq)]
 struct Inputs {
     config: Arc<BackendConfig>,
@@ -90,8 +91,9 @@ impl Scanner {
         let now = Instant::now().into_std();
         // Faults come second, because they count at once and must not be damped.
         let damped = self.damper.apply(&mut snapshot.devices, self.config.damping, now);
-        let held_down = self.state.faults.apply(&mut snapshot, self.config.hold_down, now);
-        self.recheck = damped.into_iter().chain(held_down).min().map(Instant::from_std);
+        let end_of_recovery_delay =
+            self.state.faults.apply(&mut snapshot, self.config.hold_down, now);
+        self.recheck = damped.into_iter().chain(end_of_recovery_delay).min().map(Instant::from_std);
 
         let inputs = self.inputs();
         let assignment = DeviceAssignment::new(
@@ -109,12 +111,12 @@ impl Scanner {
         Ok(self.remember(offers, snapshot.notes, inputs).await)
     }
 
-    /// Reads the saved state when this daemon begins to lead. Returns whether another daemon has left
-    /// something there that calls for a scan.
+    /// Reads the saved state when this daemon begins to lead. Returns whether another daemon has
+    /// left something there that calls for a scan.
     pub(super) async fn follow_leadership(&mut self) -> bool {
         let is_leader = *self.leadership.borrow_and_update();
         let has_changed = self.state.set_leader(is_leader).await;
-        // The last offers may rest on a fault that is over.
+        // The last offers may depend on a fault that has ended.
         self.last.take_if(|_| has_changed);
         has_changed
     }
@@ -155,6 +157,7 @@ impl Scanner {
         }
     }
 
+    /// Updates the saved state, and keeps the offers for the next scan to reuse.
     async fn remember(
         &mut self,
         offers: Arc<Offers>,
@@ -162,7 +165,7 @@ impl Scanner {
         mut inputs: Inputs,
     ) -> Arc<Offers> {
         self.state.update(notes, &offers.served, self.config.forget_after).await;
-        // What this scan itself has changed must not count as a change at the next.
+        // What this scan itself has changed must not count as a change at the next scan.
         inputs.notes.clone_from(&self.state.notes);
         if inputs.holds.iter().next().is_none() {
             inputs.served = self.state.served();
@@ -183,6 +186,6 @@ pub(super) async fn check_paths(config: &BackendConfig) -> Result<(), Outage> {
 }
 
 /// Describes an outage for the reports.
-pub(crate) fn why_down(outage: &Outage) -> Down {
-    Down { reason: outage.to_string(), is_waiting: outage.is_waiting() }
+pub(crate) fn down_reason(outage: &Outage) -> DownReason {
+    DownReason { reason: outage.to_string(), is_waiting: outage.is_waiting() }
 }

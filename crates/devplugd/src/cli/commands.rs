@@ -1,4 +1,5 @@
-//! These types define the commands and their arguments. Their doc comments are the text of `--help`.
+//! These types define the commands and their arguments. Their doc comments are the text of
+//! `--help`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -21,76 +22,76 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Serve the kubelet
-    Run(Serving),
-    /// Validate the config; touches no hardware
+    /// Run the daemon, which serves the kubelet
+    Run(DaemonArgs),
+    /// Validate the config without touching any hardware
     Check(Output),
-    /// Scan once and show what would be offered; needs no kubelet
+    /// Scan once and show which devices would be offered; needs no kubelet
     Devices(Output),
     /// Show the running daemon's backends, resources, devices and config
     Status {
-        /// List every healthy, free device too
+        /// List every device, however many are healthy and free
         #[arg(long)]
         all: bool,
         #[command(flatten)]
         output: Output,
     },
-    /// Say why a device is where it is, or why a resource or a DRA claim has what it has
-    Explain(Explain),
+    /// Say why a device, a resource or a DRA claim is in its present state
+    Explain(ExplainArgs),
     /// Show the devices by NUMA node and PCIe root, and the links between GPUs
-    Topology(Look),
-    /// Check the node for what devplugd needs, and give the fix for each finding
+    Topology(ReportArgs),
+    /// Check that the node has what devplugd needs, and say how to fix each problem
     Doctor(Output),
-    /// Take a device and its parts out of service; running pods keep it
+    /// Take a device and its parts out of service; running pods keep them
     Cordon {
         #[command(flatten)]
-        what: Cordoning,
-        /// Why, for whoever finds it cordoned
+        args: CordonArgs,
+        /// The reason, which is shown to whoever finds the device cordoned
         #[arg(long, value_name = "TEXT", value_parser = reason)]
         reason: String,
     },
-    /// Put a device back in service, and clear its recorded faults
-    Uncordon(Cordoning),
+    /// Put a device back in service, and clear its faults
+    Uncordon(CordonArgs),
     /// Print the running daemon's Prometheus metrics
     Metrics,
-    /// Print the config's JSON Schema; with --config, its libraries' keys too
+    /// Print the config's JSON Schema; with --config, add the keys of its libraries
     Schema {
-        /// Print a reference for people instead
+        /// Print the config reference as Markdown instead
         #[arg(long)]
         markdown: bool,
     },
-    /// Print a shell's completion script
+    /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Check a vendor's backend against this machine's devices
-    Verify(Verify),
-    /// Ask the running daemon whether it is live, or ready
+    Verify(VerifyArgs),
+    /// Ask the newest daemon whether it is live or ready
     Probe {
-        /// `live`: it answers. `ready`: it serves, or stands by for a newer daemon
+        /// `live`: the daemon answers. `ready`: it is the leader, or a standby for a newer daemon
         what: Probe,
-        /// How long to wait for that
+        /// How long to wait for a yes
         #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5s")]
         timeout: Duration,
     },
-    /// Copy an image's libraries to a volume; the chart's init containers run this
+    /// Copy vendors' libraries to a volume; the chart's init containers run this
     CopyLibraries {
-        /// Where they go
+        /// The directory to copy the libraries to
         dir: PathBuf,
-        /// Where they are
+        /// The directory that contains the libraries
         #[arg(long, value_name = "DIR", default_value = "/opt/devplugd")]
         from: PathBuf,
     },
-    /// Print the TOML for another plugin's config
+    /// Convert another device plugin's config, and print it as TOML
     #[command(subcommand)]
     Import(Import),
-    /// Serve the kubelet with the SR-IOV network device plugin's flags and config file
+    /// Run the daemon with the SR-IOV network device plugin's flags and config file
     Sriovdp {
-        /// That plugin's config, whose changes are followed
+        /// The SR-IOV plugin's config file, which is watched for changes
         #[arg(long, value_name = "FILE", default_value = "/etc/pcidp/config.json")]
         config_file: PathBuf,
         #[command(flatten)]
         flags: SriovFlags,
         #[command(flatten)]
-        serving: Serving,
+        daemon_args: DaemonArgs,
     },
     /// Run one backend for the daemon that started this process
     #[command(hide = true)]
@@ -98,7 +99,7 @@ pub enum Command {
 }
 
 #[derive(Debug, Args)]
-pub struct Explain {
+pub struct ExplainArgs {
     /// A resource's name, a claim's NAMESPACE/NAME, or a device's ID, PCI address or device file
     #[arg(value_name = "DEVICE|RESOURCE", value_parser = name)]
     pub name: String,
@@ -106,12 +107,12 @@ pub struct Explain {
     #[arg(value_parser = name)]
     pub resource: Option<String>,
     #[command(flatten)]
-    pub look: Look,
+    pub report_args: ReportArgs,
 }
 
 #[derive(Debug, Args)]
-pub struct Look {
-    /// Go by the config file and a fresh scan, even if a daemon runs
+pub struct ReportArgs {
+    /// Use the config file and a fresh scan, even if a daemon is running
     #[arg(long)]
     pub scan: bool,
     #[command(flatten)]
@@ -119,11 +120,11 @@ pub struct Look {
 }
 
 #[derive(Debug, Args)]
-pub struct Cordoning {
+pub struct CordonArgs {
     /// The device's ID, PCI address or device file
     #[arg(value_parser = name)]
     pub device: String,
-    /// Its backend, if several have such a device
+    /// The device's backend, if several backends have such a device
     #[arg(long, value_name = "NAME", value_parser = name)]
     pub backend: Option<String>,
     #[command(flatten)]
@@ -131,13 +132,13 @@ pub struct Cordoning {
 }
 
 #[derive(Debug, Args)]
-pub struct Verify {
-    /// The shared library. If the config names it, its settings there apply
+pub struct VerifyArgs {
+    /// The backend's shared library. If the config names it, the settings there apply
     pub library: PathBuf,
-    /// How often to scan, over three processes in turn
+    /// How many times to scan; the scans are spread over three processes
     #[arg(long, value_name = "N", default_value = "30", value_parser = clap::value_parser!(u32).range(2..=100_000))]
     pub scans: u32,
-    /// A scan that takes longer is reported
+    /// A scan that takes longer than this is an error
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "1s")]
     pub slow: Duration,
     #[command(flatten)]
@@ -152,18 +153,19 @@ pub enum Probe {
 
 #[derive(Debug, Subcommand)]
 pub enum Import {
-    /// The SR-IOV network device plugin's config.json
+    /// Convert the config.json of the SR-IOV network device plugin
     Sriov {
         #[command(flatten)]
         input: Input,
         #[command(flatten)]
         flags: SriovFlags,
     },
-    /// The YAML or JSON config of NVIDIA's device plugin
+    /// Convert the YAML or JSON config of NVIDIA's device plugin
     Nvidia {
         #[command(flatten)]
         input: Input,
-        /// One of its environment variables, which overrides the file, such as MIG_STRATEGY=single
+        /// An environment variable of that plugin, such as MIG_STRATEGY=single; it overrides the
+        /// file
         #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
         env: Vec<(String, String)>,
     },
@@ -171,20 +173,20 @@ pub enum Import {
 
 #[derive(Debug, Args)]
 pub struct SriovFlags {
-    /// The domain of the pools that name none
+    /// The domain of the resource name, for pools that do not name one
     #[arg(long, value_name = "DOMAIN", default_value = "intel.com", value_parser = sriov::parse_domain)]
     resource_prefix: String,
-    /// Give containers their device files through CDI
+    /// Grant device files to containers through CDI
     #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new(), action = clap::ArgAction::Set)]
     use_cdi: bool,
-    /// Checks to turn off for all pools, such as `link`
+    /// Health checks to turn off for all pools, such as `link`
     #[arg(long, env = "DEVPLUGD_IGNORE", value_name = "CHECK", value_delimiter = ',')]
     ignore: Vec<String>,
 }
 
 #[derive(Debug, Args)]
 pub struct Input {
-    /// The config, or a ConfigMap that holds it; - for standard input
+    /// The config file, or a ConfigMap that contains it; - reads standard input
     pub file: PathBuf,
     /// Which of a ConfigMap's configs to take
     #[arg(long)]
@@ -192,8 +194,9 @@ pub struct Input {
 }
 
 #[derive(Debug, Args)]
-pub struct Serving {
-    /// Keeps a pod's rank in handovers across its restarts [default: found from the mounts]
+pub struct DaemonArgs {
+    /// The UID of the daemon's pod, which keeps its rank in the election across restarts [default:
+    /// found from the mounts]
     #[arg(long, env = "DEVPLUGD_POD_UID", value_name = "UID")]
     pub pod_uid: Option<String>,
 }

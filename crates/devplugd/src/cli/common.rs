@@ -1,4 +1,5 @@
-//! The flags that all commands take.
+//! This module defines the flags that all commands take. Their doc comments are the text of
+//! `--help`.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -26,7 +27,8 @@ pub struct Common {
         default_value = "/etc/devplugd/config.toml"
     )]
     pub config: PathBuf,
-    /// Tells daemons on one node apart; scopes state, sockets and CDI files
+    /// The name of this instance. Each instance has its own election, sockets, saved state and CDI
+    /// specs
     #[arg(
         long,
         global = true,
@@ -41,7 +43,7 @@ pub struct Common {
     /// The kubelet's plugin directory, at the path that it has on the host
     #[arg(long, global = true, env = "DEVPLUGD_PLUGIN_DIR", value_name = "DIR", value_parser = plugin_dir, default_value = "/var/lib/kubelet/device-plugins")]
     pub plugin_dir: PathBuf,
-    /// The directory that holds the kubelet's pod-resources and plugins_registry
+    /// The directory that contains the kubelet's pod-resources and plugins_registry
     #[arg(
         long,
         global = true,
@@ -50,7 +52,7 @@ pub struct Common {
         default_value = "/var/lib/kubelet"
     )]
     pub kubelet_root: PathBuf,
-    /// Where state is kept across restarts
+    /// Where the daemon keeps its saved state, such as faults and cordons
     #[arg(
         long,
         global = true,
@@ -59,7 +61,7 @@ pub struct Common {
         default_value = "/var/lib/devplugd"
     )]
     pub state_dir: PathBuf,
-    /// Where the daemon's control socket is
+    /// Where the daemon puts its control socket, through which the other commands reach it
     #[arg(
         long,
         global = true,
@@ -77,7 +79,8 @@ pub struct Common {
         default_value = "/var/run/cdi"
     )]
     pub cdi_dir: PathBuf,
-    /// What stands for the host's / in the paths of files for other programs, such as Multus
+    /// The directory that stands for the host's / when writing files for other programs, such as
+    /// Multus
     #[arg(
         long,
         global = true,
@@ -104,7 +107,7 @@ pub struct Common {
         default_value = "/dev"
     )]
     pub dev_root: PathBuf,
-    /// Where the host's / is mounted, for backends to find their drivers
+    /// Where the host's / is mounted; backends look for their drivers there
     #[arg(
         long,
         global = true,
@@ -113,7 +116,7 @@ pub struct Common {
         default_value = "/"
     )]
     pub host_root: PathBuf,
-    /// The form of the log, which goes to standard error
+    /// The format of the log, which goes to standard error
     #[arg(
         long,
         global = true,
@@ -123,7 +126,7 @@ pub struct Common {
         default_value = "text"
     )]
     pub log_format: LogFormat,
-    /// The least level that is logged
+    /// The least severe level that is logged
     #[arg(
         long,
         global = true,
@@ -178,7 +181,8 @@ where
     PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse::<T>())
 }
 
-/// Absolute, because replies name links in it.
+/// Parses `--plugin-dir` into an absolute path, because replies to the kubelet name symbolic links
+/// in that directory.
 fn plugin_dir(text: &str) -> Result<PathBuf, String> {
     let path: PathBuf =
         std::path::absolute(text).map_err(|error| error.to_string())?.components().collect();

@@ -1,4 +1,4 @@
-//! This module groups the commands in `--help` by what a person wants to do, which clap cannot.
+//! This module groups the commands in `--help` by what a person wants to do, which clap cannot do.
 
 use clap::Command;
 

@@ -9,15 +9,17 @@ use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
 use devplug_daemon::Settings;
 
-pub use commands::{Cli, Command, Cordoning, Explain, Import, Look, Output, Probe, Verify};
+pub use commands::{
+    Cli, Command, CordonArgs, ExplainArgs, Import, Output, Probe, ReportArgs, VerifyArgs,
+};
 
 /// Parses the process's arguments, or exits.
 pub fn parse() -> (Command, Settings) {
-    let mut definition = help::with_grouped_commands(without_empty_variables(Cli::command()));
+    let mut definition = help::with_grouped_commands(ignore_empty_env(Cli::command()));
     let names = definition.get_subcommands().map(clap::Command::get_name).chain(["help"]);
     let args = sriovdp::adapt(std::env::args_os().collect(), &Vec::from_iter(names));
     if args.get(1).is_some_and(|first| first == sriovdp::COMMAND) {
-        // This daemon must not take over from another devplugd on the node.
+        // A separate instance keeps this daemon from taking over from another devplugd on the node.
         definition = definition.mut_arg("instance", |arg| arg.default_value(sriovdp::COMMAND));
     }
     let matches = definition.get_matches_from(args);
@@ -27,7 +29,7 @@ pub fn parse() -> (Command, Settings) {
     let mut importer = None;
     if let Command::Sriovdp { config_file, flags, .. } = &command {
         (common.config, importer) = (config_file.clone(), Some(flags.importer()));
-        // The SR-IOV operator mounts nothing else that lasts, or that can be written.
+        // The SR-IOV operator mounts no other directory that is both writable and persistent.
         for (id, dir) in [("state_dir", &mut common.state_dir), ("run_dir", &mut common.run_dir)] {
             if is_default(id) {
                 *dir = common.plugin_dir.join("devplugd");
@@ -37,11 +39,11 @@ pub fn parse() -> (Command, Settings) {
     (command, common.into_settings(!is_default("config"), importer))
 }
 
-/// An environment variable that is empty, as templates leave one, counts as unset.
-fn without_empty_variables(command: clap::Command) -> clap::Command {
+/// Makes each empty environment variable count as unset, because templates often leave one empty.
+fn ignore_empty_env(command: clap::Command) -> clap::Command {
     let is_empty =
         |name: &std::ffi::OsStr| std::env::var_os(name).is_some_and(|value| value.is_empty());
     let unset =
         |arg: clap::Arg| if arg.get_env().is_some_and(is_empty) { arg.env(None) } else { arg };
-    command.mut_args(unset).mut_subcommands(without_empty_variables)
+    command.mut_args(unset).mut_subcommands(ignore_empty_env)
 }

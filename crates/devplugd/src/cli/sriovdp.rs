@@ -1,79 +1,85 @@
-//! Stands in for the SR-IOV network device plugin: its command line, and what it leaves behind.
+//! This module accepts the command line of the SR-IOV network device plugin, so that devplugd can
+//! replace that plugin's image.
 
 use std::ffi::OsString;
 use std::path::Path;
 
 pub const COMMAND: &str = "sriovdp";
-/// Flags that only that plugin has. The first two take a value.
-const OWN_FLAGS: [&str; 3] = ["config-file", "resource-prefix", "use-cdi"];
-/// Those of its entry script and of glog, which take a value and mean nothing here.
+/// These flags belong to the SR-IOV plugin alone. The first two take a value.
+const PLUGIN_FLAGS: [&str; 3] = ["config-file", "resource-prefix", "use-cdi"];
+/// These logging flags of the plugin's entry script and of glog take a value, and are ignored.
 const LOG_FLAGS: [&str; 7] =
     ["log-dir", "log_dir", "log_backtrace_at", "logbuflevel", "stderrthreshold", "v", "vmodule"];
+/// These logging flags of glog take no value, and are ignored.
 const LOG_SWITCHES: [&str; 2] = ["logtostderr", "alsologtostderr"];
 
-/// Rewrites that plugin's command line as one of [`COMMAND`]. It is known by the program's name, or
-/// by having that plugin's flags and none of our `commands`, since its operator sets only arguments.
+/// Rewrites the SR-IOV plugin's command line to use [`COMMAND`], and returns any other unchanged.
+///
+/// Such a command line is recognised by the program's name, or by having the plugin's flags and
+/// none of devplugd's `commands`. The second way is needed because the SR-IOV operator sets only
+/// the arguments.
 pub fn adapt(args: Vec<OsString>, commands: &[&str]) -> Vec<OsString> {
     let Some((program, rest)) = args.split_first() else { return args };
     let is_named = Path::new(program)
         .file_name()
         .is_some_and(|name| name == COMMAND || name == "entrypoint.sh");
     let command = rest.iter().position(|arg| commands.iter().any(|command| arg == command));
-    // A path or a log directory may be named like a command.
+    // A flag's value, such as a path or a log directory, may be spelled like a command.
     let command = command.filter(|at| {
         *at == 0
             || !flag(&rest[at - 1]).is_some_and(|(name, value)| {
-                value.is_none() && (LOG_FLAGS.contains(&name) || OWN_FLAGS[..2].contains(&name))
+                value.is_none() && (LOG_FLAGS.contains(&name) || PLUGIN_FLAGS[..2].contains(&name))
             })
     });
     match command {
         Some(at) if rest[at] == COMMAND => {
             translate(program, [&rest[..at], &rest[at + 1..]].concat())
         }
-        None if is_named || rest.iter().filter_map(flag).any(is_of_their_script) => {
+        None if is_named || rest.iter().filter_map(flag).any(is_entry_script_flag) => {
             translate(program, rest.to_vec())
         }
         _ => args,
     }
 }
 
-/// The name and the value of `--name=value`. Go takes one dash too.
+/// Splits `--name=value` into its name and its value. Go programs accept a single dash too.
 fn flag(arg: &OsString) -> Option<(&str, Option<&str>)> {
     let text = arg.to_str()?.strip_prefix('-')?.trim_start_matches('-');
     Some(text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value))))
 }
 
-/// glog's flags do not count: `devplugd -v` is a slip, and must not start a daemon.
-fn is_of_their_script((name, value): (&str, Option<&str>)) -> bool {
-    OWN_FLAGS.contains(&name) || (name.starts_with("log-") && is_for_their_log(name, value))
+/// Returns whether the plugin's entry script takes this flag. glog's flags do not count, because
+/// `devplugd -v` is a mistake and must not start a daemon.
+fn is_entry_script_flag((name, value): (&str, Option<&str>)) -> bool {
+    PLUGIN_FLAGS.contains(&name) || (name.starts_with("log-") && is_plugin_log_flag(name, value))
 }
 
-fn is_for_their_log(name: &str, value: Option<&str>) -> bool {
+fn is_plugin_log_flag(name: &str, value: Option<&str>) -> bool {
     let is_number = |level: &str| level.bytes().all(|byte| byte.is_ascii_digit());
     LOG_FLAGS.contains(&name)
         || LOG_SWITCHES.contains(&name)
         || (name == "log-level" && value.is_some_and(is_number))
 }
 
-fn translate(program: &OsString, theirs: Vec<OsString>) -> Vec<OsString> {
-    let mut ours = vec![program.clone(), COMMAND.into()];
-    let mut theirs = theirs.into_iter();
-    while let Some(arg) = theirs.next() {
+fn translate(program: &OsString, plugin_args: Vec<OsString>) -> Vec<OsString> {
+    let mut translated = vec![program.clone(), COMMAND.into()];
+    let mut plugin_args = plugin_args.into_iter();
+    while let Some(arg) = plugin_args.next() {
         match flag(&arg) {
-            Some((name, None)) if LOG_FLAGS.contains(&name) => drop(theirs.next()),
-            Some((name, value)) if is_for_their_log(name, value) => {}
-            // To its entry script an empty value is none.
-            Some((name, Some(""))) if OWN_FLAGS.contains(&name) => {}
-            Some((name, Some(value))) if OWN_FLAGS.contains(&name) => {
-                ours.push(format!("--{name}={value}").into())
+            Some((name, None)) if LOG_FLAGS.contains(&name) => drop(plugin_args.next()),
+            Some((name, value)) if is_plugin_log_flag(name, value) => {}
+            // The plugin's entry script treats an empty value as no value.
+            Some((name, Some(""))) if PLUGIN_FLAGS.contains(&name) => {}
+            Some((name, Some(value))) if PLUGIN_FLAGS.contains(&name) => {
+                translated.push(format!("--{name}={value}").into())
             }
-            Some((name, None)) if OWN_FLAGS.contains(&name) => {
-                ours.push(format!("--{name}").into())
+            Some((name, None)) if PLUGIN_FLAGS.contains(&name) => {
+                translated.push(format!("--{name}").into())
             }
-            _ => ours.push(arg),
+            _ => translated.push(arg),
         }
     }
-    ours
+    translated
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! `devplugd check`.
+//! `devplugd check` validates the config without touching any hardware.
 
 use devplug_config::{Config, Diagnostic, diagnostics};
 use devplug_daemon::Settings;
@@ -28,6 +28,7 @@ pub async fn check(settings: &Settings, output: &Output) -> Exit {
     print_result(load(settings).await, settings, output)
 }
 
+/// Loads the config. Unlike in `offline::load`, the errors that come from its libraries count.
 pub(super) async fn load(settings: &Settings) -> Result<Config, Vec<Diagnostic>> {
     let mut config = settings.config.load()?;
     let errors = describe_libraries(&mut config, settings).await;
@@ -56,7 +57,7 @@ fn print_result(
     output::print(&text, Exit::Success)
 }
 
-/// Each name once, defaults included.
+/// Returns each resource of the config once, including the backends' default resources.
 fn resources(config: &Config) -> Vec<Resource<'_>> {
     let mut resources = Vec::new();
     for backend in &config.backends {

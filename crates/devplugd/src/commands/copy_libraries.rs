@@ -1,4 +1,5 @@
-//! `devplugd copy-libraries`. The image has no `cp`, and so neither has a vendor's.
+//! `devplugd copy-libraries` copies a directory. It exists because devplugd's image has no `cp`,
+//! and neither has a vendor's image that is built on it.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -18,7 +19,7 @@ pub fn copy_libraries(from: &Path, to: &Path) -> Exit {
         error!(from = from.to_str(), to = to.to_str(), "one directory is inside the other");
         return Exit::BadUsage;
     }
-    // The final slash makes a source that is no directory an error.
+    // The trailing slash makes it an error if the source is not a directory.
     for entry in WalkDir::new(from.join("")) {
         let source = entry
             .as_ref()
@@ -40,7 +41,7 @@ pub fn copy_libraries(from: &Path, to: &Path) -> Exit {
     Exit::Success
 }
 
-/// An init container may run twice, so what is there already is replaced.
+/// Copies one file. An init container may run twice, so an existing file is replaced.
 fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
     if to.symlink_metadata().is_ok() {
         if fs::read(from).ok() != fs::read(to).ok() {

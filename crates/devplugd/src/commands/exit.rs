@@ -1,4 +1,4 @@
-//! The exit statuses are public.
+//! This module defines the exit statuses. Scripts depend on their values.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {

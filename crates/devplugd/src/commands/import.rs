@@ -8,8 +8,8 @@ use super::exit::Exit;
 use super::output;
 use crate::cli::Import;
 
-pub fn import(settings: &Settings, what: &Import) -> Exit {
-    let (input, importer) = what.input_and_importer();
+pub fn import(settings: &Settings, args: &Import) -> Exit {
+    let (input, importer) = args.input_and_importer();
     let file = if input.file.as_os_str() == "-" { Path::new("/dev/stdin") } else { &input.file };
     match settings.log.report_all(importer.load(
         file,

@@ -13,6 +13,8 @@ mod reports;
 mod serve;
 mod verify;
 
+use std::time::Duration;
+
 use devplug_daemon::Settings;
 use tracing::error;
 
@@ -21,25 +23,25 @@ use exit::Exit;
 
 pub fn run(command: &Command, settings: &Settings) -> Exit {
     match command {
-        Command::Run(serving) | Command::Sriovdp { serving, .. } => {
-            block_on(serve::daemon(settings, serving.pod_uid.as_deref()))
+        Command::Run(daemon_args) | Command::Sriovdp { daemon_args, .. } => {
+            block_on(serve::daemon(settings, daemon_args.pod_uid.as_deref()))
         }
         Command::Worker { backend, library } => {
             serve::worker(settings, backend, library.as_deref())
         }
-        Command::Import(what) => import::import(settings, what),
+        Command::Import(args) => import::import(settings, args),
         Command::Check(output) => block_on(check::check(settings, output)),
         Command::Devices(output) => block_on(reports::devices(settings, output)),
         Command::Status { all, output } => block_on(reports::status(settings, *all, output)),
-        Command::Explain(what) => block_on(reports::explain(settings, what)),
-        Command::Topology(look) => block_on(reports::topology(settings, look)),
+        Command::Explain(args) => block_on(reports::explain(settings, args)),
+        Command::Topology(report_args) => block_on(reports::topology(settings, report_args)),
         Command::Doctor(output) => block_on(doctor::doctor(settings, output)),
-        Command::Cordon { what, reason } => block_on(cordon::cordon(settings, what, Some(reason))),
-        Command::Uncordon(what) => block_on(cordon::cordon(settings, what, None)),
+        Command::Cordon { args, reason } => block_on(cordon::cordon(settings, args, Some(reason))),
+        Command::Uncordon(args) => block_on(cordon::cordon(settings, args, None)),
         Command::Metrics => block_on(print::metrics(settings)),
         Command::Schema { markdown } => block_on(print::schema(settings, *markdown)),
         Command::Completions { shell } => print::completions(*shell),
-        Command::Verify(what) => block_on(verify::verify(settings, what)),
+        Command::Verify(args) => block_on(verify::verify(settings, args)),
         Command::Probe { what, timeout } => block_on(probe::probe(settings, *what, *timeout)),
         Command::CopyLibraries { dir, from } => copy_libraries::copy_libraries(from, dir),
     }
@@ -51,8 +53,8 @@ fn block_on(command: impl Future<Output = Exit>) -> Exit {
         Ok(runtime) => {
             let exit = runtime.block_on(command);
             // This drops every task, which removes the sockets and kills the workers. A write that
-            // hangs on a dead disk must not keep us alive.
-            runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+            // hangs on a dead disk must not keep the process alive.
+            runtime.shutdown_timeout(Duration::from_secs(1));
             exit
         }
         Err(error) => {

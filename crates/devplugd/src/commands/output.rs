@@ -1,4 +1,4 @@
-//! Prints what commands report.
+//! These functions print the commands' reports and errors.
 
 use std::io::{self, Write};
 
@@ -17,7 +17,7 @@ pub(super) fn show<T: Serialize>(
     match result {
         Ok(report) => print_report(&report, output, render, Exit::Success),
         Err(error) => {
-            complain(&format!("error: {}", printable(&error.to_string())));
+            print_error(&format!("error: {}", printable(&error.to_string())));
             Exit::Failed
         }
     }
@@ -38,7 +38,7 @@ pub(super) fn print_report<T: Serialize>(
 pub(super) fn print(text: &str, exit: Exit) -> Exit {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            complain(&format!("error: cannot write the output: {error}"));
+            print_error(&format!("error: cannot write the output: {error}"));
             Exit::Failed
         }
         _ => exit,
@@ -50,6 +50,6 @@ pub(super) fn print_json(value: &impl Serialize, exit: Exit) -> Exit {
         .map_or(Exit::Failed, |text| print(&escape::json(&text), exit))
 }
 
-pub(super) fn complain(text: &str) {
+pub(super) fn print_error(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
 }

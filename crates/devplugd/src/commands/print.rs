@@ -1,4 +1,6 @@
-//! The commands that print a text for another program.
+//! These commands print text for another program: `completions`, `metrics` and `schema`.
+
+use std::collections::BTreeMap;
 
 use clap::CommandFactory;
 use clap_complete::Shell;
@@ -22,11 +24,12 @@ pub async fn metrics(settings: &Settings) -> Exit {
     output::show(text, &Output { json: false }, |text| escape::metrics(text.trim_end()))
 }
 
-/// A config that is named adds its libraries' backends.
+/// Prints the config's schema. If `--config` is given, the backends of that config's libraries are
+/// included.
 pub async fn schema(settings: &Settings, as_markdown: bool) -> Exit {
     let builtins =
         settings.config.features.backends.iter().map(|one| (one.name.to_owned(), (one.describe)()));
-    let mut known = std::collections::BTreeMap::from_iter(builtins);
+    let mut known = BTreeMap::from_iter(builtins);
     if settings.config.is_named {
         let config = settings.log.report_all(check::load(settings).await).ok();
         let Some(config) = config else { return Exit::BadUsage };

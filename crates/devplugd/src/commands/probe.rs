@@ -1,4 +1,4 @@
-//! `devplugd probe`.
+//! `devplugd probe` is the liveness and readiness probe of the daemon's pod.
 
 use std::time::Duration;
 
@@ -9,9 +9,9 @@ use super::exit::Exit;
 use super::output;
 use crate::cli::Probe;
 
-const RETRY: Duration = Duration::from_millis(50);
+const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
-/// It waits, so that neither a start nor a handover fails a probe.
+/// Retries until `limit` has passed, so that neither a start nor a handover fails a probe.
 pub async fn probe(settings: &Settings, what: Probe, limit: Duration) -> Exit {
     let mut last = "the daemon does not answer".to_owned();
     let poll = async {
@@ -25,13 +25,13 @@ pub async fn probe(settings: &Settings, what: Probe, limit: Duration) -> Exit {
                     format!("no daemon of instance {instance} can be reached in {dir}: {error}")
                 }
             };
-            sleep(RETRY).await;
+            sleep(RETRY_INTERVAL).await;
         }
     };
     let exit =
         timeout(limit, poll).await.map_or(Exit::Failed, |how| output::print(&how, Exit::Success));
     if exit == Exit::Failed {
-        output::complain(&last);
+        output::print_error(&last);
     }
     exit
 }

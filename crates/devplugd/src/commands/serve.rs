@@ -1,4 +1,5 @@
-//! These commands run until they are stopped: the daemon, and the worker that it starts for a backend.
+//! These commands run until they are stopped: the daemon, and the worker that it starts for a
+//! backend.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! The story of one device.
+//! This module explains why one device is or is not in a resource.
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
@@ -6,169 +6,200 @@ use std::collections::BTreeMap;
 use devplug_inventory::{Cordon, Entry, MatchResult};
 use serde::{Deserialize, Serialize};
 
-use super::entries::{is_named, live_entries, named_entries, verdicts};
+use super::entries::{is_named, live_entries, match_entries, named_entries};
 use crate::device::{DeviceView, Disposition, ListedDevice, attribute_json};
 use crate::snapshot::NodeSnapshot;
 use crate::words::some_of;
 
+/// Why a device is or is not in a resource.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DeviceExplanation {
+    /// The device ID.
     pub id: String,
+    /// The name of the device's backend.
     pub backend: String,
-    /// The resource that lists it.
+    /// The name of the resource that lists the device.
     pub resource: Option<String>,
-    /// Whether the kubelet may grant it.
+    /// Whether the kubelet may grant the device.
     pub healthy: bool,
+    /// The explanation in one line.
     pub summary: String,
-    /// What each of its backend's entries makes of it, in the config's order.
+    /// How each entry of the backend treats the device, in the config's order.
     pub entries: Vec<EntryExplanation>,
+    /// The device's attributes, by name.
     pub attributes: BTreeMap<String, serde_json::Value>,
 }
 
+/// How one entry of the config treats a device.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct EntryExplanation {
+    /// The entry's name, with any placeholders.
     pub name: String,
+    /// The entry's line in the config file. A default resource has no line.
     pub line: Option<usize>,
+    /// Whether the entry takes the device.
     pub outcome: Outcome,
+    /// The outcome in words.
     pub reason: String,
 }
 
+/// Whether an entry takes a device, or why it does not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
+    /// The entry takes the device.
     Takes,
-    /// It would, and an earlier entry did.
+    /// The entry would take the device, but an earlier entry does.
     TooLate,
+    /// The device does not fit the entry's `match`.
     Mismatch,
+    /// The device fits the entry's `exclude`.
     Excluded,
-    /// Its name needs an attribute that the device lacks.
+    /// A placeholder in the entry's name needs an attribute that the device lacks.
     Nameless,
 }
 
 impl NodeSnapshot {
-    /// With a `resource`, the summary says why the device is or is not in that.
-    pub fn explain_device(&self, seen: &DeviceView, resource: Option<&str>) -> DeviceExplanation {
-        let mut taker: Option<usize> = None;
+    /// Explains one device. If `resource` is given, the summary says why the device is or is not in
+    /// that resource.
+    pub fn explain_device(&self, view: &DeviceView, resource: Option<&str>) -> DeviceExplanation {
+        let mut first_match: Option<usize> = None;
         let mut entries = Vec::new();
-        let device = seen.whole();
-        for (index, entry, verdict) in verdicts(seen.backend, device) {
-            let (outcome, reason) = match (&verdict, taker) {
+        let device = view.with_attributes();
+        for (index, entry, result) in match_entries(view.backend, device) {
+            let (outcome, reason) = match (&result, first_match) {
                 (MatchResult::Takes(_), Some(first)) => {
-                    let first = self.cite(seen.backend, first);
+                    let first = self.cite(view.backend, first);
                     (Outcome::TooLate, format!("it matches, but {first} comes first"))
                 }
                 (MatchResult::Takes(_), None) => {
-                    taker = Some(index);
-                    (Outcome::Takes, verdict.to_string())
+                    first_match = Some(index);
+                    (Outcome::Takes, result.to_string())
                 }
-                (MatchResult::Mismatch(_), _) => (Outcome::Mismatch, verdict.to_string()),
-                (MatchResult::Excluded(_), _) => (Outcome::Excluded, verdict.to_string()),
+                (MatchResult::Mismatch(_), _) => (Outcome::Mismatch, result.to_string()),
+                (MatchResult::Excluded(_), _) => (Outcome::Excluded, result.to_string()),
                 (MatchResult::MissingNameAttribute(_), _) => {
-                    (Outcome::Nameless, verdict.to_string())
+                    (Outcome::Nameless, result.to_string())
                 }
             };
             if resource.is_none_or(|name| is_named(entry, name)) || outcome == Outcome::Takes {
-                let (name, line) = (entry.name.to_string(), self.line(seen.backend, index));
+                let (name, line) = (entry.name.to_string(), self.line(view.backend, index));
                 entries.push(EntryExplanation { name, line, outcome, reason });
             }
         }
-        let summary = match resource.filter(|name| !seen.is_in(name)) {
+        let summary = match resource.filter(|name| !view.is_in(name)) {
             Some(name) => format!(
                 "it is not in {name}: {}",
-                self.why_not(seen, name, &named_entries(seen.backend, name)).1
+                self.why_not(view, name, &named_entries(view.backend, name)).1
             ),
-            None => self.whereabouts(seen),
+            None => self.summarize(view),
         };
         let attributes = device.iter().flat_map(|device| &device.attributes);
         DeviceExplanation {
-            id: seen.id.to_owned(),
-            backend: seen.backend_name().to_owned(),
-            resource: seen.member().map(|member| member.resource.name.to_string()),
-            healthy: seen.member().is_some_and(|member| member.reason().is_none()),
+            id: view.id.to_owned(),
+            backend: view.backend_name().to_owned(),
+            resource: view.listed().map(|listed| listed.resource.name.to_string()),
+            healthy: view.listed().is_some_and(|listed| listed.reason().is_none()),
             summary,
             entries,
-            attributes: attributes.map(|(k, value)| (k.clone(), attribute_json(value))).collect(),
+            attributes: attributes
+                .map(|(name, value)| (name.clone(), attribute_json(value)))
+                .collect(),
         }
     }
 
-    fn whereabouts(&self, seen: &DeviceView) -> String {
-        let cordon = |device| Cordon::covering(&self.cordons, seen.backend_name(), device);
-        let cordon = seen.device.and_then(cordon).map(|cordon| cordon.explain(seen.id));
-        let main = match &seen.place {
-            Disposition::Listed(member) => {
-                format!("it is in {}, {}", member.resource.resource_key(), self.membership(member))
+    /// Returns which resource lists the device, or why none does.
+    fn summarize(&self, view: &DeviceView) -> String {
+        let cordon = |device| Cordon::covering(&self.cordons, view.backend_name(), device);
+        let cordon = view.device.and_then(cordon).map(|cordon| cordon.explain(view.id));
+        let main = match &view.disposition {
+            Disposition::Listed(listed) => {
+                format!(
+                    "it is in {}, {}",
+                    listed.resource.resource_key(),
+                    self.describe_listed(listed)
+                )
             }
             Disposition::Withheld(reason) => format!("it is not offered: {reason}"),
-            Disposition::Unmatched if seen.backend.config.entries.is_empty() => {
-                format!("the config has no resource for backend {}", seen.backend_name())
+            Disposition::Unmatched if view.backend.config.entries.is_empty() => {
+                format!("the config has no resource for backend {}", view.backend_name())
             }
             Disposition::Unmatched => "no resource takes it".to_owned(),
         };
-        // A device in no list has no health to show it.
+        // A listed device shows its cordon through its health, but any other device does not.
         match cordon.filter(|cordon| !main.contains(cordon)) {
             Some(cordon) => format!("{main}; {cordon}"),
             None => main,
         }
     }
 
-    /// How a listed device is.
-    pub(super) fn membership(&self, member: &ListedDevice) -> String {
+    /// Describes a listed device's health and holders.
+    pub(super) fn describe_listed(&self, listed: &ListedDevice) -> String {
         let mut parts =
-            vec![member.reason().map_or("healthy".to_owned(), |why| format!("unhealthy: {why}"))];
-        let (holders, held) = self.holders(member);
-        let pods = Vec::from_iter(holders.iter().map(|t| format!("{}/{}", t.namespace, t.pod)));
+            vec![listed.reason().map_or("healthy".to_owned(), |why| format!("unhealthy: {why}"))];
+        let (holders, held) = self.holders(listed);
+        let pods = Vec::from_iter(
+            holders.iter().map(|holder| format!("{}/{}", holder.namespace, holder.pod)),
+        );
         if held > 0 {
-            let who = some_of(pods.iter().map(String::as_str));
-            parts.push(format!("held by {}", if who.is_empty() { "a pod" } else { &who }));
+            let pods = some_of(pods.iter().map(String::as_str));
+            parts.push(format!("held by {}", if pods.is_empty() { "a pod" } else { &pods }));
         }
         parts.extend(
-            self.claims_on(member).iter().map(|one| format!("in the claim {}", one.label())),
+            self.claims_on(listed).iter().map(|one| format!("in the claim {}", one.label())),
         );
-        if member.is_draining() {
+        if listed.is_leaving() {
             parts.push("the config has moved it, and it stays until its pod lets go".to_owned());
         }
         parts.join("; ")
     }
 
-    /// Why a device is not in `resource`, and how far it is from being: 0 if the config wants it
-    /// there, and more for each key that fails. `entries` are those with that name.
+    /// Returns a distance and the reason why a device is not in `resource`. The distance is 0 if
+    /// the config wants the device there, and grows with each attribute that does not match.
+    /// `entries` are the entries that have the resource's name.
     pub(super) fn why_not(
         &self,
-        seen: &DeviceView,
+        view: &DeviceView,
         resource: &str,
         entries: &[(usize, &Entry)],
     ) -> (usize, String) {
-        let Some(device) = seen.whole() else { return (usize::MAX, "it is gone".to_owned()) };
+        let Some(device) = view.with_attributes() else {
+            return (usize::MAX, "it is gone".to_owned());
+        };
         let takes = |(_, entry): &(usize, &Entry)| {
             matches!(entry.match_device(device), MatchResult::Takes(_))
         };
-        let taker =
-            LazyCell::new(|| live_entries(seen.backend).find(takes).map(|(index, _)| index));
+        let first_match =
+            LazyCell::new(|| live_entries(view.backend).find(takes).map(|(index, _)| index));
         let reasons = entries.iter().map(|(index, entry)| match &entry.match_device(device) {
             MatchResult::Takes(name)
                 if name.as_str() != resource && entry.name.to_string() != resource =>
             {
                 (2, format!("its attributes name it {name}"))
             }
-            MatchResult::Takes(_) if let Some(first) = taker.filter(|first| first != index) => {
-                (1, format!("{} takes it first", self.cite(seen.backend, first)))
+            MatchResult::Takes(_)
+                if let Some(first) = first_match.filter(|first| first != index) =>
+            {
+                (1, format!("{} takes it first", self.cite(view.backend, first)))
             }
-            MatchResult::Takes(_) => match &seen.place {
+            MatchResult::Takes(_) => match &view.disposition {
                 Disposition::Withheld(reason) => (0, (*reason).to_owned()),
-                Disposition::Listed(member) if member.is_draining() => {
-                    (0, format!("a pod still holds it in {}", member.resource.name))
+                Disposition::Listed(listed) if listed.is_leaving() => {
+                    (0, format!("a pod still holds it in {}", listed.resource.name))
                 }
-                Disposition::Listed(member) => (0, format!("it is in {}", member.resource.name)),
+                Disposition::Listed(listed) => (0, format!("it is in {}", listed.resource.name)),
                 Disposition::Unmatched => {
                     (0, "the backend has not scanned since the config changed".into())
                 }
             },
-            verdict @ MatchResult::Mismatch(misses) => (2 + misses.len(), verdict.to_string()),
-            verdict @ MatchResult::Excluded(_) => (1, verdict.to_string()),
-            verdict @ MatchResult::MissingNameAttribute(_) => (3, verdict.to_string()),
+            result @ MatchResult::Mismatch(mismatches) => {
+                (2 + mismatches.len(), result.to_string())
+            }
+            result @ MatchResult::Excluded(_) => (1, result.to_string()),
+            result @ MatchResult::MissingNameAttribute(_) => (3, result.to_string()),
         });
         reasons.min_by_key(|(distance, _)| *distance).unwrap_or_else(|| {
-            (usize::MAX, format!("backend {} has no such resource", seen.backend_name()))
+            (usize::MAX, format!("backend {} has no such resource", view.backend_name()))
         })
     }
 }

@@ -7,20 +7,20 @@ use crate::backend::BackendView;
 use crate::snapshot::NodeSnapshot;
 
 impl NodeSnapshot {
-    /// The entry as the admin would find it.
+    /// Returns an entry's name and line, by which an admin can find it.
     pub(super) fn cite(&self, backend: &BackendView, index: usize) -> String {
         let name = &backend.config.entries[index].name;
         self.line(backend, index).map_or(name.to_string(), |line| format!("{name} (line {line})"))
     }
 
-    /// A default resource has none.
+    /// Returns an entry's line in the config file. A default resource has no line.
     pub(super) fn line(&self, backend: &BackendView, index: usize) -> Option<usize> {
         self.config.lines.get(&backend.config.name)?.get(index).copied()
     }
 }
 
-/// What each live entry makes of the device, in order.
-pub(super) fn verdicts<'a>(
+/// Matches the device against each live entry, in the config's order.
+pub(super) fn match_entries<'a>(
     backend: &'a BackendView,
     device: Option<&'a Device>,
 ) -> Vec<(usize, &'a Entry, MatchResult<'a>)> {
@@ -28,6 +28,7 @@ pub(super) fn verdicts<'a>(
     live.filter_map(|(index, entry)| Some((index, entry, entry.match_device(device?)))).collect()
 }
 
+/// Returns the entries that can take new devices, each with its index.
 pub(super) fn live_entries(backend: &BackendView) -> impl Iterator<Item = (usize, &Entry)> {
     backend.config.entries.iter().enumerate().filter(|(_, entry)| entry.state == EntryState::Live)
 }
@@ -36,7 +37,7 @@ pub(super) fn named_entries<'a>(backend: &'a BackendView, name: &str) -> Vec<(us
     live_entries(backend).filter(|(_, entry)| is_named(entry, name)).collect()
 }
 
-/// Whether `name` is the entry's as it is written, or one that it can yield.
+/// Returns whether `name` is the entry's name, as written or with its placeholders filled in.
 pub(super) fn is_named(entry: &Entry, name: &str) -> bool {
     entry.name.to_string() == name || name.parse().is_ok_and(|name| entry.name.covers(&name))
 }

@@ -1,4 +1,5 @@
-//! Why a device is where it is, and why a resource has what it has.
+//! This module computes the report of `devplugd explain`, which says why a device, a resource or a
+//! claim is in its present state.
 
 mod device;
 mod entries;
@@ -9,15 +10,19 @@ use serde::{Deserialize, Serialize};
 use crate::dra::Claim;
 use crate::snapshot::NodeSnapshot;
 
-pub use device::{DeviceExplanation, Outcome};
+pub use device::{DeviceExplanation, EntryExplanation, Outcome};
 pub use resource::{Group, ResourceExplanation};
 
+/// The answer of `devplugd explain`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Explanation {
-    /// Whether it is a daemon's own account, and not that of a fresh scan.
+    /// Whether the answer comes from a running daemon, and not from a fresh scan.
     pub live: bool,
+    /// The devices that the given name refers to.
     pub devices: Vec<DeviceExplanation>,
+    /// The resource that the given name refers to, if any.
     pub resources: Vec<ResourceExplanation>,
+    /// The ResourceClaims that the given name refers to.
     #[serde(default)]
     pub claims: Vec<Claim>,
 }
@@ -25,7 +30,7 @@ pub struct Explanation {
 impl NodeSnapshot {
     /// Explains a device, a resource or a claim, or a device with regard to one `resource`.
     pub fn explain(&self, name: &str, resource: Option<&str>) -> Result<Explanation, String> {
-        // A resource's name has a slash within, a path starts with one, and an ID has none.
+        // A resource's name contains a slash, a path starts with one, and a device ID has none.
         let is_resource = |name: &str| name.find('/').is_some_and(|at| at > 0);
         let (device, resource) = match (name.trim(), resource.map(str::trim)) {
             (name, other) if is_resource(name) => (other, Some(name)),
@@ -38,19 +43,20 @@ impl NodeSnapshot {
         let (devices, resources) = Default::default();
         let mut explanation =
             Explanation { live: self.live.is_some(), devices, resources, claims: claims.collect() };
-        let story = match resource.map(|name| self.explain_resource(&all, name)).transpose() {
-            Err(_) if !explanation.claims.is_empty() => None,
-            Err(error) if self.live.as_ref().is_some_and(|live| !live.drivers.is_empty()) => {
-                return Err(format!("{error} (and the kubelet has asked for no such claim)"));
-            }
-            story => story?,
-        };
+        let explained_resource =
+            match resource.map(|name| self.explain_resource(&all, name)).transpose() {
+                Err(_) if !explanation.claims.is_empty() => None,
+                Err(error) if self.live.as_ref().is_some_and(|live| !live.drivers.is_empty()) => {
+                    return Err(format!("{error} (and the kubelet has asked for no such claim)"));
+                }
+                explained_resource => explained_resource?,
+            };
         match device {
             Some(name) => {
-                let stories = self.find(&all, name)?.into_iter();
-                explanation.devices.extend(stories.map(|seen| self.explain_device(seen, resource)));
+                let views = self.find(&all, name)?.into_iter();
+                explanation.devices.extend(views.map(|view| self.explain_device(view, resource)));
             }
-            None => explanation.resources.extend(story),
+            None => explanation.resources.extend(explained_resource),
         }
         Ok(explanation)
     }

@@ -1,4 +1,4 @@
-//! The story of one resource.
+//! This module explains which devices a resource has, and why it lacks the others.
 
 use std::collections::HashMap;
 
@@ -13,94 +13,103 @@ use crate::dra::Driver;
 use crate::snapshot::NodeSnapshot;
 use crate::words::counted;
 
+/// Why a resource has the devices that it has.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ResourceExplanation {
+    /// The name of the resource.
     pub name: String,
+    /// The name of the resource's backend.
     pub backend: String,
-    /// What its list has healthy.
+    /// The number of healthy devices in the resource's list, with each replica counted.
     pub allocatable: usize,
-    /// Why no further pod can have it. `None` if one can.
+    /// Why no further pod can get the resource, or `None` if one can.
     pub obstacle: Option<String>,
-    /// Its devices, by how they are.
+    /// The resource's devices, grouped by their state.
     pub members: Vec<Group>,
-    /// Its backend's other devices, by why they are not in it. The closest come first.
+    /// The backend's other devices, grouped by why they are not in the resource. Those that come
+    /// closest to matching are first.
     pub others: Vec<Group>,
 }
 
+/// The devices that share one state or one reason.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Group {
+    /// The state or the reason, in words.
     pub reason: String,
+    /// The device IDs.
     pub devices: Vec<String>,
 }
 
 impl NodeSnapshot {
-    /// `name` may be a template as the config has it, which stands for all that it yields.
-    pub fn explain_resource(
+    /// Explains one resource. `name` may have placeholders, as in the config, and then stands for
+    /// every resource that the entry makes.
+    pub(crate) fn explain_resource(
         &self,
         all: &[DeviceView],
         name: &str,
     ) -> Result<ResourceExplanation, String> {
-        let backend = self.server_of(name).ok_or_else(|| self.unknown_resource(name))?;
+        let backend = self.backend_of(name).ok_or_else(|| self.unknown_resource(name))?;
         let template = live_entries(backend).find(|(_, entry)| entry.name.to_string() == name);
-        let is_member = |seen: &&DeviceView| {
-            let covers = |member: &ListedDevice| {
-                template.is_some_and(|(_, e)| e.name.covers(&member.resource.name))
+        let is_in_resource = |view: &&DeviceView| {
+            let covers = |listed: &ListedDevice| {
+                template.is_some_and(|(_, entry)| entry.name.covers(&listed.resource.name))
             };
-            seen.is_in(name) || seen.member().is_some_and(covers)
+            view.is_in(name) || view.listed().is_some_and(covers)
         };
         let (members, others): (Vec<&DeviceView>, Vec<&DeviceView>) = all
             .iter()
-            .filter(|seen| seen.backend_name() == backend.config.name)
-            .partition(is_member);
-        let lists: Vec<&ListedDevice> = members.iter().filter_map(|seen| seen.member()).collect();
-        let state = |seen: &&DeviceView| {
-            let member = seen.member()?;
+            .filter(|view| view.backend_name() == backend.config.name)
+            .partition(is_in_resource);
+        let listed_devices: Vec<&ListedDevice> =
+            members.iter().filter_map(|view| view.listed()).collect();
+        let state = |view: &&DeviceView| {
+            let listed = view.listed()?;
             Some((
-                usize::from(member.reason().is_none()),
-                self.membership(member),
-                seen.id.to_owned(),
+                usize::from(listed.reason().is_none()),
+                self.describe_listed(listed),
+                view.id.to_owned(),
             ))
         };
         let entries = named_entries(backend, name);
-        let absence = |seen: &&DeviceView| {
-            let (distance, reason) = self.why_not(seen, name, &entries);
-            seen.device.map(|_| (distance, reason, seen.id.to_owned()))
+        let absence = |view: &&DeviceView| {
+            let (distance, reason) = self.why_not(view, name, &entries);
+            view.device.map(|_| (distance, reason, view.id.to_owned()))
         };
-        let mut story = ResourceExplanation {
+        let mut explanation = ResourceExplanation {
             name: name.to_owned(),
             backend: backend.config.name.clone(),
-            allocatable: lists.iter().map(|member| member.allocatable()).sum(),
+            allocatable: listed_devices.iter().map(|listed| listed.allocatable()).sum(),
             obstacle: None,
             members: groups(members.iter().filter_map(state)),
             others: groups(others.iter().filter_map(absence)),
         };
-        story.obstacle = self.obstacle(backend, &story, &lists);
-        Ok(story)
+        explanation.obstacle = self.obstacle(backend, &explanation, &listed_devices);
+        Ok(explanation)
     }
 
-    fn server_of(&self, name: &str) -> Option<&BackendView> {
+    fn backend_of(&self, name: &str) -> Option<&BackendView> {
         let mut backends = self.backends.iter();
-        let found = backends.find(|(backend, listed)| {
-            listed.resources.iter().any(|resource| resource.name.as_str() == name)
+        let found = backends.find(|(backend, lists)| {
+            lists.resources.iter().any(|resource| resource.name.as_str() == name)
                 || live_entries(backend).any(|(_, entry)| is_named(entry, name))
         });
         found.map(|(backend, _)| backend)
     }
 
-    /// The first thing to mend, from the backend up to the kubelet.
+    /// Returns the first problem to fix, in the order from the backend to the kubelet.
     fn obstacle(
         &self,
         backend: &BackendView,
-        story: &ResourceExplanation,
-        lists: &[&ListedDevice],
+        explanation: &ResourceExplanation,
+        listed_devices: &[&ListedDevice],
     ) -> Option<String> {
         let (name, reason) = (&backend.config.name, backend.reason().unwrap_or_default());
-        let some = |group: &Group| match &group.devices[..] {
+        let name_or_count = |group: &Group| match &group.devices[..] {
             [only] => only.clone(),
             several => counted(several.len(), "device"),
         };
-        Some(match (backend.status(), story.members.first(), story.others.first()) {
-            _ if story.allocatable > 0 => return self.kubelets_obstacle(lists),
+        Some(match (backend.status(), explanation.members.first(), explanation.others.first()) {
+            _ if explanation.allocatable > 0 => return self.kubelet_obstacle(listed_devices),
             (BackendStatus::Starting, ..) => {
                 format!("backend {name} has not finished its first scan")
             }
@@ -108,65 +117,76 @@ impl NodeSnapshot {
             (BackendStatus::Failed, ..) => format!("backend {name} has failed: {reason}"),
             (_, Some(first), _) => {
                 let reason = first.reason.trim_start_matches("unhealthy: ");
-                let rest = match lists.len() - first.devices.len() {
+                let rest = match listed_devices.len() - first.devices.len() {
                     0 => String::new(),
                     rest => format!(" (`explain` has the reasons of {})", counted(rest, "other")),
                 };
-                format!("no device is healthy; {}: {reason}{rest}", some(first))
+                format!("no device is healthy; {}: {reason}{rest}", name_or_count(first))
             }
             (_, None, Some(first)) => {
-                format!("it has no device; closest, {}: {}", some(first), first.reason)
+                format!("it has no device; closest, {}: {}", name_or_count(first), first.reason)
             }
             (_, None, None) => format!("backend {name} finds no device"),
         })
     }
 
-    /// What keeps pods from a resource that has healthy devices.
-    pub(crate) fn kubelets_obstacle(&self, lists: &[&ListedDevice]) -> Option<String> {
+    /// Returns why pods cannot get a resource although it has healthy devices.
+    pub(crate) fn kubelet_obstacle(&self, listed_devices: &[&ListedDevice]) -> Option<String> {
         let live = self.live.as_ref()?;
-        if !live.is_serving {
-            return Some("this daemon does not serve".to_owned());
+        if !live.is_leader {
+            return Some("this daemon is not the leader".to_owned());
         }
         let mut drivers =
-            lists.iter().filter_map(|member| self.driver(member.resource.via.driver()?));
+            listed_devices.iter().filter_map(|listed| self.driver(listed.resource.via.driver()?));
         if let Some(obstacle) = drivers.find_map(Driver::obstacle) {
             return Some(obstacle);
         }
-        let mut links =
-            lists.iter().filter_map(|member| self.link(&member.resource.resource_key()));
-        if let Some(link) = links.find(|link| !link.registered || link.reason.is_some()) {
-            return link.reason.or(Some("it is registering with the kubelet".to_owned()));
+        let mut registrations = listed_devices
+            .iter()
+            .filter_map(|listed| self.registration(&listed.resource.resource_key()));
+        if let Some(registration) = registrations
+            .find(|registration| !registration.registered || registration.reason.is_some())
+        {
+            return registration.reason.or(Some("it is registering with the kubelet".to_owned()));
         }
-        let is_free = |member: &&ListedDevice| {
+        let is_free = |listed: &&ListedDevice| {
             let mut healthy =
-                member.slots.iter().filter(|(_, slot)| slot.health.reason().is_none());
-            let name = member.resource.resource_key();
+                listed.slots.iter().filter(|(_, slot)| slot.health.reason().is_none());
+            let name = listed.resource.resource_key();
             healthy.any(|(range, _)| live.holds.among(&name, range).count() < range.count())
         };
-        (!lists.iter().any(is_free)).then(|| "pods hold all that is allocatable".to_owned())
+        (!listed_devices.iter().any(is_free))
+            .then(|| "pods hold all that is allocatable".to_owned())
     }
 
     fn unknown_resource(&self, name: &str) -> String {
         let entries = self.backends.iter().flat_map(|(backend, _)| live_entries(backend));
         let names: Vec<String> = entries.map(|(_, entry)| entry.name.to_string()).collect();
         let mut message = format!("the config has no resource {:?}", text::abridge(name, 80));
-        if let Some(near) = nearest(name, &Vec::from_iter(names.iter().map(String::as_str)), 0.8) {
-            message += &format!("; did you mean {near}?");
+        if let Some(suggestion) =
+            nearest(name, &Vec::from_iter(names.iter().map(String::as_str)), 0.8)
+        {
+            message += &format!("; did you mean {suggestion}?");
         }
         if let Some(first) = self.config.refused.as_ref().and_then(|(problems, _)| problems.first())
         {
             message += &format!(" (a newer config is refused: {first})");
         }
-        let nameless = self.backends.iter().filter(|(view, _)| view.config.description.is_none());
-        for (view, _) in nameless {
+        let undescribed =
+            self.backends.iter().filter(|(view, _)| view.config.description.is_none());
+        for (view, _) in undescribed {
             let reason = view.reason().unwrap_or("it is starting");
-            message += &format!(" (backend {} has not named its own: {reason})", view.config.name);
+            message += &format!(
+                " (backend {} has not described its default resources: {reason})",
+                view.config.name
+            );
         }
         message
     }
 }
 
-/// Gathers devices by reason: the lowest rank first, then the commonest.
+/// Groups `(rank, reason, ID)` triples by reason. The groups with the lowest rank come first, and
+/// among those the largest.
 fn groups(devices: impl Iterator<Item = (usize, String, String)>) -> Vec<Group> {
     let mut index: HashMap<String, usize> = HashMap::new();
     let mut groups: Vec<(usize, Group)> = Vec::new();

@@ -1,4 +1,4 @@
-//! `devplugd devices` for a person.
+//! This module lays out the report of `devplugd devices` for a terminal.
 
 use super::table::table;
 use crate::backend::BackendStatus;
@@ -6,13 +6,19 @@ use crate::device::attribute_json;
 use crate::devices::{Device, DevicesReport};
 use crate::escape::printable;
 
-/// The long list comes first, so that what is offered stays on the screen.
+/// Returns the report as text. The long list of devices that are not offered comes first, so that
+/// the offered ones stay on the screen.
 pub fn render(report: &DevicesReport) -> String {
     let mut sections: Vec<String> = Vec::new();
     if !report.unoffered.is_empty() {
         let rows = report.unoffered.iter();
-        let rows = rows.map(|u| {
-            [u.backend.clone(), u.device.id.clone(), u.reason.clone(), attributes(&u.device)]
+        let rows = rows.map(|unoffered| {
+            [
+                unoffered.backend.clone(),
+                unoffered.device.id.clone(),
+                unoffered.reason.clone(),
+                attributes(&unoffered.device),
+            ]
         });
         sections.push(format!(
             "Not offered\n{}",
@@ -53,7 +59,8 @@ pub fn render(report: &DevicesReport) -> String {
     if sections.is_empty() { "No devices were found.".to_owned() } else { sections.join("\n\n") }
 }
 
-/// Ready to paste into a `match`. Families such as `property.*` run to dozens, and are left to JSON.
+/// Formats the attributes so that they can be pasted into a `match`. Attributes with a dot, such as
+/// `property.*`, run to dozens, so only the JSON output has them.
 fn attributes(device: &Device) -> String {
     let plain = device.attributes.iter().filter(|(name, _)| !name.contains('.'));
     plain

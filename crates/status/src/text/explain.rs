@@ -1,4 +1,4 @@
-//! `devplugd explain`.
+//! This module lays out the report of `devplugd explain` for a terminal.
 
 use super::table::toned_table;
 use super::tone::Tone;
@@ -6,9 +6,10 @@ use crate::dra::Claim;
 use crate::explain::{DeviceExplanation, Explanation, Group, Outcome, ResourceExplanation};
 use crate::words::{counted, some_of};
 
-/// Further reasons are left to JSON.
-const SHOWN: usize = 10;
+/// A table shows this many reasons. Only the JSON output has the rest.
+const MAX_GROUPS: usize = 10;
 
+/// Returns the explanation as text.
 pub fn render(explanation: &Explanation) -> String {
     let resources = explanation.resources.iter().map(resource);
     let claims = explanation.claims.iter().map(claim);
@@ -34,44 +35,50 @@ fn claim(claim: &Claim) -> String {
     format!("{head}\n\n{}", toned_table(["REQUEST", "RESOURCE", "DEVICE", "NAME IN THE API"], rows))
 }
 
-fn device(story: &DeviceExplanation) -> String {
-    let tone = if story.healthy { Tone::Heading } else { Tone::Notice };
-    let mut sections =
-        vec![tone.paint(&format!("{} of backend {}: {}", story.id, story.backend, story.summary))];
-    if !story.entries.is_empty() {
-        let rows = story.entries.iter().map(|entry| {
+fn device(explanation: &DeviceExplanation) -> String {
+    let tone = if explanation.healthy { Tone::Heading } else { Tone::Notice };
+    let mut sections = vec![tone.paint(&format!(
+        "{} of backend {}: {}",
+        explanation.id, explanation.backend, explanation.summary
+    ))];
+    if !explanation.entries.is_empty() {
+        let rows = explanation.entries.iter().map(|entry| {
             let line = entry.line.map_or("default".to_owned(), |line| line.to_string());
             let tone = if entry.outcome == Outcome::Takes { Tone::Heading } else { Tone::Plain };
             (tone, [entry.name.clone(), line, entry.reason.clone()])
         });
         sections.push(toned_table(["ENTRY", "LINE", "VERDICT"], rows));
     }
-    if !story.attributes.is_empty() {
-        let rows =
-            story.attributes.iter().map(|(k, value)| (Tone::Plain, [k.clone(), value.to_string()]));
+    if !explanation.attributes.is_empty() {
+        let rows = explanation
+            .attributes
+            .iter()
+            .map(|(name, value)| (Tone::Plain, [name.clone(), value.to_string()]));
         sections.push(toned_table(["ATTRIBUTE", "VALUE"], rows));
     }
     sections.join("\n\n")
 }
 
-fn resource(story: &ResourceExplanation) -> String {
-    let head =
-        format!("{} of backend {}: {} allocatable", story.name, story.backend, story.allocatable);
-    let mut sections = vec![match &story.obstacle {
+fn resource(explanation: &ResourceExplanation) -> String {
+    let head = format!(
+        "{} of backend {}: {} allocatable",
+        explanation.name, explanation.backend, explanation.allocatable
+    );
+    let mut sections = vec![match &explanation.obstacle {
         Some(why) => Tone::Bad.paint(&format!("{head}; {why}")),
         None => Tone::Heading.paint(&head),
     }];
-    sections.extend(groups(["IN IT", "STATE"], &story.members));
-    sections.extend(groups(["NOT IN IT", "REASON"], &story.others));
+    sections.extend(groups(["IN IT", "STATE"], &explanation.members));
+    sections.extend(groups(["NOT IN IT", "REASON"], &explanation.others));
     sections.join("\n\n")
 }
 
 fn groups(header: [&str; 2], groups: &[Group]) -> Option<String> {
-    let rows = groups.iter().take(SHOWN).map(|group| {
+    let rows = groups.iter().take(MAX_GROUPS).map(|group| {
         (Tone::Plain, [some_of(group.devices.iter().map(String::as_str)), group.reason.clone()])
     });
     let table = (!groups.is_empty()).then(|| toned_table(header, rows))?;
-    Some(match groups.iter().skip(SHOWN).map(|group| group.devices.len()).sum() {
+    Some(match groups.iter().skip(MAX_GROUPS).map(|group| group.devices.len()).sum() {
         0 => table,
         rest => format!("{table}\nand {}; --json shows all", counted(rest, "other")),
     })

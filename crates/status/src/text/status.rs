@@ -1,4 +1,4 @@
-//! `devplugd status`.
+//! This module lays out the report of `devplugd status` for a terminal.
 
 use super::table::toned_table;
 use super::tone::Tone;
@@ -8,12 +8,12 @@ use crate::registration::Registration;
 use crate::status::{Backend, Device, Resource, Status};
 use crate::words::{age, counted, some_of};
 
-/// Without `--all`, a list has this many lines that call for no attention.
-const SHOWN: usize = 16;
+/// Without `--all`, a table shows at most this many devices that need no attention.
+const MAX_ROWS: usize = 16;
 
-/// The long lists come first, so that the summary stays on the screen.
+/// Returns the status as text. The long lists come first, so that the summary stays on the screen.
 pub fn render(status: &Status, lists_all: bool) -> String {
-    let shown = if lists_all { usize::MAX } else { SHOWN };
+    let shown = if lists_all { usize::MAX } else { MAX_ROWS };
     let mut sections: Vec<String> = Vec::new();
     if !status.withheld.is_empty() {
         let rows =
@@ -23,8 +23,8 @@ pub fn render(status: &Status, lists_all: bool) -> String {
         let table = toned_table(["NOT OFFERED", "BACKEND", "REASON"], rows);
         sections.push(table + &more(status.withheld.len().saturating_sub(shown), ""));
     }
-    let listed = status.resources.iter().filter(|resource| !resource.devices.is_empty());
-    sections.extend(listed.map(|resource| devices(resource, shown)));
+    let with_devices = status.resources.iter().filter(|resource| !resource.devices.is_empty());
+    sections.extend(with_devices.map(|resource| devices(resource, shown)));
     if !status.cordons.is_empty() {
         let rows = status
             .cordons
@@ -44,7 +44,7 @@ pub fn render(status: &Status, lists_all: bool) -> String {
         sections.push(toned_table(header, status.resources.iter().map(resource)));
     }
     if !status.drivers.is_empty() {
-        let header = ["DRA DRIVER", "KUBELET", "SLICES", "DEVICES", "REASON"];
+        let header = ["DRA DRIVER", "KUBELET", "RESOURCESLICES", "DEVICES", "REASON"];
         sections.push(toned_table(header, status.drivers.iter().map(driver)));
     }
     sections.push(summary(status).join("\n"));
@@ -101,21 +101,23 @@ fn backend(backend: &Backend) -> (Tone, [String; 7]) {
 }
 
 fn tone_of(resource: &Resource) -> Tone {
-    let is_linked =
-        resource.link.as_ref().is_some_and(|link| link.registered && link.reason.is_none());
+    let is_registered = resource
+        .registration
+        .as_ref()
+        .is_some_and(|registration| registration.registered && registration.reason.is_none());
     match resource.allocatable {
-        healthy if healthy == 0 || !is_linked => Tone::Bad,
+        healthy if healthy == 0 || !is_registered => Tone::Bad,
         healthy if healthy < resource.capacity => Tone::Notice,
         _ => Tone::Plain,
     }
 }
 
 fn resource(resource: &Resource) -> (Tone, [String; 6]) {
-    let link = resource.link.as_ref();
-    let state = link.map_or("not offered".to_owned(), registration);
-    let last_drop = link.and_then(|link| {
-        let last = link.last_drop.as_ref()?;
-        Some(format!("{} ago: {} ({} in all)", age(last.age_s), last.cause, link.drops))
+    let registration = resource.registration.as_ref();
+    let state = registration.map_or("not offered".to_owned(), registration_state);
+    let last_drop = registration.and_then(|registration| {
+        let last = registration.last_drop.as_ref()?;
+        Some(format!("{} ago: {} ({} in all)", age(last.age_s), last.cause, registration.drops))
     });
     let row = [
         label(resource),
@@ -133,16 +135,20 @@ fn label(resource: &Resource) -> String {
     format!("{}{}", resource.name, driver.unwrap_or_default())
 }
 
-fn registration(link: &Registration) -> String {
-    format!("{}registered for {}", if link.registered { "" } else { "un" }, age(link.age_s))
+fn registration_state(registration: &Registration) -> String {
+    format!(
+        "{}registered for {}",
+        if registration.registered { "" } else { "un" },
+        age(registration.age_s)
+    )
 }
 
 fn driver(driver: &Driver) -> (Tone, [String; 5]) {
     let tone = if driver.obstacle().is_none() { Tone::Plain } else { Tone::Bad };
     let [slices, devices] = [driver.slices, driver.devices]
         .map(|count| count.map_or("-".to_owned(), |n| n.to_string()));
-    let reason = driver.link.reason.clone().or(driver.reason.clone()).unwrap_or_default();
-    (tone, [driver.name.clone(), registration(&driver.link), slices, devices, reason])
+    let reason = driver.registration.reason.clone().or(driver.reason.clone()).unwrap_or_default();
+    (tone, [driver.name.clone(), registration_state(&driver.registration), slices, devices, reason])
 }
 
 fn claim(claim: &Claim) -> (Tone, [String; 5]) {
@@ -153,15 +159,15 @@ fn claim(claim: &Claim) -> (Tone, [String; 5]) {
 }
 
 fn devices(resource: &Resource, shown: usize) -> String {
-    let mut plain: usize = 0;
+    let mut idle_count: usize = 0;
     let rows = resource.devices.iter().filter(|device| {
-        let is_plain = device.healthy && device.held == 0;
-        plain += usize::from(is_plain);
-        !is_plain || plain <= shown
+        let is_idle = device.healthy && device.held == 0;
+        idle_count += usize::from(is_idle);
+        !is_idle || idle_count <= shown
     });
     let table =
         toned_table([&label(resource), "HEALTH", "AGE", "HELD BY", "REASON"], rows.map(device));
-    table + &more(plain.saturating_sub(shown), ", healthy and free")
+    table + &more(idle_count.saturating_sub(shown), ", healthy and free")
 }
 
 fn device(device: &Device) -> (Tone, [String; 5]) {
@@ -171,8 +177,9 @@ fn device(device: &Device) -> (Tone, [String; 5]) {
         (_, _, true) => (Tone::Notice, "draining"),
         _ => (Tone::Plain, "healthy"),
     };
-    let mut pods =
-        Vec::from_iter(device.holders.iter().map(|t| format!("{}/{}", t.namespace, t.pod)));
+    let mut pods = Vec::from_iter(
+        device.holders.iter().map(|holder| format!("{}/{}", holder.namespace, holder.pod)),
+    );
     pods.dedup();
     let mut holders = some_of(pods.iter().map(String::as_str));
     if holders.is_empty() && device.held > 0 {

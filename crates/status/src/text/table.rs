@@ -5,7 +5,7 @@ use comfy_table::{Table, presets};
 use super::tone::Tone;
 use crate::escape::printable;
 
-/// Aligned columns with no borders.
+/// Returns a table with aligned columns and no borders.
 pub(super) fn table<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
@@ -13,7 +13,7 @@ pub(super) fn table<const N: usize>(
     wide_table(header.map(printable).into(), rows.map(Vec::from))
 }
 
-/// The same with any number of columns.
+/// Returns a [`table`] whose number of columns is known only at run time.
 pub(super) fn wide_table(header: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
@@ -24,7 +24,7 @@ pub(super) fn wide_table(header: Vec<String>, rows: impl Iterator<Item = Vec<Str
     table.trim_fmt()
 }
 
-/// The same with a tone for each row.
+/// Returns a [`table`] in which each row has a tone.
 pub(super) fn toned_table<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = (Tone, [String; N])>,

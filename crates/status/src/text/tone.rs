@@ -1,4 +1,4 @@
-//! Lines stand out by their colour, on a terminal only.
+//! This module colours lines of output, but only on a terminal.
 
 use std::io;
 
@@ -10,9 +10,13 @@ use crate::escape::printable;
 /// How much a line should stand out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tone {
+    /// The line has no style.
     Plain,
+    /// The line is bold.
     Heading,
+    /// The line is yellow, because it may need attention.
     Notice,
+    /// The line is red, because it shows a failure.
     Bad,
 }
 

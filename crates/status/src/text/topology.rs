@@ -1,33 +1,34 @@
-//! `devplugd topology`.
+//! This module lays out the report of `devplugd topology` for a terminal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use termtree::Tree;
 
 use super::table::wide_table;
 use super::tone::Tone;
-use crate::topology::{Card, Link, Topology};
+use crate::topology::{Link, TopLevelDevice, Topology};
 use crate::words::counted;
 
 const LEGEND: &str = "A pair shares a bus, a switch, a root port, a root, a NUMA node or only the machine. \
                       `12x` is twelve links besides PCIe, such as NVLinks.";
 /// The weight of one NVLink.
-const LINK: u32 = 100;
+const NVLINK_WEIGHT: u32 = 100;
 
+/// Returns the topology as a tree of devices, followed by a matrix of their links.
 pub fn render(topology: &Topology) -> String {
     if topology.devices.is_empty() {
         return "No devices were found.".to_owned();
     }
     let mut machine = Tree::new(String::new());
-    for (number, card) in topology.devices.iter().enumerate() {
-        let branch = branches(card).into_iter().fold(&mut machine, |tree, name| {
+    for (number, device) in topology.devices.iter().enumerate() {
+        let branch = branches(device).into_iter().fold(&mut machine, |tree, name| {
             let at = tree.leaves.iter().position(|leaf| leaf.root == name).unwrap_or_else(|| {
                 tree.push(Tree::new(name));
                 tree.leaves.len() - 1
             });
             &mut tree.leaves[at]
         });
-        branch.push(leaf(number, card));
+        branch.push(leaf(number, device));
     }
     let mut sections =
         Vec::from_iter(machine.leaves.iter().map(|tree| tree.to_string().trim_end().to_owned()));
@@ -37,22 +38,25 @@ pub fn render(topology: &Topology) -> String {
     sections.join("\n\n")
 }
 
-/// The way down to a card. A switch is its upstream port, and its downstream ports are left out.
-fn branches(card: &Card) -> Vec<String> {
-    let node = card.numa_node.map_or("No NUMA node".to_owned(), |node| format!("NUMA node {node}"));
-    let root = card.pci_root.iter().map(|root| format!("root {root}"));
-    let bridges = card.pci_path.split_last().map_or(&[][..], |(_, bridges)| bridges);
+/// Returns the labels of the tree from the NUMA node down to a device. A PCIe switch is shown by
+/// its upstream port, and its downstream ports are left out.
+fn branches(device: &TopLevelDevice) -> Vec<String> {
+    let numa_node = device
+        .numa_node
+        .map_or("No NUMA node".to_owned(), |numa_node| format!("NUMA node {numa_node}"));
+    let root = device.pci_root.iter().map(|root| format!("root {root}"));
+    let bridges = device.pci_path.split_last().map_or(&[][..], |(_, bridges)| bridges);
     let (port, below) = bridges.split_at(bridges.len().min(1));
     let port = port.iter().map(|address| format!("port {address}"));
     let switches =
         below.chunks(2).map(|pair| format!("{} {}", ["bridge", "switch"][pair.len() - 1], pair[0]));
     let rest = root.chain(port).chain(switches).map(|name| Tone::Plain.paint(&name));
-    [Tone::Heading.paint(&node)].into_iter().chain(rest).collect()
+    [Tone::Heading.paint(&numa_node)].into_iter().chain(rest).collect()
 }
 
-fn leaf(number: usize, card: &Card) -> Tree<String> {
-    let address = card.pci_path.last().filter(|address| **address != card.id);
-    let words = [Some(&card.id), address, card.label.as_ref()].into_iter().flatten();
+fn leaf(number: usize, device: &TopLevelDevice) -> Tree<String> {
+    let address = device.pci_path.last().filter(|address| **address != device.id);
+    let words = [Some(&device.id), address, device.label.as_ref()].into_iter().flatten();
     let name = format!("[{number}] {}", Vec::from_iter(words.map(String::as_str)).join("  "));
     let line = |name: &str, resource: Option<&str>, reason: Option<&str>| {
         let resource = resource.unwrap_or("not offered");
@@ -62,12 +66,12 @@ fn leaf(number: usize, card: &Card) -> Tree<String> {
         }
     };
     let mut parts: BTreeMap<(Option<&str>, Option<&str>), usize> = BTreeMap::new();
-    for part in &card.parts {
+    for part in &device.parts {
         *parts.entry((part.resource.as_deref(), part.reason.as_deref())).or_default() += 1;
     }
-    let head = match card.resource.is_none() && !parts.is_empty() {
+    let head = match device.resource.is_none() && !parts.is_empty() {
         true => Tone::Plain.paint(&name),
-        false => line(&name, card.resource.as_deref(), card.reason.as_deref()),
+        false => line(&name, device.resource.as_deref(), device.reason.as_deref()),
     };
     let parts = parts
         .into_iter()
@@ -77,14 +81,15 @@ fn leaf(number: usize, card: &Card) -> Tree<String> {
 
 fn matrix(links: &[Link]) -> String {
     let cells: BTreeMap<(usize, usize), &Link> =
-        links.iter().map(|l| ((l.from, l.to), l)).collect();
-    let numbers =
-        |ends: &mut dyn Iterator<Item = usize>| std::collections::BTreeSet::from_iter(ends);
+        links.iter().map(|link| ((link.from, link.to), link)).collect();
+    let numbers = |ends: &mut dyn Iterator<Item = usize>| BTreeSet::from_iter(ends);
     let rows = numbers(&mut links.iter().map(|link| link.from));
     let rest = numbers(&mut links.iter().map(|link| link.to));
     let columns = Vec::from_iter(rows.iter().chain(rest.difference(&rows)));
     let cell = |from: usize, to: usize| match cells.get(&(from, to)) {
-        Some(link) if link.weight > 0 => format!("{}x", f64::from(link.weight) / f64::from(LINK)),
+        Some(link) if link.weight > 0 => {
+            format!("{}x", f64::from(link.weight) / f64::from(NVLINK_WEIGHT))
+        }
         Some(link) => link.pcie.clone(),
         None => "-".to_owned(),
     };

@@ -1,10 +1,15 @@
 //! Several checks ask whether the daemon could write a directory.
 
-/// Whether this process may make files in `dir`, or make `dir`.
-pub(super) fn may_write(dir: &std::path::Path) -> std::io::Result<()> {
+use std::io;
+use std::path::Path;
+
+use nix::unistd::{AccessFlags, access};
+
+/// Checks that this process may create files in `dir`, or may create `dir` if it is missing.
+pub(super) fn may_write(dir: &Path) -> io::Result<()> {
     let existing = dir.ancestors().find(|dir| dir.exists()).unwrap_or(".".as_ref());
     if !existing.is_dir() {
-        return Err(std::io::ErrorKind::NotADirectory.into());
+        return Err(io::ErrorKind::NotADirectory.into());
     }
-    Ok(nix::unistd::access(existing, nix::unistd::AccessFlags::W_OK)?)
+    Ok(access(existing, AccessFlags::W_OK)?)
 }

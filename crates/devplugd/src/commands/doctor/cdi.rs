@@ -1,4 +1,4 @@
-//! Whether a runtime would find our CDI devices.
+//! This module checks that the container runtime would find devplugd's CDI devices.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -61,7 +61,8 @@ pub(super) fn examine(mut check: Check, settings: &Settings, node: &NodeSnapshot
     }
 }
 
-/// Those that backends chose. The core's own are nobody else's.
+/// Returns the CDI kinds that the backends chose. No other program uses the kinds that the core
+/// makes up.
 fn kinds(node: &NodeSnapshot) -> BTreeSet<String> {
     let offers =
         node.backends.iter().flat_map(|(view, _)| &view.report.offers).flat_map(|all| &all.offered);
@@ -87,7 +88,8 @@ fn kind_of(file: &Path) -> Option<String> {
     spec.map(|spec| spec.kind)
 }
 
-/// `None` if the config does not say: the default differs between containerd's releases.
+/// Returns containerd's `enable_cdi`, or `None` if its config does not set that. The default
+/// differs between containerd's releases.
 fn runtime_has_cdi(config: &str) -> Option<bool> {
     let root = DeTable::parse(config).ok()?;
     let plugins = root.get_ref().get("plugins")?.get_ref().as_table()?;

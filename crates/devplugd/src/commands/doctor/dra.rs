@@ -1,4 +1,5 @@
-//! What DRA needs of the node. Only a daemon can tell of the API server.
+//! This module checks what DRA needs of the node. Only a running daemon can say whether the API
+//! server is in reach.
 
 use devplug_daemon::Settings;
 use devplug_status::NodeSnapshot;
@@ -29,8 +30,8 @@ pub(super) fn examine(
         check.fail("NODE_NAME is not set", "set it to this node's name in the cluster");
     }
     for driver in drivers {
-        match (driver.obstacle(), driver.link.registered) {
-            (None, _) => check.ok(format!("{} is registered, and its slices are right", driver.name)),
+        match (driver.obstacle(), driver.registration.registered) {
+            (None, _) => check.ok(format!("{} is registered, and its ResourceSlices are up to date", driver.name)),
             (Some(why), false) => check.fail(why, "DRA needs a running kubelet of 1.34 or later"),
             (Some(why), true) => check.fail(
                 why,

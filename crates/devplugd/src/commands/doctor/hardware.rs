@@ -1,4 +1,4 @@
-//! Checks each backend, each resource, and what VFIO devices need of the kernel.
+//! This module checks each backend, each resource, and what VFIO devices need of the kernel.
 
 use std::fs;
 use std::path::Path;

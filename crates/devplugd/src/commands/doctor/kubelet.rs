@@ -1,9 +1,9 @@
-//! The directories, the kubelet, and the daemon.
+//! This module checks the plugin and state directories, the kubelet's sockets and the daemon.
 
 use std::io::ErrorKind;
 
 use devplug_daemon::Settings;
-use devplug_daemon::control::Failure;
+use devplug_daemon::control::RequestError;
 use devplug_node::{Layout, Mount, diagnostics};
 use devplug_status::NodeSnapshot;
 use devplug_status::status::Status;
@@ -18,7 +18,7 @@ pub(super) async fn examine(
     report: &mut Report,
     settings: &Settings,
     node: Option<&NodeSnapshot>,
-    status: &Result<Status, Failure>,
+    status: &Result<Status, RequestError>,
 ) {
     let layout = &settings.layout;
     plugin_dir(report.check("plugin_dir"), layout);
@@ -42,7 +42,7 @@ pub(super) async fn examine(
         Ok(_) => report.check("pod_resources").ok(format!("it answers at {}", socket.display())),
         Err(error) => report.check("pod_resources").warn(
             format!(
-                "no answer at {}: {error}; releases and rivals cannot be seen",
+                "no answer at {}: {error}; devplugd cannot see pods release devices, or other plugins take its resource names",
                 socket.display()
             ),
             "mount the kubelet's pod-resources directory, or name its parent with --kubelet-root",
@@ -90,16 +90,16 @@ async fn kubelet(mut check: Check<'_>, layout: &Layout) {
     check.fail(format!("cannot reach {}: {error}", socket.display()), fix);
 }
 
-fn daemon(mut check: Check, status: &Result<Status, Failure>) {
+fn daemon(mut check: Check, status: &Result<Status, RequestError>) {
     match status {
         Ok(status) if status.ready => {
             check.ok(format!("release {} is {}", status.version, status.reason))
         }
         Ok(status) => check.fail(
             format!("it is not ready: {}", status.reason),
-            "mend the other findings; `devplugd status` has more",
+            "fix the other findings; `devplugd status` has more",
         ),
-        Err(failure @ Failure::Absent(_)) => {
+        Err(failure @ RequestError::NoDaemon(_)) => {
             check.warn(failure, "start `devplugd run`, or run this in its pod")
         }
         Err(failure) => {

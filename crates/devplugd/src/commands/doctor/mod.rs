@@ -1,4 +1,4 @@
-//! `devplugd doctor`. It changes nothing.
+//! `devplugd doctor` checks that the node has what devplugd needs. It changes nothing.
 
 mod access;
 mod cdi;
@@ -37,7 +37,7 @@ async fn examine(settings: &Settings) -> Report {
         check.add(severity, format!("{}: {problem}", problem.file), Some(fix));
     }
     check.otherwise_ok(format!("{} is valid", settings.config.path.display()));
-    // With a bad file, a daemon goes by the last good one.
+    // If the file is refused, a running daemon uses the last good config, so that one is checked.
     let in_force = || settings.config.parse(&status.as_ref().ok()?.config.text).ok();
     let node = match config.ok().or_else(in_force) {
         Some(mut config) => {

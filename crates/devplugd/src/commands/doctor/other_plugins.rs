@@ -1,4 +1,4 @@
-//! Whether another plugin serves a name of ours.
+//! This module checks whether another device plugin serves one of the config's resource names.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,8 @@ use devplug_status::{NodeSnapshot, counted, some_of};
 
 use super::report::Check;
 
-/// `allocatable` is what the kubelet has healthy, if it says.
+/// Runs the check. `allocatable` has the devices that the kubelet takes to be healthy, if
+/// PodResources answered.
 pub(super) async fn examine(
     mut check: Check<'_>,
     layout: &Layout,
@@ -21,12 +22,13 @@ pub(super) async fn examine(
 ) {
     let sockets = diagnostics::other_plugins(layout).await;
     let sockets = Vec::from_iter(sockets.iter().flat_map(|path| path.file_name()?.to_str()));
-    // A daemon in a pod has its control socket out of sight, and not those for the kubelet.
-    let is_ours_absent = status.is_none() && !diagnostics::is_instance_listening(layout).await;
+    // The control socket of a daemon in a pod may be out of reach, but its sockets for the kubelet
+    // are not.
+    let has_no_daemon = status.is_none() && !diagnostics::is_instance_listening(layout).await;
     let is_foreign = |name: &ResourceName, slots: &BTreeSet<SlotId>| {
         let mut resources = status.iter().flat_map(|status| &status.resources);
         resources.find(|ours| ours.name == name.as_str() && ours.driver.is_none()).map_or(
-            is_ours_absent,
+            has_no_daemon,
             |ours| {
                 let listed = BTreeSet::from_iter(ours.devices.iter().map(|device| &*device.id));
                 slots.iter().any(|slot| !listed.contains(slot.device()))
@@ -40,8 +42,8 @@ pub(super) async fn examine(
     let others = some_of(sockets.iter().copied());
     for name in BTreeSet::from_iter(foreign.map(|(name, _)| name.clone()).chain(named)) {
         if entries.clone().any(|entry| entry.name.covers(&name)) {
-            let clue = if others.is_empty() { String::new() } else { format!(" (see {others})") };
-            let fix = format!("stop that plugin{clue}, or rename the resource");
+            let hint = if others.is_empty() { String::new() } else { format!(" (see {others})") };
+            let fix = format!("stop that plugin{hint}, or rename the resource");
             check.fail(format!("another plugin serves {name}"), fix);
         }
     }

@@ -21,14 +21,17 @@ pub(super) struct Finding {
 #[serde(rename_all = "lowercase")]
 pub(super) enum Severity {
     Ok,
-    /// Nothing in the config depends on it.
+    /// Nothing in the config depends on what the check tests.
     Skipped,
     Warning,
     Error,
 }
 
-/// Takes the findings of one check.
-pub(super) struct Check<'a>(&'a str, &'a mut Vec<Finding>);
+/// This adds the findings of one check to the report.
+pub(super) struct Check<'a> {
+    name: &'a str,
+    findings: &'a mut Vec<Finding>,
+}
 
 impl Report {
     /// Sets `passed` once all checks have run.
@@ -38,14 +41,14 @@ impl Report {
     }
 
     pub(super) fn check<'a>(&'a mut self, name: &'a str) -> Check<'a> {
-        Check(name, &mut self.findings)
+        Check { name, findings: &mut self.findings }
     }
 }
 
 impl Check<'_> {
     pub(super) fn add(&mut self, severity: Severity, message: impl ToString, fix: Option<String>) {
-        self.1.push(Finding {
-            check: self.0.to_owned(),
+        self.findings.push(Finding {
+            check: self.name.to_owned(),
             severity,
             message: message.to_string(),
             fix,
@@ -56,9 +59,9 @@ impl Check<'_> {
         self.add(Severity::Ok, message, None);
     }
 
-    /// The same unless this check has found something.
+    /// Adds an `ok` finding, unless this check already has a finding.
     pub(super) fn otherwise_ok(&mut self, message: impl ToString) {
-        if self.1.iter().all(|finding| finding.check != self.0) {
+        if self.findings.iter().all(|finding| finding.check != self.name) {
             self.ok(message);
         }
     }

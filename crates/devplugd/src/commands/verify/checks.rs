@@ -1,4 +1,4 @@
-//! What `verify` holds against a backend.
+//! These are the checks that `verify` applies to a backend's answers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -20,18 +20,18 @@ pub(super) struct Problem {
     pub(super) message: String,
 }
 
-/// Each once, however many scans show it.
+/// The problems found so far. Each is recorded once, however many scans show it.
 #[derive(Default)]
 pub(super) struct Problems(pub(super) BTreeSet<Problem>);
 
-/// What the first scan showed.
+/// The device IDs and device files that were reported first. Later scans must agree with them.
 #[derive(Default)]
-pub(super) struct Sightings {
+pub(super) struct Baseline {
     ids: Option<BTreeSet<DeviceId>>,
-    nodes: BTreeMap<DeviceId, BTreeSet<AbsolutePath>>,
+    device_files: BTreeMap<DeviceId, BTreeSet<AbsolutePath>>,
 }
 
-impl Sightings {
+impl Baseline {
     pub(super) fn count(&self) -> usize {
         self.ids.as_ref().map_or(0, BTreeSet::len)
     }
@@ -90,10 +90,10 @@ impl Problems {
         &mut self,
         devices: &[Device],
         description: &Description,
-        seen: &mut Sightings,
+        baseline: &mut Baseline,
     ) {
         let ids: BTreeSet<DeviceId> = devices.iter().map(|device| device.id.clone()).collect();
-        for id in seen.ids.get_or_insert_with(|| ids.clone()).symmetric_difference(&ids) {
+        for id in baseline.ids.get_or_insert_with(|| ids.clone()).symmetric_difference(&ids) {
             self.error("unstable_id", format!("{id} is in some scans and not in others"));
         }
         for id in repeated(devices.iter().map(|device| &device.id)) {
@@ -128,19 +128,20 @@ impl Problems {
                 if !description.checks.iter().any(|check| check.name == finding.check) {
                     self.error(
                         "undeclared",
-                        format!("the check `{}` is not declared", finding.check),
+                        format!("the health check `{}` is not declared", finding.check),
                     );
                 }
             }
         }
     }
 
-    /// The devices were all healthy before their edits.
+    /// Checks what a container would be granted with each device. All the devices were healthy
+    /// before the backend was asked for their edits.
     pub(super) fn check_offers(
         &mut self,
         offers: &Offers,
         settings: &Settings,
-        seen: &mut Sightings,
+        baseline: &mut Baseline,
     ) {
         for offer in &offers.offered {
             let id = &offer.device.id;
@@ -152,32 +153,38 @@ impl Problems {
                 continue;
             };
             let in_cdi = edits.cdi_entries.iter();
-            let nodes = edits.nodes.iter().chain(in_cdi.clone().flat_map(|entry| &entry.nodes));
-            let nodes: BTreeSet<AbsolutePath> =
-                nodes.map(|node: &Node| node.host_path.clone()).collect();
-            for path in &nodes {
-                match local(path, settings).metadata().map(|file| file.file_type()) {
+            let device_files =
+                edits.nodes.iter().chain(in_cdi.clone().flat_map(|entry| &entry.nodes));
+            let device_files: BTreeSet<AbsolutePath> =
+                device_files.map(|file: &Node| file.host_path.clone()).collect();
+            for path in &device_files {
+                match local_path(path, settings).metadata().map(|file| file.file_type()) {
                     Ok(kind) if kind.is_char_device() || kind.is_block_device() => {}
                     Ok(_) => {
-                        self.warning("not_a_node", format!("{path} of {id} is no device node"))
+                        self.warning("not_a_node", format!("{path} of {id} is not a device file"))
                     }
                     Err(error) => self.error("missing_node", format!("{path} of {id}: {error}")),
                 }
             }
             for mount in edits.mounts.iter().chain(in_cdi.flat_map(|entry| &entry.mounts)) {
-                if let Err(error) = local(&mount.host_path, settings).metadata() {
+                if let Err(error) = local_path(&mount.host_path, settings).metadata() {
                     self.error("missing_mount", format!("{}: {error}", mount.host_path));
                 }
             }
-            if *seen.nodes.entry(id.clone()).or_insert_with(|| nodes.clone()) != nodes {
-                self.error("unstable_id", format!("{id} has other nodes from scan to scan"));
+            if *baseline.device_files.entry(id.clone()).or_insert_with(|| device_files.clone())
+                != device_files
+            {
+                self.error(
+                    "unstable_id",
+                    format!("{id} has different device files from scan to scan"),
+                );
             }
         }
     }
 }
 
-/// Where this process sees a path of the host.
-fn local(path: &AbsolutePath, settings: &Settings) -> PathBuf {
+/// Returns where this process sees a path of the host.
+fn local_path(path: &AbsolutePath, settings: &Settings) -> PathBuf {
     let (path, from_root) = (path.as_str(), path.as_str().trim_start_matches('/'));
     match (path.strip_prefix("/dev/"), path.strip_prefix("/sys/")) {
         (Some(rest), _) => settings.layout.dev_root.join(rest),
@@ -186,7 +193,7 @@ fn local(path: &AbsolutePath, settings: &Settings) -> PathBuf {
     }
 }
 
-/// Whether a config that spells out the value would match it.
+/// Returns whether a config that spells out `value` would match it.
 fn fits(field: &Field, value: &Value) -> bool {
     let is_fit = |item: &Value| {
         let text = item.to_string();
@@ -198,6 +205,6 @@ fn fits(field: &Field, value: &Value) -> bool {
 }
 
 fn repeated<T: Ord + Copy>(items: impl Iterator<Item = T>) -> Vec<T> {
-    let mut seen: BTreeSet<T> = BTreeSet::new();
-    items.filter(|item| !seen.insert(*item)).collect()
+    let mut unique: BTreeSet<T> = BTreeSet::new();
+    items.filter(|item| !unique.insert(*item)).collect()
 }

@@ -1,4 +1,5 @@
-//! `devplugd verify`. [`Report`] is its JSON output, so fields may only be added.
+//! `devplugd verify` looks for mistakes in a vendor's backend. [`Report`] is its JSON output, so
+//! fields may only be added.
 
 mod checks;
 
@@ -6,26 +7,26 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-use toml_writer::{ToTomlValue, TomlStringBuilder};
-
-use checks::{Problem, Problems, Sightings};
 use devplug_config::{self as config, BackendConfig, Config, Diagnostic, Features, Severity};
 use devplug_daemon::Settings;
 use devplug_inventory::{DeviceAssignment, Entry, Faults, Holds, Offers};
 use devplug_sdk::{Description, Notes, ScanRequest};
 use devplug_status::escape::printable;
 use devplug_worker::{Outage, Supervisor};
+use serde::Serialize;
+use toml_writer::{ToTomlValue, TomlStringBuilder};
 
 use super::exit::Exit;
 use super::output;
-use crate::cli::Verify;
+use crate::cli::VerifyArgs;
+use checks::{Baseline, Problem, Problems};
 
+/// The scans are spread over this many worker processes.
 const WORKERS: u32 = 3;
-/// More slow scans or outages than this would only make the user wait.
-const MAX_SETBACKS: usize = 3;
-/// The most problems of one kind that a person is shown.
-const SHOWN: usize = 10;
+/// The run ends after this many slow or failed scans, because more would only make the user wait.
+const MAX_BAD_SCANS: usize = 3;
+/// The text shows this many problems of each kind.
+const MAX_PER_KIND: usize = 10;
 
 #[derive(Serialize)]
 struct Report {
@@ -40,18 +41,18 @@ struct Report {
     problems: BTreeSet<Problem>,
 }
 
-/// A backend under test.
-struct Trial<'a> {
+/// The state of one run against a backend.
+struct Verifier<'a> {
     settings: &'a Settings,
     supervisor: Supervisor,
     notes: Notes,
     faults: Faults,
-    sightings: Sightings,
+    baseline: Baseline,
     times: Vec<Duration>,
     problems: Problems,
 }
 
-pub async fn verify(settings: &Settings, args: &Verify) -> Exit {
+pub async fn verify(settings: &Settings, args: &VerifyArgs) -> Exit {
     match examine(settings, args).await {
         Ok(report) => {
             let exit = if report.passed { Exit::Success } else { Exit::Failed };
@@ -64,45 +65,45 @@ pub async fn verify(settings: &Settings, args: &Verify) -> Exit {
     }
 }
 
-async fn examine(settings: &Settings, args: &Verify) -> Result<Report, Vec<Diagnostic>> {
+async fn examine(settings: &Settings, args: &VerifyArgs) -> Result<Report, Vec<Diagnostic>> {
     let library = args.library.canonicalize().or_else(|_| std::path::absolute(&args.library));
     let library = library.unwrap_or_else(|_| args.library.clone());
     let named = named_in_config(settings, &library)?;
     let configured = named.is_some();
     let (mut config, index) =
         named.map_or_else(|| with_defaults(&library, settings.config.features), Ok)?;
-    let mut trial = Trial {
+    let mut verifier = Verifier {
         settings,
         supervisor: Supervisor::new(settings.launch(&config.backends[index])),
         notes: Notes::new(),
         faults: Faults::default(),
-        sightings: Sightings::default(),
+        baseline: Baseline::default(),
         times: Vec::new(),
         problems: Problems::default(),
     };
-    match trial.supervisor.describe().await.cloned() {
+    match verifier.supervisor.describe().await.cloned() {
         Ok(description) => {
-            trial.problems.check_description(&description);
+            verifier.problems.check_description(&description);
             let known =
                 config.backends[index].library_key().map(|key| (key, Ok(description.clone())));
             let errors = config.describe(&known.into_iter().collect());
-            // With a bad description, the errors are its own.
-            if !errors.is_empty() && trial.problems.passed() {
+            // If the description is bad, the errors are the backend's and not the config's.
+            if !errors.is_empty() && verifier.problems.passed() {
                 return Err(errors);
             }
-            trial.run(&config.backends[index], &description, args).await;
+            verifier.run(&config.backends[index], &description, args).await;
         }
-        Err(outage) => trial.problems.error("load", outage),
+        Err(outage) => verifier.problems.error("load", outage),
     }
 
-    let Trial { sightings, mut times, problems, .. } = trial;
+    let Verifier { baseline, mut times, problems, .. } = verifier;
     times.sort();
     let ms = |time: &Duration| (time.as_secs_f64() * 1e6).round() / 1e3;
     Ok(Report {
         library: library.display().to_string(),
         passed: problems.passed(),
         configured,
-        devices: sightings.count(),
+        devices: baseline.count(),
         scans: times.len(),
         median_scan_ms: times.get(times.len() / 2).map(ms),
         longest_scan_ms: times.last().map(ms),
@@ -110,7 +111,7 @@ async fn examine(settings: &Settings, args: &Verify) -> Result<Report, Vec<Diagn
     })
 }
 
-/// The config and the index of the backend that has `library`, if there is one.
+/// Returns the config and the index of the backend that uses `library`, if the config has one.
 fn named_in_config(
     settings: &Settings,
     library: &Path,
@@ -131,29 +132,29 @@ fn with_defaults(library: &Path, features: Features) -> Result<(Config, usize), 
     Ok((config::parse(&format!("[backend.vendor]\nlibrary = {path}"), library, features)?, 0))
 }
 
-impl Trial<'_> {
-    async fn run(&mut self, backend: &BackendConfig, description: &Description, args: &Verify) {
+impl Verifier<'_> {
+    async fn run(&mut self, backend: &BackendConfig, description: &Description, args: &VerifyArgs) {
         self.supervisor.configure(self.settings.launch(backend));
-        // Whatever the config leaves is checked too.
+        // A last entry takes the devices that the config does not, so that they are checked too.
         let rest = "example.com/verify".parse().map(Entry::new);
         let entries: Vec<Entry> = backend.entries.iter().cloned().chain(rest).collect();
-        let mut setbacks = 0;
+        let mut failures = 0;
         for number in 0..args.scans {
-            // An ID must outlast the process.
+            // The worker is restarted, because a device ID must stay the same across processes.
             if number % args.scans.div_ceil(WORKERS) == 0 && number > 0 {
                 self.supervisor.stop();
             }
             match self.scan(&entries, description, number % 2 == 0).await {
                 Ok(offers) => {
-                    self.problems.check_offers(&offers, self.settings, &mut self.sightings)
+                    self.problems.check_offers(&offers, self.settings, &mut self.baseline)
                 }
                 Err(outage) => {
-                    setbacks += 1;
+                    failures += 1;
                     self.problems.outage(&outage);
                 }
             }
             let slow = self.times.iter().filter(|time| **time > args.slow).count();
-            if slow + setbacks >= MAX_SETBACKS {
+            if slow + failures >= MAX_BAD_SCANS {
                 break;
             }
         }
@@ -161,7 +162,7 @@ impl Trial<'_> {
             let message = format!("a scan took {longest:.1?}, which is over {:?}", args.slow);
             self.problems.error("slow_scan", message);
         }
-        if self.sightings.count() == 0 && !self.times.is_empty() {
+        if self.baseline.count() == 0 && !self.times.is_empty() {
             self.problems.warning("no_devices", "it finds no device here, so little was checked");
         }
     }
@@ -177,20 +178,21 @@ impl Trial<'_> {
         let mut snapshot =
             self.supervisor.scan(ScanRequest { events: Vec::new(), full, faults, notes }).await?;
         self.times.push(start.elapsed());
-        self.problems.check_devices(&snapshot.devices, description, &mut self.sightings);
+        self.problems.check_devices(&snapshot.devices, description, &mut self.baseline);
         self.faults.apply(&mut snapshot, Duration::ZERO, Instant::now());
         self.notes = snapshot.notes;
 
-        // Only of a healthy device is it a flaw that it cannot be handed over.
+        // Only a healthy device has to be grantable, so the others are not checked further.
         snapshot
             .devices
             .retain(|device| device.health.reason().is_none() && device.findings.is_empty());
-        let plan = DeviceAssignment::new(entries, snapshot.devices, &Holds::default(), &[].into());
+        let assignment =
+            DeviceAssignment::new(entries, snapshot.devices, &Holds::default(), &[].into());
         let mut answers = Vec::new();
-        for request in plan.requests() {
+        for request in assignment.requests() {
             answers.push(self.supervisor.edits(request).await?);
         }
-        Ok(plan.complete(answers))
+        Ok(assignment.complete(answers))
     }
 }
 
@@ -198,16 +200,16 @@ fn render(report: &Report) -> String {
     let mut lines: Vec<String> = Vec::new();
     let problems: Vec<&Problem> = report.problems.iter().collect();
     for kind in problems.chunk_by(|a, b| a.check == b.check) {
-        for Problem { severity, check, message } in kind.iter().take(SHOWN) {
+        for Problem { severity, check, message } in kind.iter().take(MAX_PER_KIND) {
             let severity = if *severity == Severity::Error { "error" } else { "warning" };
             lines.push(format!("{severity}[{check}]: {}", printable(message)));
         }
-        if kind.len() > SHOWN {
-            lines.push(format!("  and {} more of this kind", kind.len() - SHOWN));
+        if kind.len() > MAX_PER_KIND {
+            lines.push(format!("  and {} more of this kind", kind.len() - MAX_PER_KIND));
         }
     }
-    let verdict = if report.passed { "passed" } else { "failed" };
-    lines.push(format!("{} {verdict}", printable(&report.library)));
+    let result = if report.passed { "passed" } else { "failed" };
+    lines.push(format!("{} {result}", printable(&report.library)));
     if let Report { median_scan_ms: Some(median), longest_scan_ms: Some(longest), .. } = report {
         let source = if report.configured { "from the config" } else { "the defaults" };
         lines.push(format!("  settings: {source}\n  devices: {}", report.devices));
