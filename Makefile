@@ -1,7 +1,7 @@
 .PHONY: bench build demo gpu-check unit test compat chaos e2e e2e-deploy lint semver generate packages version image dist
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
-# The image's name, without a tag for `make dist`.
+# IMAGE is the image's name. For `make dist`, it must have no tag.
 IMAGE = devplugd
 
 build: packages
@@ -12,7 +12,7 @@ demo: packages
 	cargo build --locked --workspace --bins $(ALSO)
 	@$(TARGET)/debug/demo
 
-# PEERS="nvidia=PATH sriov=PATH generic=PATH" adds columns, and ONLY=start,idle picks works.
+# PEERS="nvidia=PATH sriov=PATH generic=PATH" adds columns, and ONLY=start,idle picks benchmarks.
 bench: build
 	tests/lab/packages lab
 	cargo build --locked --profile stand-in -p devplug-bench
@@ -31,7 +31,7 @@ test: packages
 
 DAEMON_TESTS = cargo test --locked --workspace --test daemon --
 
-# The fault test runs again, now with the daemons of earlier releases.
+# The chaos test runs again here, with the daemons of earlier releases taking part.
 compat: packages
 	releases=$$(tests/lab/releases) && RELEASES=$$releases $(DAEMON_TESTS) --include-ignored compat:: chaos::
 
@@ -53,7 +53,7 @@ e2e-deploy: packages
 	tests/lab/images build
 	tests/lab/e2e deploy
 
-# The files that are made from others.
+# This target rewrites the files that are generated from others.
 generate: packages
 	cargo run --locked --quiet -p devplugd -- schema >deploy/config.schema.json
 	cargo run --locked --quiet -p devplugd -- schema --markdown >docs/config-reference.md
@@ -74,7 +74,7 @@ lint: packages
 semver: packages
 	tests/lab/semver
 
-# The steps of a release. TAG=v0.1.0 must agree with the version too.
+# The next targets are the steps of a release. A tag such as TAG=v0.1.0 must agree with the version.
 version:
 	@deploy/release version $(TAG)
 
@@ -88,7 +88,7 @@ dist:
 packages:
 	@tests/lab/packages build
 
-# Each target runs for FUZZ_SECONDS, and ONLY=wire picks one. It needs a C++ compiler.
+# Each fuzz target runs for FUZZ_SECONDS, and ONLY=wire picks one. Fuzzing needs a C++ compiler.
 FUZZ_SECONDS ?= 600
 .PHONY: fuzz
 fuzz: packages

@@ -20,7 +20,8 @@ jobs:
           - make e2e-deploy
           - make semver
           - make packages && tests/lab/fuzz check
-          # Alone, so that no other crate turns on a dependency's feature for it.
+          # The binary is checked alone, so that no other crate turns on a dependency's feature for
+          # it.
           - make packages && cargo check --locked -p devplugd --no-default-features
     runs-on: ubuntu-24.04
     timeout-minutes: 45

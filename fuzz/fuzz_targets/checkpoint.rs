@@ -1,4 +1,4 @@
-//! The kubelet's checkpoint, and the lists that its holds lead to.
+//! This target fuzzes the kubelet's checkpoint, and checks the device lists that its holds lead to.
 
 #![no_main]
 
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use devplug_inventory::{Entry, KubeletRecords, Holds, DeviceListTracker, DeviceAssignment};
+use devplug_inventory::{DeviceAssignment, DeviceListTracker, Entry, Holds, KubeletRecords};
 use devplug_node::Layout;
 use devplug_sdk::{Device, DeviceId, Edits, Node, ResourceEdits};
 
@@ -37,9 +37,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let answer = ResourceEdits { devices: ["x", "y"].map(edits).into(), ..Default::default() };
     let devices = answer.devices.keys().cloned().map(Device::new).collect();
-    let offers = DeviceAssignment::new(&entries, devices, &holds, &BTreeSet::new()).complete(vec![Ok(answer)]);
+    let offers = DeviceAssignment::new(&entries, devices, &holds, &BTreeSet::new())
+        .complete(vec![Ok(answer)]);
     let mut tracker = DeviceListTracker::new(entries, Duration::ZERO);
-    grants.into_iter().for_each(|(held, grant)| tracker.record_observed_grant(held, grant, &offers));
+    grants
+        .into_iter()
+        .for_each(|(held, grant)| tracker.record_observed_grant(held, grant, &offers));
 
     // The kubelet can crash if a held ID is not listed, and counts one that is listed twice.
     let resource = tracker.resolve(&offers, &holds, now).resources.remove(0);

@@ -1,4 +1,4 @@
-//! The config file, its diagnostics, and the matching of its entries.
+//! This target fuzzes the config file, its diagnostics, and the matching of its entries.
 
 #![no_main]
 
@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 });
 
-/// A device for each table, with the values that it spells out.
+/// Returns a device for each `match` or `exclude` table, with the values that the table spells out.
 fn devices(entries: &[Entry]) -> Vec<Device> {
     let selectors = entries.iter().flat_map(|entry| entry.matches.iter().chain(&entry.exclude));
     let devices = selectors.flat_map(|selector| &selector.0).map(|table| {

@@ -1,4 +1,5 @@
-//! `devplugd import`. An input is a line of arguments, and then the other plugin's file.
+//! This target fuzzes `devplugd import`. An input is a line of arguments, and then the other
+//! plugin's file.
 
 #![no_main]
 
@@ -9,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some(end) = input.iter().position(|byte| *byte == b'\n') else { return };
     let line = String::from_utf8_lossy(&input[..end]);
     let path = file("input", &input[end + 1..]);
-    // Our path goes first, so that the input cannot name another file.
+    // The target's own path goes first, so that the input cannot name another file.
     let mut arguments = Vec::from_iter(line.split(' '));
     arguments.insert(1, path.to_str().unwrap());
     match import(&arguments) {

@@ -1,4 +1,5 @@
-//! One netlink datagram, as news of links and routes and as a reply about routes or from devlink.
+//! This target parses one netlink datagram as a notification about links and routes, as a reply
+//! about routes and as a reply from devlink.
 
 #![no_main]
 

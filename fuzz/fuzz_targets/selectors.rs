@@ -1,4 +1,4 @@
-//! Patterns and name templates, and the matcher that indexes them.
+//! This target fuzzes patterns and name templates, and the matcher that indexes them.
 //!
 //! Each line adds to the latest entry or device. `TYPE` is the first letter of a name in [`KINDS`],
 //! and also names the attribute.

@@ -1,4 +1,5 @@
-//! Each kind of saved state. `BOOT` stands for this boot's ID, without which no fault is restored.
+//! This target fuzzes each kind of saved state. `BOOT` in an input stands for this boot's ID,
+//! without which no fault is restored.
 
 #![no_main]
 

@@ -1,6 +1,8 @@
-//! The properties of devices: as uevents, in sysfs's `uevent` files and in udev's database.
+//! This target fuzzes the properties of devices, as they come in uevents, in sysfs's `uevent` files
+//! and in udev's database.
 //!
-//! An input is paragraphs of `KEY=value` lines. libudev, and not we, splits the kernel's datagrams.
+//! An input is paragraphs of `KEY=value` lines, because libudev, and not devplugd, splits the
+//! kernel's datagrams.
 
 #![no_main]
 
@@ -17,7 +19,7 @@ use devplug_sdk::{
 };
 use devplug_udev::Udev;
 
-/// The nodes, by subsystem and directory. The first two are on one piece of hardware.
+/// The subsystem and directory of each device file. The first two are on one piece of hardware.
 const NODES: [(&str, &str); 3] =
     [("tty", "platform/uart/tty0"), ("tty", "platform/uart/tty1"), ("misc", "virtual/fuse")];
 
@@ -58,7 +60,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 });
 
-/// The faults must not depend on how the events fall into scans.
+/// Checks that the faults do not depend on how the events are divided between scans.
 fn follow_recovery(paragraphs: &[Vec<u8>]) {
     let event = |paragraph: &Vec<u8>| {
         let text = String::from_utf8_lossy(paragraph);
@@ -85,7 +87,8 @@ fn follow_recovery(paragraphs: &[Vec<u8>]) {
     assert_eq!(faults(1), faults(usize::MAX));
 }
 
-/// Each paragraph is both a node's `uevent` and its record in the database.
+/// Scans a tree in which each paragraph is both a device's `uevent` file and its record in udev's
+/// database.
 fn scan_nodes(paragraphs: &[Vec<u8>], group: Option<&str>) {
     let mut setup = SETUP.clone();
     for ((minor, (_, dir)), text) in NODES.iter().enumerate().zip(paragraphs.iter().cycle()) {

@@ -1,15 +1,16 @@
-//! Messages between the daemon and a worker, and what the daemon makes of a snapshot and its edits.
+//! This target fuzzes the messages between the daemon and a worker, and the daemon's handling of a
+//! snapshot and its edits.
 
 #![no_main]
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
-use devplug_inventory::{Condition, Entry, Grant, Pattern, DeviceAssignment, Selector};
+use devplug_inventory::{Condition, DeviceAssignment, Entry, Grant, Pattern, Selector};
 use devplug_sdk::wire::{ExtendedDescription, Reply, Request};
 use devplug_sdk::{Device, DeviceId, Health, Kind, ResourceEdits};
 
-/// Parts the messages of one input.
+/// The bytes that separate the messages of one input.
 const SEPARATOR: &[u8] = b"\n--\n";
 
 static ENTRIES: LazyLock<[Entry; 3]> = LazyLock::new(|| {

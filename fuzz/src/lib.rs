@@ -1,4 +1,4 @@
-//! What several targets share.
+//! This crate has the helpers that several fuzz targets share.
 
 use std::path::PathBuf;
 use std::{env, fs, process};
@@ -6,8 +6,8 @@ use std::{env, fs, process};
 use devplug_inventory::{Entry, MatchResult};
 use devplug_sdk::{Device, ResourceName};
 
-/// A path in this process's own directory. libFuzzer runs no destructors, so `tests/lab/fuzz`
-/// removes it.
+/// Returns a path in this process's own directory. libFuzzer runs no destructors, so
+/// `tests/lab/fuzz` removes the directory.
 pub fn scratch(name: &str) -> PathBuf {
     env::temp_dir().join(format!("devplug-fuzz-{}/{name}", process::id()))
 }
@@ -20,7 +20,8 @@ pub fn file(name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
     path
 }
 
-/// Checks the indexed matcher against trying each entry in turn, and each name against its template.
+/// Checks the indexed matcher against trying the entries one by one, and each name against its
+/// template.
 pub fn check_matching(entries: &[Entry], devices: &[Device]) {
     let takers = devplug_inventory::fuzzing::first_takers(entries, devices);
     for (device, taker) in devices.iter().zip(takers) {

@@ -5,19 +5,19 @@ use serde_json::json;
 
 use crate::*;
 
-/// The edits that a runtime would find under a name, once the CDI project's own reader has accepted
-/// every spec.
+/// Returns the edits that a runtime would find under a CDI name, once the CDI project's own reader
+/// has accepted every spec.
 pub fn resolve(rig: &Rig, name: &str) -> Option<Value> {
     resolve_with_shared(rig, name).map(|(own, _)| own)
 }
 
-/// The same, with the edits that the spec adds to any of its devices.
+/// Returns what [`resolve`] does, and also the edits that the spec adds to all of its devices.
 pub fn resolve_with_shared(rig: &Rig, name: &str) -> Option<(Value, Value)> {
     let (kind, device) = name.split_once('=').unwrap();
     let mut found = Vec::new();
     for file in file_names(&rig.path("cdi")).iter().filter(|file| file.ends_with(".json")) {
         let path = rig.path("cdi").join(file);
-        // A copy, since the daemon may replace or remove the file meanwhile.
+        // The reader gets a copy, since the daemon may replace or remove the file meanwhile.
         let Ok(bytes) = fs::read(path) else { continue };
         put(&rig.path("copy.json"), &bytes);
         container_device_interface::spec::read_spec(&rig.path("copy.json"), 0).unwrap();

@@ -1,4 +1,4 @@
-//! Keeps the manual true.
+//! These tests check the manual's examples and links.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -56,7 +56,7 @@ fn in_yaml(name: &str) -> String {
     Vec::from_iter(lines.take_while(|line| line.is_empty() || line.starts_with(' '))).join("\n")
 }
 
-/// The configs that are shipped.
+/// Returns the configs that are shipped in `deploy/`.
 pub fn samples() -> Vec<String> {
     let files = fs::read_dir(checkout().join("deploy/samples")).unwrap();
     let files = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
@@ -70,7 +70,7 @@ fn every_example_and_sample_is_valid() {
         let outcome = rig.config(config).run(&["check"]);
         assert_eq!((outcome.status, outcome.stderr.as_str()), (0, ""), "{config}");
     }
-    // It warns that it offers nothing.
+    // The chart's default config passes, with a warning that it offers nothing.
     assert_eq!(rig.config(&in_yaml("deploy/chart/values.yaml")).run(&["check"]).status, 0);
 }
 

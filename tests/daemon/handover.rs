@@ -2,7 +2,7 @@ use devplug_testkit::{Daemon, Kubelet, Signal, beside, eventually_eq, put};
 
 use crate::*;
 
-/// The newcomer's list, which differs from the incumbent's.
+/// The new daemon's list, which differs from the old daemon's.
 const SECOND: &str = "0000:3b:02.1";
 
 fn newcomer(rig: &Rig, settings: &str, args: &[&str]) -> Daemon {
@@ -58,7 +58,7 @@ fn with_one_config_no_call_fails_in_a_handover() {
     });
     expect_alone(&kubelet, BOTH, 3);
     assert!(old.records("").iter().all(|record| record["level"] != "WARN"), "{}", old.log());
-    // The kubelet notices the end of a daemon that came in over a bridge.
+    // The kubelet notices the exit of a daemon that became the leader in a bridged handover.
     old.stop(Signal::SIGKILL);
     eventually_eq(0, || kubelet.seen(VFS).healthy().len());
 }
@@ -214,7 +214,7 @@ fn the_standby_keeps_out_while_the_plugin_directory_is_missing() {
     kubelet.expect(VFS, SECOND);
     kubelet.stop();
     std::fs::rename(rig.path("kubelet/device-plugins"), rig.path("gone")).unwrap();
-    // Long enough for both to have seen that the other is gone from the board.
+    // This is long enough for each daemon to have seen that the other's election file is gone.
     (0..50).for_each(|_| new.await_scans("sriov"));
     kubelet.start();
     let board = || file_names(&rig.path("kubelet/device-plugins/devplugd/default/handover.d"));

@@ -1,14 +1,15 @@
-//! The stand-in fails any test in which a held ID leaves its list.
+//! These tests cover held devices. The stand-in kubelet fails any test in which a held ID leaves
+//! its list.
 
 use devplug_testkit::{Daemon, Kubelet, Signal};
 
 use crate::*;
 
-/// A PF that loses its last VF could be offered itself.
+/// A selector for VFs alone, because a PF that loses its last VF could be offered itself.
 const ONLY_VFS: &str = "match.kind = \"vf\"";
 
-/// Gives VF 0 to a pod, and removes both VFs. The free one's leaving shows that the held one has
-/// had its chance to.
+/// Gives VF 0 to a pod, and removes both VFs. Once the free VF has left the list, the held one has
+/// had its chance to leave too.
 fn hold_and_remove(rig: &Rig, kubelet: &Kubelet) {
     kubelet.expect(VFS, "0000:3b:02.0 0000:3b:02.1");
     kubelet.allocate("pod", VFS, &["0000:3b:02.0"]).unwrap();
@@ -96,7 +97,7 @@ fn a_held_device_that_moves_is_offered_again_only_after_its_pod_ends() {
     let (mut kubelet, daemon) = (rig.kubelet(), rig.daemon());
     kubelet.expect(VFS, "0000:3b:02.0 0000:3b:02.1");
     kubelet.allocate("pod", VFS, &["0000:3b:02.0"]).unwrap();
-    // A new daemon has seen the pod in PodResources for sure.
+    // A new daemon is certain to have seen the pod in PodResources.
     let daemon = restart(&rig, &mut kubelet, daemon);
     kubelet.expect(VFS, "0000:3b:02.0 0000:3b:02.1");
     ["0000:3b:02.0", "0000:3b:02.1"].iter().for_each(|vf| rig.tree.bind(vf, Some("vfio-pci")));

@@ -1,4 +1,5 @@
-//! The real `devplugd` binary against the stand-in kubelet, the fake NVML and made-up sysfs trees.
+//! These tests run the real `devplugd` binary against the stand-in kubelet, the fake NVML and
+//! made-up sysfs trees.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod cdi;
@@ -26,18 +27,20 @@ use devplug_testkit::proto::ContainerAllocateResponse;
 use devplug_testkit::{Rig, entry};
 use serde_json::Value;
 
-/// A made-up tree sends no events, so the timer must do.
+/// Settings for frequent scans. A made-up tree sends no events, so only the timer finds changes.
 const QUICK: &str = "scan_interval = \"20ms\"\nforget_after = \"1s\"\ndamping = \"0s\"";
 const PF: &str = "0000:3b:00.0";
 const BOTH: &str = "0000:3b:02.0 0000:3b:02.1";
 const VFS: &str = "example.com/vf";
 
-/// `TEST_BINARY` names another build, such as a release in which a test should fail.
+/// Returns an empty rig. `TEST_BINARY` can name another build, such as a release in which a test
+/// should fail.
 fn rig() -> Rig {
     Rig::new(std::env::var("TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_devplugd").to_owned()))
 }
 
-/// A PF with two VFs, `0000:3b:02.0` and `.1`, and the entry [`VFS`], which ends with `rest`.
+/// Returns a rig with a PF, its VFs `0000:3b:02.0` and `.1`, and the entry [`VFS`], which ends with
+/// `rest`.
 fn rig_with_vfs(rest: &str) -> Rig {
     let rig = rig();
     rig.tree.pf(PF, "ens1f0", 1);
@@ -57,7 +60,7 @@ fn sockets(rig: &Rig) -> usize {
         .count()
 }
 
-/// Each node as `host:container:permissions`.
+/// Returns each granted device file as `host:container:permissions`.
 fn nodes(grant: &ContainerAllocateResponse) -> Vec<String> {
     grant
         .nodes
@@ -66,8 +69,8 @@ fn nodes(grant: &ContainerAllocateResponse) -> Vec<String> {
         .collect()
 }
 
-/// The host's files behind the nodes that a container gets if it starts now. A link or a CDI name
-/// that leads nowhere adds none.
+/// Returns the host's files behind the device files that a container gets if it starts now. A
+/// symbolic link or a CDI name that leads nowhere adds none.
 fn host_files(rig: &Rig, grant: &ContainerAllocateResponse) -> Vec<String> {
     let direct = grant.nodes.iter().filter_map(|node| match node.host_path.starts_with("/dev/") {
         true => Some(node.host_path.clone()),
@@ -79,7 +82,7 @@ fn host_files(rig: &Rig, grant: &ContainerAllocateResponse) -> Vec<String> {
     direct.chain(nodes.map(|node| node["hostPath"].as_str().unwrap().to_owned())).collect()
 }
 
-/// The IDs of a resource in the output of `devices --json`.
+/// Returns the IDs of a resource in the output of `devices --json`.
 fn ids(survey: &Value, resource: &str) -> Vec<String> {
     let resource =
         survey["resources"].as_array().unwrap().iter().find(|r| r["name"] == resource).unwrap();

@@ -1,4 +1,4 @@
-//! `devplugd probe`, and what systemd is told.
+//! These tests cover `devplugd probe` and the notifications to systemd.
 
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
@@ -7,7 +7,7 @@ use devplug_testkit::{Daemon, Kubelet, Signal, eventually, put};
 
 use crate::*;
 
-/// Waits until the probe has this status and says this.
+/// Waits until the probe exits with `status` and prints `text`.
 #[track_caller]
 fn expect(rig: &Rig, args: &[&str], status: i32, text: &str) {
     eventually(text, || {

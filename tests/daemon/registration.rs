@@ -162,7 +162,7 @@ fn it_registers_only_after_a_slow_teardown_has_ended() {
     for round in 1..=3 {
         eventually_eq(round, || kubelet.seen(VFS).registrations);
         kubelet.expect(VFS, BOTH);
-        // Long enough for a teardown that we had overtaken to hit.
+        // This is long enough for a teardown that the registration had overtaken to take effect.
         (0..2).for_each(|_| daemon.await_scans("sriov"));
         assert!(kubelet.reaches(VFS));
         kubelet.drop_stream(VFS);
@@ -269,11 +269,12 @@ fn reconnects_leak_nothing() {
         daemon.await_scans("sriov");
     };
     reconnect(2);
-    let (descriptors, tasks) = daemon.footprint();
+    let (descriptors, tasks) = daemon.descriptors_and_tasks();
     reconnect(60);
     // PodResources' connection may have been down at the first count.
     eventually_eq(true, || {
-        daemon.footprint().0 <= descriptors + 1 && daemon.footprint().1 <= tasks + 3
+        daemon.descriptors_and_tasks().0 <= descriptors + 1
+            && daemon.descriptors_and_tasks().1 <= tasks + 3
     });
     assert_eq!(sockets(&rig), 1);
 }
@@ -286,7 +287,7 @@ fn touching_the_kubelets_socket_ends_no_registration() {
     let socket = rig.path("kubelet/device-plugins/kubelet.sock");
     let touch = std::process::Command::new("touch").args(["-d", "1 hour"]).arg(&socket).status();
     assert!(touch.unwrap().success());
-    // Any socket that comes makes the daemon look at the kubelet's.
+    // Any new socket in the directory makes the daemon look at the kubelet's socket.
     std::os::unix::net::UnixListener::bind(socket.with_file_name("other.sock")).unwrap();
     daemon.await_scans("sriov");
     daemon.await_scans("sriov");

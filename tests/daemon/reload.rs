@@ -86,7 +86,7 @@ fn a_bad_or_missing_file_changes_nothing_and_sighup_is_answered() {
 
 #[test]
 fn a_removed_resource_drains_with_its_health_and_spec_across_a_restart() {
-    // Of another domain, so of another CDI kind.
+    // This name has another domain, and so another CDI kind.
     const NEW: &str = "example.org/new";
     let rig = rig_with_vfs("cdi = true");
     let (kubelet, mut daemon) = (rig.kubelet(), rig.daemon());

@@ -123,7 +123,7 @@ fn a_list_is_sent_only_when_it_changed() {
     let rig = rig_with_vfs("");
     let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
     kubelet.expect(VFS, "0000:3b:02.0 0000:3b:02.1");
-    // These change the holds, the attributes and the edits, but not the list.
+    // These steps change the holds, the attributes and the edits, but not the list.
     kubelet.admit("pod", VFS, 1).unwrap();
     rig.tree.bind("0000:3b:02.1", Some("vfio-pci"));
     daemon.await_scans("sriov");

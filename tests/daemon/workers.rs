@@ -5,7 +5,7 @@ use crate::*;
 const GPUS: &str = "nvidia.com/gpu";
 const FUSE: &str = "example.com/fuse";
 
-/// Three backends. `settings` go to sriov's.
+/// Returns a rig with three backends. `settings` go in `[backend.sriov]`.
 fn three_backends(settings: &str) -> Rig {
     let rig = rig_with_vfs("");
     rig.nvml(1).install();

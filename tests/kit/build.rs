@@ -1,5 +1,5 @@
-//! Builds the fake NVML, as a new driver has it and as an old one does, a program that loads it, and
-//! the library that injects faults.
+//! This script builds the fake NVML of a new driver and of an old one, a program that loads
+//! libraries, and the library that injects faults.
 
 use std::error::Error;
 use std::path::PathBuf;

@@ -1,6 +1,6 @@
 /* This vendor's backend brings a check for `doctor`. Its `open` fails with the text of the macro
- * ERROR, if that is defined, and WAITING says whether that is routine. NAME renames the check.
- */
+ * ERROR, if that is defined, and WAITING says whether that failure is routine. NAME renames the
+ * check. */
 #include "devplug.h"
 
 #ifndef NAME

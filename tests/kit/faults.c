@@ -1,12 +1,13 @@
-/* Preloaded into a daemon, this makes its disk and its system calls fail as a test's script says.
- * The script is the file that FAULTS_SCRIPT names, and each of its lines is a fault and a path:
+/* A test preloads this library into a daemon to make its disk and its system calls fail. The script
+ * is the file that FAULTS_SCRIPT names, and each of its lines is a fault and a path:
  *
  *   full        No file below the path can get another block.
- *   read-only   Nothing below it can be changed.
- *   hung        Opening anything below it blocks until the line is gone.
- *   unreadable  Opening anything below it fails.
- *   traced      Each fsync below it adds its path to the script's file with the suffix `.synced`.
- *   overlong    If the path exists, one recv removes it and claims more bytes than fit, which panics.
+ *   read-only   Nothing below the path can be changed.
+ *   hung        Opening anything below the path blocks until the line is gone.
+ *   unreadable  Opening anything below the path fails.
+ *   traced      Each fsync below the path is logged to the script's name with the suffix `.synced`.
+ *   overlong    If the path exists, one recv removes it and reports more bytes than fit in the
+ *               buffer, which makes the daemon panic.
  */
 #define _GNU_SOURCE
 
@@ -29,13 +30,14 @@
 
 static char script[PATH_MAX];
 
-/* Workers write no files, so they go without. */
+/* Workers write no files, so they do not inherit this library. */
 __attribute__((constructor)) static void start(void) {
     snprintf(script, sizeof script, "%s", getenv("FAULTS_SCRIPT"));
     unsetenv("LD_PRELOAD");
 }
 
-/* With no path, any line of the fault counts if its own path can be removed. */
+/* Returns whether the script applies `fault` to `path`. If `path` is null, any line of that fault
+ * counts, provided that the line's own path can be removed. */
 static bool has(const char *fault, const char *path) {
     char text[4096], *rest;
     int file = syscall(SYS_openat, AT_FDCWD, script, O_RDONLY | O_CLOEXEC);

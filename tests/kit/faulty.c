@@ -1,6 +1,6 @@
-/* A vendor's backend that misbehaves on demand. It has the devices `a` and `b`, and does what the
- * files in the directory of its option `script` say. Macros make libraries that cannot be loaded.
- */
+/* This vendor's backend misbehaves on demand. It has the devices `a` and `b`, and does what the
+ * files in the directory of its option `script` say. Macros turn it into libraries that cannot be
+ * loaded. */
 #define _POSIX_C_SOURCE 200809L
 
 #include <fcntl.h>
@@ -29,7 +29,8 @@ static void nap(long ms) { nanosleep(&(struct timespec){0, ms * 1000000}, NULL);
 static void misbehave(const char *call, devplug_out *out) {
     char name[64];
     snprintf(name, sizeof name, "%s.crash", call);
-    if (is(name)) raise(SIGSEGV), raise(SIGSEGV); /* Rust's handler takes the first. */
+    /* Rust's signal handler swallows the first signal. */
+    if (is(name)) raise(SIGSEGV), raise(SIGSEGV);
     snprintf(name, sizeof name, "%s.hang", call);
     while (is(name)) nap(5);
     snprintf(name, sizeof name, "%s.fail", call);

@@ -1,4 +1,5 @@
-/* Loads the libraries that its arguments name, as a CUDA program does, and says so. */
+/* This program loads the libraries that its arguments name, as a CUDA program does, and prints a
+ * line for each. */
 #include <dlfcn.h>
 #include <stdio.h>
 

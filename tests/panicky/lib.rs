@@ -1,4 +1,4 @@
-//! Panics in its scan, or with `thread = true` on a thread of its own.
+//! This test backend panics in its scan or, with `thread = true`, on a thread of its own.
 #![allow(clippy::panic)]
 
 use std::sync::Arc;

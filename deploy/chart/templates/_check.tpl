@@ -2,7 +2,7 @@
 {{- define "devplugd.check.pod" -}}
 {{- /* The check loads no NVML, so it gets neither the privilege nor the environment variables for that. */}}
 {{- $withoutDriver := omit . "driverRoot" }}
-{{- /* It needs the host only to load libraries, which may link to anything in hostPaths. */}}
+{{- /* The check needs the host only to load libraries, which may link to anything in hostPaths. */}}
 {{- $paths := list }}
 {{- range $path := include "devplugd.hostPaths" . | fromYamlArray }}
 {{- $isNeeded := hasPrefix "host-" .name }}
@@ -10,7 +10,7 @@
 {{- if $isNeeded }}{{ $paths = append $paths $path }}{{ end }}
 {{- end -}}
 restartPolicy: Never
-# It must start on a node that has no CNI yet.
+# The pod must start on a node that has no CNI yet.
 hostNetwork: true
 automountServiceAccountToken: false
 enableServiceLinks: false

@@ -1,12 +1,12 @@
 {{- range include "devplugd.groups" . | fromYaml }}
-{{- /* With --reuse-values, a release from before this value lacks it. */}}
+{{- /* With --reuse-values, checkConfig is unset in a release that is older than that value. */}}
 {{- if ne (toString .checkConfig) "false" }}
 {{- /* This name keeps the pod out of the selectors of the DaemonSet and the Service. */}}
 {{- $labels := merge (dict "app.kubernetes.io/name" "devplugd-check") .selector }}
 {{- /* No group's name has a dot, so this is never another group's ConfigMap. */}}
 {{- $configMap := print .name ".check" }}
 {{- $pod := include "devplugd.check.pod" (merge (dict "configMap" $configMap) .) }}
-{{- /* A Job's pod cannot be changed, so `kubectl apply` needs a new name for each new one. */}}
+{{- /* A Job's pod cannot be changed, so `kubectl apply` needs a new Job name for each new pod. */}}
 {{- $digest := print (toJson .) $pod | sha256sum | trunc 8 }}
 ---
 apiVersion: v1

@@ -1,4 +1,4 @@
-{{- /* Groups that offer one resource share its class. */}}
+{{- /* Groups that offer the same resource share its DeviceClass. */}}
 {{- $tests := dict }}
 {{- $owners := dict }}
 {{- range $v := include "devplugd.groups" . | fromYaml }}

@@ -16,7 +16,7 @@ metadata:
   labels: {{- toYaml .selector | nindent 4 }}
 rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
-  # The kubelet names a claim, and not its devices.
+  # The kubelet names only a claim, so the daemon reads the claim to learn its devices.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
   # The daemon needs the UID of the Node, which owns the ResourceSlices.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}

@@ -1,4 +1,4 @@
-//! How long Allocate takes while the daemon reports on a large node.
+//! This module measures how long Allocate takes while the daemon reports on a large node.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use devplug_testkit::Kubelet;
 use devplug_testkit::proto::{AllocateRequest, ContainerAllocateRequest};
 
+use crate::fake_node::{FakeNode, Hardware};
 use crate::plugin::{Kind, METRICS};
-use crate::stage::{Hardware, Stage};
 use crate::{Results, median, rounds, time};
 
-/// Between calls. That is still far more pods than a kubelet admits.
+/// The pause between calls. The resulting rate is still far above that at which a kubelet admits
+/// pods.
 const PAUSE: Duration = Duration::from_millis(2);
 
 pub fn beside_reports(results: &mut Results) {
@@ -28,8 +29,8 @@ pub fn beside_reports(results: &mut Results) {
         names,
         |plugin| plugin.kind == Kind::Devplugd,
         |plugin| {
-            let stage = Stage::new(hardware);
-            let (running, kubelet) = (plugin.start(&stage)?, &stage.kubelet);
+            let node = FakeNode::new(hardware);
+            let (running, kubelet) = (plugin.start(&node)?, &node.kubelet);
             let [beside_scrape, scrape] = slowest_beside(kubelet, scrape)?;
             let status = || running.ask("status").output().ok()?.status.success().then_some(());
             let [beside_status, status] = slowest_beside(kubelet, status)?;
@@ -52,7 +53,7 @@ fn spin() -> Option<()> {
     Some(())
 }
 
-/// The slowest of all calls that are made while `work` repeats, and the median time of `work`.
+/// Returns the time of the slowest Allocate while `work` repeats, and the median time of `work`.
 fn slowest_beside(
     kubelet: &Kubelet,
     work: impl Fn() -> Option<()> + Sync,

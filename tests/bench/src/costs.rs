@@ -1,17 +1,18 @@
-//! What things cost in memory and CPU.
+//! This module measures the memory and CPU time that plugins use.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use devplug_testkit::Gpus;
 
+use crate::fake_node::{FakeNode, Hardware};
 use crate::plugin::{Kind, Plugin};
-use crate::stage::{Hardware, Stage};
 use crate::{Results, median, rounds, time, uevents};
 
-/// Past devplugd's second scan, and its time of quicker polls.
+/// The wait before a measurement. It outlasts devplugd's second scan and its period of quicker
+/// polls.
 const SETTLING: Duration = Duration::from_secs(20);
-/// A whole number of its scan intervals.
+/// The length of a measurement, which is a whole number of devplugd's scan intervals.
 const WINDOW: Duration = Duration::from_secs(30);
 
 fn size(mebibytes: f64) -> String {
@@ -22,7 +23,7 @@ fn is_ours(plugin: &Plugin) -> bool {
     plugin.kind == Kind::Devplugd
 }
 
-/// 8 GPUs and 128 VFs.
+/// Returns a machine with 8 GPUs and 128 VFs.
 fn mixed(nvml_latency: Duration) -> Hardware {
     Hardware { nics: (2, 64), nvml_latency, ..Hardware::gpus(Gpus::Switched8) }
 }
@@ -49,10 +50,10 @@ pub fn memory(results: &mut Results) {
 pub fn idle(results: &mut Results) {
     for (name, latency) in [("", 0), (", NVML at 5 ms a call", 5)] {
         let hardware = mixed(Duration::from_millis(latency));
-        results.on([&format!("Idle CPU, 8 GPUs and 128 VFs{name}")], hardware, |stage, running| {
-            for resource in stage.kubelet.resources() {
-                let first = stage.kubelet.seen(&resource).healthy().remove(0);
-                stage.kubelet.allocate("pod", &resource, &[&first]).ok()?;
+        results.on([&format!("Idle CPU, 8 GPUs and 128 VFs{name}")], hardware, |node, running| {
+            for resource in node.kubelet.resources() {
+                let first = node.kubelet.seen(&resource).healthy().remove(0);
+                node.kubelet.allocate("pod", &resource, &[&first]).ok()?;
             }
             sleep(SETTLING + Duration::from_secs(5));
             let before = running.cpu();
@@ -62,20 +63,21 @@ pub fn idle(results: &mut Results) {
     }
 }
 
-/// The rest is too slow for the peers.
+/// Measures how devplugd scales. This benchmark and those below it are too slow for the other
+/// plugins.
 pub fn scale(results: &mut Results) {
     let names = ["start to full list", "CPU of a later scan", "memory"];
     let names = names.map(|name| format!("1,000 and 10,000 VFs: {name}"));
     results.add(names.each_ref().map(String::as_str), is_ours, |plugin| {
         let measure = |pfs: u32| {
-            let mut stage = Stage::new(Hardware::nics(pfs, 125));
+            let mut node = FakeNode::new(Hardware::nics(pfs, 125));
             let round = |_| {
-                stage.wipe();
-                Some(plugin.start(&stage)?.took)
+                node.wipe();
+                Some(plugin.start(&node)?.took)
             };
             let start = median(rounds(7, round)?);
-            stage.wipe();
-            let running = plugin.start(&stage)?;
+            node.wipe();
+            let running = plugin.start(&node)?;
             let scan = |_| {
                 let before = running.cpu();
                 uevents::announce("change", &["SUBSYSTEM=pci"]);
@@ -96,26 +98,26 @@ pub fn scale(results: &mut Results) {
 pub fn storm(results: &mut Results) {
     let hardware = Hardware { serial_ports: 4, ..mixed(Duration::ZERO) };
     results.add(["10,000 uevents of veths"], is_ours, |plugin| {
-        let stage = Stage::new(hardware);
-        let running = plugin.start(&stage)?;
+        let node = FakeNode::new(hardware);
+        let running = plugin.start(&node)?;
         sleep(Duration::from_secs(1));
-        let (cpu, lists, start) = (running.cpu(), stage.kubelet.tally().lists, Instant::now());
+        let (cpu, lists, start) = (running.cpu(), node.kubelet.totals().lists, Instant::now());
         uevents::storm(10_000);
         let took = start.elapsed();
         sleep(Duration::from_millis(200));
-        let lists = stage.kubelet.tally().lists - lists;
+        let lists = node.kubelet.totals().lists - lists;
         Some([format!("{lists} lists, {} of CPU in {}", time(running.cpu() - cpu), time(took))])
     });
 }
 
 pub fn leak(results: &mut Results) {
     results.add(["Memory after 100, 1,000 and 10,000 reconnects"], is_ours, |plugin| {
-        let mut stage = Stage::new(Hardware::gpus(Gpus::Switched8));
-        let running = plugin.start(&stage)?;
+        let mut node = FakeNode::new(Hardware::gpus(Gpus::Switched8));
+        let running = plugin.start(&node)?;
         let mut sizes: Vec<String> = Vec::new();
         for round in 1..=10_000 {
-            stage.kubelet.restart();
-            stage.until(running.devices, WINDOW)?;
+            node.kubelet.restart();
+            node.until(running.devices, WINDOW)?;
             if [100, 1_000, 10_000].contains(&round) {
                 sizes.push(size(running.mebibytes()));
             }

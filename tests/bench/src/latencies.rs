@@ -1,4 +1,4 @@
-//! How long things take.
+//! This module measures how long plugins take to start, to answer and to react.
 
 use std::fs;
 use std::thread::sleep;
@@ -9,30 +9,31 @@ use devplug_testkit::proto::{
 };
 use devplug_testkit::{FakeNvml, Gpus};
 
+use crate::fake_node::{FakeNode, Hardware, add_vf, pf, serial_port};
 use crate::plugin::{Kind, Running};
-use crate::stage::{Hardware, Stage, add_vf, pf, serial_port};
 use crate::{Results, median, rounds, time, uevents};
 
-/// A plugin that has not reacted by then never does. The slowest known poll is 5 s, twice over.
-const PATIENCE: Duration = Duration::from_secs(15);
-/// Between rounds, so that each meets a plugin at rest.
+/// A plugin that has not reacted by this time never does. The slowest known plugin needs two polls
+/// of 5 s.
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// The pause between rounds, so that each round finds the plugin idle.
 const REST: Duration = Duration::from_millis(400);
 
 impl Results {
-    /// Fills rows from each plugin that serves such a node, once it runs there.
+    /// Starts each plugin that can serve `hardware`, and fills the rows `names` with `measure`.
     pub fn on<const N: usize>(
         &mut self,
         names: [&str; N],
         hardware: Hardware,
-        mut measure: impl FnMut(&mut Stage, &Running) -> Option<[String; N]>,
+        mut measure: impl FnMut(&mut FakeNode, &Running) -> Option<[String; N]>,
     ) {
         self.add(
             names,
             |plugin| plugin.devices(hardware) > 0,
             |plugin| {
-                let mut stage = Stage::new(hardware);
-                let running = plugin.start(&stage)?;
-                measure(&mut stage, &running)
+                let mut node = FakeNode::new(hardware);
+                let running = plugin.start(&node)?;
+                measure(&mut node, &running)
             },
         );
     }
@@ -47,10 +48,10 @@ pub fn start(results: &mut Results) {
             [&format!("Start to full list, {name}")],
             |plugin| plugin.devices(hardware) > 0,
             |plugin| {
-                let mut stage = Stage::new(hardware);
+                let mut node = FakeNode::new(hardware);
                 let round = |_| {
-                    stage.wipe();
-                    Some(plugin.start(&stage)?.took)
+                    node.wipe();
+                    Some(plugin.start(&node)?.took)
                 };
                 Some([time(median(rounds(15, round)?))])
             },
@@ -60,7 +61,7 @@ pub fn start(results: &mut Results) {
         ["Floor: six sysfs reads of each of 1,024 VFs"],
         |plugin| plugin.kind == Kind::Devplugd,
         |_| {
-            let _stage = Stage::new(large);
+            let _node = FakeNode::new(large);
             Some([time(median(rounds(15, |_| Some(bare_reads()))?))])
         },
     );
@@ -82,13 +83,13 @@ pub fn reconnect(results: &mut Results) {
         ("128 VFs", Hardware::nics(1, 128)),
         ("4 serial ports", Hardware::serial()),
     ] {
-        results.on([&format!("New kubelet.sock to list, {name}")], hardware, |stage, running| {
+        results.on([&format!("New kubelet.sock to list, {name}")], hardware, |node, running| {
             let round = |_| {
                 sleep(REST);
-                stage.kubelet.stop();
+                node.kubelet.stop();
                 sleep(REST / 4);
-                stage.kubelet.start();
-                Some(stage.until(running.devices, PATIENCE)? - stage.kubelet.tally().started)
+                node.kubelet.start();
+                Some(node.until(running.devices, TIMEOUT)? - node.kubelet.totals().started)
             };
             Some([time(median(rounds(21, round)?))])
         });
@@ -101,7 +102,7 @@ pub fn prefer(results: &mut Results) {
         "Preferred allocation, 8 of 16 GPUs",
         "Floor: an empty call",
     ];
-    results.on(names, Hardware::gpus(Gpus::Switched16), |Stage { kubelet, .. }, _| {
+    results.on(names, Hardware::gpus(Gpus::Switched16), |FakeNode { kubelet, .. }, _| {
         let resource = kubelet.resources().pop()?;
         let choose = |size: u8| {
             let available = Vec::from_iter((0..16).map(FakeNvml::uuid));
@@ -133,41 +134,38 @@ pub fn prefer(results: &mut Results) {
 
 pub fn hotplug(results: &mut Results) {
     let names = ["A serial port appears, to list", "A serial port goes, to list"];
-    results.on(names, Hardware::serial(), |stage, running| {
+    results.on(names, Hardware::serial(), |node, running| {
         let mut port = None;
-        come_and_go(stage, running, &["SUBSYSTEM=tty", "DEVNAME=ttyUSB4"], || match port.take() {
-            None => port = Some(stage.rig.tree.plug(serial_port(4))),
-            Some(dir) => stage.rig.tree.unplug(&dir),
+        come_and_go(node, running, &["SUBSYSTEM=tty", "DEVNAME=ttyUSB4"], || match port.take() {
+            None => port = Some(node.rig.tree.plug(serial_port(4))),
+            Some(dir) => node.rig.tree.unplug(&dir),
         })
     });
     let names = ["A VF appears among 128, to list", "A VF goes among 128, to list"];
-    results.on(names, Hardware::nics(1, 128), |stage, running| {
+    results.on(names, Hardware::nics(1, 128), |node, running| {
         let mut is_there = false;
-        come_and_go(stage, running, &["SUBSYSTEM=pci"], || {
+        come_and_go(node, running, &["SUBSYSTEM=pci"], || {
             is_there = !is_there;
-            if is_there {
-                add_vf(&stage.rig, 0, 128)
-            } else {
-                stage.rig.tree.remove_vf(&pf(0), 128)
-            }
+            if is_there { add_vf(&node.rig, 0, 128) } else { node.rig.tree.remove_vf(&pf(0), 128) }
         })
     });
 }
 
-/// `toggle` adds a device or removes it again.
+/// Returns the median times from a device's arrival and from its removal to the next list. `toggle`
+/// adds the device or removes it again.
 fn come_and_go(
-    stage: &Stage,
+    node: &FakeNode,
     running: &Running,
     keys: &[&str],
     mut toggle: impl FnMut(),
 ) -> Option<[String; 2]> {
     let mut step = |action: &str, count: usize, round: usize| {
-        // Uneven, or a plugin that polls would always be met at the same point of its wait.
+        // The pause varies, or a plugin that polls would always be at the same point of its wait.
         sleep(REST / 4 + REST * u32::try_from(round * 3 % 7).ok()?);
         toggle();
         let start = Instant::now();
         uevents::announce(action, keys);
-        Some(stage.until(count, PATIENCE)?.saturating_duration_since(start))
+        Some(node.until(count, TIMEOUT)?.saturating_duration_since(start))
     };
     let round = |number: usize| {
         Some((
@@ -186,14 +184,14 @@ pub fn xid(results: &mut Results) {
             nvml_latency: Duration::from_millis(latency),
             ..Hardware::gpus(Gpus::Switched8)
         };
-        results.on([&format!("XID to list, 8 GPUs{name}")], hardware, |stage, running| {
+        results.on([&format!("XID to list, 8 GPUs{name}")], hardware, |node, running| {
             sleep(2 * REST);
             // Each card can fail once.
             let round = |card: usize| {
                 sleep(2 * REST);
                 let start = Instant::now();
-                stage.nvml.as_ref()?.xid(card.try_into().ok()?, 79);
-                Some(stage.until(running.devices - card - 1, PATIENCE)? - start)
+                node.nvml.as_ref()?.xid(card.try_into().ok()?, 79);
+                Some(node.until(running.devices - card - 1, TIMEOUT)? - start)
             };
             Some([time(median(rounds(7, round)?))])
         });

@@ -1,11 +1,12 @@
-//! `make bench`. docs/performance.md has the method.
+//! `make bench` runs this program, which measures device plugins side by side. docs/performance.md
+//! describes the method.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod admission;
 mod costs;
+mod fake_node;
 mod latencies;
 mod plugin;
-mod stage;
 mod uevents;
 
 use std::os::unix::process::CommandExt;
@@ -20,20 +21,20 @@ use plugin::Plugin;
 /// Measures device plugins side by side on made-up nodes, in namespaces of its own
 #[derive(Parser)]
 struct Args {
-    /// Each as KIND=PATH. The kinds are devplugd, nvidia, sriov, generic and other
+    /// The plugins, each as KIND=PATH. The kinds are devplugd, nvidia, sriov, generic and other
     #[arg(required = true)]
     plugins: Vec<Plugin>,
-    /// Only the works with these names
-    #[arg(long, value_delimiter = ',', value_parser = WORKS.map(|(name, _)| name))]
+    /// Run only the benchmarks with these names
+    #[arg(long, value_delimiter = ',', value_parser = BENCHMARKS.map(|(name, _)| name))]
     only: Vec<String>,
     #[arg(long, hide = true)]
     inside: bool,
 }
 
-/// Measures each plugin that can do it, and adds rows.
-type Work = fn(&mut Results);
+/// A function that measures each plugin to which it applies, and adds rows to the results.
+type Benchmark = fn(&mut Results);
 
-const WORKS: [(&str, Work); 11] = [
+const BENCHMARKS: [(&str, Benchmark); 11] = [
     ("start", latencies::start),
     ("reconnect", latencies::reconnect),
     ("prefer", latencies::prefer),
@@ -47,14 +48,14 @@ const WORKS: [(&str, Work); 11] = [
     ("leak", costs::leak),
 ];
 
-/// The table so far.
+/// The table of results so far.
 struct Results {
     plugins: Vec<Plugin>,
     rows: Vec<(String, Vec<String>)>,
 }
 
 impl Results {
-    /// Fills these rows for each plugin that `can`.
+    /// Adds the rows `names`, and fills them for each plugin that `can` accepts.
     fn add<const N: usize>(
         &mut self,
         names: [&str; N],
@@ -79,7 +80,8 @@ impl Results {
     }
 }
 
-/// Up to `most` rounds, and after the third only until 10 s have passed. `None` if one fails.
+/// Runs up to `most` rounds, but starts none beyond the third once 10 s have passed. Returns `None`
+/// if a round fails.
 fn rounds<T>(most: usize, mut round: impl FnMut(usize) -> Option<T>) -> Option<Vec<T>> {
     let start = Instant::now();
     let is_due = |number: &usize| *number < 3 || start.elapsed() < Duration::from_secs(10);
@@ -99,7 +101,7 @@ fn time(time: Duration) -> String {
     }
 }
 
-/// The machine's ticks so far: those that it worked, and those that its host kept from it.
+/// Returns the CPU ticks that the machine has worked so far, and those that its hypervisor stole.
 fn ticks() -> [f64; 2] {
     let stat = std::fs::read_to_string("/proc/stat").unwrap();
     let column = |number: usize| stat.split_whitespace().nth(number).unwrap().parse().unwrap();
@@ -117,12 +119,12 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     assert_eq!(std::process::id(), 1, "this mounts over /sys and /dev; leave out --inside");
-    stage::prepare();
+    fake_node::prepare();
     let mut results = Results { plugins: args.plugins, rows: Vec::new() };
     let before = ticks();
-    for (name, work) in WORKS {
+    for (name, benchmark) in BENCHMARKS {
         if args.only.is_empty() || args.only.iter().any(|only| only == name) {
-            work(&mut results);
+            benchmark(&mut results);
         }
     }
     let mut table = Table::new();

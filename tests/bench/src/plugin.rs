@@ -1,4 +1,5 @@
-//! Starts a plugin in its own dialect, and reads what it costs.
+//! This module starts a plugin with the arguments and config that it expects, and reads its use of
+//! memory and CPU.
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
@@ -12,7 +13,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::stage::{Hardware, Stage};
+use crate::fake_node::{FakeNode, Hardware};
 
 const RUN_DIR: &str = "--run-dir=/var/lib/run";
 pub const METRICS: &str = "127.0.0.1:9420";
@@ -24,7 +25,8 @@ pub enum Kind {
     Nvidia,
     Sriov,
     Generic,
-    /// It gets no arguments, and must offer all devices of the node. A script can adapt any plugin.
+    /// A plugin that gets no arguments, and must offer all devices of the node. A script can adapt
+    /// any plugin to this.
     Other,
 }
 
@@ -35,12 +37,12 @@ pub struct Plugin {
     path: PathBuf,
 }
 
-/// Dropping it kills it and its children.
+/// A running plugin. Dropping this value kills the process and its children.
 pub struct Running {
     child: Child,
-    /// From its start to its full list.
+    /// The time from the plugin's start to its full list.
     pub took: Duration,
-    /// How many devices it offers.
+    /// The number of devices that the plugin offers.
     pub devices: usize,
 }
 
@@ -64,7 +66,7 @@ impl FromStr for Plugin {
 }
 
 impl Plugin {
-    /// How many of a node's devices it offers.
+    /// Returns how many of a node's devices the plugin offers.
     pub fn devices(&self, node: Hardware) -> usize {
         let (gpus, vfs, ports) = (node.gpu_count(), node.vf_count(), node.serial_ports as usize);
         match self.kind {
@@ -75,17 +77,18 @@ impl Plugin {
         }
     }
 
-    /// Waits for its full list. If that does not come, it shows the end of its log.
-    pub fn start(&self, stage: &Stage) -> Option<Running> {
-        let log = stage.rig.path("plugin.log");
-        let (mut command, file) = (self.command(stage), File::create(&log).unwrap());
+    /// Starts the plugin and waits for its full list. If the list does not come, this prints the
+    /// end of the plugin's log.
+    pub fn start(&self, node: &FakeNode) -> Option<Running> {
+        let log = node.rig.path("plugin.log");
+        let (mut command, file) = (self.command(node), File::create(&log).unwrap());
         command.stdout(file.try_clone().unwrap()).stderr(file).process_group(0);
-        let (start, devices) = (Instant::now(), self.devices(stage.hardware));
+        let (start, devices) = (Instant::now(), self.devices(node.hardware));
         let child =
             command.spawn().unwrap_or_else(|error| panic!("{}: {error}", self.path.display()));
         let mut running = Running { child, took: Duration::ZERO, devices };
         while start.elapsed() < FIRST_LIST && running.child.try_wait().unwrap().is_none() {
-            if let Some(listed) = stage.until(devices, Duration::from_secs(2)) {
+            if let Some(listed) = node.until(devices, Duration::from_secs(2)) {
                 running.took = listed - start;
                 return Some(running);
             }
@@ -98,7 +101,7 @@ impl Plugin {
         None
     }
 
-    fn command(&self, Stage { rig, hardware, .. }: &Stage) -> Command {
+    fn command(&self, FakeNode { rig, hardware, .. }: &FakeNode) -> Command {
         let (driver, pfs) = (rig.path("driver"), 0..hardware.nics.0);
         let mut command = Command::new(&self.path);
         match self.kind {
@@ -128,7 +131,7 @@ impl Plugin {
     }
 }
 
-/// All else is at its default.
+/// Returns devplugd's config for `hardware`. All other settings keep their defaults.
 fn config(hardware: Hardware) -> String {
     let mut text = String::new();
     if hardware.empty_resources > 0 {
@@ -152,14 +155,14 @@ fn config(hardware: Hardware) -> String {
 }
 
 impl Running {
-    /// One of devplugd's commands, for this daemon.
+    /// Returns a devplugd command that talks to this daemon.
     pub fn ask(&self, command: &str) -> Command {
         let mut ask = Command::new(format!("/proc/{}/exe", self.child.id()));
         ask.args([command, RUN_DIR]);
         ask
     }
 
-    /// It and its descendants.
+    /// Returns the IDs of the plugin's process and its descendants.
     fn processes(&self) -> Vec<i32> {
         let mut all = vec![self.child.id().cast_signed()];
         let mut next = 0;
@@ -173,7 +176,7 @@ impl Running {
         all
     }
 
-    /// The proportional set size of all its processes.
+    /// Returns the proportional set size of all the plugin's processes.
     pub fn mebibytes(&self) -> f64 {
         let kibibytes = |pid: i32| {
             let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
@@ -182,7 +185,7 @@ impl Running {
         self.processes().into_iter().filter_map(kibibytes).sum::<f64>() / 1024.0
     }
 
-    /// The CPU time of all its processes.
+    /// Returns the CPU time of all the plugin's processes.
     pub fn cpu(&self) -> Duration {
         let time = |pid: i32| nix::time::clock_getcpuclockid(Pid::from_raw(pid)).ok()?.now().ok();
         self.processes().into_iter().filter_map(time).map(Duration::from).sum()
@@ -193,7 +196,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         let all = self.processes();
         all.iter().for_each(|pid| _ = killpg(Pid::from_raw(*pid), Signal::SIGKILL));
-        // As the namespace's first process, we inherit its children.
+        // The benchmark is the PID namespace's first process, so it inherits the plugin's children.
         all.iter().for_each(|pid| _ = nix::sys::wait::waitpid(Pid::from_raw(*pid), None));
     }
 }

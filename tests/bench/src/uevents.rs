@@ -1,4 +1,4 @@
-//! Real uevents, in the benchmark's own network namespace.
+//! This module makes the kernel send real uevents in the benchmark's own network namespace.
 
 use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -9,7 +9,7 @@ use nix::sys::socket::{
     setsockopt, socket, sockopt,
 };
 
-/// A round's events must fit the listener's buffer.
+/// The number of veth pairs in each round. A round's events must fit the listener's buffer.
 const PAIRS_A_ROUND: usize = 8;
 
 fn open() -> OwnedFd {
@@ -17,7 +17,7 @@ fn open() -> OwnedFd {
     socket(AddressFamily::Netlink, SockType::Datagram, SockFlag::SOCK_CLOEXEC, protocol).unwrap()
 }
 
-/// Has the kernel announce a change to the made-up tree, as it would a real one.
+/// Makes the kernel announce a change to the made-up tree, as it would a real change.
 pub fn announce(action: &str, keys: &[&str]) {
     const TYPE: u16 = 16;
     const REQUEST: u16 = 1;
@@ -51,7 +51,7 @@ pub fn storm(count: usize) {
     }
 }
 
-/// Runs commands of `ip`, one a line.
+/// Runs a batch of `ip` commands, with one on each line.
 pub fn ip(script: &str) {
     let mut ip = Command::new("ip").args(["-batch", "-"]).stdin(Stdio::piped()).spawn().unwrap();
     ip.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();

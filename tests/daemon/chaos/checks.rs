@@ -1,4 +1,4 @@
-//! What must hold after each fault.
+//! This module checks what must be true after each fault.
 
 use std::collections::BTreeSet;
 
@@ -22,8 +22,8 @@ fn is_for_pods(slot: &str) -> bool {
 }
 
 impl World {
-    /// What a container gets of the host if it starts now. A VF with no node is handed over by its
-    /// address, which stands for its directory in sysfs.
+    /// Returns the host's files that a container gets if it starts now. A VF with no device file is
+    /// granted by its address, which stands for its directory in sysfs.
     fn files(&self, grant: &ContainerAllocateResponse) -> Vec<String> {
         let addresses = grant.env.iter().filter(|(name, _)| !name.ends_with("_INFO"));
         let dirs = addresses.map(|(_, address)| format!("/sys/bus/pci/devices/{address}"));
@@ -32,7 +32,8 @@ impl World {
         nodes.chain(dirs).collect()
     }
 
-    /// Gives a pod any slot that the kubelet believes free, and checks that its host files are.
+    /// Gives a pod any ID that the kubelet believes free, and checks that its host files are free
+    /// too.
     pub(super) fn try_admission(&mut self) {
         let held = self.kubelet.held();
         let lists = self
@@ -42,7 +43,7 @@ impl World {
             .map(|name| (self.kubelet.seen(&name).healthy(), name));
         let slots = lists.flat_map(|(ids, name)| ids.into_iter().map(move |id| (name.clone(), id)));
         let free = slots.filter(|slot| !held.contains(slot) && is_for_pods(&slot.1));
-        // Not the world's generator: how often this runs depends on timing.
+        // This does not use the seeded generator, because how often it runs depends on timing.
         let Some((resource, slot)) = fastrand::choice(free.collect::<Vec<_>>()) else { return };
         let name = format!("pod-{}", self.admitted);
         let admitted = (self.is_admitting && self.pods.len() < 5)
@@ -67,7 +68,8 @@ impl World {
         self.admitted += 1;
     }
 
-    /// Until all has `drained`, the pods' VFs may still be where they were.
+    /// Checks the kubelet's lists and the pods' files. Unless `drained` is set, the pods' VFs may
+    /// still be in their old resources.
     pub(super) fn check(&self, drained: bool) -> Result<(), String> {
         let ensure = |holds: bool, complaint: &dyn Fn() -> String| {
             if holds { Ok(()) } else { Err(complaint()) }
@@ -135,13 +137,14 @@ impl World {
         ensure(sockets(&self.rig) == streams, &|| {
             format!("{} sockets for {streams} streams", sockets(&self.rig))
         })?;
-        let (descriptors, tasks) = self.daemon().footprint();
+        let (descriptors, tasks) = self.daemon().descriptors_and_tasks();
         ensure(descriptors <= MOST_DESCRIPTORS && tasks <= MOST_TASKS, &|| {
             format!("{descriptors} descriptors, {tasks} tasks")
         })
     }
 
-    /// The slots that the hardware and the config call for, and those of them that are healthy.
+    /// Returns the IDs that the hardware and the config call for, and those of them that are
+    /// healthy.
     fn expected(&self, resource: &str) -> (Vec<String>, Vec<String>) {
         if resource == FUSE {
             return (vec!["fuse".to_owned()], vec!["fuse".to_owned()]);

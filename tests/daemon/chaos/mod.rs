@@ -1,4 +1,4 @@
-//! Plays a seeded sequence of faults, and after each waits for all to be well.
+//! This test injects a seeded sequence of faults, and waits for a full recovery after each.
 //!
 //! `CHAOS_FAULTS` and `CHAOS_SEED` choose a longer or another run. The seed fixes the faults; the
 //! races between them and the daemon differ from run to run. The daemons of the releases that
@@ -17,10 +17,10 @@ use fastrand::Rng;
 use crate::*;
 
 const VF_COUNT: u32 = 8;
-/// Pods take only the first few, so that the rest must be exactly as the config says at all times.
+/// Pods take only this many VFs, so that the rest must be exactly as the config says at all times.
 const POD_VFS: u32 = 3;
 const DRIVERS: [&str; 2] = ["iavf", "vfio-pci"];
-/// For each driver, the resource and its replicas.
+/// The configs to choose from. Each gives the resource and the replicas for each of [`DRIVERS`].
 const CONFIGS: [[Option<(&str, u32)>; 2]; 4] = [
     [Some(("a.com/net", 1)), Some(("a.com/dpdk", 1))],
     [Some(("a.com/net", 1)), Some(("a.com/net", 1))],
@@ -29,13 +29,13 @@ const CONFIGS: [[Option<(&str, u32)>; 2]; 4] = [
 ];
 /// A resource of another backend, which no fault changes.
 const FUSE: &str = "a.com/fuse";
-/// Three serial ports, whose IDs change. Pods take only the first two.
+/// A resource of three serial ports, whose IDs change. Pods take only the first two.
 const TTYS: &str = "a.com/tty";
 const ADAPTERS: [&str; 3] = ["A", "B", "C"];
 
 type Fault = (&'static str, u32, fn(&mut World));
 
-/// Those that take seconds to heal are rare, to keep the run short.
+/// The faults and their weights. Those that take seconds to heal are rare, to keep the run short.
 const FAULTS: &[Fault] = &[
     ("kubelet restart", 24, World::restart_kubelet),
     ("stream dropped", 24, |w| w.on_a_stream(Kubelet::drop_stream)),
@@ -64,7 +64,8 @@ const FAULTS: &[Fault] = &[
 
 struct World {
     rng: Rng,
-    /// The newest last, each with whether it is an earlier release. Only the newest serves.
+    /// The daemons, newest last, each with whether it is an earlier release. The newest is the
+    /// leader.
     daemons: Vec<(Daemon, bool)>,
     kubelet: Kubelet,
     rig: Rig,
@@ -76,9 +77,10 @@ struct World {
     uses_cdi: bool,
     is_disk_broken: bool,
     is_cdi_broken: bool,
-    /// A name that has left the config may no longer be served, although a pod holds a device of it.
+    /// Whether the saved config may be lost. If so, a name that has left the config may not be
+    /// served, although a pod holds one of its devices.
     may_lack_history: bool,
-    /// A pod may have a hold that an earlier release would not see.
+    /// Whether a pod may have a hold that an earlier release would not see.
     needs_this_build: bool,
     is_admitting: bool,
     pods: Vec<Pod>,
@@ -100,7 +102,7 @@ struct Pod {
     resource: String,
     slot: String,
     grant: ContainerAllocateResponse,
-    /// What it got of the host when it was admitted.
+    /// The host's files that the pod got when it was admitted.
     files: Vec<String>,
 }
 
@@ -178,7 +180,7 @@ impl World {
         });
     }
 
-    /// Pods keep coming while the daemon heals, to race with it.
+    /// Waits until the checks pass. Pods keep coming while the daemon recovers, to race with it.
     fn settle(&mut self, what: &str) {
         eventually(what, || {
             self.try_admission();
@@ -202,7 +204,7 @@ impl World {
         self.note(format!("{signal} ends a daemon (earlier release: {is_earlier}):\n{last}"));
     }
 
-    /// The oldest first, so that none takes over.
+    /// Kills the daemons from the oldest to the newest, so that none becomes the leader.
     fn kill_daemons(&mut self) {
         (0..self.daemons.len()).for_each(|_| self.stop_daemon(0, Signal::SIGKILL));
     }
@@ -240,7 +242,7 @@ impl World {
         self.save_config();
     }
 
-    /// How the kubelet will treat the registrations that a fault brings.
+    /// Chooses how the kubelet will treat the registrations that a fault causes.
     fn misbehave(&mut self) {
         let rng = &mut self.rng;
         self.kubelet.faults(|faults| {
@@ -260,7 +262,8 @@ impl World {
         self.kubelet.start();
     }
 
-    /// The checkpoint moves along: without it the real kubelet would forget its pods' devices.
+    /// Replaces the plugin directory. The checkpoint moves along, because the real kubelet would
+    /// otherwise forget its pods' devices.
     fn replace_directory(&mut self) {
         let (dir, old) = (
             self.rig.path("kubelet/device-plugins"),
@@ -290,7 +293,8 @@ impl World {
         self.until_listed_again(resource, |world| fault(&world.kubelet, resource));
     }
 
-    /// Without this wait, the checks could pass before the fault has taken effect.
+    /// Injects `fault` and waits for a new list. Without this wait, the checks could pass before
+    /// the fault has taken effect.
     fn until_listed_again(&mut self, resource: &str, fault: impl FnOnce(&mut Self)) {
         let before = self.kubelet.seen(resource).lists;
         fault(self);

@@ -1,6 +1,7 @@
-//! The faults of disks, saved state, IDs and releases.
+//! This module injects the faults of disks, saved state, IDs and releases.
 //!
-//! An earlier release does not outlive most of these, so it is played only while none is in effect.
+//! An earlier release does not survive most of these faults, so one is started only while none is
+//! in effect.
 
 use super::*;
 
@@ -11,7 +12,8 @@ impl World {
     pub(super) fn break_disk(&mut self) {
         self.update();
         let fault = self.rng.choice(["full", "read-only"]).unwrap();
-        // Only the copies are meant, and not the links and locks beside them.
+        // The fault covers only the copies of saved state, and not the symbolic links and locks
+        // beside them.
         let copies =
             FILES.map(|name| format!("{name}.json")).into_iter().chain([".tmp".to_owned()]);
         let copies = copies.map(|name| format!("{COPIES}/{name}"));
@@ -31,7 +33,7 @@ impl World {
         self.rig.faults(&[]);
     }
 
-    /// The daemon may be running or not.
+    /// Damages a file of saved state, while the daemon is either running or stopped.
     pub(super) fn ruin_state(&mut self) {
         self.update();
         let (name, are_both) = (self.rng.choice(FILES).unwrap(), self.rng.bool());
@@ -70,7 +72,8 @@ impl World {
         self.until_listed_again(FUSE, |world| world.start_daemon(None));
     }
 
-    /// A daemon saves its config when its turn begins.
+    /// Restarts the daemon and waits for the saved config, which a daemon writes when it becomes
+    /// the leader.
     fn await_saved_config(&mut self) {
         self.mend_disk();
         self.restart_with(|_| ());
@@ -92,10 +95,10 @@ impl World {
         self.daemon().expect_count("the config is unchanged", 1);
     }
 
-    /// Hands over to an earlier release or, with none, to this build.
+    /// Hands over to an earlier release or, if there is none, to this build.
     pub(super) fn roll_back(&mut self) {
         let release = self.rng.choice(Release::all());
-        // The first release can miss a grant that is made while it takes over.
+        // The first release can miss a grant that is made during its handover.
         self.is_admitting = false;
         if self.is_disk_broken || self.needs_this_build {
             self.end_all_pods();
@@ -109,7 +112,7 @@ impl World {
         self.is_admitting = true;
     }
 
-    /// Hands over to this build if an earlier release runs, and stops that.
+    /// If an earlier release runs, hands over to this build and stops that release.
     fn update(&mut self) {
         if self.daemons.last().is_some_and(|(_, is_earlier)| *is_earlier) {
             self.until_listed_again(FUSE, |world| world.hand_over(None, false));

@@ -1,10 +1,11 @@
-//! Flags, config keys, JSON keys and metrics all remain. `tests/lab/chart` checks the chart's values.
+//! These tests check that each release's flags, config keys, JSON keys and metrics all remain.
+//! `tests/lab/chart` checks the chart's values.
 
 use std::collections::BTreeSet;
 
 use super::*;
 
-/// Each command below `words`, and each flag, variable, default and choice that it has.
+/// Returns each command below `words`, with its flags, environment variables, defaults and choices.
 fn flags(binary: &Path, words: &[&str]) -> Vec<String> {
     let mut command = std::process::Command::new(binary);
     let help = command.env_clear().args(words).arg("--help").output().unwrap().stdout;
@@ -91,7 +92,8 @@ fn every_config_key_remains_and_the_releases_own_configs_give_the_same_resources
     });
 }
 
-/// The keys of each command's JSON with their types, and the metrics with their types and labels.
+/// Returns the keys of each command's JSON with their types, and the metrics with their types and
+/// labels.
 fn outputs(node: &Node, binary: &Path) -> Vec<String> {
     let library = node.rig.rust_library("libuio.so", "example");
     let (faulty, cordoned) = (FakeNvml::uuid(0), FakeNvml::uuid(1));

@@ -1,4 +1,5 @@
-//! This build honours every release. `make compat` builds them from Git and runs these tests.
+//! These tests check that this build is compatible with every release. `make compat` builds the
+//! releases from Git and runs the tests.
 
 mod interface;
 mod updates;
@@ -19,7 +20,7 @@ const TWIN: &str = "usb-0403-6001-A-if0-ttyUSB";
 const OTHER_TWIN: &str = "usb-0403-6001-0000:00:14.0-usb2-1-if0-ttyUSB";
 const CURRENT: &str = env!("CARGO_BIN_EXE_devplugd");
 
-/// A node on which a daemon has stored one of everything.
+/// A node on which a daemon has stored every kind of state.
 struct Node {
     daemon: Daemon,
     kubelet: Kubelet,
@@ -32,7 +33,7 @@ struct Node {
     rig: Rig,
 }
 
-/// The serial ports are offered under `name`.
+/// Writes a config that offers the serial ports under `name`.
 fn configure(rig: &Rig, name: &str) {
     let ttys = entry(name, "udev", "match.subsystem = \"tty\"");
     let vfs = entry(VFS, "sriov", "via = \"dra\"");
@@ -42,8 +43,9 @@ fn configure(rig: &Rig, name: &str) {
 }
 
 impl Node {
-    /// GPU 0 has a fault, GPU 1 a cordon and GPU 2 a pod. A claim has the first VF. A pod has a serial
-    /// port whose ID only the state tells, under a name that has left the config.
+    /// Sets up a node with the daemon at `binary`. GPU 0 has a fault, GPU 1 is cordoned and a pod
+    /// holds GPU 2. A claim has the first VF. A pod holds a serial port whose ID is known only from
+    /// saved state, under a name that has left the config.
     fn set_up_by(binary: &Path) -> Self {
         let rig = rig_with_vfs("");
         let nvml = rig.gpus(Gpus::BridgedPairs);
@@ -111,7 +113,7 @@ fn each_release(test: impl Fn(&Release)) {
     releases.iter().for_each(test);
 }
 
-/// Each value in `document` that is no array or object, with its path. Indexes are left out.
+/// Returns each scalar value in `document` with its path. The paths leave out arrays' indexes.
 fn leaves(document: &Value) -> Vec<(String, &Value)> {
     fn below<'a>(step: &str, value: &'a Value) -> Vec<(String, &'a Value)> {
         leaves(value).into_iter().map(|(path, leaf)| (format!("/{step}{path}"), leaf)).collect()

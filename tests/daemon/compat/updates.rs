@@ -1,4 +1,4 @@
-//! What one release stores or serves, another carries on with.
+//! These tests check that one release carries on with what another has stored or served.
 
 use devplug_testkit::Signal;
 
@@ -8,7 +8,7 @@ const FILES: [&str; 6] =
     ["config.history", "device.cordons", "dra.claims", "nvidia", "sriov", "udev"];
 
 impl Node {
-    /// Starts a daemon beside the one that serves, and then stops that, as a DaemonSet does.
+    /// Starts a daemon beside the leader, and then stops the old one, as a DaemonSet does.
     fn roll_to(&mut self, binary: &Path) {
         let mut last = std::mem::replace(&mut self.daemon, self.rig.daemon_of(binary, &[]));
         self.daemon.expect_count("serving", 1);
@@ -70,7 +70,8 @@ fn a_rolling_update_and_its_rollback_keep_held_devices_faults_cordons_and_claims
         node.registry.unprepare("first").unwrap();
         node.json(old, &["uncordon", &FakeNvml::uuid(3)]);
 
-        // The release knows of no copy but that of the claims, so the others are stale by now.
+        // The release updates only the copy of the claims, so the other copies are stale by this
+        // point.
         node.roll_to(new);
         node.expect(new, [true, false, true, true], &["second"]);
     });

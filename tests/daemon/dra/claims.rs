@@ -1,4 +1,4 @@
-//! Preparing and unpreparing.
+//! These tests prepare and unprepare claims.
 
 use std::{fs, thread};
 
@@ -44,7 +44,7 @@ fn a_held_device_is_refused_across_a_crash_until_its_claim_is_unprepared() {
     let devices = cluster.prepare("old", &[FIRST]).unwrap();
     cluster.api.delete_claim("old");
     cluster.crash();
-    // As after a reboot.
+    // The CDI spec is gone, as it is after a reboot.
     fs::remove_file(cluster.rig.path("cdi").join(&cluster.claim_specs()[0])).ok();
     assert_eq!(cluster.registry.prepare("old"), Ok(devices));
     assert_eq!(cluster.container("old", None).0[ADDRESSES], FIRST);
@@ -126,7 +126,7 @@ fn a_kill_at_any_moment_leaves_no_spec_without_its_record() {
             scope.spawn(|| {
                 while registry.prepare("claim").and(registry.unprepare("claim")).is_ok() {}
             });
-            // Just after one of its writes.
+            // This waits until just after one of the daemon's writes.
             for _ in 0..random.usize(1..5) {
                 let before = stamp();
                 eventually_eq(false, || stamp() == before);
@@ -207,7 +207,7 @@ fn a_claims_spec_is_taken_away_while_its_device_is_gone() {
     eventually_eq(1, || cluster.claim_specs().len());
 }
 
-/// This text may never change.
+/// The record below is a released format, so its text must never change.
 #[test]
 fn the_first_version_of_the_record_opens_and_a_later_one_is_left_alone() {
     let record = r#"{ "version": 1, "claims": [{

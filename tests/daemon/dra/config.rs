@@ -1,4 +1,4 @@
-//! Configs and surroundings that DRA cannot work with.
+//! These tests cover the configs and environments that DRA cannot work with.
 
 use super::*;
 

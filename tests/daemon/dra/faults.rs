@@ -1,4 +1,4 @@
-//! Claims while a backend or the disk fails.
+//! These tests cover claims while a backend or the disk fails.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! The DRA front end, against a stand-in API server and plugin watcher.
+//! These tests run the DRA front end against a stand-in API server and plugin watcher.
 
 mod claims;
 mod config;
@@ -30,12 +30,12 @@ struct Cluster {
     rig: Rig,
 }
 
-/// A config that offers all VFs through DRA, and whose entry ends with `rest`.
+/// Returns a config that offers all VFs through DRA, and whose entry ends with `rest`.
 fn config(rest: &str) -> String {
     DRA.to_owned() + &sriov(&entry(VFS, "sriov", &format!("{VIA}\n{rest}")))
 }
 
-/// The rig's two VFs, published.
+/// Returns a cluster in which the daemon has published the rig's two VFs.
 fn cluster(rest: &str) -> Cluster {
     let rig = rig_with_vfs("");
     rig.config(&config(rest));
@@ -55,7 +55,7 @@ impl Cluster {
         Self { daemon: rig.daemon(), kubelet, registry, api, relay, rig }
     }
 
-    /// Each published device, with its slice's spec.
+    /// Returns each published device with the spec of its ResourceSlice.
     fn devices(&self) -> Vec<(Value, Value)> {
         let of = |slice: Value| {
             let devices = slice["spec"]["devices"].as_array().cloned().unwrap_or_default();
@@ -64,7 +64,7 @@ impl Cluster {
         self.api.slices().into_iter().flat_map(of).collect()
     }
 
-    /// Waits until the slices have these IDs, and the daemon has seen that.
+    /// Waits until the ResourceSlices have these IDs, and the daemon has seen that.
     #[track_caller]
     fn expect(&self, ids: &str) {
         eventually_eq(ids, || {
@@ -75,7 +75,7 @@ impl Cluster {
         });
     }
 
-    /// What the scheduler records when it gives a published device to a request.
+    /// Returns what the scheduler records when it gives a published device to a request.
     fn result(&self, request: &str, wanted: &str) -> Value {
         let (device, spec) = self.devices().into_iter().find(|(one, _)| id(one) == wanted).unwrap();
         json!({ "request": request, "driver": spec["driver"], "pool": spec["pool"]["name"], "device": device["name"] })
@@ -92,7 +92,8 @@ impl Cluster {
         self.registry.prepare(claim)
     }
 
-    /// The variables and nodes of a container that takes one request, or the whole claim.
+    /// Returns the environment variables and device files of a container that takes one request, or
+    /// the whole claim.
     fn container(
         &self,
         claim: &str,
@@ -117,7 +118,7 @@ impl Cluster {
         (env, nodes)
     }
 
-    /// Kills the daemon, and returns when the next is registered.
+    /// Kills the daemon, starts another and waits until that one is registered.
     fn crash(&mut self) {
         self.daemon.kill();
         self.revive();
@@ -135,7 +136,7 @@ impl Cluster {
         eventually_eq([DRIVER], || self.registry.drivers());
     }
 
-    /// Each as `name state`.
+    /// Returns each claim in `status` as `name state`.
     fn claims(&self) -> Vec<String> {
         let status = self.rig.json(&["status"]);
         let line = |one: &Value| {

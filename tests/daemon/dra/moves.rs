@@ -1,4 +1,4 @@
-//! Devices that change their front end or their driver, and daemons that change places.
+//! These tests cover devices that change their front end or their driver, and handovers.
 
 use std::fs;
 

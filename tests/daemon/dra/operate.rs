@@ -1,4 +1,4 @@
-//! What the commands and the metrics say of claims.
+//! These tests check what the commands and the metrics say of claims.
 
 use super::*;
 use crate::operate::{expect_all, expect_documented, text};

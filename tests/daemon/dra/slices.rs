@@ -1,4 +1,4 @@
-//! What is published, and how.
+//! These tests check which ResourceSlices are published, and how they are written.
 
 use devplug_testkit::{FakeNvml, Gpus, Usb};
 

@@ -1,4 +1,4 @@
-//! Nothing else that the daemon does can hold up Allocate.
+//! These tests check that nothing else that the daemon does can delay Allocate.
 
 use std::io::{BufRead, BufReader, Write};
 
@@ -14,7 +14,8 @@ fn pods_are_admitted_while_the_thread_that_does_all_else_is_stopped() {
     kubelet.expect(VFS, BOTH);
     let main = daemon.process().pid();
     ptrace::seize(main, ptrace::Options::empty()).unwrap();
-    // It must not be caught with the allocator's lock, so it is stopped where it waits for work.
+    // The main thread must not be stopped with the allocator locked, so it is stopped where it
+    // waits for work.
     eventually_eq(true, || {
         ptrace::interrupt(main).unwrap();
         nix::sys::wait::waitpid(main, None).unwrap();

@@ -1,4 +1,4 @@
-//! A mistake in the config never takes a node down.
+//! These tests check that a mistake in the config never takes a node down.
 
 use super::*;
 

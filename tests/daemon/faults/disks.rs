@@ -1,4 +1,4 @@
-//! A disk that is full, read-only or hung hurts only what needs it.
+//! These tests check that a disk which is full, read-only or hung hurts only what needs it.
 
 use super::*;
 
@@ -99,12 +99,12 @@ fn a_fault_that_uncordon_cleared_stays_away_when_the_older_daemon_takes_back_ove
     kubelet.expect(GPUS, &nvidia::list(&SICK));
     let mut new = rig.daemon();
     expect_turn(&kubelet, &new, 1, SICK);
-    // Both daemons see this one, but only the newer saves it.
+    // Both daemons see this fault, but only the newer one saves it.
     nvml.xid(1, 79);
     kubelet.expect(GPUS, &nvidia::list(&[false, false, true, true]));
     old.await_scans("nvidia");
     (0..2).for_each(|card| drop(text(&rig, &["uncordon", &FakeNvml::uuid(card)])));
-    // Only the older one can keep this one.
+    // Only the older daemon can remember this fault.
     new.process().freeze();
     nvml.xid(2, 79);
     old.await_scans("nvidia");

@@ -1,4 +1,5 @@
-//! A hold is on hardware, whatever becomes of its ID, its resource's name and our saved state.
+//! These tests check that a hold is on hardware, whatever becomes of the device's ID, its
+//! resource's name and the saved state.
 
 use devplug_testkit::proto::DeviceSpec;
 
@@ -32,7 +33,8 @@ fn grant_of(paths: &[&str]) -> ContainerAllocateResponse {
     }
 }
 
-/// The pod keeps adapter A under its old ID, and can restart, until it ends.
+/// Changes the adapters' IDs. The pod must keep adapter A under its old ID, and be able to restart,
+/// until it ends.
 fn change_ids(rest: &str, is_grouping: bool, is_live: bool) {
     let rig = rig_with_adapters(["A", "B"]);
     let mut stages = [("", [A_NODE, B_NODE]), (GROUP, [A, B])];

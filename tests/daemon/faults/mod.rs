@@ -1,4 +1,5 @@
-//! The promises under faults: no device is granted twice, admission never waits, and nothing is lost.
+//! These tests check that, under faults, no device is granted twice, admission never waits and
+//! nothing is lost.
 
 mod admission;
 mod config;
@@ -20,14 +21,15 @@ const NVIDIA: &str = "[backend.nvidia]\ndriver_root = \"$RIG/driver\"\n";
 /// The state directory, and the one that has the copies of its files.
 const STATE: [&str; 2] = ["state", "kubelet/device-plugins/devplugd/default"];
 
-/// Returns once the daemon has registered its first resource.
+/// Starts a daemon and waits until it has registered its first resource.
 fn start(rig: &Rig) -> Daemon {
     let daemon = rig.daemon();
     eventually_eq(false, || daemon.records("registered with the kubelet").is_empty());
     daemon
 }
 
-/// Returns once the next daemon has registered, and the kubelet has only its lists.
+/// Restarts the daemon and the kubelet, so that the kubelet has only the new daemon's lists, and
+/// waits for a registration.
 fn restart(rig: &Rig, kubelet: &mut Kubelet, daemon: &mut Daemon) {
     daemon.kill();
     kubelet.restart();

@@ -1,4 +1,4 @@
-//! The daemon's own process, and the text that it prints.
+//! These tests cover failures of the daemon's own process, and the text that it prints.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! GPUs through CDI, with no container toolkit.
+//! These tests grant GPUs through CDI, with no container toolkit.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -26,7 +26,8 @@ fn paths(edits: &Value) -> Vec<&str> {
         .collect()
 }
 
-/// What any GPU brings, as the source of each path in the container, and `rw` if it is writable.
+/// Returns the mounts that come with any GPU. Each path in the container maps to its source, with
+/// `rw` if it is writable.
 fn mounts(rig: &Rig) -> BTreeMap<String, String> {
     let Some((_, shared)) = resolve_with_shared(rig, &name("0")) else { return BTreeMap::new() };
     let mount = |mount: &Value| {

@@ -1,4 +1,4 @@
-//! Cards, slices, and choosing among them.
+//! These tests cover the discovery and selection of cards and MIG devices.
 
 use super::*;
 
@@ -47,7 +47,7 @@ fn cards_can_be_chosen_by_each_attribute() {
 fn the_kubelet_learns_the_numa_node_where_there_is_one() {
     let (rig, nvml) = shaped(Gpus::Cloud, "");
     put(&rig.tree.pci_dir("1000:00:00.0").join("numa_node"), "-1\n");
-    nvml.partition(3, &[Slice::small(7)]);
+    nvml.partition(3, &[MigDevice::small(7)]);
     let (kubelet, _daemon) = serve(&rig, SMALL);
     kubelet.expect(GPUS, &list(&[true; 3]));
     let nodes = |resource: &str| {
@@ -61,13 +61,13 @@ fn the_kubelet_learns_the_numa_node_where_there_is_one() {
 #[test]
 fn profiles_have_the_names_that_pods_ask_for() {
     let (rig, nvml) = machine(2, "");
-    let variant = |(gi, profile)| Slice { profile, ..Slice::small(gi) };
+    let variant = |(gi, profile)| MigDevice { profile, ..MigDevice::small(gi) };
     let mut first = Vec::from_iter((7..).zip([0x7, 0xa, 0xd, 0xf]).map(variant));
-    first.push(Slice { profile: 0x9, mebibytes: 9856, ..Slice::small(1) });
+    first.push(MigDevice { profile: 0x9, mebibytes: 9856, ..MigDevice::small(1) });
     nvml.partition(0, &first);
     nvml.partition(
         1,
-        &[0, 1].map(|ci| Slice { instances: (2, ci), sevenths: (3, 1), ..Slice::large(2) }),
+        &[0, 1].map(|ci| MigDevice { instances: (2, ci), sevenths: (3, 1), ..MigDevice::large(2) }),
     );
     let names = [
         "1c.3g.20gb=2",
@@ -119,14 +119,14 @@ fn repartitioning_shows_by_its_event_and_without_one() {
     for (timing, has_event) in [(EVENTS_ONLY, true), ("scan_interval = \"20ms\"", false)] {
         let (rig, nvml) = machine(1, &format!("{timing}\nforget_after = \"1s\""));
         let (kubelet, _daemon) = serve(&rig, GPUS);
-        let partition = |slices: &[Slice]| {
+        let partition = |slices: &[MigDevice]| {
             nvml.partition(0, slices);
             has_event.then(|| nvml.event(0, FakeNvml::MIG_EVENT));
         };
-        partition(&[Slice::small(7), Slice::small(8)]);
+        partition(&[MigDevice::small(7), MigDevice::small(8)]);
         kubelet.expect(SMALL, &slices("0.0 0.1"));
         kubelet.expect(GPUS, "");
-        partition(&[Slice::small(7), Slice::large(1)]);
+        partition(&[MigDevice::small(7), MigDevice::large(1)]);
         kubelet.expect(LARGE, &slices("0.1"));
         kubelet.expect(SMALL, &slices("0.0"));
     }
@@ -139,7 +139,7 @@ fn a_held_card_keeps_its_slices_back_and_a_pending_mode_changes_nothing() {
     kubelet.admit("pod", GPUS, 1).unwrap();
     nvml.set("gpu0/mig_mode", "0 1");
     expect_lasting(&kubelet, &daemon, &nvml, 0, &list(&[true]));
-    nvml.partition(0, &[Slice::small(7)]);
+    nvml.partition(0, &[MigDevice::small(7)]);
     kubelet.expect(GPUS, &list(&[false]));
     daemon.expect_log("device is not offered", "reason", "a pod holds its parent");
     assert_eq!(kubelet.seen(SMALL).healthy().len(), 0);

@@ -1,4 +1,4 @@
-//! Drivers that are late, old, stuck or replaced.
+//! These tests cover drivers that are late, old, stuck or replaced.
 
 use std::fs;
 
@@ -30,7 +30,7 @@ fn the_loader_finds_the_library_when_no_root_is_set_and_the_others_lie_beside_it
         .output();
     let survey: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
     let first = &survey["resources"][0]["devices"][0];
-    // A machine with a real driver has that in a standard place, which comes first.
+    // A machine's real driver is in a standard place, which is searched before the fake's.
     let has_real_driver = std::path::Path::new("/proc/driver/nvidia").exists();
     assert!(
         has_real_driver || (first["id"] == FakeNvml::uuid(0) && first["healthy"] == true),
@@ -133,7 +133,7 @@ fn the_worker_lets_go_for_a_reset_and_a_change_of_mode_while_other_backends_serv
     assert_eq!((nvml.calls().len(), kubelet.seen(VFS).lists), (calls, 1));
 
     nvml.reset(0);
-    nvml.partition(1, &[Slice::large(1)]);
+    nvml.partition(1, &[MigDevice::large(1)]);
     put(&rig.path("ready"), "");
     kubelet.expect(GPUS, &list(&[true, false]));
     kubelet.expect(LARGE, &slices("1.0"));

@@ -1,4 +1,4 @@
-//! The check for real GPUs must itself tell right from wrong.
+//! These tests check that `make gpu-check` itself tells right from wrong.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -7,7 +7,7 @@ use devplug_testkit::check_gpus;
 
 use super::*;
 
-/// The failures when nvidia-smi prints this.
+/// Returns the checks that fail when nvidia-smi prints this table and this listing.
 fn failures(rig: &Rig, table: &str, listing: &str) -> Vec<String> {
     put(&rig.path("table"), table);
     put(&rig.path("listing"), listing);
@@ -20,7 +20,8 @@ fn failures(rig: &Rig, table: &str, listing: &str) -> Vec<String> {
 fn it_passes_where_all_agree_and_names_each_difference() {
     let (rig, nvml) = shaped(Gpus::MixedMig, "");
     assert!(failures(&rig, "", "")[0].contains("cannot run"));
-    // Another process copies it, since a file that one of our threads has open cannot be run.
+    // Another process copies the script, since a file that one of the test's threads has open
+    // cannot be run.
     put(
         &rig.path("script"),
         "#!/bin/sh\ncd \"${0%/*}\"\nif [ \"$1\" = -L ]; then cat listing; else cat table; fi\n",

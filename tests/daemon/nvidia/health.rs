@@ -1,4 +1,4 @@
-//! What makes a card unhealthy, and what does not.
+//! These tests cover what makes a card unhealthy, and what does not.
 
 use super::*;
 
@@ -27,9 +27,13 @@ fn the_ignored_xids_can_be_chosen_and_a_fault_marks_every_replica() {
 fn an_xid_marks_the_slices_that_it_names_or_all_of_the_card() {
     let (rig, nvml) =
         machine(2, &format!("{EVENTS_ONLY}\nhold_down = \"1h\"\n{}", entry(GPUS, "nvidia", "")));
-    let shared = |gi, ci| Slice { instances: (gi, ci), sevenths: (3, 1), ..Slice::large(gi) };
-    nvml.partition(0, &[shared(1, 0), shared(1, 1), shared(2, 0), shared(2, 1), Slice::small(9)]);
-    nvml.partition(1, &[shared(1, 0), shared(1, 1), Slice::small(9)]);
+    let shared =
+        |gi, ci| MigDevice { instances: (gi, ci), sevenths: (3, 1), ..MigDevice::large(gi) };
+    nvml.partition(
+        0,
+        &[shared(1, 0), shared(1, 1), shared(2, 0), shared(2, 1), MigDevice::small(9)],
+    );
+    nvml.partition(1, &[shared(1, 0), shared(1, 1), MigDevice::small(9)]);
     let (kubelet, _daemon) = serve(&rig, GPUS);
     for (card, xid, instances, expected) in [
         (0, 94, (1, 1), "0.0 0.1! 0.2 0.3 0.4 1.0 1.1 1.2"),
@@ -44,7 +48,8 @@ fn an_xid_marks_the_slices_that_it_names_or_all_of_the_card() {
     }
 }
 
-/// A file of the fake, a value that is a fault, its check, and a part of its reason.
+/// Each symptom has a file of the fake NVML, a value that is a fault, the health check's name, and
+/// a part of the reason.
 const SYMPTOMS: [(&str, &str, &str, &str); 9] = [
     ("ecc_errors", "1", "ecc", "uncorrectable error"),
     ("remap_failed", "1", "remap", "could not be remapped"),

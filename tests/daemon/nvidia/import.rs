@@ -1,4 +1,4 @@
-//! `devplugd import nvidia`.
+//! These tests cover `devplugd import nvidia`.
 
 use devplug_testkit::Outcome;
 
@@ -36,7 +36,7 @@ fn import(rig: &Rig, text: &str, args: &[&str]) -> Outcome {
     rig.run(&[&["import", "nvidia", rig.path("theirs").to_str().unwrap()], args].concat())
 }
 
-/// The TOML on one line, without what every entry has.
+/// Returns the printed TOML on one line, without the lines that every entry has.
 fn brief(outcome: &Outcome) -> String {
     assert_eq!(outcome.status, 0, "{outcome:?}");
     let lines =

@@ -1,4 +1,4 @@
-//! The NVIDIA backend, through the real loading path of the fake NVML.
+//! These tests run the NVIDIA backend, which loads the fake NVML as it would the real one.
 
 mod cdi;
 mod devices;
@@ -10,7 +10,7 @@ mod placement;
 mod recovery;
 mod replies;
 
-use devplug_testkit::{Daemon, FakeNvml, Gpus, Kubelet, Signal, Slice, eventually_eq, put};
+use devplug_testkit::{Daemon, FakeNvml, Gpus, Kubelet, MigDevice, Signal, eventually_eq, put};
 use serde_json::json;
 
 use crate::*;
@@ -19,12 +19,12 @@ const GPUS: &str = "nvidia.com/gpu";
 const SMALL: &str = "nvidia.com/mig-1g.5gb";
 const LARGE: &str = "nvidia.com/mig-3g.20gb";
 const VARIABLE: &str = "NVIDIA_VISIBLE_DEVICES";
-/// Only an event can bring a change.
+/// Settings under which only an event can bring a change.
 const EVENTS_ONLY: &str = "scan_interval = \"1h\"\ndamping = \"0s\"";
-/// Only the lack of evidence can keep a card out.
+/// Settings under which only a lack of evidence of recovery keeps a card unhealthy.
 const EAGER: &str = "scan_interval = \"20ms\"\ndamping = \"0s\"\nhold_down = \"0s\"";
 
-/// The list of the first cards, by whether each is healthy.
+/// Returns the expected list of the first cards, given whether each is healthy.
 pub fn list(healthy: &[bool]) -> String {
     let cards = (0..)
         .zip(healthy)
@@ -32,7 +32,7 @@ pub fn list(healthy: &[bool]) -> String {
     cards.collect::<Vec<_>>().join(" ")
 }
 
-/// A list of slices such as `1.0 1.1!`, each as its card and its index.
+/// Expands a list of MIG devices such as `1.0 1.1!`, in which each is its card and its index.
 fn slices(short: &str) -> String {
     let long = short.split_whitespace().map(|word| {
         FakeNvml::mig_uuid(word[..1].parse().unwrap(), word[2..3].parse().unwrap()) + &word[3..]
@@ -44,7 +44,7 @@ fn configure(rig: &Rig, rest: &str) {
     rig.config(&format!("[backend.nvidia]\ndriver_root = \"$RIG/driver\"\n{rest}"));
 }
 
-/// Cards with no sysfs and no nodes.
+/// Returns a rig whose cards have no sysfs directories and no device files.
 fn machine(cards: u32, rest: &str) -> (Rig, FakeNvml) {
     let rig = rig();
     configure(&rig, rest);
@@ -60,14 +60,14 @@ fn shaped(kind: Gpus, rest: &str) -> (Rig, FakeNvml) {
     (rig, nvml)
 }
 
-/// Returns once `resource` has a list.
+/// Starts a kubelet and a daemon, and waits until `resource` has a list.
 fn serve(rig: &Rig, resource: &str) -> (Kubelet, Daemon) {
     let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
     eventually_eq(true, || kubelet.seen(resource).listed);
     (kubelet, daemon)
 }
 
-/// Shows that the list is `expected` and stays so after the backend has looked at `card` again.
+/// Checks that the list is `expected` and stays so after the backend has looked at `card` again.
 #[track_caller]
 fn expect_lasting(kubelet: &Kubelet, daemon: &Daemon, nvml: &FakeNvml, card: u32, expected: &str) {
     kubelet.expect(GPUS, expected);
@@ -80,7 +80,7 @@ fn expect_lasting(kubelet: &Kubelet, daemon: &Daemon, nvml: &FakeNvml, card: u32
     );
 }
 
-/// Each resource of `devices --json` with the number of its devices.
+/// Returns each resource of `devices --json` with the number of its devices.
 fn counts(survey: &Value) -> Vec<String> {
     let resources = survey["resources"].as_array().unwrap().iter();
     let count = |r: &Value| {

@@ -1,10 +1,11 @@
-//! Which cards a pod gets.
+//! These tests check which cards a pod gets.
 
 use devplug_testkit::proto::{ContainerPreferredAllocationRequest, PreferredAllocationRequest};
 
 use super::*;
 
-/// The cards for each of these requests in turn. The driver hangs meanwhile.
+/// Returns the cards that are chosen for each of these requests in order. The driver hangs
+/// meanwhile.
 fn place(kind: Gpus, prepare: impl FnOnce(&FakeNvml), sizes: &[usize]) -> Vec<Vec<u32>> {
     let (rig, nvml) = shaped(kind, EVENTS_ONLY);
     prepare(&nvml);

@@ -1,4 +1,4 @@
-//! What brings a card back, and what does not.
+//! These tests cover what makes a card healthy again, and what does not.
 
 use std::fs;
 
@@ -88,12 +88,12 @@ fn a_card_returns_when_its_fabric_is_ready_or_its_traffic_is_drained() {
 #[test]
 fn new_slices_of_a_faulty_card_are_faulty_until_its_reset() {
     let (rig, nvml) = machine(1, &format!("{EAGER}\n{}", entry(GPUS, "nvidia", "")));
-    nvml.partition(0, &[Slice::large(1)]);
+    nvml.partition(0, &[MigDevice::large(1)]);
     let (kubelet, daemon) = serve(&rig, GPUS);
     nvml.xid_in(0, 95, (1, 0));
     nvml.xid(0, 120);
     daemon.expect_log("device is unhealthy", "reason", "XID 120");
-    nvml.partition(0, &[Slice::large(1), Slice::small(9)]);
+    nvml.partition(0, &[MigDevice::large(1), MigDevice::small(9)]);
     expect_lasting(&kubelet, &daemon, &nvml, 0, &slices("0.0! 0.1!"));
     nvml.reset(0);
     kubelet.expect(GPUS, &slices("0.0 0.1"));
@@ -103,7 +103,7 @@ fn new_slices_of_a_faulty_card_are_faulty_until_its_reset() {
 fn a_slices_need_for_a_reset_passes_to_its_card_when_it_is_destroyed() {
     let (rig, nvml) =
         machine(1, &format!("{EAGER}\nforget_after = \"1s\"\n{}", entry(GPUS, "nvidia", "")));
-    nvml.partition(0, &[Slice::small(9), Slice::large(1)]);
+    nvml.partition(0, &[MigDevice::small(9), MigDevice::large(1)]);
     let (kubelet, daemon) = serve(&rig, GPUS);
     nvml.xid_in(0, 119, (1, 0));
     kubelet.expect(GPUS, &slices("0.0 0.1!"));
@@ -200,8 +200,8 @@ fn a_reset_counts_although_the_daemon_was_down_and_a_hold_down_outlives_it() {
     kubelet.expect(GPUS, &list(&[true; 2]));
 }
 
-/// The newer daemon reads the card before the fault and does not hear it, as when it starts at
-/// that moment. Its other backend keeps it from taking over until the test is ready.
+/// The newer daemon reads the card before the fault and misses the event, as when it starts at that
+/// moment. Its other backend delays the handover until the test is ready.
 #[test]
 fn a_fault_passes_to_the_daemon_that_takes_over() {
     let (rig, nvml) = machine(1, EAGER);

@@ -1,10 +1,10 @@
-//! The ways to hand a GPU over without CDI.
+//! These tests cover the ways to grant a GPU without CDI.
 
 use devplug_testkit::proto::ContainerAllocateResponse;
 
 use super::*;
 
-/// The reply for these IDs, with all devices in one resource.
+/// Returns Allocate's reply for these IDs, with all devices in one resource.
 fn reply(rig: &Rig, backend: &str, rest: &str, ids: &[&str]) -> ContainerAllocateResponse {
     configure(rig, &format!("{backend}\n{}", entry(GPUS, "nvidia", rest)));
     let (kubelet, _daemon) = serve(rig, GPUS);

@@ -22,7 +22,7 @@ fn a_cordon_outlasts_restarts_and_handovers_until_it_is_lifted() {
     kubelet.expect(VFS, ONE_OUT);
     assert_eq!(daemon.records("offering devices")[0]["healthy"], 1);
 
-    // The one that stands by must learn of what is done meanwhile.
+    // The standby must learn of the cordons that change while it waits.
     let mut newer = rig.daemon();
     newer.expect_count("registered with the kubelet", 1);
     text(&rig, &["uncordon", FIRST]);

@@ -3,7 +3,7 @@ use std::os::unix::net::UnixListener;
 
 use super::*;
 
-/// Each finding of `check` as `severity: message => fix`.
+/// Returns each finding of `check` as `severity: message => fix`.
 fn findings(rig: &Rig, check: &str) -> String {
     let outcome = rig.run(&["doctor", "--json", "--host-root", rig.path("host").to_str().unwrap()]);
     let report: Value = serde_json::from_str(&outcome.stdout).unwrap();

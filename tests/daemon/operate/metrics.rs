@@ -7,7 +7,7 @@ fn listening(address: &str) -> String {
     format!("{}[metrics]\nlisten = \"{address}\"", sriov(&entry(VFS, "sriov", "")))
 }
 
-/// Where the daemon has begun to listen for the `nth` time.
+/// Returns the address at which the daemon has begun to listen for the `nth` time.
 fn address(daemon: &Daemon, nth: usize) -> String {
     daemon.expect_count("serving metrics", nth);
     daemon.records("serving metrics")[nth - 1]["address"].as_str().unwrap().to_owned()
@@ -31,11 +31,12 @@ fn silent_clients_do_not_keep_a_scrape_waiting() {
         client.set_nonblocking(true).unwrap();
         client.peek(&mut [0]).is_err()
     });
-    // The oldest made room, and the scrape did not wait for the others to time out.
+    // The oldest connection was closed to make room, and the scrape did not wait for the others to
+    // time out.
     assert_eq!(Vec::from_iter(open), [&[false][..], &[true; 15]].concat());
 }
 
-/// A daemon that has had one of everything.
+/// Returns the metrics of a daemon that has had every kind of event.
 fn eventful() -> String {
     let rig = rig_with_vfs("");
     rig.tree.pf("0000:5e:00.0", "e\"t\\h", 0);
@@ -91,7 +92,7 @@ fn the_port_follows_the_config_and_none_is_open_without_it() {
     assert!(daemon.records("metrics").is_empty());
     rig.config(&listening("localhost:0"));
     let address = address(&daemon, 1);
-    // A client that says nothing holds up nobody.
+    // A client that sends nothing delays no other client.
     let _silent = TcpStream::connect(&address).unwrap();
     let parts =
         ["HTTP/1.1 200 OK", "content-type: text/plain; version=0.0.4", "\ndevplugd_build_info{"];

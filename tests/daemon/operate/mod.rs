@@ -1,4 +1,4 @@
-//! The commands and metrics by which a node explains itself.
+//! These tests cover the commands and metrics by which a node explains itself.
 
 mod cordon;
 mod doctor;
@@ -19,15 +19,15 @@ const FIRST: &str = "0000:3b:02.0";
 const SECOND: &str = "0000:3b:02.1";
 const NVIDIA: &str = "[backend.nvidia]\ndriver_root = \"$RIG/driver\"\n";
 
-/// Returns once the daemon knows that it is registered.
+/// Starts a kubelet and a daemon, and waits until the daemon knows that it is registered.
 fn serve(rig: &Rig) -> (Kubelet, Daemon) {
     let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
     eventually_eq(0, || rig.run(&["probe", "ready"]).status);
-    eventually_eq(true, || kubelet.tally().lists > 0);
+    eventually_eq(true, || kubelet.totals().lists > 0);
     (kubelet, daemon)
 }
 
-/// What a command that succeeds prints, with single spaces.
+/// Returns the output of a command that must succeed, with runs of spaces collapsed.
 #[track_caller]
 pub fn text(rig: &Rig, args: &[&str]) -> String {
     let outcome = rig.run(args);
@@ -37,7 +37,7 @@ pub fn text(rig: &Rig, args: &[&str]) -> String {
     Vec::from_iter(lines).join("\n")
 }
 
-/// What a command that fails says.
+/// Returns the error of a command that must fail.
 #[track_caller]
 fn error(rig: &Rig, args: &[&str]) -> String {
     let outcome = rig.run(args);
@@ -50,7 +50,8 @@ pub fn expect_all(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in:\n{text}"));
 }
 
-/// The manual names exactly the metrics that are served, and the alerts no other. DRA's count apart.
+/// Checks that the manual names exactly the metrics that are served, and that the alerts name no
+/// other. DRA's metrics are checked separately.
 #[track_caller]
 pub fn expect_documented(metrics: &str, of_dra: bool) {
     let names = |text: &str| {

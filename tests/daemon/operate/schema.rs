@@ -1,6 +1,6 @@
 use super::*;
 
-/// Whether the schema accepts a config.
+/// Returns a function that tells whether the schema accepts a config.
 fn validator(rig: &Rig, args: &[&str]) -> impl Fn(&str) -> bool + use<> {
     let mut command = rig.command(&[&["schema"], args].concat());
     let schema = command.env_remove("DEVPLUGD_CONFIG").output().unwrap().stdout;

@@ -139,7 +139,7 @@ fn colour_is_for_terminals_and_no_text_of_a_user_drives_one() {
         assert!(command.stdout(terminal.slave).status().unwrap().success());
         drop(command);
         let mut seen = Vec::new();
-        // The end comes as an error.
+        // A terminal reports the end of its output as an error.
         let _ = std::fs::File::from(terminal.master).read_to_end(&mut seen);
         String::from_utf8(seen).unwrap()
     };

@@ -1,4 +1,4 @@
-//! Replies and files, which must be those of the SR-IOV network device plugin.
+//! These tests check that replies and files are those of the SR-IOV network device plugin.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -8,7 +8,8 @@ use super::*;
 
 const DEVICE_INFO: &str = "host/var/run/k8s.cni.cncf.io/devinfo/dp";
 
-/// The device's nodes on the host, its sections of `_INFO` after `generic`, and its file.
+/// Returns what is granted with a device: its device files on the host, its sections of `_INFO`
+/// after `generic`, and its device-info file.
 fn handover(rig: &Rig, rest: &str, id: &str) -> (String, String, Option<String>) {
     rig.config(&sriov(&format!(
         "classes = [\"network\", \"accelerator\"]\n{}",

@@ -1,4 +1,4 @@
-//! What is found, and what is kept back.
+//! These tests check which devices are found, and which are withheld.
 
 use std::process::Command;
 

@@ -1,4 +1,4 @@
-//! Health, and attributes that outlast a pulled cable or a pod.
+//! These tests cover health, and the attributes that outlast a pulled cable or a pod.
 
 use devplug_testkit::Signal;
 

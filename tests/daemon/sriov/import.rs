@@ -1,4 +1,4 @@
-//! `devplugd import sriov`.
+//! These tests cover `devplugd import sriov`.
 
 use devplug_testkit::Outcome;
 
@@ -9,7 +9,7 @@ fn import(rig: &Rig, text: impl AsRef<[u8]>, flags: &[&str]) -> Outcome {
     rig.run(&[&["import", "sriov", rig.path("theirs").to_str().unwrap()], flags].concat())
 }
 
-/// A file with the one pool `p`, whose other members are `rest`.
+/// Returns a config with the one pool `p`, whose other JSON members are `rest`.
 fn pool(rest: &str) -> String {
     format!(r#"{{"resourceList": [{{"resourceName": "p", {rest}}}]}}"#)
 }

@@ -1,4 +1,5 @@
-//! The SR-IOV backend on made-up trees, and the other plugin's config.
+//! These tests run the SR-IOV backend on made-up trees, and import the SR-IOV network device
+//! plugin's config.
 
 mod contract;
 mod devices;
@@ -15,7 +16,7 @@ use serde_json::json;
 
 use crate::*;
 
-/// A device in the output of `devices --json`, offered or not.
+/// Finds a device in the output of `devices --json`, whether it is offered or not.
 fn find<'a>(survey: &'a Value, id: &str) -> &'a Value {
     let offered = survey["resources"].as_array().unwrap().iter().map(|r| &r["devices"]);
     let lists = offered.chain([&survey["unoffered"]]);
@@ -36,7 +37,7 @@ const MLX: &str = "0000:5e:00.0";
 const VIRTIO: &str = "0000:00:06.0";
 const FEC: &str = "0000:b1:00.0";
 
-/// One of everything:
+/// Returns a rig with every kind of device:
 ///
 /// - [`PF`], with VFs 0 and 1 on iavf, 2 on vfio-pci and 3 on uio;
 /// - [`MLX`] in switchdev mode, with VFs 0 (RDMA), 1 (vhost vDPA) and 2 (virtio vDPA), and the

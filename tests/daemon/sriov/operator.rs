@@ -1,4 +1,4 @@
-//! The other plugin's command line.
+//! These tests start the daemon with the SR-IOV network device plugin's command line.
 
 use devplug_testkit::{Daemon, Signal};
 

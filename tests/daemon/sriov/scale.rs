@@ -1,4 +1,4 @@
-//! The cost of a scan.
+//! These tests check the cost of a scan.
 
 use super::*;
 
@@ -16,7 +16,7 @@ fn node(pfs: u32) -> Rig {
     rig
 }
 
-/// Resources that share the VFs out by index. Those past the last index stay empty.
+/// Configures resources that share the VFs out by index. Those past the last index stay empty.
 fn configure(rig: &Rig, resources: u32) {
     let entries = (0..resources).map(|n| {
         let indexes = if n + 1 == resources { format!(">={n}") } else { n.to_string() };
@@ -29,7 +29,7 @@ fn configure(rig: &Rig, resources: u32) {
     rig.config(&(backend + &entries.collect::<String>()));
 }
 
-/// The files that the worker reads in its first scan, as the kernel counts them.
+/// Returns the number of reads in the worker's first scan, as the kernel counts them.
 fn reads(pfs: u32, resources: u32) -> u32 {
     let rig = node(pfs);
     configure(&rig, resources);

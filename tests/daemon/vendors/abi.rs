@@ -1,4 +1,4 @@
-//! The examples, and the promise that a library of ABI 1.0 works for good.
+//! These tests cover the example backends, and the promise that a library of ABI 1.0 always works.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -12,7 +12,7 @@ use crate::docs::page;
 
 const UIO: &str = "example.com/uio";
 
-/// All three examples must behave alike.
+/// Checks the example that `install` installs. All three examples must behave alike.
 fn serves_cards(install: impl Fn(&Rig)) {
     let rig = rig();
     install(&rig);
@@ -71,7 +71,7 @@ fn the_frozen_c_example_serves_cards() {
     serves_cards(|rig| drop(rig.compile("libuio.so", &["tests/abi/1.0/uio.c"])));
 }
 
-/// If one of these needs a change, the daemon has broken vendors' libraries.
+/// If one of these files needs a change, the daemon has broken vendors' libraries.
 #[test]
 fn the_frozen_files_are_as_released() {
     let files = ["backend.proto", "devplug.h", "uio.c"];
@@ -81,7 +81,8 @@ fn the_frozen_files_are_as_released() {
     );
 }
 
-/// Each field and each enum's value, as its constant in C and its whole declaration.
+/// Returns each field and each enum value of the protocol, as its C constant and its whole
+/// declaration.
 fn declarations(dir: &str) -> BTreeSet<(String, String)> {
     let dir = format!("{}/../../{dir}", env!("CARGO_MANIFEST_DIR"));
     let mut compiler = protox::Compiler::new([dir]).unwrap();

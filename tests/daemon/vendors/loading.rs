@@ -1,4 +1,4 @@
-//! Libraries that come, go, change and cannot be loaded.
+//! These tests cover libraries that appear, disappear, change or cannot be loaded.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -15,7 +15,7 @@ fn with_vfs(config: &str) -> String {
 fn each_bad_library_gets_its_reason_while_the_others_serve() {
     let rig = rig_with_vfs("");
     let mut foreign = fs::read(rig.faulty("libacme.so", &[])).unwrap();
-    // The ELF header's machine, set to the PDP-11.
+    // This sets the machine in the ELF header to the PDP-11.
     foreign[18..20].copy_from_slice(&65_u16.to_ne_bytes());
     rig.install("foreign", foreign);
     rig.install("text", "This is no library. ".repeat(9));
@@ -108,7 +108,7 @@ fn a_library_is_taken_up_when_it_arrives_and_again_when_it_is_replaced() {
     rig.faulty("libacme.so", &["-DLATER"]);
     kubelet.expect("acme.com/new", "b");
 
-    // A rollback, with the library first.
+    // In the rollback, the library changes before the config.
     rig.faulty("libacme.so", &[]);
     daemon.expect_log(
         "the backend is down",

@@ -1,4 +1,4 @@
-//! Backends in shared libraries.
+//! These tests cover vendors' backends, which are shared libraries.
 
 mod abi;
 mod loading;
@@ -11,12 +11,12 @@ use crate::*;
 
 const CARDS: &str = "acme.com/card";
 
-/// The backend `acme` in `libacme.so`, then `rest`.
+/// Returns a config with the backend `acme` in `libacme.so`, followed by `rest`.
 fn acme(rest: &str) -> String {
     format!("[backend.acme]\nlibrary = \"$RIG/libacme.so\"\nscript = \"$RIG/script\"\n{rest}\n")
 }
 
-/// The faulty library, with [`acme`] for a config.
+/// Returns a rig with the faulty library and the config of [`acme`].
 fn faulty(rest: &str) -> Rig {
     let rig = rig();
     rig.faulty("libacme.so", &[]);

@@ -1,4 +1,4 @@
-//! `prepare`, through PreStartContainer.
+//! These tests call a backend's `prepare` through PreStartContainer.
 
 use std::{fs, thread};
 
@@ -62,7 +62,7 @@ fn a_container_does_not_start_unless_its_devices_were_prepared() {
     );
 }
 
-/// Otherwise it could finish under a container that another daemon has let start.
+/// A `prepare` that lived on could finish under a container that another daemon has let start.
 #[test]
 fn a_prepare_that_hangs_blocks_no_admission_and_ends_with_its_connection() {
     let rig = faulty("timeout = \"24h\"");

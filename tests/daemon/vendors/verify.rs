@@ -1,8 +1,8 @@
-//! `devplugd verify`.
+//! These tests cover `devplugd verify`.
 
 use super::*;
 
-/// The exit status, the names of the checks that gave errors, and the report.
+/// Returns the exit status, the names of the checks that gave errors, and the report.
 fn verify(rig: &Rig, args: &[&str]) -> (i32, Vec<String>, Value) {
     let library = rig.path("libacme.so").display().to_string();
     let outcome = rig.run(&[&["verify", &library, "--json", "--dev-root=/dev"], args].concat());
@@ -22,7 +22,7 @@ fn a_good_library_passes_and_nothing_is_prepared() {
     assert_eq!([&report["devices"], &report["scans"]], [2, 30]);
     assert!(report["configured"] == true && !rig.path("script/prepared").exists());
 
-    // With no config, and by a relative path.
+    // The command also works with no config and with a relative path.
     let mut command = rig.command(&["verify", "libacme.so", "--slow=1h", "--dev-root=/dev"]);
     let output = command.env_remove("DEVPLUGD_CONFIG").current_dir(rig.path("")).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();

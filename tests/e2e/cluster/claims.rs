@@ -1,4 +1,4 @@
-//! DRA's objects on the lab's node.
+//! This module creates and reads DRA's objects on the lab's node.
 
 use std::fs;
 use std::process::Command;
@@ -10,7 +10,7 @@ use crate::node::{Node, container};
 
 pub const DRIVER: &str = "devices.example.com";
 
-/// The first block of docs/dra.md in this language that contains `word`.
+/// Returns the first code block of docs/dra.md in this language that contains `word`.
 pub fn from_manual(language: &str, word: &str) -> String {
     let page =
         fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/dra.md")).unwrap();
@@ -31,14 +31,14 @@ impl Node {
             .unwrap()
     }
 
-    /// Waits until the slices have these IDs, in order.
+    /// Waits until the ResourceSlices have these IDs, in order.
     #[track_caller]
     pub fn expect_published(&self, ids: &str) {
         let path = "-ojsonpath={.items[*].spec.devices[*].attributes.id.string}";
         eventually_eq(ids, || self.lab(&["kubectl", "get", "resourceslices", path]));
     }
 
-    /// A ResourceClaim with a request `r<N>` for each of these devices of a class.
+    /// Creates a ResourceClaim with a request `r<N>` for each of these devices of a class.
     pub fn claim(&self, name: &str, class: &str, ids: &[&str]) {
         let request = |(number, id): (usize, &&str)| {
             let selector = json!({ "cel": { "expression": format!("device.attributes['{DRIVER}'].id == '{id}'") } });
@@ -49,7 +49,8 @@ impl Node {
         self.apply(&claim.to_string());
     }
 
-    /// A pod that runs `script` with the claim of this name, or one of this template, and then waits.
+    /// Creates a pod that runs `script` and then waits. `claim` names its ResourceClaim or its
+    /// ResourceClaimTemplate.
     pub fn claimant(&self, name: &str, (source, claim): (&str, &str), script: &str) {
         let mut main = container("main", json!({}), &format!("{script}; exec sleep 9999"));
         main["resources"]["claims"] = json!([{ "name": "it" }]);
@@ -59,7 +60,7 @@ impl Node {
         );
     }
 
-    /// Waits until a pod's container has printed this.
+    /// Waits until a pod's container has printed `text`.
     #[track_caller]
     pub fn expect_output(&self, pod: &str, container: &str, text: &str) {
         eventually_eq(text, || {

@@ -1,4 +1,4 @@
-//! Devices reach pods.
+//! These tests check that devices reach pods.
 
 use std::fs;
 
@@ -47,7 +47,8 @@ fn pods_get_fuse_and_gpus_before_and_after_a_kubelet_restart() {
     }
 }
 
-/// The nodes are real and the adapters are made up: each adapter's node has a number of its own.
+/// The device files are real and the adapters are made up. Each adapter's device file has a device
+/// number of its own.
 #[test]
 fn a_restarted_container_gets_its_own_devices_after_renumbering_with_cdi_and_without() {
     let node = Node::new(&[]);
@@ -112,7 +113,7 @@ fn vanished_devices_stay_listed_while_held_and_the_kubelet_survives() {
     node.expect(VFS, 3, 3);
     let (one, forever) = (json!({ VFS: 1 }), "exec sleep 9999");
     node.create("holder", json!({ "containers": [container("main", one.clone(), forever)] }));
-    // PodResources does not show this one's device; only the checkpoint does.
+    // PodResources does not show an init container's device; only the checkpoint does.
     let init = json!({ "initContainers": [container("init", one, forever)], "containers": [container("main", json!({}), forever)] });
     node.create("init", init);
     eventually_eq("Running", || node.pod("holder", "{.status.phase}"));

@@ -1,4 +1,4 @@
-//! DRA with the real scheduler, API server, kubelet and runtime.
+//! These tests run DRA with the real scheduler, API server, kubelet and runtime.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -18,13 +18,13 @@ const DPDK: &str = "dpdk.example.com";
 const CLAIM: &str = "resourceClaimName";
 const SHOW_VFS: &str = "echo $PCIDEVICE_EXAMPLE_COM_DPDK $(ls /dev/vfio)";
 
-/// The manual's config and classes, on a node with two roots. Each has a GPU, the first one VF and
-/// the second two.
+/// A node with the manual's config and classes, and two PCIe roots. Each root has a GPU. The first
+/// has one VF and the second has two.
 struct Machine {
     node: Node,
     nvml: FakeNvml,
     daemon: Daemon,
-    /// `kubectl proxy`, for a relay that needs plain HTTP.
+    /// The `kubectl proxy` process, for a relay that needs plain HTTP.
     proxy: Option<Child>,
 }
 
@@ -103,7 +103,8 @@ impl Deref for Machine {
 }
 
 impl Drop for Machine {
-    /// A pod ends only once its driver has answered.
+    /// Deletes the pods while the daemon runs, because a pod ends only once its driver has
+    /// answered.
     fn drop(&mut self) {
         if std::thread::panicking() {
             let _ = Command::new("kubectl").args(["describe", "pods"]).status();
@@ -134,7 +135,7 @@ fn a_claim_gets_a_gpu_and_a_vf_of_one_root_or_waits_until_there_is_such_a_pair()
         format!("/var/run/k8s.cni.cncf.io/devinfo/dp/example.com-dpdk-{}-device.json", VF[1]);
     assert!(fs::read_to_string(info).unwrap().contains(VF[1]));
 
-    // A GPU and a VF are free, on different roots.
+    // A GPU and a VF are free, but on different PCIe roots.
     node.claimant("second", template, &script);
     eventually("the scheduler's refusal", || {
         let state = node.pod("second", "{.status.phase} {.status.conditions[0].message}");
@@ -171,7 +172,7 @@ fn a_killed_daemons_claim_is_released_by_the_next_and_its_device_is_used_again()
     node.expect_output("old", "one", "0000:5e:02.1 21 vfio");
     assert_eq!(node.claims()[0]["holders"][0]["pod"], "old");
 
-    // Kubelet 1.34 shows it only if the pod calls the claim by its own name.
+    // Kubelet 1.34 shows the health only if the pod calls the claim by the claim's own name.
     let health = || {
         node.pod(
             "old",
@@ -221,7 +222,7 @@ fn slices_come_back_whatever_happens_to_them_or_to_the_calls() {
     node.expect_vfs(&VF[..2]);
     assert_eq!(node.daemon.log().matches("ERROR").count(), 0);
 
-    // What the server stores is what the next daemon wants, so that one writes nothing.
+    // The server already has what the next daemon wants, so that daemon writes nothing.
     let relay = node.relay();
     assert_eq!(relay.writes(), [""; 0]);
     relay.lose_reply("POST");
@@ -248,7 +249,7 @@ fn slices_come_back_whatever_happens_to_them_or_to_the_calls() {
     assert_eq!((slices.len(), &slices[1]["metadata"]["labels"]["a"]), (2, &json!("b")));
     assert_eq!(slices[1]["spec"]["driver"], DRIVER);
 
-    // The rest of the cluster is back too, for the next test.
+    // This shows that the rest of the cluster is back too, which the next test needs.
     node.claim("last", "gpu.nvidia.com", &[&FakeNvml::uuid(1)]);
     node.claimant("last", (CLAIM, "last"), "ls /dev/nvidia[0-9]");
     node.expect_output("last", "main", "/dev/nvidia1");

@@ -1,4 +1,4 @@
-//! Holds, by the real kubelet's checkpoint, and disks that are really full.
+//! These tests cover holds in the real kubelet's checkpoint, and disks that are really full.
 
 use std::fs;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! Follows one resource in the kubelet's log.
+//! This module follows one resource in the kubelet's log.
 
 use std::fs;
 
@@ -26,13 +26,14 @@ impl KubeletLog {
         text[self.start..].lines().filter(|line| line.contains(VFS)).map(str::to_owned).collect()
     }
 
-    /// How often the kubelet stopped the resource.
+    /// Returns how often the kubelet stopped the resource.
     pub fn teardowns(&self) -> usize {
         self.lines().iter().filter(|line| line.contains(TEARDOWN)).count()
     }
 
-    /// The milliseconds from each teardown to the next list, sorted. Fails if a registration ever
-    /// overtook the teardown before it, which leaves the resource silently stopped.
+    /// Returns the sorted times from each teardown to the next list, in milliseconds. Panics if a
+    /// registration ever overtook the teardown before it, which leaves the resource silently
+    /// stopped.
     fn gaps(&self) -> Vec<f64> {
         let (mut gaps, mut down, mut is_connected) = (Vec::new(), None, true);
         for line in self.lines() {

@@ -1,5 +1,5 @@
-//! The daemon against a real kubelet, containerd and runc. `make e2e` runs this inside the node of
-//! `tests/lab/cluster`, one test at a time.
+//! This suite runs the daemon against a real kubelet, containerd and runc. `make e2e` runs it
+//! inside the node of `tests/lab/cluster`, one test at a time.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod claims;

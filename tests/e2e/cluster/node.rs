@@ -1,4 +1,4 @@
-//! Drives the lab's node from inside it.
+//! This module controls the lab's node from inside that node.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -13,7 +13,7 @@ pub const VFS: &str = "example.com/vf";
 pub const PF: &str = "0000:3b:00.0";
 const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/lab/cluster");
 
-/// Dropping it deletes the test's pods.
+/// The lab's node, as one test uses it. Dropping this value deletes the test's pods.
 pub struct Node {
     pub rig: Rig,
 }
@@ -30,18 +30,18 @@ pub fn put_program(path: &Path, contents: &[u8]) {
     fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
-/// `E2E_BINARY` names another build, such as a release.
+/// Returns the binary under test. `E2E_BINARY` can name another build, such as a release.
 pub fn binary() -> String {
     std::env::var("E2E_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_devplugd").to_owned())
 }
 
-/// A config with one entry for all VFs, which ends with `rest`.
+/// Returns a config with one entry for all VFs, which ends with `rest`.
 pub fn vf_config(name: &str, rest: &str) -> String {
     format!("[backend.sriov]\n{QUICK}\n{}", entry(name, "sriov", rest))
 }
 
 impl Node {
-    /// A node with two made-up VFs, and [`vf_config`] for [`VFS`].
+    /// Returns a node with two made-up VFs, and [`vf_config`] for [`VFS`].
     pub fn with_vfs(rest: &str) -> Self {
         let node = Self::new(&[]);
         node.rig.tree.pf(PF, "ens1f0", 0);
@@ -50,7 +50,7 @@ impl Node {
         node
     }
 
-    /// The sockets of all daemons.
+    /// Returns the plugin sockets of all daemons.
     pub fn sockets(&self) -> Vec<std::path::PathBuf> {
         let entries = fs::read_dir("/var/lib/kubelet/device-plugins").unwrap().flatten();
         entries
@@ -59,7 +59,7 @@ impl Node {
             .collect()
     }
 
-    /// Shows that a new pod gets a VF.
+    /// Checks that a new pod gets a VF.
     #[track_caller]
     pub fn admit(&self, name: &str) -> String {
         let address = self.output(name, json!({ VFS: 1 }), "echo $PCIDEVICE_EXAMPLE_COM_VF");
@@ -82,7 +82,7 @@ impl Node {
         self.observe_in("busybox", limits, script)
     }
 
-    /// The same with another image.
+    /// Starts a pod as [`observe`](Self::observe) does, with another image.
     pub fn observe_in(
         &self,
         image: &str,
@@ -105,7 +105,8 @@ impl Node {
         put(&self.rig.path("out/quit"), "");
     }
 
-    /// The kubelet's and the runtime's paths are the real ones, and so are those of `real`.
+    /// Returns a node whose daemons use the real paths of the kubelet, of the runtime and of the
+    /// flags in `real`.
     pub fn new(real: &[&str]) -> Self {
         let init = fs::read_to_string("/proc/1/cmdline").unwrap();
         assert!(
@@ -141,7 +142,8 @@ impl Node {
         self.lab(&["exec", "mknod", "-m666", path, "c", major, minor]);
     }
 
-    /// Busybox with glibc and no `ld.so.cache`, and `load`, which opens libraries by name.
+    /// Imports an image of Busybox with glibc, no `ld.so.cache`, and the program `load`, which
+    /// opens libraries by name.
     pub fn import_glibc_image(&self) {
         let root = self.rig.path("image");
         self.lab(&["exec", "cp", "-a", "/var/lib/busybox", root.to_str().unwrap()]);
@@ -153,7 +155,7 @@ impl Node {
         self.lab(&["image", "glibc", root.to_str().unwrap(), "sh"]);
     }
 
-    /// The Node object's capacity and allocatable count.
+    /// Returns the resource's capacity and allocatable count in the Node object.
     pub fn counts(&self, resource: &str) -> (u32, u32) {
         let nodes: Value =
             serde_json::from_str(&self.lab(&["kubectl", "get", "nodes", "-ojson"])).unwrap();
@@ -190,8 +192,8 @@ impl Node {
         self.lab(&["kubectl", "logs", name])
     }
 
-    /// An older kubelet keeps the devices of the last pod that it admitted in its checkpoint, so
-    /// there a pod with none comes last.
+    /// Deletes all pods. An older kubelet keeps the devices of the last pod that it admitted in its
+    /// checkpoint, so a pod with no devices is run there first.
     pub fn delete_pods(&self) {
         if std::env::var_os("K8S_VERSION").is_some() && !std::thread::panicking() {
             self.output("last", json!({}), "true");

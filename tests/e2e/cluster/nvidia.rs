@@ -1,4 +1,4 @@
-//! A fake NVIDIA driver reaches pods, on a node with no container toolkit.
+//! These tests check that a fake NVIDIA driver reaches pods on a node with no container toolkit.
 
 use std::fs;
 
@@ -10,7 +10,8 @@ use crate::node::{Node, QUICK, container, put_program};
 const GPUS: &str = "nvidia.com/gpu";
 const LARGE: &str = "nvidia.com/mig-3g.20gb";
 
-/// The mixed machine, whose nodes are real: a card's is `/dev/zero` under another name.
+/// Returns a machine with whole cards and MIG devices. Its device files are real: a card's is
+/// `/dev/zero` under another name.
 fn machine(entries: &str) -> (Node, FakeNvml) {
     let node = Node::new(&["dev-root"]);
     let nvml = node.rig.gpus(Gpus::MixedMig);

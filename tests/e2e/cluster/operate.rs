@@ -1,4 +1,4 @@
-//! What the commands say of a real kubelet.
+//! These tests check what the commands say of a real kubelet.
 
 use serde_json::json;
 

@@ -1,5 +1,5 @@
-//! Runs the commands of docs/quick-start.md as they are written, and compares what they print with
-//! the page.
+//! This test runs the commands of docs/quick-start.md as they are written, and compares what they
+//! print with the page.
 
 use std::fmt::Write;
 use std::fs;
@@ -53,8 +53,9 @@ fn steps(page: &str) -> Vec<Step<'_>> {
     steps
 }
 
-/// Returns the words of each line, without those that depend on the run or on the machine: ages such
-/// as `15s`, and the numbers in the backend's row, which counts all of the machine's device files.
+/// Returns the words of each line, without those that depend on the run or on the machine: ages
+/// such as `15s`, and the numbers in the backend's row, which counts all of the machine's device
+/// files.
 fn words(output: &str) -> Vec<Vec<&str>> {
     let of_line = |line| {
         let is_backend_row = str::starts_with(line, "udev ");

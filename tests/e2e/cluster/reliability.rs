@@ -1,4 +1,4 @@
-//! The ways of losing the kubelet that hinge on what the real one does.
+//! These tests cover the ways of losing a registration that depend on what the real kubelet does.
 
 use std::fs;
 use std::process::Command;
@@ -19,7 +19,7 @@ fn start(node: &Node) -> Daemon {
     daemon
 }
 
-/// Serves only the second VF.
+/// Starts another daemon, which serves only the second VF.
 fn start_another(node: &Node, instance: &str) -> Daemon {
     let config = node.rig.other_config("other.toml", &vf_config(VFS, "match.vf_index = 1"));
     let daemon = node.rig.daemon_with(&[&config, "--instance", instance]);
@@ -96,7 +96,7 @@ fn a_frozen_incumbent_is_passed_and_its_waking_is_healed() {
     assert_eq!(node.admit("after-waking"), SECOND);
 }
 
-/// The kubelet gives no sign: our stream stays open while the resource is dead.
+/// The kubelet gives no sign: the daemon's stream stays open while the resource is stopped.
 #[test]
 fn a_rival_that_comes_and_goes_is_noticed_through_pod_resources() {
     let node = Node::with_vfs("match.vf_index = 0\nreplicas = 2");
@@ -174,8 +174,8 @@ fn a_daemon_whose_mount_of_the_plugin_directory_is_dead_exits_1() {
     }
 }
 
-/// The daemons are pods here, with no capabilities and a read-only root. They borrow the host's
-/// libraries for want of an image.
+/// The daemons are pods here, with no capabilities and a read-only root. They use the host's
+/// libraries, because this suite has no image of the daemon.
 #[test]
 fn an_old_pod_whose_container_restarts_does_not_take_over_again() {
     let node = Node::with_vfs("");

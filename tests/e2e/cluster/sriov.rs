@@ -1,4 +1,5 @@
-//! Made-up VFs reach pods. Their VFIO nodes are real, with the numbers of harmless devices.
+//! These tests check that made-up VFs reach pods. Their VFIO device files are real, with the
+//! numbers of harmless devices.
 
 use std::fs;
 
@@ -9,7 +10,7 @@ use crate::node::{Node, PF, QUICK};
 
 const VF: &str = "0000:3b:02.0";
 
-/// A node with two VFs on vfio-pci, in the groups 100 and 101.
+/// Returns a node with two VFs on vfio-pci, in the IOMMU groups 100 and 101.
 fn node() -> Node {
     let node = Node::new(&["files-root"]);
     fs::create_dir_all("/dev/vfio").unwrap();

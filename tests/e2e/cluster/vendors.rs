@@ -1,4 +1,4 @@
-//! A library's `prepare`, called by the real kubelet.
+//! This test has the real kubelet call a library's `prepare`.
 
 use std::fs;
 

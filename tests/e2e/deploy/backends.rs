@@ -1,4 +1,4 @@
-//! The udev and SR-IOV backends, with no privilege.
+//! These tests run the udev and SR-IOV backends in a pod with no privilege.
 
 use std::fs;
 
@@ -11,14 +11,14 @@ use crate::release::{CHECKOUT, Release};
 const FUSE: &str = "example.com/fuse";
 pub const OPEN_FUSE: &str = "(exec 3</dev/fuse) 2>/dev/null && echo opened || echo refused";
 
-/// A node with the real `/dev/fuse`, and the edge sample, which offers it.
+/// Returns a node with the real `/dev/fuse`, and the edge sample, which offers that device.
 pub fn edge() -> (Node, String) {
     let node = Node::new(&[]);
     node.mknod("/dev/fuse", fs::read_to_string("/sys/class/misc/fuse/dev").unwrap().trim());
     (node, fs::read_to_string(format!("{CHECKOUT}/deploy/samples/edge.toml")).unwrap())
 }
 
-/// What the kernel says of the release's daemon, in `/proc/PID/<file>`.
+/// Returns the PID of the release's daemon, and the contents of its `/proc/PID/<file>`.
 pub fn daemon_proc(instance: &str, file: &str) -> (i32, String) {
     let read = |pid: i32, file: &str| {
         fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default()
@@ -48,7 +48,8 @@ fn udev_gives_a_pod_the_real_fuse_from_a_container_with_no_privilege() {
     assert!(daemon_proc("edge-kube-system", "mounts").1.contains(" / overlay ro,"));
 }
 
-/// The runtime follows the link on the host, so it must name the host's `/dev` and not the pod's mount.
+/// The runtime follows the symbolic link on the host, so the link must name the host's `/dev` and
+/// not the pod's mount.
 #[test]
 fn udev_follows_an_adapter_that_is_plugged_in_later() {
     let (node, config) = edge();
@@ -94,7 +95,7 @@ fn sriov_gives_a_pod_a_vf_through_cdi_and_tells_multus() {
 #[test]
 fn the_plain_manifest_serves_once_its_config_is_edited() {
     let (node, _) = edge();
-    // Only to look at the pods, which are labelled as this release's would be.
+    // This value is used only to look at the pods, which are labelled as this release's would be.
     let release = Release::new(&node, "devplugd");
     let manifest = fs::read_to_string(format!("{CHECKOUT}/deploy/devplugd.yaml")).unwrap();
     let image = format!("devplugd:{}", env!("CARGO_PKG_VERSION"));
@@ -126,7 +127,7 @@ fn a_node_that_changes_its_group_gets_the_other_config() {
     node.hold("holder");
 
     label("role=b");
-    // The other VF drains, which shows that the groups share their state.
+    // The held VF stays in its old resource, which shows that the groups share their state.
     node.expect("example.com/other", 1, 1);
     node.delete_pods();
     node.expect("example.com/other", 2, 2);

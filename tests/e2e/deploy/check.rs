@@ -1,4 +1,4 @@
-//! The hook that checks the config before an upgrade.
+//! These tests cover the Helm hook that checks the config before an upgrade.
 
 use devplug_testkit::{eventually_eq, put};
 use serde_json::json;
@@ -55,7 +55,8 @@ fn the_check_loads_a_vendors_library_and_knows_its_options() {
 
 #[test]
 fn a_group_with_no_nodes_or_only_one_that_is_down_is_checked_on_another() {
-    /// A node with no kubelet. Dropping it deletes it, and the pods that it could never stop.
+    /// A node with no kubelet. Dropping this value deletes the Node, and the pods that it could
+    /// never stop.
     struct Down<'a>(&'a Node);
     impl Drop for Down<'_> {
         fn drop(&mut self) {

@@ -1,4 +1,4 @@
-//! DRA with the chart's own account and classes.
+//! These tests run DRA with the chart's own service account and DeviceClasses.
 
 use std::process::Command;
 

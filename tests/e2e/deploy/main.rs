@@ -1,5 +1,5 @@
-//! The real images, installed with Helm. `make e2e-deploy` builds them, and runs this inside the node
-//! of `tests/lab/cluster`, one test at a time.
+//! This suite installs the real images with Helm. `make e2e-deploy` builds the images, and runs the
+//! suite inside the node of `tests/lab/cluster`, one test at a time.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod backends;

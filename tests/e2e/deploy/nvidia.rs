@@ -1,4 +1,5 @@
-//! The image loads a fake NVML from the host, and from where NVIDIA's operator mounts a driver.
+//! These tests check that the image loads a fake NVML from the host, and from where NVIDIA's
+//! operator mounts a driver.
 
 use std::fs;
 use std::process::Command;
@@ -11,7 +12,7 @@ use crate::release::{CHECKOUT, Release};
 
 const GPUS: &str = "nvidia.com/gpu";
 
-/// A bind mount in the node's own namespace. Dropping it unmounts it.
+/// A bind mount in the node's own namespace, which is unmounted when this value is dropped.
 struct Mounted(&'static str);
 
 impl Mounted {
@@ -34,7 +35,7 @@ impl Drop for Mounted {
     }
 }
 
-/// Each card's node is `/dev/zero` under another name.
+/// Returns a node on which each card's device file is `/dev/zero` under another name.
 fn node_with(cards: u32) -> Node {
     let node = Node::new(&[]);
     for name in (0..cards).map(|card| card.to_string()).chain(["ctl".into(), "-uvm".into()]) {
@@ -49,7 +50,7 @@ fn a_driver_on_the_host_reaches_a_pod_through_cdi() {
     node.import_glibc_image();
     let nvml = FakeNvml::new(&node.rig.path("lib64"), 2);
     nvml.install_version(".", FakeNvml::VERSION);
-    // The node still needs its loader.
+    // The node still needs its dynamic loader, which the mount below would hide.
     node.lab(&["exec", "cp", "-a", "/usr/lib64/.", node.rig.path("lib64").to_str().unwrap()]);
     let _driver = Mounted::new(&node, "lib64", "/usr/lib64");
     let config = fs::read_to_string(format!("{CHECKOUT}/deploy/samples/gpu.toml")).unwrap();
@@ -100,7 +101,7 @@ fn the_operators_preset_follows_its_label_its_ready_file_and_a_driver_that_is_mo
     eventually_eq("", awaited);
 }
 
-/// It prints the figures of docs/chart.md.
+/// This test prints the figures of docs/chart.md.
 #[test]
 fn a_large_node_fits_the_charts_request_for_memory() {
     let node = node_with(8);
@@ -119,7 +120,7 @@ fn a_large_node_fits_the_charts_request_for_memory() {
     node.expect(GPUS, 8, 8);
     (0..8).for_each(|n| node.expect(&format!("example.com/ens{n}"), 128, 128));
 
-    // The kubelet's own figures, as `kubectl top` shows them, over at least a minute.
+    // These are the kubelet's own figures, as `kubectl top` shows them, over at least a minute.
     let sample = || {
         let text = node.lab(&[
             "kubectl",

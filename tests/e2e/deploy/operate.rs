@@ -1,4 +1,4 @@
-//! The commands and the metrics, in the chart's own pod.
+//! These tests use the commands and the metrics in the chart's own pod.
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -1,4 +1,4 @@
-//! Drives Helm, and looks at the pods that it makes.
+//! This module runs Helm, and inspects the pods that it creates.
 
 use std::process::Command;
 use std::sync::Once;
@@ -10,18 +10,19 @@ use crate::node::Node;
 
 pub const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
-/// A release in kube-system. Dropping it uninstalls it.
+/// A Helm release in kube-system, which is uninstalled when this value is dropped.
 pub struct Release<'a> {
     node: &'a Node,
     name: &'a str,
-    /// What the next [`upgrade`](Self::upgrade) applies.
+    /// The values that the next [`upgrade`](Self::upgrade) applies.
     pub values: Value,
     /// More arguments for Helm.
     pub args: Vec<String>,
 }
 
 impl<'a> Release<'a> {
-    /// Not installed yet. It has our image, and none of the chart's other values is changed.
+    /// Returns a release that is not installed yet. It has the image under test, and the chart's
+    /// defaults otherwise.
     pub fn new(node: &'a Node, name: &'a str) -> Self {
         static IMPORT: Once = Once::new();
         IMPORT.call_once(|| {
@@ -42,7 +43,7 @@ impl<'a> Release<'a> {
         Self { node, name, values, args: Vec::new() }
     }
 
-    /// Shows the pod the rig's made-up sysfs.
+    /// Makes the pod use the rig's made-up sysfs.
     pub fn with_made_up_sysfs(mut self, is_read_only: bool) -> Self {
         let path = self.node.rig.path("sys");
         self.values["hostPaths"] = json!([{ "path": path, "readOnly": is_read_only }]);
@@ -65,14 +66,14 @@ impl<'a> Release<'a> {
         }
     }
 
-    /// The error is what Helm wrote to standard error.
+    /// Installs or upgrades the release. The error is what Helm wrote to standard error.
     pub fn try_upgrade(&self) -> Result<(), String> {
         let output = self.with_values(&["upgrade", "--install"]).output().unwrap();
         let errors = String::from_utf8_lossy(&output.stderr).into_owned();
         if output.status.success() { Ok(()) } else { Err(errors) }
     }
 
-    /// What `helm template` prints.
+    /// Returns what `helm template` prints.
     pub fn template(&self) -> Vec<u8> {
         let output = self.with_values(&["template"]).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -107,13 +108,13 @@ impl<'a> Release<'a> {
         });
     }
 
-    /// The DaemonSet controller keeps one timer for `minReadySeconds`, so it can miss that of a pod
-    /// which starts before this returns.
+    /// Waits until the pod is available. The DaemonSet controller keeps one timer for
+    /// `minReadySeconds`, so it can miss that of a pod which starts before this returns.
     pub fn await_available(&self) {
         eventually_eq(Some(1), || self.get("daemonsets")[0]["status"]["numberAvailable"].as_u64());
     }
 
-    /// The release's objects of a kind.
+    /// Returns the release's objects of a kind.
     pub fn get(&self, kind: &str) -> Vec<Value> {
         let list: Value =
             serde_json::from_str(&self.kubectl(&["get", kind, &self.selector(), "-ojson"]))
@@ -127,7 +128,7 @@ impl<'a> Release<'a> {
         pod
     }
 
-    /// The status of the daemon's container.
+    /// Returns the status of the daemon's container.
     #[track_caller]
     pub fn container(&self) -> Value {
         self.pod()["status"]["containerStatuses"][0].clone()
@@ -141,7 +142,8 @@ impl<'a> Release<'a> {
         self.kubectl(&[&["exec", name, "-c", "devplugd", "--", "devplugd"], args].concat())
     }
 
-    /// A kubelet that has just started does not know the pod yet.
+    /// Returns the daemon's log. The call is retried, because a kubelet that has just started does
+    /// not know the pod yet.
     pub fn log(&self) -> String {
         let args = ["-n", "kube-system", "logs", &self.selector(), "-c", "devplugd", "--tail=-1"];
         eventually("the log", || {
@@ -151,7 +153,8 @@ impl<'a> Release<'a> {
         })
     }
 
-    /// Shows that the chart's mounts and privileges were enough.
+    /// Checks that the log has no warning, which shows that the chart's mounts and privileges were
+    /// enough.
     #[track_caller]
     pub fn expect_no_complaint(&self) {
         let log = self.log();
@@ -166,7 +169,7 @@ impl<'a> Release<'a> {
         self.node.lab(&[&["kubectl", "-n", "kube-system"], args].concat())
     }
 
-    /// Selects the release's objects, and not its hooks.
+    /// Returns a flag that selects the release's objects, and not its hooks.
     pub fn selector(&self) -> String {
         format!("-lapp.kubernetes.io/instance={},app.kubernetes.io/name=devplugd", self.name)
     }
@@ -195,7 +198,7 @@ impl Drop for Release<'_> {
         self.node.delete_pods();
         let _ = self.helm(&["uninstall", self.name]).output();
         if !is_failing {
-            // Helm leaves a hook that failed.
+            // Helm does not delete a hook that failed.
             self.kubectl(&["delete", "jobs,configmaps", &self.hook_selector()]);
             eventually_eq(0, || self.get("pods").len());
         }

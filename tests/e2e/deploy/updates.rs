@@ -1,4 +1,4 @@
-//! `helm upgrade`, and what the probes make the kubelet do.
+//! These tests cover `helm upgrade`, and what the probes make the kubelet do.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
@@ -32,7 +32,7 @@ fn a_new_config_applies_in_the_same_container_and_a_bad_one_changes_nothing() {
     };
     apply(&mut release, "replicas = 3");
     node.expect(VFS, 6, 6);
-    // Helm would refuse this one before the daemon saw it.
+    // With the check on, Helm would refuse this config before the daemon saw it.
     release.values["checkConfig"] = json!(false);
     apply(&mut release, "replikas = 4");
     eventually_eq(true, || release.log().contains("replikas"));
@@ -53,7 +53,7 @@ fn new_images_under_a_stream_of_pods_reject_none() {
     let create = || {
         let number = created.fetch_add(1, Relaxed);
         node.create_bound(&format!("pod-{number}"), VFS);
-        // As fast as the node can run them, with a few under way.
+        // Pods are created as fast as the node can run them, with a few under way.
         if let Some(earlier) = number.checked_sub(4) {
             let phase = || node.pod(&format!("pod-{earlier}"), "{.status.phase}");
             eventually_eq(true, || ["Succeeded", "Failed"].contains(&phase().as_str()));

@@ -1,4 +1,4 @@
-//! The example's image, which is built on ours.
+//! This test installs the example backend's image, which is built on devplugd's.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! Drives the lab's guest from inside it.
+//! This module controls the lab's guest from inside that guest.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -9,7 +9,7 @@ use std::sync::{Mutex, OnceLock};
 use devplug_testkit::{Rig, eventually_eq, put};
 use serde_json::{Value, json};
 
-/// The real `/sys` and `/dev`, and the stand-in kubelet.
+/// Returns a rig with the real `/sys` and `/dev`, and the stand-in kubelet.
 pub fn rig() -> Rig {
     monitor();
     // The checkout may be under a directory, such as /tmp, of which the guest has its own.
@@ -17,7 +17,8 @@ pub fn rig() -> Rig {
         .with_real(&["sysfs-root", "dev-root"])
 }
 
-/// Only the guest has this port, so finding it makes it safe to change devices.
+/// Returns the connection to QEMU's monitor. Only the guest has this port, so finding it proves
+/// that it is safe to change devices.
 fn monitor() -> &'static Mutex<BufReader<File>> {
     static MONITOR: OnceLock<Mutex<BufReader<File>>> = OnceLock::new();
     MONITOR.get_or_init(|| {
@@ -33,7 +34,7 @@ fn monitor() -> &'static Mutex<BufReader<File>> {
             .write(true)
             .open(PathBuf::from("/dev").join(port.file_name()));
         let mut monitor = BufReader::new(file.unwrap());
-        // An error only means that an earlier run has negotiated.
+        // An error only means that an earlier run has already negotiated the capabilities.
         exchange(&mut monitor, "qmp_capabilities", json!({}));
         Mutex::new(monitor)
     })
@@ -61,11 +62,11 @@ pub fn sh(script: &str) -> String {
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
-/// A running udevd. Dropping it ends it.
+/// A running udevd, which is stopped when this value is dropped.
 pub struct Udevd;
 
 impl Udevd {
-    /// Each of the `rules` is a file's name and text.
+    /// Starts udevd with `rules`, each of which is a file's name and text.
     pub fn start(rules: &[(&str, &str)]) -> Self {
         monitor();
         for (name, text) in rules {
@@ -82,7 +83,7 @@ impl Drop for Udevd {
     }
 }
 
-/// An emulated FTDI adapter. Dropping it unplugs it.
+/// An emulated FTDI adapter, which is unplugged when this value is dropped.
 pub struct Adapter {
     port: u32,
 }

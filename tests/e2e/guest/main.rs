@@ -1,5 +1,5 @@
-//! The daemon against a real kernel with emulated hardware. `make e2e` runs this inside the guest
-//! of `tests/lab/vm`, one test at a time.
+//! This suite runs the daemon against a real kernel with emulated hardware. `make e2e` runs it
+//! inside the guest of `tests/lab/vm`, one test at a time.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod machine;
@@ -10,5 +10,5 @@ mod systemd;
 mod udev;
 mod vendors;
 
-/// The timer never fires, so only the kernel's events can make these tests pass.
+/// With these settings the timer never fires, so only the kernel's events can make the tests pass.
 const EVENTS_ONLY: &str = "scan_interval = \"24h\"\nforget_after = \"1s\"\ntimeout = \"1m\"";

@@ -1,4 +1,4 @@
-//! The guest's two emulated SR-IOV NICs.
+//! This module controls the guest's two emulated SR-IOV NICs.
 
 use std::fs;
 
@@ -7,11 +7,11 @@ use serde_json::json;
 
 use crate::machine::{qmp, sh};
 
-/// A PF that is switched on. Dropping it removes its VFs.
+/// A PF that is switched on. Dropping this value removes its VFs.
 pub struct Pf {
     number: u32,
     pub address: &'static str,
-    /// Its directory in sysfs.
+    /// The PF's directory in sysfs.
     pub dir: String,
 }
 
@@ -39,12 +39,12 @@ impl Pf {
         sh(&format!("echo {count} >{}/sriov_numvfs", self.dir));
     }
 
-    /// The address of a VF.
+    /// Returns the PCI address of a VF.
     pub fn vf(&self, index: u32) -> String {
         format!("{}:{:02x}.{}", &self.address[..7], 0x10 + index / 4, index % 4 * 2)
     }
 
-    /// The first `count` VFs as the stand-in kubelet shows them, each followed by `mark`.
+    /// Returns the first `count` VFs as the stand-in kubelet shows them, each followed by `mark`.
     pub fn list(&self, count: u32, mark: &str) -> String {
         (0..count).map(|index| self.vf(index) + mark).collect::<Vec<_>>().join(" ")
     }
@@ -79,7 +79,8 @@ impl Pf {
     /// Injects a poisoned TLP, which is uncorrectable and not fatal.
     pub fn inject_error(&self) {
         sh("modprobe aer_inject");
-        // The kernel's `aer_error_inj`: the bus, slot and function, then the uncorrectable status.
+        // The record is the kernel's `aer_error_inj`: the bus, slot and function, then the
+        // uncorrectable status.
         let mut record = [0; 32];
         record[0] = u8::from_str_radix(&self.address[5..7], 16).unwrap();
         record[4..8].copy_from_slice(&0x1000_u32.to_ne_bytes());

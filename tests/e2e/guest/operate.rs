@@ -1,4 +1,4 @@
-//! What the commands say of a real kernel.
+//! These tests check what the commands say of a real kernel.
 
 use std::process::Command;
 
@@ -24,7 +24,7 @@ fn doctor_and_topology_read_the_iommu_the_namespaces_and_the_pci_tree() {
     let _kubelet = rig.kubelet();
     assert_eq!(severities(&rig.json(&["doctor"])), ["ok"; 4]);
 
-    // As in a pod with namespaces of its own.
+    // The command runs in namespaces of its own, as it would in a pod.
     let doctor = rig.command(&[]);
     let mut unshare = Command::new("unshare");
     unshare.args(["--map-root-user", "--net", "--mount", "sh", "-c"]);

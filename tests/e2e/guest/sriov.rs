@@ -1,4 +1,5 @@
-//! VFs and NICs. No test restarts its daemon, except to show what a late one finds.
+//! These tests cover VFs and NICs. No test restarts its daemon, except to show what a daemon that
+//! starts late finds.
 
 use std::fs::{self, File};
 
@@ -13,7 +14,7 @@ const DPDK: &str = "example.com/dpdk";
 const UIO: &str = "example.com/uio";
 const NICS: &str = "example.com/nic";
 
-/// Each entry is a name and the rest of its table.
+/// Starts a kubelet and a daemon. Each of the `entries` is a name and the rest of its table.
 fn serve(entries: &[(&str, &str)]) -> (Rig, Kubelet, Daemon) {
     let rig = rig();
     let text: String = entries.iter().map(|(name, rest)| entry(name, "sriov", rest)).collect();
@@ -58,7 +59,8 @@ fn vfs_follow_their_count_and_the_cable() {
     kubelet.expect(NET, &pf.list(3, ""));
 }
 
-/// Opens the VF as a DPDK program does, given the container's node, the group's and the address.
+/// A Perl script that opens the VF as a DPDK program does. Its arguments are the device files of
+/// the VFIO container and of the group, and the VF's address.
 const OPEN_THROUGH_VFIO: &str = r#"
 open(my $container, "+<", $ARGV[0]) and open(my $group, "+<", $ARGV[1]) or die $!;
 ioctl($group, 0x3B68, my $fd = pack("i", fileno $container)) or die $!; # VFIO_GROUP_SET_CONTAINER
@@ -192,8 +194,8 @@ fn a_nic_that_carries_a_default_route_is_not_offered() {
     kubelet.expect(NICS, "");
     withheld(format!("{} carries the node's IPv6 default route, under br9", a.name()));
 
-    // Pods' own namespaces show other routes, whichever sysfs they have. Neither the state nor its
-    // copy is there to go by.
+    // Pods' own namespaces show other routes, whichever sysfs they have. The command can rely on
+    // neither the saved state nor its copy.
     let devices = rig.command(&["devices"]);
     let vars = devices
         .get_envs()
@@ -225,7 +227,8 @@ fn our_udev_rules_make_and_bind_vfs_and_keep_networkmanager_off_them() {
         (NET, "match = { kind = \"vf\", driver = \"igbvf\" }\nignore = [\"link\"]"),
         (DPDK, "match.driver = \"vfio-pci\"\nignore = [\"link\"]"),
     ]);
-    // The example, with this machine's addresses, and a glob so wide that it covers the PF.
+    // This is the example rule file, with this machine's addresses and a glob so wide that it
+    // covers the PF.
     let node = include_str!("../../../udev-rules/70-devplugd-node.rules.example")
         .replace("#SUBSYSTEM", "SUBSYSTEM")
         .replace("0000:3b:00.0", pf.address)

@@ -1,4 +1,4 @@
-//! The unit of `deploy/`, under a real systemd.
+//! These tests run the unit of `deploy/` under a real systemd.
 
 use std::process::{Child, Command};
 
@@ -9,7 +9,7 @@ use crate::machine::{rig, sh};
 const UNIT: &str = include_str!("../../../deploy/devplugd.service");
 const NULL: &str = "example.com/null";
 
-/// The first process of namespaces of its own. It knows only the rig's units.
+/// A systemd that is the first process of its own namespaces. It knows only the rig's units.
 struct Systemd(Child);
 
 impl Systemd {
@@ -19,7 +19,7 @@ impl Systemd {
             format!("Environment={}={}\n", name.display(), value.unwrap().display())
         });
         let local = format!("[Service]\nWatchdogSec=6s\n{}", variables.collect::<String>());
-        // A kubelet that comes up only if the daemon has.
+        // This kubelet unit starts only if the daemon is already up.
         let kubelet = format!(
             "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=sh -c 'test -S {}/*.sock'",
             rig.path("run").display()
@@ -42,7 +42,7 @@ impl Systemd {
         Self(unshare.env("SYSTEMD_GENERATOR_PATH", rig.path("none")).spawn().unwrap())
     }
 
-    /// Runs systemctl. The error is what it said.
+    /// Runs systemctl. The error is what systemctl printed.
     fn ctl(&self, args: &str) -> Result<String, String> {
         let init = sh(&format!("cat /proc/{0}/task/{0}/children", self.0.id()));
         let mut command = Command::new("nsenter");

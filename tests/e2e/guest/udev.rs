@@ -1,4 +1,4 @@
-//! Device nodes.
+//! These tests cover the udev backend with real device files.
 
 use std::fs;
 
@@ -87,7 +87,7 @@ fn a_cards_nodes_form_one_device() {
     );
 }
 
-/// The watcher tells an overflow by an errno that must survive the udev crate's wrapper.
+/// The watcher recognises an overflow by an errno that must survive the udev crate's wrapper.
 #[test]
 fn a_device_whose_event_was_lost_in_an_overflow_is_found() {
     let rig = rig();
@@ -95,7 +95,7 @@ fn a_device_whose_event_was_lost_in_an_overflow_is_found() {
     let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
     kubelet.expect(SERIAL, "");
     daemon.process().freeze();
-    // These events name no node, so none of them prompts a scan.
+    // These events name no device file, so none of them prompts a scan.
     (0..10_000).for_each(|_| fs::write("/sys/class/net/lo/uevent", "change").unwrap());
     sh("modprobe tun");
     daemon.process().signal(Signal::SIGCONT);

@@ -1,4 +1,4 @@
-//! The example backend, with a VF on the real UIO driver.
+//! This test runs the example backend with a VF on the real UIO driver.
 
 use std::fs::{self, File};
 
@@ -29,7 +29,7 @@ fn the_example_follows_the_kernels_events_and_resets_a_card() {
     let grant = kubelet.admit("pod", UIO, 1).unwrap().grant;
     File::open(&grant.nodes[0].host_path).unwrap();
     kubelet.start_container(UIO, &[&vf]).unwrap();
-    // With no way left to reset it, the kernel refuses.
+    // With no reset method left for the VF, the kernel refuses the reset.
     fs::write(format!("/sys/bus/pci/devices/{vf}/reset_method"), "\n").unwrap();
     assert!(kubelet.start_container(UIO, &[&vf]).unwrap_err().message().contains("cannot reset"));
 

@@ -1,5 +1,5 @@
-//! Long runs against the real kubelet, on request: `tests/lab/e2e soak`. They print the figures of
-//! docs/reliability.md.
+//! This suite has long runs against the real kubelet, which `tests/lab/e2e soak` starts on request.
+//! They print the figures of docs/reliability.md.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 #[path = "../cluster/kubelet_log.rs"]
@@ -27,13 +27,13 @@ fn start(node: &Node) -> Daemon {
 }
 
 fn hand_over(node: &Node, old: &mut Daemon) {
-    // So that the kubelet has had the list.
+    // This wait makes sure that the kubelet has received the list.
     old.await_scans("sriov");
     let new = start(node);
     assert!(std::mem::replace(old, new).stop(Signal::SIGTERM).success());
 }
 
-/// The newcomer's config differs by a comment, which rules out a bridge.
+/// Hands over to a daemon whose config differs by a comment, which rules out a bridged handover.
 fn hand_over_with_a_gap(node: &Node, old: &mut Daemon, round: usize) {
     old.await_scans("sriov");
     let text = fs::read_to_string(node.rig.path("config.toml")).unwrap();
@@ -45,12 +45,14 @@ fn hand_over_with_a_gap(node: &Node, old: &mut Daemon, round: usize) {
 
 #[test]
 fn fifty_kubelet_restarts_kill_no_pod() {
-    // Room for every probe: a kubelet that has just started frees no deleted pod's device.
+    // There are replicas for every probe pod, because a kubelet that has just started frees no
+    // deleted pod's device.
     let node = Node::with_vfs("replicas = 30");
     let daemon = start(&node);
     node.expect(VFS, 60, 60);
     for n in 0..4 {
-        // Two of them fail once: the kubelet kills such pods if it readmits them with no plugin.
+        // Two of the pods fail once, because the kubelet kills such pods if it readmits them with
+        // no plugin.
         let script = if n < 2 {
             "exec sleep 9999"
         } else {
@@ -88,7 +90,7 @@ fn fifty_kubelet_restarts_kill_no_pod() {
     println!("50 kubelet restarts: 4 of 4 pods still run, with no new container restart");
 }
 
-/// Calls `hand_over` 20 times among new pods. Returns the messages of those that were rejected.
+/// Calls `hand_over` 20 times while new pods arrive. Returns the messages of the rejected pods.
 fn among_pods(node: &Node, mut hand_over: impl FnMut(usize)) -> Vec<String> {
     let (began, created) = (Instant::now(), AtomicUsize::new(0));
     let create = || {
@@ -114,7 +116,7 @@ fn handovers_to_another_config_when_idle_and_among_pods() {
     node.expect(VFS, 200, 200);
     let log = KubeletLog::from_now();
     for round in 1..=20 {
-        // About a second, for the node to be idle again.
+        // This takes about a second, which lets the node become idle again.
         (0..6).for_each(|_| daemon.await_scans("sriov"));
         hand_over_with_a_gap(&node, &mut daemon, 100 + round);
     }
@@ -144,7 +146,8 @@ fn a_thousand_reconnects_and_handovers_under_cpu_load() {
     beside(spinners, std::hint::spin_loop, || {
         let log = KubeletLog::from_now();
         for round in 1..=500 {
-            // Past the time within which a loss counts as a failed attempt and is backed off.
+            // This wait outlasts the time within which a lost registration counts as a failed
+            // attempt and is backed off.
             (0..2).for_each(|_| daemon.await_scans("sriov"));
             node.sockets().iter().for_each(|socket| drop(fs::remove_file(socket)));
             eventually_eq(round + 1, || {

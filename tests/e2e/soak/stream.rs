@@ -1,4 +1,4 @@
-//! Many short pods, of which a gap in the service would reject some.
+//! This module runs many short pods, some of which a gap in the service would reject.
 
 use devplug_testkit::eventually;
 use serde_json::{Value, json};
@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use crate::node::{Node, container};
 
 impl Node {
-    /// Starts a short pod that is bound already, so that the scheduler cannot hold it back while
-    /// `resource` is away.
+    /// Starts a short pod that is already bound to the node, so that the scheduler cannot delay it
+    /// while `resource` is unavailable.
     pub fn create_bound(&self, name: &str, resource: &str) {
         let main = container("main", json!({ resource: 1 }), "true");
         self.create(

@@ -1,4 +1,4 @@
-/* The calls about the driver and whole cards. */
+/* This file implements the calls about the driver and about whole cards. */
 #include "script.h"
 
 nvmlReturn_t nvmlInit_v2(void) { return enter(__func__, NO_CARD); }
@@ -59,7 +59,7 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
                                          nvmlEccCounterType_t counter, unsigned long long *count) {
     bool is_telling = type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED && counter == NVML_VOLATILE_ECC;
-    /* A well card has corrected errors, and old ones. */
+    /* Even a healthy card has corrected errors, and errors from before the driver was loaded. */
     *count = 5;
     if (!is_telling) return enter(__func__, card_of(device));
     ANSWER(device, "ecc_errors", "%llu", count);
@@ -80,7 +80,7 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
 }
 
 nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t a, nvmlDevice_t b, nvmlGpuTopologyLevel_t *level) {
-    /* One switch, or else the whole system. */
+    /* Each pair of cards shares a PCIe switch. Other cards share only the system. */
     *level = card_of(a) / 2 == card_of(b) / 2 ? 10 : 50;
     return enter(__func__, card_of(a));
 }
@@ -128,7 +128,7 @@ nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned l
 
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned *corrected, unsigned *uncorrected,
                                        unsigned *pending, unsigned *failed) {
-    /* None of these is a failure. */
+    /* None of these three values means that the card has failed. */
     *corrected = *uncorrected = *pending = 1;
     unsigned is_mig = 0;
     if (scan(card_of(device), "mig_mode", "%u", &is_mig) && is_mig) return NVML_ERROR_NOT_SUPPORTED;

@@ -1,4 +1,4 @@
-/* The calls about events. */
+/* This file implements the calls about events. */
 #include "script.h"
 
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 struct nvmlEventSet_st {
     unsigned long long types[MAX_CARDS];
     long number;
-    long offset; /* how far this set has read `events` */
+    long offset; /* The position in `events` up to which this set has read. */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -72,7 +72,7 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
     return NVML_SUCCESS;
 }
 
-/* The set's next event, the scripted error of one of its cards, or TIMEOUT. */
+/* Returns the set's next event, the scripted error of one of its cards, or TIMEOUT. */
 static nvmlReturn_t poll_set(nvmlEventSet_t set, nvmlEventData_t *event) {
     char line[LINE];
     unsigned card;

@@ -1,4 +1,5 @@
-/* The calls about MIG. A GPU instance's handle is that of one of its slices. */
+/* This file implements the calls about MIG. A GPU instance's handle is the handle of one of its MIG
+ * devices. */
 #include "script.h"
 
 #ifndef OLD_DRIVER
@@ -83,7 +84,7 @@ nvmlReturn_t nvmlDeviceGetGpuInstanceProfileInfo(nvmlDevice_t device, unsigned n
                                                  nvmlGpuInstanceProfileInfo_t *info) {
     ENTER(card_of(device));
     info->id = profile_id(number);
-    /* No card has every profile, and no driver knows the last for sure. */
+    /* No card has every profile, and a driver may not know the header's last profile. */
     if (number >= NVML_GPU_INSTANCE_PROFILE_COUNT - 1) return NVML_ERROR_INVALID_ARGUMENT;
     return number == 8 ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
 }

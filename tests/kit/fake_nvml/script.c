@@ -1,4 +1,4 @@
-/* Reads the script. */
+/* This file reads the script, which script.h describes. */
 #include "script.h"
 
 #include <dlfcn.h>

@@ -1,30 +1,31 @@
 /*
- * A fake libnvidia-ml.so.1. It answers each call from the files in the nearest `fake-nvml/` above
- * the library, so a test can change the machine while the daemon runs. An absent file means
- * NOT_SUPPORTED. A card is there while it has a `uuid`, and those after it move up when it goes.
+ * This library is a fake libnvidia-ml.so.1. It answers each call from the files in the nearest
+ * `fake-nvml/` above the library, so a test can change the machine while the daemon runs. An absent
+ * file means NOT_SUPPORTED. A card exists while it has a `uuid`, and the later cards' indexes go
+ * down by one when it disappears.
  *
  *   driver_version
  *   gpuN/{uuid,name,memory,compute_capability,bus_id,minor,mig_mode}
  *   gpuN/{ecc_errors,energy,remap_failed,recovery_action}
- *   gpuN/event_types   those that it supports; absent means all
+ *   gpuN/event_types   the event types that the card supports; absent means all
  *   gpuN/fabric    "STATE STATUS HEALTH"
  *   gpuN/nvlinkK   "switch", "down" or the far end's bus ID
  *   gpuN/migK      "UUID GI CI PROFILE GI_SLICES CI_SLICES MIB"
- *   events         append "CARD TYPE DATA GI CI" to send one
+ *   events         append "CARD TYPE DATA GI CI" to send an event
  *   spoilt_sets    this many of a process's first event sets fail
- *   lean           for benchmarks, read once: each call takes this many microseconds, keeps no
- *                  record and heeds none of the settings below
+ *   lean           for benchmarks, read once: each call takes this many microseconds, is not
+ *                  recorded and ignores the settings below
  *   calls          gains a line for each call: the function, then the card or -1
  *
- * These work at the top, for all calls, and in gpuN/, for one card's. With the suffix `.FUNCTION`
- * they apply to that function alone.
+ * The following settings apply to all calls if they are at the top, and to one card's calls if they
+ * are in gpuN/. With the suffix `.FUNCTION`, they apply to that function alone.
  *
  *   latency_us   each call takes this long
- *   hang         calls block while it exists
+ *   hang         calls block while this file exists
  *   error        calls return this code
  *   signal       calls raise this signal
  *
- * With OLD_DRIVER it lacks the functions that came with MIG and after it.
+ * With OLD_DRIVER, the library lacks the functions that came with MIG and after it.
  */
 #pragma once
 #define _GNU_SOURCE
@@ -42,27 +43,27 @@
 
 enum { NO_CARD = -1, NO_SLICE = -1, MAX_CARDS = 32, LINE = 160 };
 
-/* Each call returns its scripted error first. */
+/* This macro starts each call, and returns the call's scripted error if there is one. */
 #define ENTER(card)                                  \
     do {                                             \
         nvmlReturn_t status = enter(__func__, card); \
         if (status != NVML_SUCCESS) return status;   \
     } while (0)
 
-/* A call that answers from one file of a card. */
+/* This macro is the body of a call that answers from one file of a card. */
 #define ANSWER(device, name, ...) \
     ENTER(card_of(device));       \
     return scan(card_of(device), name, __VA_ARGS__) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED
 
 #pragma GCC visibility push(hidden)
-/* The path of `fake-nvml/`, and a descriptor of it. Both are set by the first `enter`. */
+/* The path of `fake-nvml/`, and a descriptor of that directory. The first `enter` sets both. */
 extern char script_path[];
 extern int script_dir;
 
 nvmlReturn_t enter(const char *function, int card);
-/* The narrowest setting that applies to a call, or -1. */
+/* Returns the value of the most specific setting that applies to a call, or -1. */
 long setting(const char *name, const char *function, int card);
-/* Reads the first line of a file at the top or of a card, as sscanf does. */
+/* Parses the first line of a top-level file or of a card's file, as sscanf does. */
 bool scan(int card, const char *name, const char *format, ...) __attribute__((format(scanf, 3, 4)));
 bool is_present(int card);
 #pragma GCC visibility pop

@@ -1,5 +1,5 @@
-/* What the fake needs of NVML's types. `tests/lab/nvml-header` compares each member and constant
- * with the real header's, so keep one on a line. */
+/* This header declares the NVML types that the fake needs. `tests/lab/nvml-header` compares each
+ * member and constant with the real header's, so each must be on a line of its own. */
 #pragma once
 
 typedef struct nvmlDevice_st *nvmlDevice_t;

@@ -1,4 +1,4 @@
-//! A running daemon and its workers.
+//! This module controls and observes a running daemon and its workers.
 
 use std::fs;
 use std::process::{Child, Command, ExitStatus};
@@ -10,7 +10,8 @@ use tempfile::NamedTempFile;
 
 use crate::{eventually, eventually_eq};
 
-/// `devplugd run`. Dropping it kills it, and shows its log if the test is failing.
+/// A running `devplugd run`. Dropping this value kills the process, and prints its log if the test
+/// is failing.
 #[derive(Debug)]
 pub struct Daemon {
     child: Child,
@@ -22,18 +23,18 @@ pub struct Daemon {
 pub struct Process(i32);
 
 impl Daemon {
-    /// Starts `command` and keeps its standard error.
+    /// Starts `command` and captures its standard error as the log.
     pub fn start(mut command: Command) -> Self {
         let log = tempfile::Builder::new().append(true).tempfile().unwrap();
         Self { child: command.stderr(log.as_file().try_clone().unwrap()).spawn().unwrap(), log }
     }
 
-    /// Starts `command` with the standard error that it has.
+    /// Starts `command` without capturing its standard error.
     pub fn start_unlogged(mut command: Command) -> Self {
         Self { child: command.spawn().unwrap(), log: NamedTempFile::new().unwrap() }
     }
 
-    /// The daemon's own process.
+    /// Returns the daemon's own process.
     pub fn process(&self) -> Process {
         Process(self.child.id().try_into().unwrap())
     }
@@ -54,13 +55,13 @@ impl Daemon {
         })
     }
 
-    /// Sends `signal` and waits for the end.
+    /// Sends `signal` and waits for the daemon to exit.
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
         self.process().signal(signal);
         self.wait()
     }
 
-    /// Ends it, unless it has ended.
+    /// Kills the daemon, unless it has already exited.
     pub fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
@@ -71,8 +72,9 @@ impl Daemon {
         eventually("the daemon to exit", || self.child.try_wait().unwrap().ok_or("it runs"))
     }
 
-    /// Its open descriptors, and its tasks at its latest scan.
-    pub fn footprint(&self) -> (usize, u64) {
+    /// Returns the number of the daemon's open descriptors, and of its async tasks at its latest
+    /// scan.
+    pub fn descriptors_and_tasks(&self) -> (usize, u64) {
         let log = self.log();
         let scan = log.lines().rev().find(|line| line.contains("\"scanned\""));
         let tasks = scan.map_or(0, |line| {
@@ -81,14 +83,14 @@ impl Daemon {
         (fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count(), tasks)
     }
 
-    /// The log's whole lines so far.
+    /// Returns the complete lines that the daemon has logged so far.
     pub fn log(&self) -> String {
         let mut text = String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned();
         text.truncate(text.rfind('\n').map_or(0, |end| end + 1));
         text
     }
 
-    /// The records of a JSON log whose message contains `message`.
+    /// Returns the records of a JSON log whose message contains `message`.
     pub fn records(&self, message: &str) -> Vec<Value> {
         let parse = |line: &str| {
             serde_json::from_str::<Value>(line).unwrap_or_else(|_| panic!("not JSON: {line}"))
@@ -122,8 +124,8 @@ impl Daemon {
         });
     }
 
-    /// Waits until a scan of `backend` that began after this call has taken effect, and no sooner
-    /// than its third from now.
+    /// Waits for three more scans of `backend`, so that a scan which began after this call has
+    /// taken effect.
     pub fn await_scans(&self, backend: &str) {
         let scans = || self.log().matches(&format!(r#""scanned","backend":"{backend}""#)).count();
         let before = scans();
@@ -142,7 +144,7 @@ impl Drop for Daemon {
 }
 
 impl Process {
-    /// Its ID.
+    /// Returns the process ID.
     pub fn pid(self) -> Pid {
         Pid::from_raw(self.0)
     }
@@ -152,7 +154,7 @@ impl Process {
         kill(self.pid(), signal).unwrap();
     }
 
-    /// Sends SIGSTOP and waits until it has stopped.
+    /// Sends SIGSTOP and waits until the process has stopped.
     pub fn freeze(self) {
         self.signal(Signal::SIGSTOP);
         eventually_eq(true, || {
@@ -160,12 +162,12 @@ impl Process {
         });
     }
 
-    /// Whether it exists and is no zombie.
+    /// Returns whether the process exists and is not a zombie.
     pub fn is_alive(self) -> bool {
         self.status("State").is_some_and(|state| !state.starts_with(['Z', 'X']))
     }
 
-    /// A line of its `/proc/<pid>/status`.
+    /// Returns the value of `key` in the process's `/proc/<pid>/status`.
     pub fn status(self, key: &str) -> Option<String> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0)).ok()?;
         status

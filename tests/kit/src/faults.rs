@@ -1,4 +1,5 @@
-//! Makes the disk of a [`Rig`]'s daemons fail, with no need for root. `faults.c` has the details.
+//! This module makes the disk of a [`Rig`]'s daemons fail, with no need for root. `faults.c`
+//! describes the faults.
 
 use std::process::Command;
 
@@ -7,15 +8,15 @@ use crate::{Rig, put};
 const SCRIPT: &str = "faults";
 
 impl Rig {
-    /// Applies each fault to its path within the rig, and ends all others. The first call must come
-    /// before the start of any daemon that is to meet a fault.
+    /// Applies each fault to its path within the rig, and ends all other faults. The first call
+    /// must come before the start of any daemon that should be affected.
     pub fn faults(&self, faults: &[(&str, &str)]) {
         let line =
             |(fault, path): &(&str, &str)| format!("{fault} {}\n", self.path(path).display());
         put(&self.path(SCRIPT), faults.iter().map(line).collect::<String>());
     }
 
-    /// The paths that were synced below those that are `traced`, in order.
+    /// Returns, in order, the paths that were synced below a path with the fault `traced`.
     pub fn synced(&self) -> Vec<String> {
         let text = std::fs::read_to_string(self.path(SCRIPT).with_extension("synced"));
         text.unwrap_or_default().lines().map(str::to_owned).collect()

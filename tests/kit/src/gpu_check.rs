@@ -1,5 +1,5 @@
-//! Checks the NVIDIA backend against a machine's real GPUs. It only reads them, and all that the
-//! daemon writes goes to the rig's directory.
+//! This module checks the NVIDIA backend against a machine's real GPUs. It only reads the GPUs, and
+//! all that the daemon writes goes to the rig's directory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -14,10 +14,10 @@ const RESOURCE: &str = "nvidia.com/gpu";
 const QUERY: &str =
     "--query-gpu=uuid,index,compute_cap,pci.bus_id,memory.total,mig.mode.current,name";
 
-/// Attributes as text, by UUID.
+/// Each device's attributes as text, keyed by the device's UUID.
 type Devices = BTreeMap<String, BTreeMap<&'static str, String>>;
 
-/// What was checked.
+/// The results of [`check_gpus`].
 #[derive(Debug, Default)]
 pub struct Findings {
     /// One line for each check, which starts with `ok`, `note` or `FAIL`.
@@ -25,7 +25,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// The lines of the checks that failed.
+    /// Returns the lines of the checks that failed.
     pub fn failures(&self) -> impl Iterator<Item = &String> {
         self.lines.iter().filter(|line| line.starts_with("FAIL"))
     }
@@ -35,9 +35,9 @@ impl Findings {
     }
 }
 
-/// Compares the devices with those of `smi`, serves them to the stand-in kubelet, and looks for each
-/// path that a container would get. `settings` go in `[backend.nvidia]`, and `host` stands for `/`
-/// in the paths of nodes.
+/// Compares the devices with those that `smi` reports, serves them to the stand-in kubelet, and
+/// looks for each path that a container would get. `settings` go in `[backend.nvidia]`, and `host`
+/// stands for `/` in the paths of device files.
 pub fn check_gpus(rig: &Rig, smi: &Path, settings: &str, host: &Path) -> Findings {
     let mut findings = Findings::default();
     let ways = "cdi = true\noptions.hand_over = [\"variable\", \"nodes\"]";
@@ -50,7 +50,7 @@ pub fn check_gpus(rig: &Rig, smi: &Path, settings: &str, host: &Path) -> Finding
     findings
 }
 
-/// Returns the IDs of the healthy devices.
+/// Compares the backend's devices with nvidia-smi's, and returns the IDs of the healthy ones.
 fn compare(rig: &Rig, smi: &Path, findings: &mut Findings) -> Result<BTreeSet<String>, String> {
     let theirs = ask(smi)?;
     let outcome = rig.run(&["devices", "--json"]);
@@ -141,7 +141,7 @@ fn ask(smi: &Path) -> Result<Devices, String> {
             ("model", model),
             ("offered", &offered),
         ];
-        // It puts what it cannot tell in brackets.
+        // nvidia-smi prints a value that it cannot determine in brackets.
         let known = all.into_iter().filter(|(_, value)| !value.starts_with('['));
         devices
             .insert(uuid.to_owned(), known.map(|(name, value)| (name, value.to_owned())).collect());

@@ -1,28 +1,30 @@
-//! Fakes that are shaped like real GPU machines.
+//! This module builds fake machines with the topologies of real GPU servers.
 
-use crate::{FakeNvml, Rig, Slice, put};
+use crate::{FakeNvml, MigDevice, Rig, put};
 
-/// A kind of machine.
+/// A kind of GPU machine.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Gpus {
     /// 8 cards on NVSwitches, like a DGX A100: two on each PCIe switch, and four on each socket.
     Switched8,
-    /// 16 cards on NVSwitches, like a DGX-2: two on a PCIe switch, four on a root, eight on a socket.
+    /// 16 cards on NVSwitches, like a DGX-2: two on a PCIe switch, four on a root and eight on a
+    /// socket.
     Switched16,
     /// 4 PCIe cards of one socket, with NVLink bridges from 0 to 1 and from 2 to 3.
     BridgedPairs,
     /// 8 cards in the hybrid cube mesh of a DGX-1 with V100s.
     CubeMesh,
-    /// Card 0 is whole. Card 1 has a `3g.20gb` and two `1g.5gb`, and card 2 a `1g.5gb`.
+    /// 3 cards. Card 0 is whole, card 1 has a `3g.20gb` and two `1g.5gb`, and card 2 a `1g.5gb`.
     MixedMig,
     /// 4 cards of a cloud's virtual machine. Card N is in PCI domain `0x1000 * (N + 1)`, and has
     /// minor number `3 - N`.
     Cloud,
-    /// 2 cards, on the roots `pci0000:3b` and `pci0000:5e`, which PFs of those buses share.
+    /// 2 cards on the PCIe roots `pci0000:3b` and `pci0000:5e`. A PF on either bus shares that
+    /// card's root.
     TwoRoots,
 }
 
-/// The pairs of the mesh, with their number of links.
+/// The connected pairs of cards in the cube mesh, each with its number of NVLinks.
 #[rustfmt::skip]
 const MESH: [(u32, u32, usize); 16] = [
     (0, 1, 1), (0, 2, 1), (0, 3, 2), (0, 4, 2), (1, 2, 2), (1, 3, 1), (1, 5, 2), (2, 3, 2),
@@ -30,7 +32,7 @@ const MESH: [(u32, u32, usize); 16] = [
 ];
 
 impl Gpus {
-    /// How many cards it has.
+    /// Returns how many cards the machine has.
     pub fn count(self) -> u32 {
         match self {
             Self::TwoRoots => 2,
@@ -41,7 +43,7 @@ impl Gpus {
         }
     }
 
-    /// The root and the bridges above a card, and its NUMA node.
+    /// Returns the path of the PCIe root and bridges above a card, and the card's NUMA node.
     fn place(self, card: u32) -> (String, u32) {
         let (pair, four) = (card / 2, card / 4);
         let root = |n: u32| format!("pci0000:{n:02x}/0000:{n:02x}:01.0");
@@ -59,7 +61,7 @@ impl Gpus {
         }
     }
 
-    /// The far end of each of a card's NVLinks.
+    /// Returns the far end of each of a card's NVLinks.
     fn links(self, card: u32) -> Vec<String> {
         let to =
             |other: u32, count: usize| vec![format!("0000{}", FakeNvml::pci_address(other)); count];
@@ -77,7 +79,8 @@ impl Gpus {
 }
 
 impl Rig {
-    /// Installs a driver in `$RIG/driver`, and makes the cards with their sysfs and their nodes.
+    /// Installs a driver in `$RIG/driver`, and creates the cards with their sysfs directories and
+    /// device files.
     pub fn gpus(&self, kind: Gpus) -> FakeNvml {
         let nvml = self.nvml(kind.count());
         for card in 0..kind.count() {
@@ -105,15 +108,16 @@ impl Rig {
             put(&self.path("dev").join(name), "");
         }
         if kind == Gpus::MixedMig {
-            nvml.partition(1, &[Slice::large(2), Slice::small(7), Slice::small(8)]);
-            nvml.partition(2, &[Slice::small(13)]);
+            nvml.partition(1, &[MigDevice::large(2), MigDevice::small(7), MigDevice::small(8)]);
+            nvml.partition(2, &[MigDevice::small(13)]);
             self.mig_capabilities(kind.count());
         }
         nvml.install();
         nvml
     }
 
-    /// The driver numbers 15 GPU instances of each card, each followed by 8 compute instances.
+    /// Creates the MIG capability files. The driver numbers 15 GPU instances of each card, each
+    /// followed by 8 compute instances.
     fn mig_capabilities(&self, cards: u32) {
         let mut names = vec!["config".to_owned(), "monitor".to_owned()];
         for instance in

@@ -1,5 +1,7 @@
-//! Rigs for testing the real `devplugd` binary: a stand-in kubelet, a fake NVML and a sysfs tree
-//! builder. A rig that cannot do its job panics, which fails the test.
+//! This crate has the tools for testing the real `devplugd` binary: a stand-in kubelet, a fake NVML
+//! and a builder of sysfs trees. A test starts from a [`Rig`], which ties them together in one
+//! temporary directory. The daemon's tests, the end-to-end suites and the benchmark all use it. A
+//! helper that cannot do its job panics, which fails the test.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod daemon;
@@ -26,22 +28,22 @@ pub use gpu_check::{Findings, check_gpus};
 pub use gpus::Gpus;
 pub use kubelet::Kubelet;
 pub use nix::sys::signal::Signal;
-pub use nvml::{FakeNvml, Slice};
+pub use nvml::{FakeNvml, MigDevice};
 pub use release::Release;
 pub use rig::{Outcome, Rig};
 pub use sysfs::{SysfsTree, Usb};
 
-/// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(90);
+/// The limit for every wait. Only a failing test waits this long.
+const TIMEOUT: Duration = Duration::from_secs(90);
 
-/// Polls until `probe` is `Ok`. Its last error goes into the failure's message.
+/// Polls until `probe` returns `Ok`. On a timeout, the panic's message shows the last error.
 #[track_caller]
 pub fn eventually<T, E: fmt::Debug>(what: &str, mut probe: impl FnMut() -> Result<T, E>) -> T {
     let start = Instant::now();
     loop {
         match probe() {
             Ok(value) => return value,
-            Err(last) if start.elapsed() > PATIENCE => {
+            Err(last) if start.elapsed() > TIMEOUT => {
                 panic!("gave up waiting for {what}; last saw {last:?}")
             }
             Err(_) => thread::sleep(
@@ -51,7 +53,7 @@ pub fn eventually<T, E: fmt::Debug>(what: &str, mut probe: impl FnMut() -> Resul
     }
 }
 
-/// Polls until `probe` gives `expected`.
+/// Polls until `probe` returns `expected`.
 #[track_caller]
 pub fn eventually_eq<T: PartialEq<U> + fmt::Debug, U: fmt::Debug>(
     expected: U,
@@ -85,12 +87,13 @@ pub fn beside(threads: usize, background: impl Fn() + Sync, work: impl FnOnce())
     });
 }
 
-/// A `[[resource]]` table that ends with `rest`.
+/// Returns a `[[resource]]` table that ends with `rest`.
 pub fn entry(name: &str, backend: &str, rest: &str) -> String {
     format!("[[resource]]\nname = \"{name}\"\nbackend = \"{backend}\"\n{rest}\n")
 }
 
-/// Writes a file and its directories, so that a running daemon never reads half of it.
+/// Writes a file atomically, so that a running daemon never reads half of it. Missing directories
+/// are created.
 pub fn put(path: &Path, contents: impl AsRef<[u8]>) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     let file = tempfile::NamedTempFile::new_in(path.parent().unwrap()).unwrap();

@@ -1,4 +1,4 @@
-//! Puts vendors' libraries in a [`Rig`].
+//! This module installs vendors' libraries in a [`Rig`].
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -10,9 +10,10 @@ use crate::{Rig, put};
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 impl Rig {
-    /// Installs `contents` as `name`, or replaces it in one step.
+    /// Installs `contents` as the file `name`, replacing any earlier file atomically.
     pub fn install(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
-        // Whatever the umask, since the daemon refuses a path that others may write.
+        // The mode must not depend on the umask, since the daemon refuses a path that others may
+        // write.
         fs::set_permissions(self.path(""), PermissionsExt::from_mode(0o755)).unwrap();
         put(&self.path(name), contents);
         self.path(name)
@@ -25,7 +26,8 @@ impl Rig {
         self.install(name, fs::read(built).unwrap())
     }
 
-    /// Builds and installs a C library. `args` name its source, with paths from the checkout's root.
+    /// Builds and installs a C library. `args` name its source, with paths from the checkout's
+    /// root.
     pub fn compile(&self, name: &str, args: &[&str]) -> PathBuf {
         let built = self.path("compiled.so");
         let mut compiler = Command::new("cc");

@@ -1,5 +1,5 @@
-//! The network side of a [`SysfsTree`]. RDMA, vDPA, subfunctions and switchdev are laid out after
-//! the kernel's documents, since the lab has no such hardware.
+//! This module adds network devices to a [`SysfsTree`]. The layout of RDMA, vDPA, subfunctions and
+//! switchdev follows the kernel's documentation, since the lab has no such hardware.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,8 +16,8 @@ impl SysfsTree {
         self.bind(address, Some("i40e"));
     }
 
-    /// Adds a VF in an IOMMU group of its own, which on bus `3b` is 100 plus its index. Returns its
-    /// address.
+    /// Adds a VF in an IOMMU group of its own, and returns its address. On bus `3b`, the group's
+    /// number is 100 plus the VF's index.
     pub fn vf(&self, pf: &str, index: u32, driver: Option<&str>) -> String {
         let address = format!("{}:{:02x}.{}", &pf[..7], 2 + index / 8, index % 8);
         let numa_node = fs::read_to_string(self.pci_dir(pf).join("numa_node")).unwrap();
@@ -75,7 +75,7 @@ impl SysfsTree {
         self.device(&dir, "bus/auxiliary", Some("mlx5_core.sf"))
     }
 
-    /// Gives the device at `parent` the RDMA device `mlx5_<number>` and its nodes.
+    /// Gives the device at `parent` the RDMA device `mlx5_<number>` and its device files.
     pub fn rdma(&self, parent: &Path, number: u32, pkey: &str) {
         put(&parent.join(format!("infiniband/mlx5_{number}/ports/1/pkeys/0")), format!("{pkey}\n"));
         for (class, node) in [("verbs", "uverbs"), ("mad", "umad"), ("mad", "issm")] {

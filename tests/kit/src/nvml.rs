@@ -1,4 +1,5 @@
-//! Installs and scripts the fake NVML. `fake_nvml/script.h` describes the files.
+//! This module installs and scripts the fake NVML. `fake_nvml/script.h` describes the script's
+//! files.
 
 use std::fs::{self, OpenOptions};
 use std::io::Write;
@@ -11,32 +12,32 @@ const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nvml.so"));
 const OLD_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/old-nvml.so"));
 const NO_INSTANCE: u32 = u32::MAX;
 
-/// A driver root that holds the fake library.
+/// A driver root that contains the fake library.
 #[derive(Debug)]
 pub struct FakeNvml {
     root: PathBuf,
 }
 
-/// A MIG slice.
+/// A MIG device of a fake card.
 #[derive(Debug, Clone, Copy)]
-pub struct Slice {
-    /// Its GPU instance and compute instance.
+pub struct MigDevice {
+    /// The IDs of the GPU instance and the compute instance.
     pub instances: (u32, u32),
-    /// NVML's `NVML_GPU_INSTANCE_PROFILE_*`.
+    /// The profile, as one of NVML's `NVML_GPU_INSTANCE_PROFILE_*` constants.
     pub profile: u32,
-    /// The sevenths of the card that its GPU instance and its compute instance have.
+    /// The sevenths of the card that the GPU instance and the compute instance have.
     pub sevenths: (u32, u32),
-    /// Its memory.
+    /// The size of the MIG device's memory.
     pub mebibytes: u64,
 }
 
-impl Slice {
-    /// `1g.5gb` of a 40 GiB card.
+impl MigDevice {
+    /// Returns a `1g.5gb` of a 40 GiB card.
     pub const fn small(gpu_instance: u32) -> Self {
         Self { instances: (gpu_instance, 0), profile: 0, sevenths: (1, 1), mebibytes: 4864 }
     }
 
-    /// `3g.20gb` of a 40 GiB card.
+    /// Returns a `3g.20gb` of a 40 GiB card.
     pub const fn large(gpu_instance: u32) -> Self {
         Self { instances: (gpu_instance, 0), profile: 2, sevenths: (3, 3), mebibytes: 19968 }
     }
@@ -74,7 +75,7 @@ impl FakeNvml {
         fake
     }
 
-    /// Adds a well A100 that has run for a while.
+    /// Adds a healthy A100 that has run for a while.
     pub fn add_card(&self, card: u32) {
         let set = |name: &str, value: &str| self.set(&format!("gpu{card}/{name}"), value);
         set("name", "NVIDIA A100-SXM4-40GB");
@@ -104,7 +105,7 @@ impl FakeNvml {
         self.install_in(dir, version, LIBRARY)
     }
 
-    /// Every library is a copy of NVML, which comes last.
+    /// Installs a copy of NVML under each library's name. NVML itself is written last.
     fn install_in(&self, dir: &str, version: &str, library: &[u8]) -> &Self {
         self.set("driver_version", version);
         put(&self.root.join(format!("lib/firmware/nvidia/{version}/gsp_ga10x.bin")), version);
@@ -118,17 +119,17 @@ impl FakeNvml {
         self
     }
 
-    /// A card's UUID. They sort in the order of the cards.
+    /// Returns a card's UUID. The UUIDs sort in the order of the cards.
     pub fn uuid(card: u32) -> String {
         format!("GPU-{card:08x}-5e1f-4c3a-9b7d-0123456789ab")
     }
 
-    /// The UUID of a card's slice of this index.
+    /// Returns the UUID of the card's MIG device of this index.
     pub fn mig_uuid(card: u32, index: u32) -> String {
         format!("MIG-{card:08x}-{index:04x}-5c3a-9b7d-0123456789ab")
     }
 
-    /// A card's address, as sysfs has it.
+    /// Returns a card's PCI address, as sysfs spells it.
     pub fn pci_address(card: u32) -> String {
         format!("0000:{:02x}:00.0", 0xa0 + card)
     }
@@ -144,12 +145,16 @@ impl FakeNvml {
         fs::remove_file(self.script(file)).unwrap();
     }
 
-    /// Puts a card in MIG mode with these slices, and sends no event.
-    pub fn partition(&self, card: u32, slices: &[Slice]) {
+    /// Puts a card in MIG mode with these MIG devices, and sends no event.
+    pub fn partition(&self, card: u32, devices: &[MigDevice]) {
         for index in 0..7 {
             let file = format!("gpu{card}/mig{index}");
-            let Some(&Slice { instances: (gi, ci), profile, sevenths: (whole, part), mebibytes }) =
-                slices.get(index as usize)
+            let Some(&MigDevice {
+                instances: (gi, ci),
+                profile,
+                sevenths: (whole, part),
+                mebibytes,
+            }) = devices.get(index as usize)
             else {
                 let _ = fs::remove_file(self.script(&file));
                 continue;
@@ -177,12 +182,12 @@ impl FakeNvml {
         self.append(&format!("{card} 8 {xid} {gi} {ci}\n"));
     }
 
-    /// Sends another event.
+    /// Sends an event other than an XID.
     pub fn event(&self, card: u32, kind: u64) {
         self.append(&format!("{card} {kind} 0 {NO_INSTANCE} {NO_INSTANCE}\n"));
     }
 
-    /// The calls so far, each as its function and its card or -1.
+    /// Returns the calls so far, each as its function's name and its card's number or -1.
     pub fn calls(&self) -> Vec<String> {
         let calls = fs::read_to_string(self.script("calls")).unwrap_or_default();
         calls.lines().map(str::to_owned).collect()
@@ -200,7 +205,8 @@ impl FakeNvml {
         self.root.join("fake-nvml").join(file)
     }
 
-    /// Closing the file wakes the library's waiters, even if nothing was added.
+    /// Appends to the file of events. Closing the file wakes the library's waiters, even if nothing
+    /// was added.
     fn append(&self, text: &str) {
         let mut events = OpenOptions::new().append(true).open(self.script("events")).unwrap();
         events.write_all(text.as_bytes()).unwrap();

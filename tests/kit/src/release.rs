@@ -1,4 +1,4 @@
-//! Earlier releases, as `tests/lab/releases` builds them.
+//! This module finds the earlier releases that `tests/lab/releases` has built.
 
 use std::path::PathBuf;
 
@@ -7,18 +7,18 @@ use std::path::PathBuf;
 pub struct Release(PathBuf);
 
 impl Release {
-    /// Those that `RELEASES` names, oldest first.
+    /// Returns the releases that the environment variable `RELEASES` names, oldest first.
     pub fn all() -> Vec<Self> {
         let dirs = std::env::var_os("RELEASES");
         dirs.iter().flat_map(std::env::split_paths).map(Self).collect()
     }
 
-    /// A file of it.
+    /// Returns the path of a file in the release's directory.
     pub fn path(&self, relative: &str) -> PathBuf {
         self.0.join(relative)
     }
 
-    /// Its `devplugd`.
+    /// Returns the path of the release's `devplugd`.
     pub fn binary(&self) -> PathBuf {
         self.path("devplugd")
     }

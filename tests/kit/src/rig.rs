@@ -1,4 +1,4 @@
-//! A scratch node for one test.
+//! This module gives each test a temporary directory that stands in for a node's file system.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,34 +13,34 @@ use crate::{Daemon, FakeNvml, Kubelet, SysfsTree, put};
 pub struct Rig {
     binary: PathBuf,
     dir: TempDir,
-    /// The flags that point into the directory, and where.
+    /// The flags that point into the directory, each with its relative path.
     flags: Vec<(&'static str, &'static str)>,
     /// The made-up hardware.
     pub tree: SysfsTree,
 }
 
-/// What a command did.
+/// The result of a command that has exited.
 #[derive(Debug)]
 pub struct Outcome {
-    /// Its exit status.
+    /// The command's exit status.
     pub status: i32,
-    /// Its standard output.
+    /// The command's standard output.
     pub stdout: String,
-    /// Its standard error.
+    /// The command's standard error.
     pub stderr: String,
 }
 
 impl Rig {
-    /// The node's name, which is the lab's too.
+    /// The node's name. The lab's node has the same name.
     pub const NODE: &str = "127.0.0.1";
 
-    /// A node with no hardware yet, for the `devplugd` at `binary`.
+    /// Creates a rig with no hardware yet, for the `devplugd` at `binary`.
     pub fn new(binary: impl Into<PathBuf>) -> Self {
-        // Not $TMPDIR, which may be too long for a socket's path.
+        // $TMPDIR is not used, because it may be too long for a socket's path.
         Self::within("/tmp", binary)
     }
 
-    /// The same under another directory.
+    /// Creates a rig as [`new`](Self::new) does, under the directory `parent`.
     pub fn within(parent: &str, binary: impl Into<PathBuf>) -> Self {
         let dir = tempfile::Builder::new().prefix("devplugd-").tempdir_in(parent).unwrap();
         let flags = vec![
@@ -58,19 +58,19 @@ impl Rig {
         Self { binary: binary.into(), tree: SysfsTree::new(dir.path()), dir, flags }
     }
 
-    /// Leaves these flags at their defaults, so that the daemon meets the real thing.
+    /// Leaves these flags at their defaults, so that the daemon uses the machine's real paths.
     #[must_use]
     pub fn with_real(mut self, flags: &[&str]) -> Self {
         self.flags.retain(|(flag, _)| !flags.contains(flag));
         self
     }
 
-    /// A path within the directory.
+    /// Returns the absolute form of a path within the rig's directory.
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.dir.path().join(relative)
     }
 
-    /// Writes the config, with the directory's path for each `$RIG`.
+    /// Writes the config, replacing each `$RIG` with the directory's path.
     pub fn config(&self, text: &str) -> &Self {
         self.other_config("config.toml", text);
         self
@@ -82,7 +82,7 @@ impl Rig {
         format!("--config={}", self.path(name).display())
     }
 
-    /// A fake NVML for `driver_root = "$RIG/driver"`.
+    /// Creates a fake NVML for `driver_root = "$RIG/driver"`.
     pub fn nvml(&self, cards: u32) -> FakeNvml {
         FakeNvml::new(&self.path("driver"), cards)
     }
@@ -94,19 +94,20 @@ impl Rig {
         kubelet
     }
 
-    /// Leads the daemon to the API server on this port.
+    /// Starts a relay to the API server on this port, and points the daemon's kubeconfig at it.
     pub fn relay(&self, port: u16) -> Relay {
         let relay = Relay::to(port);
         put(&self.path("kubeconfig"), relay.kubeconfig());
         relay
     }
 
-    /// `devplugd` with the rig's paths as variables, which flags in `args` override.
+    /// Returns a `devplugd` command with the rig's paths in environment variables, which flags in
+    /// `args` override.
     pub fn command(&self, args: &[&str]) -> Command {
         self.command_of(&self.binary, args)
     }
 
-    /// The same for another build.
+    /// Returns a command as [`command`](Self::command) does, for the build at `binary`.
     pub fn command_of(&self, binary: &Path, args: &[&str]) -> Command {
         let mut command = Command::new(binary);
         self.preload_faults(&mut command);
@@ -119,12 +120,12 @@ impl Rig {
         command
     }
 
-    /// Runs a command to its end.
+    /// Runs a `devplugd` command until it exits.
     pub fn run(&self, args: &[&str]) -> Outcome {
         self.run_of(&self.binary, args)
     }
 
-    /// The same for another build.
+    /// Runs a command of the build at `binary` until it exits.
     pub fn run_of(&self, binary: &Path, args: &[&str]) -> Outcome {
         let output = self.command_of(binary, args).output().unwrap();
         let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
@@ -135,12 +136,12 @@ impl Rig {
         }
     }
 
-    /// The output of `devplugd devices --json`, which must succeed.
+    /// Returns the output of `devplugd devices --json`, which must succeed.
     pub fn devices(&self) -> serde_json::Value {
         self.json(&["devices"])
     }
 
-    /// The same for any command.
+    /// Runs a command with `--json`, which must succeed, and parses its output.
     #[track_caller]
     pub fn json(&self, args: &[&str]) -> serde_json::Value {
         let outcome = self.run(&[args, &["--json"]].concat());
@@ -153,12 +154,12 @@ impl Rig {
         self.daemon_with(&[])
     }
 
-    /// The same with more arguments.
+    /// Starts the daemon as [`daemon`](Self::daemon) does, with more arguments.
     pub fn daemon_with(&self, args: &[&str]) -> Daemon {
         self.daemon_of(&self.binary, args)
     }
 
-    /// The same for another build.
+    /// Starts the build at `binary` as [`daemon_with`](Self::daemon_with) does.
     pub fn daemon_of(&self, binary: &Path, args: &[&str]) -> Daemon {
         let args = [&["run", "--log-format=json", "--log-level=debug"], args].concat();
         Daemon::start(self.command_of(binary, &args))

@@ -1,7 +1,7 @@
-//! Builds made-up `/sys` and `/dev` trees, laid out as Linux 6.12 does.
+//! This module builds made-up `/sys` and `/dev` trees with the layout of Linux 6.12.
 //!
-//! A device is listed last and unlisted first, so the tree can change under a running daemon. Nodes
-//! are plain files, since making real ones needs root.
+//! A device is added to sysfs's indexes last and removed from them first, so the tree can change
+//! under a running daemon. Device files are plain files, since creating real ones needs root.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -12,7 +12,7 @@ use crate::put;
 /// The address of the one USB controller.
 const XHCI: &str = "0000:00:14.0";
 
-/// A made-up machine.
+/// The `/sys` and `/dev` of a made-up machine.
 #[derive(Debug)]
 pub struct SysfsTree {
     pub(crate) sys: PathBuf,
@@ -26,14 +26,14 @@ pub struct Usb<'a> {
     pub bus: u32,
     /// The port of the root hub.
     pub port: u32,
-    /// Its serial number.
+    /// The adapter's serial number.
     pub serial: Option<&'a str>,
-    /// The `N` of its `/dev/ttyUSBN`.
+    /// The `N` of the adapter's `/dev/ttyUSBN`.
     pub tty: u32,
 }
 
 impl SysfsTree {
-    /// An empty machine in `root/sys` and `root/dev`.
+    /// Creates an empty machine in `root/sys` and `root/dev`.
     pub fn new(root: &Path) -> Self {
         let tree = Self { sys: root.join("sys"), dev: root.join("dev") };
         [&tree.sys.join("devices"), &tree.dev]
@@ -42,7 +42,7 @@ impl SysfsTree {
         tree
     }
 
-    /// Adds a PCI function under a root of its bus's number. Returns its directory.
+    /// Adds a PCI function under a PCIe root that has its bus's number. Returns its directory.
     pub fn pci(
         &self,
         address: &str,
@@ -59,7 +59,8 @@ impl SysfsTree {
         )
     }
 
-    /// The same below a root and its bridges, such as `pci0000:40/0000:40:01.0`.
+    /// Adds a PCI function below a root and its bridges, such as `pci0000:40/0000:40:01.0`. Returns
+    /// its directory.
     pub fn pci_below(
         &self,
         bridges: &str,
@@ -78,7 +79,7 @@ impl SysfsTree {
         dir
     }
 
-    /// The directory of a PCI function.
+    /// Returns the directory of a PCI function.
     pub fn pci_dir(&self, address: &str) -> PathBuf {
         self.sys.join("bus/pci/devices").join(address)
     }
@@ -96,8 +97,8 @@ impl SysfsTree {
         }
     }
 
-    /// Adds a node below `parent`, or a virtual one. Subsystem `block` makes a block device.
-    /// Returns its directory.
+    /// Adds a device with a device file below `parent`, or a virtual device if there is no parent.
+    /// The subsystem `block` makes a block device. Returns the device's directory.
     pub fn node(
         &self,
         parent: Option<&Path>,
@@ -112,7 +113,7 @@ impl SysfsTree {
         dir
     }
 
-    /// Adds a card that can be reset, on a UIO driver, with the node `uio<number>`.
+    /// Adds a card that can be reset, on a UIO driver, with the device file `uio<number>`.
     pub fn uio(&self, address: &str, number: u32) {
         let (card, name) =
             (self.pci(address, (0x1234, 0x11e8), 0x12_0000, 1), format!("uio{number}"));
@@ -151,7 +152,7 @@ impl SysfsTree {
         dir
     }
 
-    /// Removes the device at `dir`, and the nodes at and below it.
+    /// Removes the device at `dir`, and the device files of that device and of those below it.
     pub fn unplug(&self, dir: &Path) {
         let indexes = ["dev/char", "dev/block"].map(|index| fs::read_dir(self.sys.join(index)));
         for entry in indexes.into_iter().flatten().flatten().flatten() {
@@ -162,7 +163,8 @@ impl SysfsTree {
                     .unwrap();
             }
         }
-        // In one step: the kernel never shows a device with half its attributes.
+        // The directory goes in one step, because the kernel never shows a device with half its
+        // attributes.
         let away = tempfile::tempdir_in(&self.sys).unwrap();
         fs::rename(dir, away.path().join("gone")).unwrap();
     }

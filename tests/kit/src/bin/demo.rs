@@ -1,4 +1,5 @@
-//! `make demo`: the real daemon and this machine's real device nodes, against the stand-in kubelet.
+//! `make demo` runs this program. It shows the real daemon serving this machine's real device files
+//! to the stand-in kubelet.
 
 use std::error::Error;
 use std::fs::File;

@@ -1,5 +1,5 @@
-//! `make gpu-check`: the real daemon and this machine's real GPUs, against the stand-in kubelet.
-//! Its one argument, if any, is the driver's root.
+//! `make gpu-check` runs this program. It checks the real daemon with this machine's real GPUs
+//! against the stand-in kubelet. Its one optional argument is the driver's root.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};

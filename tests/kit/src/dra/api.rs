@@ -1,4 +1,5 @@
-//! As much of an API server as a DRA driver uses. It checks versions, and validates nothing else.
+//! This module implements as much of an API server as a DRA driver uses. It checks resource
+//! versions, and validates nothing else.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -8,10 +9,10 @@ use std::thread;
 
 use serde_json::{Value, json};
 
-/// It runs until the test's process ends. A clone is the same server.
+/// A stand-in API server, which runs until the test's process ends. Clones share one server.
 #[derive(Clone)]
 pub struct ApiServer {
-    /// On 127.0.0.1.
+    /// The port on 127.0.0.1 at which the server listens.
     pub port: u16,
     shared: Arc<(Mutex<Store>, Condvar)>,
 }
@@ -20,9 +21,9 @@ pub struct ApiServer {
 struct Store {
     slices: BTreeMap<String, Value>,
     claims: BTreeMap<String, Value>,
-    /// Of the latest change to a slice.
+    /// The resource version of the latest change to a ResourceSlice.
     version: u64,
-    /// Watches end when it changes.
+    /// A counter whose change ends all watches.
     epoch: u64,
 }
 
@@ -80,7 +81,7 @@ impl Store {
 }
 
 impl ApiServer {
-    /// With no objects.
+    /// Starts a server that has no objects.
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { port: listener.local_addr().unwrap().port(), shared: Arc::default() };
@@ -94,22 +95,22 @@ impl ApiServer {
         server
     }
 
-    /// In the order of their names.
+    /// Returns the ResourceSlices in the order of their names.
     pub fn slices(&self) -> Vec<Value> {
         self.change(|store| store.slices.values().cloned().collect())
     }
 
-    /// Writes a slice, as someone else might.
+    /// Writes a ResourceSlice, as another client might.
     pub fn put_slice(&self, slice: Value) {
         self.change(|store| store.put(slice));
     }
 
-    /// Deletes all slices, as a kubelet does at its start.
+    /// Deletes all ResourceSlices, as a kubelet does at its start.
     pub fn wipe(&self) {
         self.change(|store| (store.slices, store.version) = (BTreeMap::new(), store.version + 1));
     }
 
-    /// Ends all watches in good order.
+    /// Ends all watches without an error.
     pub fn end_watches(&self) {
         self.change(|store| store.epoch += 1);
     }
@@ -123,7 +124,7 @@ impl ApiServer {
         self.change(|store| store.claims.insert(name.to_owned(), claim));
     }
 
-    /// Deletes one.
+    /// Deletes the claim of this name.
     pub fn delete_claim(&self, name: &str) {
         self.change(|store| store.claims.remove(name));
     }
@@ -134,7 +135,7 @@ impl ApiServer {
         result
     }
 
-    /// One request for each connection.
+    /// Answers one request, and then closes the connection.
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
         let mut reader = BufReader::new(stream.try_clone()?);
         let head = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
@@ -156,9 +157,9 @@ impl ApiServer {
             stream.write_all(start(200).as_bytes())?;
             let epoch = store.epoch;
             let is_quiet = |store: &mut Store| store.version == since && store.epoch == epoch;
-            let is_news = self.shared.1.wait_while(store, is_quiet).unwrap().version != since;
+            let has_changed = self.shared.1.wait_while(store, is_quiet).unwrap().version != since;
             let event = json!({ "type": "MODIFIED", "object": { "metadata": {} } });
-            return if is_news { writeln!(stream, "{event}") } else { Ok(()) };
+            return if has_changed { writeln!(stream, "{event}") } else { Ok(()) };
         }
         let body = serde_json::from_slice(&body).unwrap_or_default();
         let (code, answer) = self.change(|store| store.answer(method, target, body));

@@ -1,4 +1,4 @@
-//! Stand-ins for what a DRA driver talks to.
+//! This module has stand-ins for the parts of Kubernetes that a DRA driver talks to.
 
 mod api;
 #[cfg(feature = "dra")]

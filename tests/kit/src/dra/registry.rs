@@ -1,4 +1,4 @@
-//! The kubelet's plugin watcher and its calls to DRA drivers.
+//! This module imitates the kubelet's plugin watcher and its calls to DRA drivers.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,15 +14,15 @@ use devplug_dra::proto::registration::{self, registration_client::RegistrationCl
 use tokio::runtime::Runtime;
 use tonic::transport::Channel;
 
-use crate::{PATIENCE, eventually};
+use crate::{TIMEOUT, eventually};
 
-/// A claim's devices, or the error.
+/// The devices of a prepared claim, or the driver's error.
 pub type Prepared = Result<Vec<Device>, String>;
 
-/// Dropping it cuts its connections, as the end of a kubelet does.
+/// A stand-in plugin watcher. Dropping it cuts its connections, as the exit of a kubelet does.
 pub struct Registry {
     runtime: Runtime,
-    /// The oldest first.
+    /// The registered plugins, oldest first.
     plugins: Arc<Mutex<Vec<Plugin>>>,
 }
 
@@ -70,7 +70,7 @@ impl Registry {
         Self { runtime, plugins }
     }
 
-    /// The driver of each registered socket. Calls go to the first, the oldest.
+    /// Returns the driver name of each registered socket, oldest first. Calls go to the oldest.
     pub fn drivers(&self) -> Vec<String> {
         self.plugins().iter().map(|plugin| plugin.driver.clone()).collect()
     }
@@ -84,7 +84,7 @@ impl Registry {
         if one.error.is_empty() { Ok(one.devices) } else { Err(one.error) }
     }
 
-    /// Unprepares one.
+    /// Unprepares the claim of this name.
     pub fn unprepare(&self, name: &str) -> Result<(), String> {
         let mut client = DraPluginClient::new(self.channel());
         let request = NodeUnprepareResourcesRequest { claims: claims(name) };
@@ -93,8 +93,8 @@ impl Registry {
         if one.error.is_empty() { Ok(()) } else { Err(one.error) }
     }
 
-    /// Opens the health stream. Each call of the result waits for the next list, and gives each
-    /// device's reason, which is empty if it is healthy.
+    /// Opens the health stream. Each call of the returned closure waits for the next list, and
+    /// returns each device's reason, which is empty for a healthy device.
     pub fn health(&self) -> impl FnMut() -> Vec<String> {
         let mut client = DraResourceHealthClient::new(self.channel());
         let mut stream =
@@ -127,7 +127,7 @@ impl Registry {
         &self,
         call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
     ) -> Result<T, String> {
-        let reply = self.runtime.block_on(async { tokio::time::timeout(PATIENCE, call).await });
+        let reply = self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, call).await });
         reply
             .expect("no answer")
             .map(tonic::Response::into_inner)

@@ -1,4 +1,5 @@
-//! A relay for plain HTTP/1.1, which sees and disturbs the daemon's calls to an API server.
+//! This module relays plain HTTP/1.1, so that a test can observe and disturb the daemon's calls to
+//! an API server.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -10,7 +11,7 @@ use serde_json::json;
 
 type Hook = Box<dyn FnOnce() + Send>;
 
-/// It runs until the test's process ends.
+/// A TCP proxy in front of an API server. It runs until the test's process ends.
 pub struct Relay {
     port: u16,
     state: Arc<Mutex<State>>,
@@ -19,8 +20,9 @@ pub struct Relay {
 #[derive(Default)]
 struct State {
     requests: Vec<String>,
-    /// For the next request of a method: what to do first, and whether to lose the reply.
-    traps: Vec<(&'static str, Hook, bool)>,
+    /// The pending interceptions. Each has the method of the request that triggers it, a hook to
+    /// run first, and whether to lose the reply.
+    interceptions: Vec<(&'static str, Hook, bool)>,
     is_down: bool,
     clients: Vec<TcpStream>,
 }
@@ -45,7 +47,7 @@ impl Relay {
         relay
     }
 
-    /// A kubeconfig that leads through it.
+    /// Returns a kubeconfig that points at this relay.
     pub fn kubeconfig(&self) -> String {
         json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
@@ -56,39 +58,39 @@ impl Relay {
         .to_string()
     }
 
-    /// The first line of each request so far.
+    /// Returns the first line of each request so far.
     pub fn requests(&self) -> Vec<String> {
         self.state.lock().unwrap().requests.clone()
     }
 
-    /// The method of each write so far.
+    /// Returns the method of each write so far.
     pub fn writes(&self) -> Vec<String> {
         let methods =
             self.requests().into_iter().map(|line| line.split(' ').next().unwrap().to_owned());
         methods.filter(|method| method != "GET").collect()
     }
 
-    /// How many watches have been opened.
+    /// Returns how many watches have been opened.
     pub fn watches(&self) -> usize {
         self.requests().iter().filter(|line| line.contains("watch=true")).count()
     }
 
-    /// The next request of this method takes effect, and then its connection breaks.
+    /// Lets the next request of this method take effect, and then breaks its connection.
     pub fn lose_reply(&self, method: &'static str) {
-        self.state.lock().unwrap().traps.push((method, Box::new(|| {}), true));
+        self.state.lock().unwrap().interceptions.push((method, Box::new(|| {}), true));
     }
 
-    /// The next request of this method waits for `hook`.
+    /// Runs `hook` before the next request of this method is passed on.
     pub fn before(&self, method: &'static str, hook: impl FnOnce() + Send + 'static) {
-        self.state.lock().unwrap().traps.push((method, Box::new(hook), false));
+        self.state.lock().unwrap().interceptions.push((method, Box::new(hook), false));
     }
 
-    /// Whether each of those has met its request.
+    /// Returns whether each `lose_reply` and `before` has been triggered by a request.
     pub fn is_spent(&self) -> bool {
-        self.state.lock().unwrap().traps.is_empty()
+        self.state.lock().unwrap().interceptions.is_empty()
     }
 
-    /// Breaks all connections, and while it is down each new one.
+    /// Breaks all open connections. While `is_down` is set, each new connection is broken too.
     pub fn set_down(&self, is_down: bool) {
         let mut state = self.state.lock().unwrap();
         state.is_down = is_down;
@@ -101,13 +103,15 @@ fn connect(client: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
     let lose = Arc::clone(&is_lost);
     pump(&server, &client, move |_| !is_lost.load(SeqCst));
     pump(&client, &server, move |bytes| {
-        // The client does not pipeline, so a request starts a read.
+        // The client does not pipeline, so each request begins at the start of a read.
         let text = String::from_utf8_lossy(bytes);
         if let Some((line, _)) = text.split_once(" HTTP/1.1\r\n") {
             let mut state = state.lock().unwrap();
             state.requests.push(line.to_owned());
-            if let Some(at) = state.traps.iter().position(|trap| line.starts_with(trap.0)) {
-                let (_, hook, loses) = state.traps.remove(at);
+            if let Some(at) =
+                state.interceptions.iter().position(|interception| line.starts_with(interception.0))
+            {
+                let (_, hook, loses) = state.interceptions.remove(at);
                 drop(state);
                 lose.store(loses, SeqCst);
                 hook();
@@ -117,7 +121,7 @@ fn connect(client: TcpStream, server: TcpStream, state: Arc<Mutex<State>>) {
     });
 }
 
-/// Copies for as long as `passes` says so, and then breaks both connections.
+/// Copies bytes for as long as `passes` accepts them, and then breaks both connections.
 fn pump(from: &TcpStream, to: &TcpStream, passes: impl Fn(&[u8]) -> bool + Send + 'static) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     thread::spawn(move || {

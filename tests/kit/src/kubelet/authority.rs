@@ -1,4 +1,5 @@
-//! Lets plugins in Go register. They send the socket's path as `:authority`, which h2 refuses.
+//! This module lets plugins that are written in Go register. They send the socket's path as the
+//! HTTP/2 header `:authority`, which h2 refuses.
 //!
 //! Register is the socket's only call, so each request's headers can be replaced unread.
 
@@ -18,7 +19,7 @@ const FIELDS: [(&str, &str); 6] = [
     ("te", "trailers"),
 ];
 
-pub(super) fn mend(stream: UnixStream) -> DuplexStream {
+pub(super) fn rewrite_headers(stream: UnixStream) -> DuplexStream {
     let (near, far) = tokio::io::duplex(1 << 16);
     tokio::spawn(relay(stream, far));
     near
@@ -49,7 +50,7 @@ async fn relay(client: UnixStream, server: DuplexStream) -> io::Result<()> {
     }
 }
 
-/// In HPACK, with no table and no compression.
+/// Encodes [`FIELDS`] in HPACK, with no table and no compression.
 fn literal_headers() -> Vec<u8> {
     let text = |text: &str| [&[u8::try_from(text.len()).unwrap()], text.as_bytes()].concat();
     FIELDS.iter().flat_map(|(name, value)| [vec![0], text(name), text(value)].concat()).collect()

@@ -1,8 +1,10 @@
-//! A stand-in for the kubelet's device manager, with the real one's habits and faults.
+//! This module is a stand-in for the kubelet's device manager, with the real one's behaviour and
+//! bugs.
 //!
-//! Like kubelet 1.25 to 1.36 it deletes all sockets at its start, dials back before it answers
-//! Register, never redials, keys registrations by name alone, takes lists of 4 MiB at most, frees
-//! devices lazily and replays old replies. Where the real one would panic, it fails the test.
+//! Like kubelet 1.25 to 1.36, the stand-in deletes all sockets at its start, connects to the plugin
+//! before it answers Register, never reconnects, keys registrations by name alone, accepts lists of
+//! 4 MiB at most, frees devices lazily and replays old replies. Where the real kubelet would panic,
+//! the stand-in fails the test.
 
 mod authority;
 mod pod_resources;
@@ -30,17 +32,18 @@ use tonic::transport::Channel;
 
 pub use pods::Admitted;
 use state::State;
-pub use state::{Faults, Seen, Tally};
+pub use state::{Faults, Seen, Totals};
 
 /// A connection to a plugin.
 pub type Plugin = DevicePluginClient<Channel>;
 
-/// The stand-in. Its methods block.
+/// The stand-in kubelet. Its methods block.
 #[derive(Debug)]
 pub struct Kubelet {
     root: PathBuf,
     shared: Shared,
-    /// Dropping it cuts every connection at once, as the end of a process does.
+    /// The runtime of a started kubelet. Dropping it cuts every connection at once, as the exit of
+    /// a process does.
     runtime: Option<Runtime>,
 }
 
@@ -54,13 +57,14 @@ impl Shared {
 }
 
 impl Kubelet {
-    /// A stopped kubelet whose plugin directory is `root/device-plugins`.
+    /// Returns a stopped kubelet whose plugin directory is `root/device-plugins`.
     pub fn new(root: &Path) -> Self {
         let state = State { plugin_dir: root.join("device-plugins"), ..State::default() };
         Self { root: root.to_owned(), shared: Shared(Arc::new(Mutex::new(state))), runtime: None }
     }
 
-    /// Cleans the plugin directory and listens. It remembers only its pods' allocations.
+    /// Cleans the plugin directory and listens. The kubelet remembers only its pods' allocations
+    /// from an earlier run.
     pub fn start(&mut self) {
         assert!(self.runtime.is_none(), "the kubelet runs already");
         let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -83,29 +87,29 @@ impl Kubelet {
         }
         let registrar = RegistrationServer::new(registration::Registrar(self.shared.clone()));
         (state.started, state.listed) = (Some(std::time::Instant::now()), None);
-        let mends = state.faults.any_authority;
-        serve(&runtime, &state.plugin_dir.join("kubelet.sock"), registrar, mends);
+        let any_authority = state.faults.any_authority;
+        serve(&runtime, &state.plugin_dir.join("kubelet.sock"), registrar, any_authority);
         self.runtime = Some(runtime);
     }
 
-    /// Stops at once, and leaves its sockets behind.
+    /// Stops the kubelet at once, and leaves its sockets behind.
     pub fn stop(&mut self) {
         self.runtime = None;
         self.shared.lock().resources.clear();
     }
 
-    /// Stops and starts.
+    /// Stops the kubelet and starts it again.
     pub fn restart(&mut self) {
         self.stop();
         self.start();
     }
 
-    /// Changes how it misbehaves.
+    /// Changes the ways in which the kubelet misbehaves.
     pub fn faults(&self, change: impl FnOnce(&mut Faults)) {
         change(&mut self.shared.lock().faults);
     }
 
-    /// Ends a resource's stream and connection while both sides live.
+    /// Ends a resource's stream and connection while the kubelet and the plugin keep running.
     pub fn drop_stream(&self, resource: &str) {
         self.shared.lock().resources[resource]
             .clients
@@ -113,7 +117,7 @@ impl Kubelet {
             .inspect(|client| client.hang_up.cancel());
     }
 
-    /// Ends a resource's stream and opens another at once, before it tears anything down.
+    /// Ends a resource's stream and opens another at once, before any teardown.
     pub fn reopen_stream(&self, resource: &str) {
         self.shared.lock().resources[resource]
             .clients
@@ -121,7 +125,8 @@ impl Kubelet {
             .inspect(|client| client.reopen.notify_one());
     }
 
-    /// Marks a resource stopped and leaves its stream open, as when another plugin has come and gone.
+    /// Marks a resource stopped and leaves its stream open, as when another plugin has come and
+    /// gone.
     pub fn forget(&self, resource: &str) {
         let mut state = self.shared.lock();
         let resource = state.resource(resource);
@@ -133,7 +138,7 @@ impl Kubelet {
             .for_each(|device| device.health = "Unhealthy".to_owned());
     }
 
-    /// Whether calls reach the resource's plugin, which an open stream does not prove.
+    /// Returns whether calls reach the resource's plugin, which an open stream does not prove.
     pub fn reaches(&self, resource: &str) -> bool {
         self.call(resource, async |plugin| {
             plugin.get_device_plugin_options(crate::proto::Empty {}).await
@@ -141,7 +146,7 @@ impl Kubelet {
         .is_ok()
     }
 
-    /// The devices that pods hold, each with its resource.
+    /// Returns the resource and the ID of each device that a pod holds.
     pub fn held(&self) -> Vec<(String, String)> {
         let state = self.shared.lock();
         state
@@ -151,24 +156,24 @@ impl Kubelet {
             .collect()
     }
 
-    /// Opens another stream to the resource's plugin, as has been proposed for the real one.
+    /// Opens another stream to the resource's plugin, as has been proposed for the real kubelet.
     pub fn redial(&self, resource: &str) {
         let endpoint = self.seen(resource).endpoint;
         self.block_on(registration::connect(self.shared.clone(), resource.to_owned(), endpoint))
             .unwrap();
     }
 
-    /// What it knows of a resource since its start.
+    /// Returns what the kubelet has seen of a resource since the kubelet started.
     pub fn seen(&self, resource: &str) -> Seen {
         self.shared.lock().resources.get(resource).map(|r| r.seen.clone()).unwrap_or_default()
     }
 
-    /// The sums over all resources.
-    pub fn tally(&self) -> Tally {
+    /// Returns the totals over all resources.
+    pub fn totals(&self) -> Totals {
         let state = self.shared.lock();
         let seen = state.resources.values().map(|resource| &resource.seen);
         let devices = seen.clone().flat_map(|seen| seen.devices.values());
-        Tally {
+        Totals {
             started: state.started.unwrap(),
             listed: state.listed,
             lists: seen.map(|seen| seen.lists).sum(),
@@ -176,13 +181,13 @@ impl Kubelet {
         }
     }
 
-    /// The names that have registered since its start.
+    /// Returns the resource names that have registered since the kubelet started.
     pub fn resources(&self) -> Vec<String> {
         self.shared.lock().resources.keys().cloned().collect()
     }
 
-    /// Waits until the resource has a stream whose list is `expected`: IDs in order with spaces
-    /// between, and `!` after an unhealthy one.
+    /// Waits until the resource has a stream whose list is `expected`, in the form of
+    /// [`Seen::summary`].
     #[track_caller]
     pub fn expect(&self, resource: &str, expected: &str) {
         crate::eventually_eq(Some(expected.to_owned()), || {
@@ -200,14 +205,15 @@ impl Kubelet {
         let plugin = self.shared.lock().resources.get(resource).and_then(|r| r.plugin.clone());
         let mut plugin =
             plugin.ok_or_else(|| tonic::Status::unavailable("endpoint has been stopped"))?;
-        // The real one would wait for ever.
-        let limited = async { tokio::time::timeout(crate::PATIENCE, call(&mut plugin)).await };
+        // The real kubelet would wait for ever.
+        let limited = async { tokio::time::timeout(crate::TIMEOUT, call(&mut plugin)).await };
         self.block_on(limited)
             .expect("the plugin blocks admission")
             .map(tonic::Response::into_inner)
     }
 
-    /// The times that the real kubelet would have panicked. Any that are not taken fail the test.
+    /// Takes the description of each time that the real kubelet would have panicked. Any that are
+    /// not taken fail the test.
     pub fn take_panics(&self) -> Vec<String> {
         std::mem::take(&mut self.shared.lock().panics)
     }
@@ -227,7 +233,7 @@ impl Drop for Kubelet {
     }
 }
 
-fn serve<S>(runtime: &Runtime, socket: &Path, service: S, mends_authority: bool)
+fn serve<S>(runtime: &Runtime, socket: &Path, service: S, any_authority: bool)
 where
     S: Service<
             http::Request<hyper::body::Incoming>,
@@ -244,8 +250,8 @@ where
     runtime.spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
             let service = TowerToHyperService::new(service.clone());
-            let stream = match mends_authority {
-                true => Either::Left(authority::mend(stream)),
+            let stream = match any_authority {
+                true => Either::Left(authority::rewrite_headers(stream)),
                 false => Either::Right(stream),
             };
             tokio::spawn(

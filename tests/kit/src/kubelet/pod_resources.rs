@@ -1,4 +1,4 @@
-//! The PodResources service.
+//! This module implements the stand-in kubelet's PodResources service.
 
 use std::sync::Mutex;
 use std::time::Instant;

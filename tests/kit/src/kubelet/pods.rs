@@ -1,4 +1,4 @@
-//! Admitting and ending pods.
+//! This module admits and ends the stand-in kubelet's pods.
 
 use super::Kubelet;
 use super::state::Allocation;
@@ -7,17 +7,18 @@ use crate::proto::{
     ContainerPreferredAllocationRequest, PreStartContainerRequest, PreferredAllocationRequest,
 };
 
-/// What a pod got of one resource.
+/// The devices of one resource that a pod was granted.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Admitted {
-    /// The devices.
+    /// The IDs of the devices.
     pub ids: Vec<String>,
     /// The plugin's reply, which the kubelet replays whenever the container restarts.
     pub grant: ContainerAllocateResponse,
 }
 
 impl Kubelet {
-    /// Admits a pod that asks for `count` devices: it asks for a preference, then allocates.
+    /// Admits a pod that asks for `count` devices. The kubelet calls GetPreferredAllocation and
+    /// then Allocate.
     pub fn admit(&self, pod: &str, resource: &str, count: usize) -> tonic::Result<Admitted> {
         let mut available = self.seen(resource).healthy();
         let state = self.shared.lock();
@@ -31,7 +32,7 @@ impl Kubelet {
                 available.len()
             )));
         }
-        // The real lists have no order.
+        // The real kubelet sends the IDs in no particular order.
         available.reverse();
         let choice = ContainerPreferredAllocationRequest {
             available: available.clone(),
@@ -103,7 +104,7 @@ impl Kubelet {
         self.call(resource, async |plugin| plugin.pre_start_container(ids).await).map(drop)
     }
 
-    /// Has a pod's devices belong to an init container, which PodResources leaves out.
+    /// Assigns a pod's devices to an init container, which PodResources leaves out.
     pub fn as_init_container(&self, pod: &str) {
         self.shared
             .lock()

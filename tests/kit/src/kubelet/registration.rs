@@ -1,4 +1,4 @@
-//! Register, the dial-back and the stream.
+//! This module answers Register, connects back to the plugin and reads its ListAndWatch stream.
 
 use std::sync::Arc;
 
@@ -42,7 +42,8 @@ impl Registration for Registrar {
         }
         let lose_reply = spend(&mut self.0.lock().faults.lose_reply);
         let withhold_reply = spend(&mut self.0.lock().faults.withhold_reply);
-        // On a task, because the dial-back outlives a caller that gives up.
+        // The kubelet connects on a separate task, because the attempt outlives a caller that gives
+        // up.
         tokio::spawn(connect(self.0.clone(), resource, endpoint))
             .await
             .map_err(|_| Status::cancelled("stopping"))??;
@@ -109,7 +110,7 @@ pub(super) async fn connect(shared: Shared, name: String, endpoint: String) -> t
     Ok(())
 }
 
-/// tonic's default limit for a message is the kubelet's: 4 MiB.
+/// Reads the plugin's lists. tonic's default limit for a message, 4 MiB, is also the kubelet's.
 async fn receive(shared: &Shared, name: &str, mut plugin: Plugin) -> tonic::Result<()> {
     let mut lists = plugin.list_and_watch(Empty {}).await?.into_inner();
     while let Some(list) = lists.message().await? {
@@ -124,7 +125,7 @@ async fn tear_down(shared: &Shared, name: &str, endpoint: &str) {
         let (by_socket, delay) = (state.faults.keyed_by_socket, state.faults.teardown);
         let resource = state.resource(name);
         resource.seen.streams -= 1;
-        // Keyed by name alone, it hangs up on the newest client, whichever stream ended.
+        // A kubelet that keys by name alone hangs up on the newest client, whichever stream ended.
         let Some(index) =
             resource.clients.iter().position(|c| !by_socket || c.endpoint == endpoint)
         else {

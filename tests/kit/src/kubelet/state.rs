@@ -1,4 +1,4 @@
-//! What the stand-in knows.
+//! This module defines the stand-in kubelet's state, and writes its checkpoint.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,53 +12,54 @@ use tokio_util::sync::CancellationToken;
 use super::Plugin;
 use crate::proto::{ContainerAllocateResponse, Device};
 
-/// Ways to misbehave. Counts go down as they are used.
+/// The ways in which the kubelet can misbehave. Each count goes down as it is used.
 #[derive(Debug, Default)]
 pub struct Faults {
-    /// Refuse this many Register calls.
+    /// The number of Register calls to refuse.
     pub refuse: u32,
-    /// Never answer this many, nor dial back.
+    /// The number of Register calls to leave unanswered, without connecting to the plugin.
     pub ignore: u32,
-    /// Accept this many, but answer with an error.
+    /// The number of Register calls to accept but answer with an error.
     pub lose_reply: u32,
-    /// Accept this many, but never answer.
+    /// The number of Register calls to accept but never answer.
     pub withhold_reply: u32,
-    /// Accept this many, but dial back only after the plugin has had an error.
+    /// The number of Register calls for which the kubelet connects only after the plugin has
+    /// received an error.
     pub dial_late: u32,
     /// The time between hanging up on a plugin and marking its name stopped.
     pub teardown: Duration,
-    /// PodResources lists no pods, as just after a restart.
+    /// Whether PodResources lists no pods, as happens just after a restart.
     pub pods_unknown: bool,
-    /// PodResources is not there at all. It takes effect at the next start.
+    /// Whether PodResources is absent altogether. A change takes effect at the next start.
     pub no_pod_resources: bool,
-    /// Take Register from plugins in Go too, at the price of not reading its headers. It takes
-    /// effect at the next start.
+    /// Whether Register is accepted from plugins in Go too, at the price of not reading its
+    /// headers. A change takes effect at the next start.
     pub any_authority: bool,
-    /// Key registrations by name and socket, as kubelets after 1.36 do.
+    /// Whether registrations are keyed by name and socket, as in kubelets after 1.36.
     pub keyed_by_socket: bool,
 }
 
-/// What the kubelet has seen of a resource since its start.
+/// What the kubelet has seen of a resource since the kubelet started.
 #[derive(Debug, Clone, Default)]
 pub struct Seen {
-    /// The latest list, by ID.
+    /// The devices of the latest list, keyed by ID.
     pub devices: BTreeMap<String, Device>,
     /// Whether a list has come since the latest registration.
     pub listed: bool,
-    /// How many lists have come.
+    /// The number of lists received.
     pub lists: usize,
-    /// How many registrations succeeded.
+    /// The number of registrations that succeeded.
     pub registrations: usize,
-    /// How many streams are open.
+    /// The number of open streams.
     pub streams: usize,
     /// The name of the latest registration's socket.
     pub endpoint: String,
-    /// Whether it asked for PreStartContainer.
+    /// Whether the plugin asked for PreStartContainer.
     pub pre_start: bool,
 }
 
 impl Seen {
-    /// The IDs with spaces between, and `!` after an unhealthy one.
+    /// Returns the sorted IDs with spaces between them, and `!` after each unhealthy one.
     pub fn summary(&self) -> String {
         let show = |device: &Device| {
             format!("{}{}", device.id, if device.health == "Healthy" { "" } else { "!" })
@@ -66,7 +67,7 @@ impl Seen {
         self.devices.values().map(show).collect::<Vec<_>>().join(" ")
     }
 
-    /// The healthy IDs.
+    /// Returns the IDs of the healthy devices.
     pub fn healthy(&self) -> Vec<String> {
         self.devices
             .values()
@@ -76,16 +77,16 @@ impl Seen {
     }
 }
 
-/// All resources together, since the kubelet's start.
+/// The totals over all resources since the kubelet started.
 #[derive(Debug, Clone, Copy)]
-pub struct Tally {
-    /// When it began to listen.
+pub struct Totals {
+    /// The time at which the kubelet began to listen.
     pub started: Instant,
-    /// When the latest list came.
+    /// The time at which the latest list arrived.
     pub listed: Option<Instant>,
-    /// How many lists have come.
+    /// The number of lists received.
     pub lists: usize,
-    /// How many devices are healthy.
+    /// The number of healthy devices.
     pub healthy: usize,
 }
 
@@ -103,9 +104,10 @@ pub(super) struct State {
 #[derive(Debug, Default)]
 pub(super) struct Resource {
     pub(super) seen: Seen,
-    /// Where calls go. `None` once the endpoint is stopped.
+    /// The connection that calls go to, or `None` once the endpoint is stopped.
     pub(super) plugin: Option<Plugin>,
-    /// Those that it can hang up on, oldest first. Keyed by name alone, there is at most one.
+    /// The clients that the kubelet can hang up on, oldest first. There is at most one if
+    /// registrations are keyed by name alone.
     pub(super) clients: Vec<Client>,
 }
 
@@ -123,7 +125,7 @@ pub(super) struct Allocation {
     pub(super) resource: String,
     pub(super) ids: Vec<String>,
     pub(super) init_container: bool,
-    /// `None` while Allocate is in flight.
+    /// The plugin's reply, or `None` while Allocate is in flight.
     pub(super) grant: Option<ContainerAllocateResponse>,
 }
 
@@ -147,7 +149,8 @@ impl State {
         self.write_checkpoint();
     }
 
-    /// The real one writes it at each list and allocation, and not when a pod ends.
+    /// Writes the checkpoint. The real kubelet does so at each list and allocation, and not when a
+    /// pod ends.
     pub(super) fn write_checkpoint(&self) {
         let entries = self.allocations.iter().filter_map(|allocation| {
             Some(json!({

@@ -1,4 +1,4 @@
-//! A made-up node at the usual paths, which other plugins have built in.
+//! This module mounts a made-up node at the standard paths, which other plugins have built in.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,27 +10,27 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
 use crate::uevents::ip;
 
-/// What a node has.
+/// The hardware of a made-up node.
 #[derive(Clone, Copy, Default)]
 pub struct Hardware {
     pub gpus: Option<Gpus>,
     /// How long each call of NVML takes.
     pub nvml_latency: Duration,
-    /// PFs, each of which is a resource, and the VFs of each.
+    /// The number of PFs, each of which is a resource, and the number of VFs on each.
     pub nics: (u32, u32),
     pub serial_ports: u32,
-    /// Further resources in devplugd's config, which no VF matches.
+    /// The number of further resources in devplugd's config, which no VF matches.
     pub empty_resources: u32,
 }
 
-pub struct Stage {
+pub struct FakeNode {
     pub hardware: Hardware,
     pub kubelet: Kubelet,
     pub nvml: Option<FakeNvml>,
     pub rig: Rig,
 }
 
-/// What a plugin writes goes to these, which are in memory and new for each stage.
+/// The directories that plugins write to. Each node gets a new tmpfs on each.
 const SCRATCH: [&str; 3] = ["/var/lib", "/run/cdi", "/run/k8s.cni.cncf.io"];
 
 fn tmpfs(path: &str) {
@@ -43,7 +43,8 @@ fn bind(source: &Path, target: &Path) {
         .unwrap();
 }
 
-/// Call it once, in a mount namespace of our own.
+/// Sets up `/run` and the network interfaces. It must be called once, in the benchmark's own
+/// namespaces.
 pub fn prepare() {
     tmpfs("/run");
     // The SR-IOV plugin asks the kernel about each PF's interface.
@@ -81,7 +82,7 @@ pub fn serial_port(number: u32) -> Usb<'static> {
     Usb { bus: 1, port: number + 1, serial: None, tty: number }
 }
 
-impl Stage {
+impl FakeNode {
     pub fn new(hardware: Hardware) -> Self {
         let rig = Rig::within("/run", "");
         let nvml = hardware.gpus.map(|kind| rig.gpus(kind));
@@ -108,7 +109,7 @@ impl Stage {
         Self { hardware, kubelet, nvml, rig }
     }
 
-    /// Forgets all that a plugin wrote, and starts a new kubelet.
+    /// Discards all that a plugin wrote, and starts a new kubelet.
     pub fn wipe(&mut self) {
         self.kubelet.stop();
         for path in SCRATCH {
@@ -118,36 +119,37 @@ impl Stage {
         self.kubelet.start();
     }
 
-    /// When the list came with which `count` devices were healthy. `None` after `patience`.
-    pub fn until(&self, count: usize, patience: Duration) -> Option<Instant> {
+    /// Waits until `count` devices are healthy, and returns the time at which that list arrived.
+    /// Returns `None` after `timeout`.
+    pub fn until(&self, count: usize, timeout: Duration) -> Option<Instant> {
         let start = Instant::now();
-        while start.elapsed() < patience {
-            // The stand-in notes the time itself, so this need not be quick.
+        while start.elapsed() < timeout {
+            // The stand-in kubelet records the time itself, so this poll need not be quick.
             sleep(
                 Duration::from_millis(2).max(start.elapsed() / 4).min(Duration::from_millis(250)),
             );
-            let tally = self.kubelet.tally();
-            if tally.healthy == count && tally.listed.is_some() {
-                return tally.listed;
+            let totals = self.kubelet.totals();
+            if totals.healthy == count && totals.listed.is_some() {
+                return totals.listed;
             }
         }
         None
     }
 }
 
-/// Half are on VFIO.
+/// Adds a VF. Every second VF is bound to vfio-pci.
 pub fn add_vf(rig: &Rig, pf_number: u32, index: u32) {
     let vf = rig.tree.vf(&pf(pf_number), index, Some(["iavf", "vfio-pci"][index as usize % 2]));
     add_modalias(rig, &vf, 0x154c);
 }
 
-/// The SR-IOV plugin reads a function's IDs from this.
+/// Writes the `modalias` file, from which the SR-IOV plugin reads a function's IDs.
 fn add_modalias(rig: &Rig, address: &str, device: u32) {
     let text = format!("pci:v00008086d{device:08X}sv00008086sd00000000bc02sc00i00\n");
     put(&rig.tree.pci_dir(address).join("modalias"), text);
 }
 
-impl Drop for Stage {
+impl Drop for FakeNode {
     fn drop(&mut self) {
         self.kubelet.stop();
         let nodes = ["null", "zero", "urandom"].map(|name| self.rig.path("dev").join(name));
