@@ -1,5 +1,5 @@
 /* This is the example backend in C. It offers the PCI cards that are on a UIO driver, and resets
- * each between tenants.
+ * each between uses.
  *
  *   cc -shared -fPIC -I ../../crates/sdk/include uio.c -o libuio.so
  */

@@ -32,7 +32,7 @@ pub(crate) fn description() -> Description {
             Field::list(
                 "ignore_xids",
                 Kind::Integer,
-                "The XIDs that leave a card healthy. A list replaces the default. Default: \
+                "The XIDs that leave a GPU healthy. A list replaces the default. Default: \
                  `[13, 31, 43, 45, 68, 109]`.",
             ),
         ],
@@ -48,7 +48,7 @@ pub(crate) fn description() -> Description {
             Field::new(
                 "ids",
                 Kind::String,
-                "With `index`, the reply names a card `0` and a MIG device `0:1`. The kubelet's \
+                "With `index`, the reply names a GPU `0` and a MIG device `0:1`. The kubelet's \
                  IDs stay UUIDs. Default: `uuid`.",
             )
             .one_of(["uuid", "index"]),
@@ -72,20 +72,19 @@ pub(crate) fn description() -> Description {
             ),
         ],
         attributes: vec![
-            Field::new("kind", Kind::String, "A whole card or a MIG device.")
-                .one_of(["gpu", "mig"]),
+            Field::new("kind", Kind::String, "A whole GPU or a MIG device.").one_of(["gpu", "mig"]),
             Field::new(
                 "index",
                 Kind::Integer,
-                "The card's number in `nvidia-smi`. It changes when cards come or go.",
+                "The GPU's number in `nvidia-smi`. It changes when GPUs come or go.",
             ),
             Field::new(
                 "uuid",
                 Kind::Caseless,
                 "`GPU-…` or `MIG-…`, in either case. It is the device's ID.",
             ),
-            Field::new("card_uuid", Kind::Caseless, "The card's UUID."),
-            Field::new("model", Kind::String, "The card's model, such as `NVIDIA A100-SXM4-40GB`."),
+            Field::new("card_uuid", Kind::Caseless, "The GPU's UUID."),
+            Field::new("model", Kind::String, "The GPU's model, such as `NVIDIA A100-SXM4-40GB`."),
             Field::new(
                 "memory",
                 Kind::Size,
@@ -97,11 +96,11 @@ pub(crate) fn description() -> Description {
                 Kind::Version,
                 "The CUDA compute capability, such as `8.0`.",
             ),
-            Field::new("pci_address", Kind::PciAddress, "The card's address."),
+            Field::new("pci_address", Kind::PciAddress, "The GPU's address."),
             Field::new(
                 "numa_node",
                 Kind::Integer,
-                "The card's NUMA node, if the firmware names one.",
+                "The GPU's NUMA node, if the firmware names one.",
             ),
             Field::new(
                 "profile",
@@ -112,7 +111,7 @@ pub(crate) fn description() -> Description {
             Field::new(
                 "mig_index",
                 Kind::Integer,
-                "A MIG device's number on its card, as in `nvidia-smi -L`.",
+                "A MIG device's number on its GPU, as in `nvidia-smi -L`.",
             ),
         ],
         checks: vec![

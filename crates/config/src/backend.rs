@@ -32,7 +32,7 @@ pub struct BackendConfig {
     pub scan_interval: Duration,
     /// The longest time until the next scan, after a scan that found no change and only healthy
     /// devices.
-    pub rest_interval: Duration,
+    pub idle_scan_interval: Duration,
     /// The time limit of one call to the backend.
     pub timeout: Duration,
     /// The time for which the last scan's devices stay healthy while the backend is down.
@@ -92,7 +92,8 @@ pub(crate) fn read(
         options: options.transpose()?.unwrap_or_default(),
         wait_for: wait_for.into_iter().map(Item::parse).collect::<Result<_, _>>()?,
         scan_interval: duration("scan_interval")?,
-        rest_interval: duration("scan_interval")? * table.get("scan_interval").map_or(3, |_| 1),
+        idle_scan_interval: duration("scan_interval")?
+            * table.get("scan_interval").map_or(3, |_| 1),
         timeout: duration("timeout")?,
         grace: duration("grace")?,
         damping: duration("damping")?,

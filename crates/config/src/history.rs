@@ -51,14 +51,14 @@ impl History {
 
     /// Takes the [`texts`](Self::texts) that another daemon saved, and keeps them as previous
     /// configs. A text that is already known or is not valid is skipped.
-    pub fn adopt(&mut self, texts: &[String], descriptions: &Descriptions, now: Instant) {
+    pub fn merge_saved(&mut self, texts: &[String], descriptions: &Descriptions, now: Instant) {
         let (known_texts, features) = (self.texts(), self.current.features);
         let new = texts.iter().filter(|text| !known_texts.contains(text));
         let configs = new.filter_map(|text| parse(text, Path::new(""), features).ok());
         self.previous.splice(
             0..0,
             configs.map(|mut config| {
-                config.describe(descriptions);
+                config.apply_descriptions(descriptions);
                 let until = config
                     .backends
                     .iter()
@@ -69,10 +69,12 @@ impl History {
         );
     }
 
-    /// Calls [`Config::describe`] on every config. Returns the errors of the current one.
-    pub fn describe(&mut self, descriptions: &Descriptions) -> Vec<Diagnostic> {
-        self.previous.iter_mut().for_each(|(config, _)| drop(config.describe(descriptions)));
-        self.current.describe(descriptions)
+    /// Calls [`Config::apply_descriptions`] on every config. Returns the errors of the current one.
+    pub fn apply_descriptions(&mut self, descriptions: &Descriptions) -> Vec<Diagnostic> {
+        self.previous
+            .iter_mut()
+            .for_each(|(config, _)| drop(config.apply_descriptions(descriptions)));
+        self.current.apply_descriptions(descriptions)
     }
 
     /// Returns the TOML of every config, newest first.
@@ -212,7 +214,7 @@ mod tests {
         );
 
         let mut next = History::new(config(&[("nvidia", "z")]));
-        next.adopt(&history.texts(), &Descriptions::new(), now);
+        next.merge_saved(&history.texts(), &Descriptions::new(), now);
         next.prune(&Holds::default(), now);
         assert_eq!(next.texts().len(), 3, "nothing is known of the pods yet");
         assert_eq!(next.prune(&holds_with("a.com/x"), now), None);

@@ -34,7 +34,7 @@ pub use dra::DraConfig;
 pub use features::{Builtin, Features};
 pub use file::read_text;
 pub use history::History;
-pub use problem::{Diagnostic, Problem, Severity, nearest};
+pub use problem::{Diagnostic, Problem, Severity, most_similar};
 pub use reader::parse;
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ impl Config {
     /// Parses the config again with the libraries' `descriptions`, and returns the errors that this
     /// reveals. Such an error affects only the library's own backend, whose
     /// [`refusal`](BackendConfig::refusal) is set.
-    pub fn describe(&mut self, descriptions: &Descriptions) -> Vec<Diagnostic> {
+    pub fn apply_descriptions(&mut self, descriptions: &Descriptions) -> Vec<Diagnostic> {
         let keys: Vec<_> = self.backends.iter().filter_map(BackendConfig::library_key).collect();
         if keys.is_empty() {
             return Vec::new();

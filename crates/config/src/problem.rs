@@ -58,7 +58,7 @@ impl Display for Diagnostic {
 
 /// Returns the name in `known` that is most similar to `name`, if the similarity reaches
 /// `min_similarity` on a scale from 0 to 1.
-pub fn nearest<'a>(name: &str, known: &[&'a str], min_similarity: f64) -> Option<&'a str> {
+pub fn most_similar<'a>(name: &str, known: &[&'a str], min_similarity: f64) -> Option<&'a str> {
     let name = abridge(name, 320).to_lowercase();
     let similarity = |other: &str| {
         let (a, b) = (&name, &other.to_lowercase());
@@ -79,8 +79,8 @@ impl Problem {
     /// the kind of name, such as "key".
     pub fn unknown(span: Range<usize>, what: &str, name: &str, known: &[&str]) -> Self {
         let name = abridge(name, 60);
-        let help = match nearest(&name, known, 0.55) {
-            Some(nearest) => format!("did you mean `{nearest}`?"),
+        let help = match most_similar(&name, known, 0.55) {
+            Some(most_similar) => format!("did you mean `{most_similar}`?"),
             None if known.is_empty() => format!("no {what} can stand here"),
             None => format!("use one of `{}`", known.join("`, `")),
         };

@@ -21,7 +21,7 @@ use crate::{cdi, file, metrics, resource};
 const MAX_ERRORS: usize = 10;
 
 /// Parses and checks `text`, which came from `path`. This function loads no library, so the keys
-/// that depend on one are checked later, by [`Config::describe`].
+/// that depend on one are checked later, by [`Config::apply_descriptions`].
 pub fn parse(text: &str, path: &Path, features: Features) -> Result<Config, Vec<Diagnostic>> {
     parse_with(text, path, features, &Descriptions::new())
 }

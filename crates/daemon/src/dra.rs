@@ -33,9 +33,11 @@ pub(crate) fn drivers(dra: &Dra) -> Vec<Driver> {
 pub(crate) fn claims(dra: &Dra, holders: &Holders) -> Vec<Claim> {
     let (recorded, refused) = (dra.claims(), dra.refused());
     let unrecorded = refused.iter().map(|one| &one.claim);
-    let unrecorded = unrecorded.filter(|one| !recorded.iter().any(|other| other.is(one)));
+    let unrecorded =
+        unrecorded.filter(|one| !recorded.iter().any(|other| other.is_same_claim(one)));
     let claim = |claim: &devplug_dra::Claim| {
-        let reason = refused.iter().find(|one| one.claim.is(claim)).map(|one| one.reason.clone());
+        let reason =
+            refused.iter().find(|one| one.claim.is_same_claim(claim)).map(|one| one.reason.clone());
         let holders = holders.claims.get(&(claim.namespace.clone(), claim.name.clone()));
         let since = UNIX_EPOCH.checked_add(Duration::from_secs(claim.since));
         Claim {

@@ -23,7 +23,7 @@ pub async fn describe_libraries(config: &mut Config, settings: &Settings) -> Vec
         Some((key, description.map_err(|outage| outage.to_string())))
     };
     let known = join_all(config.backends.iter().map(describe)).await;
-    config.describe(&known.into_iter().flatten().collect())
+    config.apply_descriptions(&known.into_iter().flatten().collect())
 }
 
 /// Loads the config. A library that does not load is no error here, and shows in the scan as its

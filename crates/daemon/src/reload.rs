@@ -184,7 +184,11 @@ impl Reloader {
 
     /// Adds the configs that another daemon saved to the history.
     fn merge_saved(&mut self) {
-        self.history.adopt(&self.state.get().configs, &self.descriptions.borrow(), Instant::now());
+        self.history.merge_saved(
+            &self.state.get().configs,
+            &self.descriptions.borrow(),
+            Instant::now(),
+        );
     }
 
     fn report_fallback(&mut self, errors: Vec<Diagnostic>) {
@@ -203,14 +207,14 @@ impl Reloader {
             .as_ref()
             .filter(|text| self.is_first && **text != self.history.current().text)?;
         let mut config = self.daemon.settings.config.parse(text).ok()?;
-        config.describe(&self.descriptions.borrow()).is_empty().then_some(config)
+        config.apply_descriptions(&self.descriptions.borrow()).is_empty().then_some(config)
     }
 
     /// Checks the configs against the libraries' latest descriptions.
     fn apply_descriptions(&mut self) {
         let lines = |config: &Config| Vec::from_iter(config.warnings.iter().map(|w| w.line));
         let warned = lines(self.history.current());
-        let errors = self.history.describe(&self.descriptions.borrow());
+        let errors = self.history.apply_descriptions(&self.descriptions.borrow());
         let warnings = self.history.current().warnings.iter().filter(|w| !warned.contains(&w.line));
         errors.iter().chain(warnings).for_each(|problem| self.daemon.settings.log.report(problem));
         if !errors.is_empty()
@@ -237,7 +241,7 @@ impl Reloader {
         let was_fallback = self.daemon.config.borrow().is_fallback;
         let loaded = loaded.and_then(|mut config| {
             let is_new = config.text != self.history.current().text;
-            let errors = config.describe(&self.descriptions.borrow());
+            let errors = config.apply_descriptions(&self.descriptions.borrow());
             if is_new && !errors.is_empty() { Err(errors) } else { Ok(config) }
         });
         let log_unchanged = std::mem::replace(&mut self.log_unchanged, loaded.is_err());

@@ -35,7 +35,7 @@ pub enum RunError {
 /// the thread that started it, and the DRA front end must not run in parallel with the pipelines.
 pub async fn run(settings: &Settings, pod_uid: Option<&str>) -> Result<(), RunError> {
     set_up_process();
-    let rank = Rank::claim(&settings.layout, pod_uid);
+    let rank = Rank::load_or_create(&settings.layout, pod_uid);
     let loaded = settings.log.report_all(settings.config.load());
     let first = FirstConfig::choose(loaded, settings).await.ok_or(RunError::Config)?;
     let (mut terminate, mut interrupt) =

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use devplug_inventory::Resource;
-use devplug_node::{Layout, LeaderGuard, Preparer, RegistrationState};
+use devplug_node::{Layout, LeaderGuard, PreparationSender, RegistrationState};
 use devplug_sdk::ResourceName;
 use tokio::sync::watch;
 
@@ -17,7 +17,7 @@ pub(crate) struct PluginState {
     pub(crate) backend: String,
     /// The resource's list. The channel closes when the resource is withdrawn.
     pub(crate) resource: watch::Receiver<Arc<Resource>>,
-    pub(crate) preparer: Option<Preparer>,
+    pub(crate) preparer: Option<PreparationSender>,
     pub(crate) registration: watch::Sender<RegistrationState>,
     pub(crate) bridge: watch::Sender<BridgeState>,
     pub(crate) context: Arc<Context>,
@@ -43,7 +43,7 @@ impl PluginState {
         context: &Arc<Context>,
         backend: &str,
         resource: watch::Receiver<Arc<Resource>>,
-        preparer: Option<Preparer>,
+        preparer: Option<PreparationSender>,
     ) -> Self {
         let name = resource.borrow().name.clone();
         Self {

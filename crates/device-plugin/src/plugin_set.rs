@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use devplug_inventory::{Resource, Via};
-use devplug_node::{BackendResources, FrontEnd, NodeContext, Preparer, RegistrationState, socket};
+use devplug_node::{
+    BackendResources, FrontEnd, NodeContext, PreparationSender, RegistrationState, socket,
+};
 use devplug_sdk::ResourceName;
 use futures_util::future::join_all;
 use prometheus_client::registry::Registry;
@@ -82,7 +84,7 @@ impl DevicePluginSet {
         &self,
         backend: &str,
         resource: &Arc<Resource>,
-        preparer: Option<Preparer>,
+        preparer: Option<PreparationSender>,
         is_bridged: bool,
     ) -> RunningPlugin {
         let lists = watch::Sender::new(Arc::clone(resource));

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use devplug_inventory::{Grant, GrantError, SlotId};
-use devplug_node::{Layout, Preparation};
+use devplug_node::{Layout, PreparationRequest};
 use tonic::{Request, Response, Status};
 use tracing::{info, warn};
 
@@ -80,7 +80,7 @@ impl DevicePlugin for Service {
             (&*self.plugin, &request.get_ref().ids);
         let _timer = context.node.call_durations.start("PreStartContainer");
         if let Some(preparer) = preparer {
-            Preparation::ask(preparer, name, &slots(ids)).await.map_err(|reason| {
+            PreparationRequest::send_and_wait(preparer, name, &slots(ids)).await.map_err(|reason| {
                 warn!(resource = %name, devices = ids.join(","), reason, "devices are not prepared");
                 Status::failed_precondition(format!("{name} is not prepared: {reason}"))
             })?;

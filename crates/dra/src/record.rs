@@ -63,7 +63,7 @@ impl Claim {
     }
 
     /// Returns whether both records are for the same ResourceClaim and the same driver.
-    pub fn is(&self, other: &Self) -> bool {
+    pub fn is_same_claim(&self, other: &Self) -> bool {
         self.driver == other.driver && self.uid == other.uid
     }
 

@@ -87,8 +87,7 @@ impl<'a> HoldConflicts<'a> {
         let held = devices.filter(|device| by_device.contains_key(device.id.as_str()));
         parents.extend(held.filter_map(|device| Some((device.id.clone(), device.parent.clone()?))));
         parents.retain(|part, _| by_device.contains_key(part.as_str()));
-        let parts =
-            parents.iter().map(|(part, parent)| (parent.as_str(), part.as_str())).collect();
+        let parts = parents.iter().map(|(part, parent)| (parent.as_str(), part.as_str())).collect();
         Self { by_device, parts, all, device_files }
     }
 

@@ -9,7 +9,7 @@ use devplug_inventory::Resource;
 use devplug_sdk::ResourceName;
 use prometheus_client::registry::Registry;
 
-use crate::prepare::Preparer;
+use crate::prepare::PreparationSender;
 
 /// The resources of one backend, for all front ends. Each resource's `via` says which one serves
 /// it.
@@ -19,7 +19,7 @@ pub struct BackendResources {
     pub resources: Vec<Arc<Resource>>,
     /// The channel for preparation requests, if the backend resets devices before a container gets
     /// them.
-    pub preparer: Option<Preparer>,
+    pub preparer: Option<PreparationSender>,
 }
 
 /// The pipelines and the election drive a front end through this trait.

@@ -82,7 +82,7 @@ impl Layout {
     /// Returns the directory in which the daemons of this instance find each other. No backend's
     /// name has a dot, so this cannot be a backend's directory.
     pub(crate) fn handover_dir(&self) -> PathBuf {
-        self.alias_dir(HANDOVER_DIR)
+        self.instance_path(HANDOVER_DIR)
     }
 
     /// Returns the handover directory of each other instance on the node.
@@ -102,15 +102,15 @@ impl Layout {
         Some(self.dev_root.join(host_path.strip_prefix("/dev").ok()?))
     }
 
-    /// Returns the directory of a backend's links. It is a subdirectory of the plugin directory,
-    /// and so survives the kubelet's clean-up.
-    pub(crate) fn alias_dir(&self, backend: &str) -> PathBuf {
-        self.plugin_dir.join(format!("devplugd/{}/{backend}", self.instance))
+    /// Returns the path of one of this instance's files or directories. They are in a subdirectory of
+    /// the plugin directory, and so survive the kubelet's clean-up. Each backend has one for its links.
+    pub(crate) fn instance_path(&self, name: &str) -> PathBuf {
+        self.plugin_dir.join(format!("devplugd/{}/{name}", self.instance))
     }
 
     /// Returns the path of the link that a reply names in place of a device file.
     pub fn alias(&self, backend: &str, alias: &DeviceId) -> PathBuf {
-        self.alias_dir(backend).join(alias.file_name())
+        self.instance_path(backend).join(alias.file_name())
     }
 
     /// Returns the CDI kind of a resource. Unless the backend has `chosen` a kind, the vendor is
@@ -235,7 +235,7 @@ mod tests {
     #[test]
     fn no_id_or_instance_leaves_its_directory() {
         let alias = layout("a").alias("udev", &"../../x".parse().unwrap());
-        assert_eq!(alias.parent().unwrap(), layout("a").alias_dir("udev"));
+        assert_eq!(alias.parent().unwrap(), layout("a").instance_path("udev"));
         for name in ["", "..", "a/b", "Upper", "-a"] {
             assert!(name.parse::<Instance>().is_err(), "{name}");
         }

@@ -45,6 +45,6 @@ pub use layout::{Instance, Layout};
 pub use metrics::{CallDurations, CallTimer};
 pub use mounts::Mount;
 pub use pod_resources::{AllocatableSnapshot, ContainerRef, Holders, PodResourcesClient};
-pub use prepare::{Preparation, Preparer};
+pub use prepare::{PreparationRequest, PreparationSender};
 pub use registration::RegistrationState;
 pub use state::{State, StatePaths, Stored};

@@ -12,11 +12,11 @@ use tokio::time::timeout;
 const TIMEOUT: Duration = Duration::from_secs(28);
 
 /// A front end sends its requests to a backend's pipeline through this channel.
-pub type Preparer = mpsc::Sender<Preparation>;
+pub type PreparationSender = mpsc::Sender<PreparationRequest>;
 
 /// A request that a backend prepare the devices of a container that is about to start.
 #[derive(Debug)]
-pub struct Preparation {
+pub struct PreparationRequest {
     /// The resource under which the devices were granted.
     pub resource: ResourceName,
     /// The devices to prepare. The container shares none of them.
@@ -26,10 +26,10 @@ pub struct Preparation {
     pub done: oneshot::Sender<Result<(), String>>,
 }
 
-impl Preparation {
+impl PreparationRequest {
     /// Asks `preparer` to prepare the devices of these slots, and waits for the outcome.
-    pub async fn ask(
-        preparer: &Preparer,
+    pub async fn send_and_wait(
+        preparer: &PreparationSender,
         resource: &ResourceName,
         slots: &[SlotId],
     ) -> Result<(), String> {

@@ -61,7 +61,7 @@ use crate::value::Options;
 /// # Ok::<(), Error>(())
 /// ```
 pub trait Backend: Sized {
-    /// Resets devices between tenants. The function runs before each start of a container that has
+    /// Resets devices between uses. The function runs before each start of a container that has
     /// the devices to itself, restarts included, and never for shared devices. After an error the
     /// container does not start, and the kubelet tries again. A scan follows either way.
     ///

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use devplug_config::nearest;
+use devplug_config::most_similar;
 use devplug_inventory::SlotId;
 use devplug_sdk::{Device, Kind, PciAddress, ResourceName, Value, text};
 
@@ -60,7 +60,7 @@ impl NodeSnapshot {
         let mut resources = resources.map(|resource| resource.name.as_str());
         let ids: Vec<&str> = all.iter().map(|view| view.id).collect();
         let full_name = resources.find(|resource| resource.rsplit('/').next() == Some(name));
-        if let Some(suggestion) = full_name.or_else(|| nearest(name, &ids, 0.8)) {
+        if let Some(suggestion) = full_name.or_else(|| most_similar(name, &ids, 0.8)) {
             message += &format!("; did you mean {suggestion}?");
         }
         let not_scanning =

@@ -102,13 +102,8 @@ impl NodeSnapshot {
             let others = first_devices.iter().enumerate();
             for (to, (view, b)) in others.filter(|(to, _)| *to != from) {
                 if is_placed_near(view) || !b.locality.pci_path.is_empty() {
-                    let pcie = format!("{:?}", PcieProximity::between(&a.locality, &b.locality));
-                    links.push(Link {
-                        from,
-                        to,
-                        pcie: pcie.to_lowercase(),
-                        weight: link_weight(a, b),
-                    });
+                    let pcie = PcieProximity::between(&a.locality, &b.locality).to_string();
+                    links.push(Link { from, to, pcie, weight: link_weight(a, b) });
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use devplug_node::Preparation;
+use devplug_node::PreparationRequest;
 use devplug_sdk::{DeviceId, EditsRequest, PrepareRequest, ResourceName};
 use devplug_worker::{Outage, Supervisor};
 use tokio::sync::mpsc;
@@ -13,7 +13,7 @@ use tracing::info;
 pub(super) async fn prepare(
     supervisor: &mut Supervisor,
     assigned: &[EditsRequest],
-    Preparation { resource, devices, mut done }: Preparation,
+    PreparationRequest { resource, devices, mut done }: PreparationRequest,
 ) -> Result<(), Outage> {
     if done.is_closed() {
         return Ok(());
@@ -27,7 +27,10 @@ pub(super) async fn prepare(
 }
 
 /// Tells each container why it cannot start while the backend is down.
-pub(super) async fn refuse(queue: &mut mpsc::Receiver<Preparation>, outage: &Outage) -> Infallible {
+pub(super) async fn refuse(
+    queue: &mut mpsc::Receiver<PreparationRequest>,
+    outage: &Outage,
+) -> Infallible {
     while let Some(preparation) = queue.recv().await {
         let _ = preparation.done.send(Err(format!("its backend is down: {outage}")));
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use devplug_config::BackendConfig;
 use devplug_inventory::{Cordon, DeviceListTracker, Holds, Listing, Offers, Resource};
-use devplug_node::{BackendResources, FrontEnd, HostFiles, Preparer, ScanProgress};
+use devplug_node::{BackendResources, FrontEnd, HostFiles, PreparationSender, ScanProgress};
 use devplug_status::{BackendView, DeviceLists, ScanReport};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -27,7 +27,7 @@ pub(super) struct Publisher {
     tracker: DeviceListTracker,
     host_files: HostFiles,
     front_ends: Vec<Arc<dyn FrontEnd>>,
-    preparer: Preparer,
+    preparer: PreparationSender,
     change_log: ChangeLogger,
     /// The lists that the front ends have.
     lists: Option<Arc<DeviceLists>>,
@@ -38,7 +38,7 @@ impl Publisher {
         daemon: &Arc<Daemon>,
         configs: watch::Receiver<Arc<BackendConfig>>,
         reports: watch::Receiver<ScanReport>,
-        preparer: Preparer,
+        preparer: PreparationSender,
     ) -> Self {
         let backend = configs.borrow().name.clone();
         let mut publisher = Self {

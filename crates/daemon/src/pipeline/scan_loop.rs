@@ -8,7 +8,7 @@ use devplug_config::{BackendConfig, Descriptions};
 use devplug_hotplug::Subscription;
 use devplug_inventory::Offers;
 use devplug_node::state::RETRY_INTERVAL;
-use devplug_node::{Backoff, Preparation};
+use devplug_node::{Backoff, PreparationRequest};
 use devplug_sdk::Error;
 use devplug_status::ScanReport;
 use devplug_worker::{Outage, TRIM_AFTER, trim_heap};
@@ -38,7 +38,7 @@ const DEVICES_WORTH_A_TRIM: usize = 250;
 pub(super) struct Channels {
     pub(super) configs: watch::Receiver<Arc<BackendConfig>>,
     pub(super) events: Arc<Subscription>,
-    pub(super) preparations: mpsc::Receiver<Preparation>,
+    pub(super) preparations: mpsc::Receiver<PreparationRequest>,
     pub(super) fault_requests: mpsc::Receiver<ClearFaultsRequest>,
     pub(super) descriptions: watch::Sender<Descriptions>,
     pub(super) reports: watch::Sender<ScanReport>,
@@ -49,7 +49,7 @@ enum Wakeup {
     /// An event, a timer, a released device or the backend itself calls for a scan.
     Scan,
     ConfigChanged,
-    Prepare(Preparation),
+    Prepare(PreparationRequest),
     ClearFaults(ClearFaultsRequest),
     /// The leadership has changed, or a failed read of the saved state is due to be retried.
     ReadState,
@@ -155,7 +155,7 @@ impl ScanLoop {
             reports.borrow().offers.as_ref().is_some_and(|last| Arc::ptr_eq(last, &offers));
         let are_healthy = offers.offered.iter().all(|offer| offer.device.health.reason().is_none());
         let interval =
-            if is_same && are_healthy { config.rest_interval } else { config.scan_interval };
+            if is_same && are_healthy { config.idle_scan_interval } else { config.scan_interval };
         self.next_full_scan = self.last_full_scan + interval;
         self.needs_trim |= !is_same || offers.offered.len() > DEVICES_WORTH_A_TRIM;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use devplug_config::BackendConfig;
 use devplug_hotplug::Batch;
 use devplug_inventory::{DeviceAssignment, HealthDamper, Holds, Offers, ResourceKey};
-use devplug_node::{Preparation, StatePaths};
+use devplug_node::{PreparationRequest, StatePaths};
 use devplug_sdk::{EditsRequest, Error, Fault, Notes, ScanRequest};
 use devplug_status::DownReason;
 use devplug_worker::{Outage, Supervisor};
@@ -121,7 +121,7 @@ impl Scanner {
         has_changed
     }
 
-    pub(super) async fn prepare(&mut self, preparation: Preparation) -> Result<(), Outage> {
+    pub(super) async fn prepare(&mut self, preparation: PreparationRequest) -> Result<(), Outage> {
         preparer::prepare(&mut self.supervisor, &self.assigned, preparation).await
     }
 

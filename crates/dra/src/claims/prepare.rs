@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use devplug_inventory::SlotId;
 use devplug_k8s::names;
-use devplug_node::{ClaimSpec, Preparation, Preparer};
+use devplug_node::{ClaimSpec, PreparationRequest, PreparationSender};
 use devplug_sdk::ResourceName;
 use futures_util::future::join_all;
 use k8s_openapi::api::resource::v1::ResourceClaim;
@@ -63,7 +63,7 @@ pub(crate) async fn prepare(
 async fn try_prepare(driver: &Driver, new_claim: Claim) -> Result<Vec<pb::Device>, ClaimError> {
     let context = &*driver.context;
     drop(context.node.election.guard().ok_or(ClaimError::NotLeader)?);
-    let known = context.store.claims().iter().find(|one| one.is(&new_claim)).cloned();
+    let known = context.store.claims().iter().find(|one| one.is_same_claim(&new_claim)).cloned();
     let found = context.api.claim(&new_claim.namespace, &new_claim.name, &new_claim.uid).await;
     let mut claim = match (known, found) {
         (Some(stale), Ok(Some(found))) if allocation::has_other_devices(&found, &stale) => {
@@ -116,7 +116,7 @@ async fn record_new_claim(
 
     let mut transaction = context.store.begin().await?;
     let others = context.store.claims();
-    if let Some(known) = others.iter().find(|one| one.is(&claim)) {
+    if let Some(known) = others.iter().find(|one| one.is_same_claim(&claim)) {
         return Ok(known.clone());
     }
     // Nothing may wait between this check and the change of the holds, or the devices could be
@@ -128,7 +128,7 @@ async fn record_new_claim(
     Ok(claim)
 }
 
-type Resets = BTreeMap<ResourceName, (Preparer, Vec<SlotId>)>;
+type Resets = BTreeMap<ResourceName, (PreparationSender, Vec<SlotId>)>;
 
 /// Returns the claim's devices whose backends reset them between holders.
 fn resets(context: &Context, claim: &Claim) -> Resets {
@@ -152,8 +152,9 @@ fn resets(context: &Context, claim: &Claim) -> Resets {
 /// may then let the pod start.
 async fn reset(context: &Context, claim: &Claim) -> Result<(), ClaimError> {
     let (resets, mut leadership) = (resets(context, claim), context.node.election.leadership());
-    let all =
-        resets.iter().map(|(resource, (preparer, ids))| Preparation::ask(preparer, resource, ids));
+    let all = resets.iter().map(|(resource, (preparer, ids))| {
+        PreparationRequest::send_and_wait(preparer, resource, ids)
+    });
     // Every reset is awaited to its end, because a backend's worker is stopped if nobody waits for
     // its reset.
     let all = async { join_all(all).await.into_iter().collect::<Result<(), String>>() };

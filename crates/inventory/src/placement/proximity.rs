@@ -5,13 +5,15 @@ use devplug_sdk::{Device, Locality};
 /// The nearest level of the PCIe topology that two devices share. The discriminant is the level's
 /// score.
 ///
-/// `devplugd topology` prints the variants' names in lower case, so a rename changes its output.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// `devplugd topology` prints the levels' names, so those are public.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum PcieProximity {
     /// The devices are not known to share more than the machine.
     Machine = 10,
     /// The devices share a NUMA node.
-    Node = 20,
+    #[strum(serialize = "node")]
+    NumaNode = 20,
     /// The devices share a PCI root complex.
     Root = 30,
     /// The devices share a root port, through several switches.
@@ -28,7 +30,7 @@ impl PcieProximity {
         let same_numa_node = a.numa_node.zip(b.numa_node).map(|(a, b)| a == b);
         // A virtual machine may attach the devices of all its sockets to one PCI root.
         if same_numa_node == Some(false) || a.pci_root.is_none() || a.pci_root != b.pci_root {
-            return if same_numa_node == Some(true) { Self::Node } else { Self::Machine };
+            return if same_numa_node == Some(true) { Self::NumaNode } else { Self::Machine };
         }
         let shared = a.pci_path.iter().zip(&b.pci_path).take_while(|(a, b)| a == b).count();
         // The path below a switch's upstream port has two elements: a downstream port and the

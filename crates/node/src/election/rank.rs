@@ -23,7 +23,7 @@ pub struct Rank {
 impl Rank {
     /// Finds the pod's rank, or records a new one. Call this before anything that can fail, so that
     /// a pod that crashes at first keeps its rank. `pod` overrides the UID that the mounts show.
-    pub fn claim(layout: &Layout, pod: Option<&str>) -> Self {
+    pub fn load_or_create(layout: &Layout, pod: Option<&str>) -> Self {
         let dir = layout.handover_dir();
         let pod = pod.map(str::to_owned).or_else(mounts::pod_uid);
         let suffix = pod.map(|uid| format!("-{}.rank", text::fit(&uid, "-", 64)));
@@ -74,13 +74,13 @@ mod tests {
     fn a_pod_keeps_its_rank_and_a_later_one_is_above_it_whatever_the_clock_says() {
         let temp = tempfile::tempdir().unwrap();
         let layout = Layout::within(temp.path(), "a");
-        let old = Rank::claim(&layout, Some("old"));
+        let old = Rank::load_or_create(&layout, Some("old"));
         fs::write(layout.handover_dir().join("09000000000000000000-future.rank"), "").unwrap();
-        assert_eq!(Rank::claim(&layout, Some("new")).value, 9_000_000_000_000_000_001);
-        assert_eq!(Rank::claim(&layout, Some("old")), old);
+        assert_eq!(Rank::load_or_create(&layout, Some("new")).value, 9_000_000_000_000_000_001);
+        assert_eq!(Rank::load_or_create(&layout, Some("old")), old);
 
         (0..2 * MAX_KEPT_RANKS)
-            .for_each(|n| assert!(Rank::claim(&layout, Some(&n.to_string())) > old));
+            .for_each(|n| assert!(Rank::load_or_create(&layout, Some(&n.to_string())) > old));
         assert_eq!(fs::read_dir(layout.handover_dir()).unwrap().count(), MAX_KEPT_RANKS);
     }
 }

@@ -141,7 +141,7 @@ impl HostFiles {
         let needs_links = |offer: &Offer| {
             !offer.paths_go_through_cdi() && offer.device_files().any(|file| file.alias.is_some())
         };
-        let link_dir = layout.alias_dir(backend);
+        let link_dir = layout.instance_path(backend);
         let mut failed = specs.sync((&layout.cdi_dir, &offers), needs_spec, job(specs::sync)).await;
         failed.extend(links.sync((&link_dir, &offers), needs_links, job(links::sync)).await);
         self.sync_files(offers).await;

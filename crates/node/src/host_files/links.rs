@@ -59,7 +59,7 @@ pub(super) fn sync(
     // Pods admitted before the config turned CDI on still name their links.
     let named = replies.iter().flat_map(|reply| &reply.grant.nodes);
     let named = BTreeSet::from_iter(named.map(|device_file| Path::new(&device_file.host_path)));
-    let mut stale: BTreeSet<PathBuf> = entries(&layout.alias_dir(backend)).collect();
+    let mut stale: BTreeSet<PathBuf> = entries(&layout.instance_path(backend)).collect();
     let (ages, mut failed) = (LazyCell::new(|| DeviceFileAges::new(layout)), Failures::new());
     let mut kept: BTreeSet<PathBuf> = BTreeSet::new();
     for offer in offers {

@@ -21,7 +21,7 @@ pub(crate) fn of_device_files(
     (_, slot): &HeldSlot,
     reply: Option<&Reply>,
 ) -> ObservedGrant {
-    let (ages, dir) = (DeviceFileAges::new(layout), layout.alias_dir(backend));
+    let (ages, dir) = (DeviceFileAges::new(layout), layout.instance_path(backend));
     let target = |link: &Path| {
         let device_file = fs::read_link(link).ok()?;
         ages.predates(&device_file, link)?.then(|| device_file.display().to_string())

@@ -33,7 +33,7 @@ impl StatePaths {
     /// Returns the paths of the instance's saved state that has this name.
     pub fn new(layout: &Layout, name: &str) -> Self {
         let name = format!("{name}.json");
-        Self { file: layout.instance_state_dir().join(&name), copy: layout.alias_dir(&name) }
+        Self { file: layout.instance_state_dir().join(&name), copy: layout.instance_path(&name) }
     }
 }
 

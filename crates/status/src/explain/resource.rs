@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use devplug_config::nearest;
+use devplug_config::most_similar;
 use devplug_sdk::text;
 use serde::{Deserialize, Serialize};
 
@@ -164,7 +164,7 @@ impl NodeSnapshot {
         let names: Vec<String> = entries.map(|(_, entry)| entry.name.to_string()).collect();
         let mut message = format!("the config has no resource {:?}", text::abridge(name, 80));
         if let Some(suggestion) =
-            nearest(name, &Vec::from_iter(names.iter().map(String::as_str)), 0.8)
+            most_similar(name, &Vec::from_iter(names.iter().map(String::as_str)), 0.8)
         {
             message += &format!("; did you mean {suggestion}?");
         }

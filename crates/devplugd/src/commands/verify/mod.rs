@@ -86,7 +86,7 @@ async fn examine(settings: &Settings, args: &VerifyArgs) -> Result<Report, Vec<D
             verifier.problems.check_description(&description);
             let known =
                 config.backends[index].library_key().map(|key| (key, Ok(description.clone())));
-            let errors = config.describe(&known.into_iter().collect());
+            let errors = config.apply_descriptions(&known.into_iter().collect());
             // If the description is bad, the errors are the backend's and not the config's.
             if !errors.is_empty() && verifier.problems.passed() {
                 return Err(errors);
