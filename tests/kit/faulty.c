@@ -14,8 +14,8 @@
 #endif
 #include "devplug.h"
 #ifdef ABI
-#undef DEVPLUG_ABI_REQUIRED
-#define DEVPLUG_ABI_REQUIRED ABI
+#undef DEVPLUG_ABI
+#define DEVPLUG_ABI ABI
 #endif
 
 static const devplug_host *daemon_;

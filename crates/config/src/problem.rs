@@ -80,7 +80,7 @@ impl Problem {
     pub fn unknown(span: Range<usize>, what: &str, name: &str, known: &[&str]) -> Self {
         let name = abridge(name, 60);
         let help = match most_similar(&name, known, 0.55) {
-            Some(most_similar) => format!("did you mean `{most_similar}`?"),
+            Some(similar) => format!("did you mean `{similar}`?"),
             None if known.is_empty() => format!("no {what} can stand here"),
             None => format!("use one of `{}`", known.join("`, `")),
         };

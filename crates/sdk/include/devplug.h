@@ -23,8 +23,6 @@ extern "C" {
 
 /* A daemon loads a library of the same major version and no higher minor one. */
 #define DEVPLUG_ABI ((uint32_t)1 << 16 | 1)
-/* A library asks only for this version, because older daemons ignore all that was added since. */
-#define DEVPLUG_ABI_REQUIRED ((uint32_t)1 << 16 | 0)
 
 /* The daemon's callbacks stay valid as long as the process. Later minor versions append to this
  * struct. */
@@ -389,7 +387,7 @@ static inline void devplug_answer_(const devplug_backend *backend, const devplug
 
 /* Defines the exported functions. Use this macro once, outside any function, with no semicolon. */
 #define DEVPLUG_EXPORT(backend)                                                             \
-    uint32_t devplug_abi(void) { return DEVPLUG_ABI_REQUIRED; }                             \
+    uint32_t devplug_abi(void) { return DEVPLUG_ABI; }                                      \
     void devplug_v1_call(const devplug_host *host, const uint8_t *request, size_t length) { \
         devplug_view view = {request, length};                                              \
         devplug_answer_(&(backend), host, view);                                            \

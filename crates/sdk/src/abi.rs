@@ -18,12 +18,7 @@ use crate::wire::{self, Answerer};
 /// protocol.
 pub const VERSION: u32 = 1 << 16 | 1;
 
-/// The oldest version of the ABI in which a library built with this SDK works. It lags [`VERSION`]
-/// while older daemons can ignore all that was added, so that rebuilding a library rules out no rollback.
-pub const REQUIRED_VERSION: u32 = 1 << 16;
-
-/// The type of `devplug_abi`, which returns the version that the library needs. It is the same in
-/// every major version.
+/// The type of `devplug_abi`, which returns the library's [`VERSION`] in every major version.
 pub type VersionFn = unsafe extern "C" fn() -> u32;
 
 /// The type of `devplug_v1_call`.
@@ -66,7 +61,7 @@ macro_rules! export {
         const _: () = {
             #[unsafe(no_mangle)]
             extern "C" fn devplug_abi() -> u32 {
-                $crate::abi::REQUIRED_VERSION
+                $crate::abi::VERSION
             }
 
             #[unsafe(no_mangle)]

@@ -95,7 +95,8 @@ fn every_config_key_remains_and_the_releases_own_configs_give_the_same_resources
 /// Returns the keys of each command's JSON with their types, and the metrics with their types and
 /// labels.
 fn outputs(node: &Node, binary: &Path) -> Vec<String> {
-    let library = node.rig.rust_library("libuio.so", "example");
+    // Every release loads a library of ABI 1.0.
+    let library = node.rig.compile("libuio.so", &["tests/abi/1.0/uio.c"]);
     let (faulty, cordoned) = (FakeNvml::uuid(0), FakeNvml::uuid(1));
     let commands: [&[&str]; 12] = [
         &["status"],
