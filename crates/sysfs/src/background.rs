@@ -1,4 +1,5 @@
-//! Runs reads that can block on background threads, so that a stuck device cannot stall a scan.
+//! This module runs reads that can block on background threads, so that a stuck device cannot stall
+//! a scan.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, mpsc};
@@ -44,13 +45,16 @@ pub trait BlockingRead: Send + Sync + 'static {
 ///
 /// A scan calls [`begin_scan`](Self::begin_scan), asks for values with [`get`](Self::get), and
 /// calls [`fetch`](Self::fetch) until that returns `false`. All reads of a scan share one deadline.
-/// A read that misses the deadline keeps running, and wakes the core when it ends.
+/// A read that misses the deadline keeps running, and wakes the daemon when it ends.
 pub struct BackgroundReader<R: BlockingRead> {
     source: Arc<R>,
     host: Arc<dyn Host>,
     timeout: Duration,
     /// The first `fetch` of a scan sets this deadline.
     scan_deadline: Option<Instant>,
+    /// All messages that were sent before this moment have been received. A thread whose deadline
+    /// is earlier and that is still running will ask for another scan when it ends.
+    received_until: Instant,
     /// This counts the calls of `invalidate`.
     generation: u64,
     /// Each value is stored with the generation in which its read was started.
@@ -85,6 +89,7 @@ impl<R: BlockingRead> BackgroundReader<R> {
             host,
             timeout,
             scan_deadline: None,
+            received_until: Instant::now(),
             generation: 0,
             cache: BTreeMap::new(),
             requested: BTreeSet::new(),
@@ -97,7 +102,7 @@ impl<R: BlockingRead> BackgroundReader<R> {
 
     /// Drops the values that the previous scan did not ask for, and stores those that came late.
     pub fn begin_scan(&mut self) {
-        self.scan_deadline = None;
+        (self.scan_deadline, self.received_until) = (None, Instant::now());
         let requested = std::mem::take(&mut self.requested);
         self.cache.retain(|key, _| requested.contains(key));
         while let Ok(message) = self.receiver.try_recv() {
@@ -148,12 +153,17 @@ impl<R: BlockingRead> BackgroundReader<R> {
         let short_deadline = Instant::now() + SHORT_WAIT;
         self.start_queued(short_deadline);
         let mut has_progress = false;
-        while let Some(deadline) = self.running.values().map(|thread| thread.deadline).max() {
-            let deadline = if has_progress { deadline.min(short_deadline) } else { deadline };
-            match self.receiver.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok(message) => has_progress |= self.receive(message),
-                Err(_) => break,
-            }
+        while let Some(deadline) = self.running.values().map(|thread| thread.deadline).max()
+            // Values that keep arriving after the deadline must not keep the scan going.
+            && deadline > self.received_until
+        {
+            let now = Instant::now();
+            let until = now.max(if has_progress { deadline.min(short_deadline) } else { deadline });
+            let Ok(message) = self.receiver.recv_timeout(until - now) else {
+                self.received_until = until;
+                break;
+            };
+            has_progress |= self.receive(message);
         }
         has_progress
     }
@@ -226,7 +236,7 @@ mod tests {
     /// Only the value of this key can change.
     const SPEED: &str = "a/speed";
 
-    /// This is both the hardware and the core. A key is written `group/name`.
+    /// This is both the hardware and the daemon. A key is written `group/name`.
     #[derive(Default)]
     struct Fake {
         state: Mutex<State>,
@@ -379,6 +389,20 @@ mod tests {
         assert_eq!(reader.running["a"].deadline, reader.running["b"].deadline);
         ["a/x", "b/x"].into_iter().for_each(|key| fake.unblock(key));
         fake.wait_until(|state| state.wakes == 2);
+    }
+
+    #[test]
+    fn a_value_that_arrives_after_the_deadline_does_not_prolong_the_scan() {
+        let (fake, mut reader) = reader(Duration::ZERO);
+        let keys = ["a/x", "a/y"];
+        keys.into_iter().for_each(|key| fake.block(key));
+        assert_eq!(scan(&mut reader, keys), [None, None]);
+        fake.unblock("a/x");
+        fake.wait_until(|state| state.reads == keys);
+        assert!(!reader.fetch());
+        fake.unblock("a/y");
+        fake.wait_until(|state| state.wakes == 1);
+        assert_eq!(scan(&mut reader, keys), [Some(1), Some(1)]);
     }
 
     #[test]
