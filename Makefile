@@ -23,7 +23,7 @@ gpu-check: packages
 	@cargo run --locked --quiet --bin gpu-check $(DRIVER_ROOT)
 
 # This is the quick loop. It starts no daemon.
-unit:
+unit: packages
 	cargo test --locked --workspace --lib --quiet
 
 test: packages

@@ -1,4 +1,4 @@
-//! Compiles the backend protocol. protox stands in for protoc.
+//! This build script compiles the backend protocol. protox stands in for protoc.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../proto/backend.proto");

@@ -1,4 +1,4 @@
-//! Offers the PCI cards that are on a UIO driver, and resets each between uses.
+//! This backend offers the PCI cards that are on a UIO driver, and resets each between uses.
 #![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! Tracks what the backend knows of one card, and turns that into devices.
+//! This module tracks what the backend knows of one card, and turns that into devices.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Declares the backend's options, attributes and checks.
+//! This module declares the backend's options, attributes and checks.
 
 use devplug_sdk::{Check, DefaultResource, Description, Field, Kind, ListVariable, Trigger};
 

@@ -135,8 +135,8 @@ impl Backend for Nvidia {
         }
 
         if let Some(error) = &self.reopen_error {
-            // The core must get the last faults before the error, such as the fault of a card that
-            // was removed.
+            // The daemon must get the last faults before the error, such as the fault of a card
+            // that was removed.
             if is_settled && snapshot.raise.iter().all(|fault| request.faults.contains(fault)) {
                 return Err(error.clone());
             } else if is_settled {

@@ -1,5 +1,5 @@
-//! Resolves paths in the root directory that the driver is installed in. These paths are absolute,
-//! as the driver sees them.
+//! This module resolves paths in the root directory that the driver is installed in. These paths
+//! are absolute, as the driver sees them.
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};

@@ -1,4 +1,4 @@
-//! Turns the hardware into devices, with their attributes and findings.
+//! This module turns the hardware into devices, with their attributes and findings.
 //!
 //! An attribute must not change when a cable is pulled or a pod takes the device's interface,
 //! because resources match on it. Attributes therefore come from the PF where possible, and

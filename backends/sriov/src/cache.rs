@@ -1,4 +1,5 @@
-//! Caches the attributes of PCI functions, so that a scan reads only those that have changed.
+//! This module caches the attributes of PCI functions, so that a scan reads only those that have
+//! changed.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! Names the PCI base classes.
+//! This module names the PCI base classes.
 
 pub(crate) const NETWORK: &str = "network";
 

@@ -1,4 +1,4 @@
-//! Declares the backend's options, attributes, checks and triggers.
+//! This module declares the backend's options, attributes, checks and triggers.
 
 use devplug_sdk::{Check, Description, Field, Kind, Trigger};
 

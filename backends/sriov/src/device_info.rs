@@ -1,4 +1,4 @@
-//! Builds the device-info file, which Multus copies into a pod's network status.
+//! This module builds the device-info file, which Multus copies into a pod's network status.
 
 use devplug_sdk::{Error, HostFile, ResourceName};
 use serde::Serialize;

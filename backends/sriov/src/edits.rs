@@ -1,5 +1,5 @@
-//! Builds the edits that grant a device to a container. The names and formats are those of the
-//! SR-IOV network device plugin, which DPDK programs and KubeVirt rely on.
+//! This module builds the edits that grant a device to a container. The names and formats are those
+//! of the SR-IOV network device plugin, which DPDK programs and KubeVirt rely on.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -91,7 +91,7 @@ impl<'a> EditBuilder<'a> {
         })
     }
 
-    /// Returns `None` for a domain that CDI refuses, which leaves the choice of kind to the core.
+    /// Returns `None` for a domain that CDI refuses, which leaves the choice of kind to the daemon.
     fn cdi_kind(&self, function: &Function) -> Option<CdiKind> {
         let class = match (function.is_auxiliary(), function.is_network()) {
             (true, _) => "net-sf",

@@ -1,4 +1,4 @@
-//! Exposes the parsers that the targets in `fuzz/` call.
+//! This module exposes the parsers that the targets in `fuzz/` call.
 
 use devplug_sdk::{ScanRequest, Snapshot};
 use netlink_packet_generic::GenlMessage;

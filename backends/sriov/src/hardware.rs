@@ -1,4 +1,5 @@
-//! Walks sysfs, and reads each function's attributes, except those whose reads can block.
+//! This module walks sysfs, and reads each function's attributes, except those whose reads can
+//! block.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

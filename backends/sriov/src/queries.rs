@@ -1,4 +1,4 @@
-//! Lists the reads and netlink calls of this backend that can block.
+//! This module lists the reads and netlink calls of this backend that can block.
 //!
 //! They wait for firmware, or for the kernel's network lock, which a driver can keep for seconds.
 //! Each card has its own background thread, so a stuck card delays no other.

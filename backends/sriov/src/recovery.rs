@@ -1,4 +1,4 @@
-//! Follows PCIe error recovery, which the kernel reports only through uevents.
+//! This module follows PCIe error recovery, which the kernel reports only through uevents.
 
 use std::collections::BTreeMap;
 

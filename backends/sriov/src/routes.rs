@@ -1,4 +1,4 @@
-//! Finds the NICs that the node itself uses.
+//! This module finds the NICs that the node itself uses.
 
 use std::collections::{BTreeMap, BTreeSet};
 

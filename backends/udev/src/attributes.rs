@@ -1,4 +1,4 @@
-//! Defines the attributes by which the config can match a device file.
+//! This module defines the attributes by which the config can match a device file.
 
 use devplug_sdk::{Device, Field, Kind, Value};
 

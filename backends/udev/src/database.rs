@@ -1,5 +1,5 @@
-//! Reads udev's record of a device. libudev can do that too, but only for the real `/sys` and
-//! `/run`.
+//! This module reads udev's record of a device. libudev can do that too, but only for the real
+//! `/sys` and `/run`.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Builds the edits that grant device files to a container.
+//! This module builds the edits that grant device files to a container.
 
 use devplug_sdk::{DeviceId, Edits, Field, Invalid, Kind, Node, Options, Value};
 

@@ -1,4 +1,4 @@
-//! Finds the piece of hardware that a device file belongs to, by walking up sysfs.
+//! This module finds the piece of hardware that a device file belongs to, by walking up sysfs.
 
 use devplug_sdk::{Locality, PciAddress};
 use devplug_sysfs::{DeviceFile, Dir, Result, Sysfs, UsbDevice};

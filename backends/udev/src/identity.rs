@@ -1,4 +1,4 @@
-//! Gives each device file an ID that does not depend on the kernel's numbering.
+//! This module gives each device file an ID that does not depend on the kernel's numbering.
 //!
 //! An ID names the hardware, then the device file's role in it:
 //! `usb-0403-6001-A50285BI-if0-ttyUSB`. The hardware is named by its serial number, which follows

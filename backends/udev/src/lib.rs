@@ -87,7 +87,7 @@ impl Backend for Udev {
             let id =
                 names.hardware.clone().filter(|_| grouped).unwrap_or_else(|| names.file.clone());
             if !grouped && devices.contains_key(&id) {
-                // The core withholds both devices that have this ID.
+                // The daemon withholds both devices that have this ID.
                 withheld.push(Device::new(id));
                 continue;
             }

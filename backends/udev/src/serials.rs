@@ -1,4 +1,4 @@
-//! Reads USB serial numbers in the background.
+//! This module reads USB serial numbers in the background.
 //!
 //! The read takes the device's lock, which a hub keeps for as long as a faulty device below it
 //! fails to enumerate. Each serial number is therefore read once, on a thread of its own.

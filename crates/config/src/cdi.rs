@@ -31,7 +31,7 @@ fn annotation_prefix(item: Item) -> Result<Option<String>, Problem> {
         Ok(_) if domain.contains('.') => Ok(Some(format!("{domain}/"))),
         _ => Err(item
             .problem("this is no prefix of an annotation")
-            .help("write `true`, or a domain such as \"nvidia.cdi.k8s.io/\"")),
+            .help("write `true`, or a domain such as \"cdi.example.com/\"")),
     }
 }
 

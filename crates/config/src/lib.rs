@@ -1,9 +1,9 @@
 //! This crate reads the TOML config file, checks it, and describes its keys as a JSON Schema and as
 //! a reference page.
 //!
-//! It comes first in the flow: a [`Config`] says which backends the daemon runs, and lists the
-//! entries with which `devplug-inventory` turns each backend's devices into resources. The crate
-//! names no backend, and learns what is compiled in from [`Features`].
+//! It steers the flow of devices from the side: a [`Config`] says which backends the daemon runs,
+//! and lists the entries with which `devplug-inventory` turns each backend's devices into
+//! resources. The crate names no backend, and learns what is compiled in from [`Features`].
 //!
 //! The crate walks the TOML tree instead of deserializing it, because what is valid depends on each
 //! backend's description, and because every problem must point at its line.

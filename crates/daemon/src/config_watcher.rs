@@ -1,8 +1,9 @@
 //! This module reloads the config file when it changes.
 //!
 //! A thread of its own polls the file. Polling follows any chain of symbolic links, as in a
-//! ConfigMap's volume, and on that thread a slow file system cannot delay admission. inotify only
-//! says when a poll is worthwhile.
+//! ConfigMap's volume, and on that thread a slow file system cannot delay any list. inotify only
+//! says when a poll is worthwhile. The watcher in `devplug-node` would not do, because it looks up
+//! its path on the main thread.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};

@@ -14,6 +14,7 @@ mod list;
 mod metrics;
 mod plugin;
 mod plugin_set;
+pub mod proto;
 mod register;
 mod registrar;
 mod service;
@@ -21,9 +22,3 @@ mod watchdog;
 
 pub use admission::is_admission_thread;
 pub use plugin_set::DevicePluginSet;
-
-/// The generated wire types. They are public for the tests' stand-in kubelet.
-#[allow(missing_docs, clippy::unwrap_used)]
-pub mod proto {
-    tonic::include_proto!("v1beta1");
-}

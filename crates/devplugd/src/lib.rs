@@ -1,4 +1,4 @@
-//! This crate is the `devplugd` command line, where the flow starts.
+//! This crate is the `devplugd` command line. It stands outside the flow of devices, and starts it.
 //!
 //! It parses the arguments into the daemon's settings, calls the crate that does the work, and
 //! prints the result. Only this crate names the backends that are built in. It is a library only so

@@ -12,6 +12,7 @@ mod driver;
 mod error;
 mod front_end;
 mod health;
+pub mod proto;
 mod record;
 mod registrar;
 mod resource_slices;
@@ -27,17 +28,3 @@ pub use front_end::Dra;
 pub use record::read_record;
 pub use record::{Claim, ClaimDevice};
 pub use store::RefusedClaim;
-
-/// The generated wire types. They are public for the tests' stand-in kubelet.
-#[allow(missing_docs, clippy::unwrap_used)]
-pub mod proto {
-    pub mod claims {
-        tonic::include_proto!("k8s.io.kubelet.pkg.apis.dra.v1");
-    }
-    pub mod health {
-        tonic::include_proto!("v1alpha1");
-    }
-    pub mod registration {
-        tonic::include_proto!("pluginregistration");
-    }
-}

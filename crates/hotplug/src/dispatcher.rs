@@ -1,4 +1,4 @@
-//! Passes each event to the subscriptions that want it.
+//! This module passes each event to the subscriptions that want it.
 
 use std::sync::{Arc, Mutex, Weak};
 

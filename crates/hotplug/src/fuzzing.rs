@@ -1,4 +1,4 @@
-//! Exposes the parser that the targets in `fuzz/` call.
+//! This module exposes the parser that the targets in `fuzz/` call.
 
 use devplug_sdk::Event;
 

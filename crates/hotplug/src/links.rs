@@ -1,4 +1,5 @@
-//! Receives changes of links and default routes through rtnetlink, because they fire no uevent.
+//! This module receives changes of links and default routes through rtnetlink, because they fire no
+//! uevent.
 //!
 //! Most messages are about pods' veths, so only the attributes that identify an interface are read.
 

@@ -1,4 +1,4 @@
-//! Defines the settings that both event sockets share.
+//! This module defines the settings that both event sockets share.
 
 use std::os::fd::AsFd;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Coalesces one subscriber's events.
+//! This module coalesces one subscriber's events.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

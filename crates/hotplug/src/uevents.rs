@@ -1,5 +1,5 @@
-//! Receives uevents through libudev. This needs a dedicated thread, because libudev's objects may
-//! not move between threads.
+//! This module receives uevents through libudev. This needs a dedicated thread, because libudev's
+//! objects may not move between threads.
 
 use std::os::fd::AsFd;
 use std::sync::mpsc;

@@ -185,7 +185,7 @@ fn all_edits(
     id: &DeviceId,
 ) -> Result<Edits, String> {
     let answer = answer.as_ref().map_err(Error::to_string)?;
-    let own = answer.devices.get(id).ok_or("the backend has no edits for it")?;
+    let own = answer.devices.get(id).ok_or("the backend did not say what its container needs")?;
     let mut edits = answer.common.clone();
     edits.extend(own.as_ref().map_err(String::clone)?);
     edits.extend(&entry.config_edits);

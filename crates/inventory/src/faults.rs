@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use devplug_sdk::{Device, DeviceId, Effect, Fault, Snapshot};
 
-/// Each recurrence of a fault doubles its hold-down, at most this many times.
+/// Each recurrence of a fault doubles its recovery delay, at most this many times.
 const MAX_DOUBLINGS: u32 = 5;
 
 /// The faults of one backend, by device and by the fault's name.
@@ -18,9 +18,9 @@ pub struct Faults(BTreeMap<DeviceId, BTreeMap<String, Record>>);
 pub struct ActiveFault {
     /// The fault as the backend last raised it.
     pub fault: Fault,
-    /// The number of times that the fault came back soon after its hold-down.
+    /// The number of times that the fault came back soon after its recovery delay.
     pub relapses: u32,
-    /// Whether the backend has cleared the fault, so that only its hold-down is left.
+    /// Whether the backend has cleared the fault, so that only its recovery delay is left.
     pub cleared: bool,
 }
 
@@ -38,15 +38,15 @@ struct Record {
 enum Phase {
     /// The backend has not cleared the fault.
     Open,
-    /// The backend cleared the fault at this instant, and the hold-down is running.
+    /// The backend cleared the fault at this instant, and the recovery delay is running.
     HeldDown(Instant),
-    /// The hold-down ended at this instant. The record is kept only to detect a recurrence.
+    /// The recovery delay ended at this instant. The record is kept only to detect a recurrence.
     Ended(Instant),
 }
 
 impl Faults {
     /// Applies the faults that `snapshot` clears and raises, and adds a finding to each faulty
-    /// device and its parts. Returns when the next hold-down ends.
+    /// device and its parts. Returns when the next recovery delay ends.
     pub fn apply(
         &mut self,
         snapshot: &mut Snapshot,
@@ -88,7 +88,7 @@ impl Faults {
         self.active().filter(|one| !one.cleared).map(|one| one.fault).collect()
     }
 
-    /// Returns the faults that are open or in their hold-down.
+    /// Returns the faults that are open or in their recovery delay.
     pub fn active(&self) -> impl Iterator<Item = ActiveFault> {
         let active = self.records().filter(|record| record.is_active());
         active.map(|Record { fault, relapses, phase, .. }| ActiveFault {
@@ -98,7 +98,7 @@ impl Faults {
         })
     }
 
-    /// Adds a fault that another process saved. The fault's hold-down starts again from `now`.
+    /// Adds a fault that another process saved. The fault's recovery delay starts again from `now`.
     pub fn adopt(&mut self, ActiveFault { fault, relapses, cleared }: ActiveFault, now: Instant) {
         let records = self.0.entry(fault.device.clone()).or_default();
         if records.get(&fault.name).is_none_or(|own| own.phase != Phase::Open) {
@@ -163,7 +163,7 @@ impl Record {
         Some(since + self.scaled_hold_down(hold_down))
     }
 
-    /// Ends the hold-down if it is due. Returns whether the record is still needed.
+    /// Ends the recovery delay if it is due. Returns whether the record is still needed.
     fn advance(&mut self, hold_down: Duration, now: Instant) -> bool {
         if self.end(hold_down).is_some_and(|end| end <= now) {
             self.phase = Phase::Ended(now);
@@ -181,8 +181,8 @@ mod tests {
         Fault::new(DeviceId::fit(device), "xid:79", "XID 79")
     }
 
-    /// Scans once a second, with a hold-down of 2 s. Each scan raises the fault (`r`), clears it
-    /// (`c`), does both (`b`), or is the first of a new process (`n`). Returns a string with `x`
+    /// Scans once a second, with a recovery delay of 2 s. Each scan raises the fault (`r`), clears
+    /// it (`c`), does both (`b`), or is the first of a new process (`n`). Returns a string with `x`
     /// for each scan at which the device is unhealthy.
     fn simulate(script: &str) -> String {
         let (mut faults, start) = (Faults::default(), Instant::now());

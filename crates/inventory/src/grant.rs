@@ -57,8 +57,8 @@ pub struct Grant {
     /// The environment variables. They are in no device's CDI spec, because CDI cannot merge their
     /// values.
     pub env: BTreeMap<String, String>,
-    /// The devices whose device files and mounts are in a CDI spec that the core writes, instead of
-    /// the fields above. Each comes with the CDI kind that its backend chose.
+    /// The devices whose device files and mounts are in a CDI spec that the daemon writes, instead
+    /// of the fields above. Each comes with the CDI kind that its backend chose.
     pub cdi_devices: Vec<(Option<CdiKind>, DeviceId)>,
     /// The CDI devices that the backend named.
     pub cdi_names: BTreeSet<String>,

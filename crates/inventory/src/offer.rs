@@ -66,8 +66,8 @@ impl Offer {
         self.device_files().filter(|file| !self.common_device_files.contains(&file.host_path))
     }
 
-    /// Returns whether the device files and mounts go into a CDI spec that the core writes, instead
-    /// of the Allocate reply.
+    /// Returns whether the device files and mounts go into a CDI spec that the daemon writes,
+    /// instead of the Allocate reply.
     pub fn paths_go_through_cdi(&self) -> bool {
         self.cdi.is_on() && self.edits.as_ref().is_some_and(|edits| edits.cdi_entries.is_empty())
     }

@@ -102,8 +102,9 @@ impl Layout {
         Some(self.dev_root.join(host_path.strip_prefix("/dev").ok()?))
     }
 
-    /// Returns the path of one of this instance's files or directories. They are in a subdirectory of
-    /// the plugin directory, and so survive the kubelet's clean-up. Each backend has one for its links.
+    /// Returns the path of one of this instance's files or directories. They are in a subdirectory
+    /// of the plugin directory, and so survive the kubelet's clean-up. Each backend has one for its
+    /// links.
     pub(crate) fn instance_path(&self, name: &str) -> PathBuf {
         self.plugin_dir.join(format!("devplugd/{}/{name}", self.instance))
     }

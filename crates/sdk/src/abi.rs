@@ -1,5 +1,5 @@
-//! Defines the C ABI between a worker and a library, as `include/devplug.h` declares it. A backend
-//! needs only [`export!`](crate::export).
+//! This module defines the C ABI between a worker and a library, as `include/devplug.h` declares
+//! it. A backend needs only [`export!`](crate::export).
 //!
 //! A library exports two functions. One returns the version that the library needs. The other takes
 //! a request of [`wire`] and passes the reply to a callback, so neither side frees the other's
@@ -54,7 +54,8 @@ impl Host for &HostTable {
 /// Makes the crate, which must be a `cdylib`, a library that the daemon can load. It takes the type
 /// that implements [`Backend`], whose example shows it.
 ///
-/// A panic on any of the library's threads is logged and ends the worker, and the core starts another.
+/// A panic on any of the library's threads is logged and ends the worker, and the daemon starts
+/// another.
 #[macro_export]
 macro_rules! export {
     ($backend:ty) => {

@@ -1,4 +1,4 @@
-//! Defines the trait that every backend implements.
+//! This module defines the trait that every backend implements.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::value::Options;
 /// Finds one family of hardware.
 ///
 /// A backend runs in a worker process of its own and gets one call at a time. A call may block: if
-/// it misses its deadline, or the process crashes, the core starts a new worker.
+/// it misses its deadline, or the process crashes, the daemon starts a new worker.
 ///
 /// ```
 /// use devplug_sdk::*;
@@ -100,20 +100,20 @@ pub trait Backend: Sized {
         None
     }
 
-    /// Starts the backend. After an error the core tries again in a new worker.
+    /// Starts the backend. After an error the daemon tries again in a new worker.
     fn open(setup: Setup, host: Arc<dyn Host>) -> Result<Self, Error>;
 
     /// Returns every device. One bad device is no reason to fail: report it as unhealthy or
-    /// withheld. After an error the core tries again in a new worker.
+    /// withheld. After an error the daemon tries again in a new worker.
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error>;
 
-    /// Returns what containers need for devices of the latest scan. The core asks before it offers
-    /// the devices, and never while a pod waits.
+    /// Returns what containers need for devices of the latest scan. The daemon asks before it
+    /// offers the devices, and never while a pod waits.
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error>;
 }
 
 impl Description {
-    /// Returns the description of `B` as the core gets it.
+    /// Returns the description of `B` as the daemon gets it.
     pub fn of<B: Backend>() -> Self {
         Self { prepares: B::PREPARE.is_some(), ..B::describe() }
     }
@@ -164,7 +164,7 @@ impl Default for Setup {
     }
 }
 
-/// A backend calls the core through this trait, from any thread.
+/// A backend calls the daemon through this trait, from any thread.
 pub trait Host: Send + Sync {
     /// Asks for a scan as soon as possible.
     fn wake(&self);

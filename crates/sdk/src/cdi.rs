@@ -1,4 +1,4 @@
-//! Defines the names of CDI specs and devices.
+//! This module defines the names of CDI specs and devices.
 
 use std::str::FromStr;
 use std::sync::Arc;

@@ -1,10 +1,10 @@
-//! Defines what a backend says about itself without touching hardware.
+//! This module defines what a backend says about itself without touching hardware.
 
 use crate::name;
 use crate::scan::Event;
 use crate::value::{Kind, Value};
 
-/// A description has all that the core needs in order to check a config and to know when to scan.
+/// A description has all that the daemon needs in order to check a config and to know when to scan.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Description {
     /// The keys of `[backend.NAME]`.
@@ -117,7 +117,7 @@ impl Check {
 }
 
 /// An environment variable that lists a container's devices. If two resources set it for one
-/// container, the kubelet keeps only one value. This declaration lets the core warn of a config
+/// container, the kubelet keeps only one value. This declaration lets the daemon warn of a config
 /// that depends on both.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ListVariable {

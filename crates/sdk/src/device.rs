@@ -1,4 +1,4 @@
-//! Defines a device, as a scan reports it.
+//! This module defines a device, as a scan reports it.
 
 use std::collections::BTreeMap;
 
@@ -102,7 +102,7 @@ pub enum Effect {
     /// The device is unhealthy, unless the finding lasts only briefly.
     Unhealthy,
     /// The device shares the named thing, and is not offered while another device that shares it is
-    /// held or wanted too. The core appends to the reason: " with 0000:3b:00.1, which…".
+    /// held or wanted too. The daemon appends to the reason: " with 0000:3b:00.1, which…".
     Shares(String),
 }
 
@@ -134,7 +134,7 @@ pub struct Locality {
     pub pci_root: Option<String>,
     /// The bridges from the root down, then the device itself.
     pub pci_path: Vec<PciAddress>,
-    /// The weights of the device's hardware links to other devices, besides PCIe. The core scores
+    /// The weights of the device's hardware links to other devices, besides PCIe. The daemon scores
     /// PCIe and NUMA from 10 to 60, so 100 outranks both. It is enough that one side reports a
     /// link.
     pub links: BTreeMap<DeviceId, u32>,

@@ -1,4 +1,4 @@
-//! Defines the check that a backend adds to `devplugd doctor`.
+//! This module defines the check that a backend adds to `devplugd doctor`.
 
 /// A backend's own check in `devplugd doctor`, with the fixes for the backend's errors.
 ///

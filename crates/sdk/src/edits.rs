@@ -1,4 +1,4 @@
-//! Defines edits, which are what a container needs in order to use a device.
+//! This module defines edits, which are what a container needs in order to use a device.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -61,9 +61,10 @@ pub struct Edits {
     /// the reply to the kubelet. Give the entries even with CDI off, for pods that were admitted
     /// with it on.
     pub cdi_entries: Vec<Arc<CdiEntry>>,
-    /// The kind under which the core's own CDI spec has the device, if other programs rely on one.
+    /// The kind under which the daemon's own CDI spec has the device, if other programs rely on
+    /// one.
     pub cdi_kind: Option<CdiKind>,
-    /// The files that the core writes before it offers the device.
+    /// The files that the daemon writes before it offers the device.
     pub files: Vec<HostFile>,
 }
 
@@ -85,7 +86,7 @@ impl Edits {
     }
 }
 
-/// A part of a CDI spec that the core writes unchanged.
+/// A part of a CDI spec that the daemon writes unchanged.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CdiEntry {
     /// The kind of the spec that the entry belongs to.
@@ -112,8 +113,8 @@ pub struct Node {
     /// The access that the container has to the device file.
     pub permissions: Permissions,
     /// A stable name, unique within the backend, for a device file that the kernel may renumber.
-    /// The kubelet replays old replies, so the core grants a symbolic link with this name and keeps
-    /// its target up to date.
+    /// The kubelet replays old replies, so the daemon grants a symbolic link with this name and
+    /// keeps its target up to date.
     pub alias: Option<DeviceId>,
 }
 

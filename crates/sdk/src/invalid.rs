@@ -1,4 +1,4 @@
-//! Defines the error for text that does not parse.
+//! This module defines the error for text that does not parse.
 
 use crate::text;
 

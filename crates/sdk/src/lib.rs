@@ -1,9 +1,9 @@
 //! This crate has all that the author of a devplugd backend needs: the device model and the
-//! [`Backend`] trait. The flow starts with these types: a backend returns a [`Snapshot`] from its
-//! worker process, and the daemon turns that into resources for the kubelet.
+//! [`Backend`] trait. Devices enter the flow as these types: a backend returns a [`Snapshot`] from
+//! its worker process, and the daemon turns that into resources for the kubelet.
 //!
 //! A backend knows hardware and nothing of Kubernetes. It reports every device on each scan, and
-//! says what a container needs in order to use them. The core does the rest.
+//! says what a container needs in order to use them. The daemon does the rest.
 //!
 //! Implement [`Backend`] in a crate of type `cdylib`, and [`export!`] it. A library that is built
 //! once loads in every later daemon.

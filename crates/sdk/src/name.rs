@@ -1,4 +1,4 @@
-//! Defines the names of devices and resources.
+//! This module defines the names of devices and resources.
 
 use std::str::FromStr;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Defines paths and permissions as a container runtime takes them.
+//! This module defines paths and permissions as a container runtime takes them.
 
 use std::fmt;
 use std::str::FromStr;

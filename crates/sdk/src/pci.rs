@@ -1,4 +1,4 @@
-//! Parses and prints PCI addresses.
+//! This module parses and prints PCI addresses.
 
 use std::fmt;
 use std::str::FromStr;

@@ -1,15 +1,15 @@
-//! Defines the request and the result of a scan.
+//! This module defines the request and the result of a scan.
 
 use std::collections::BTreeMap;
 
 use crate::device::Device;
 use crate::name::DeviceId;
 
-/// Notes are small facts that a backend needs again after a restart or reboot. The core stores
+/// Notes are small facts that a backend needs again after a restart or reboot. The daemon stores
 /// them.
 pub type Notes = BTreeMap<String, String>;
 
-/// The facts that the core passes to a scan.
+/// The facts that the daemon passes to a scan.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ScanRequest {
     /// The events since the last scan that the backend's triggers asked for.
@@ -34,8 +34,8 @@ pub enum Event {
     Routes,
 }
 
-/// A failure that may leave no trace for the next scan, such as an event. The core keeps the device
-/// and its parts unhealthy until the backend clears the fault, and then for the time
+/// A failure that may leave no trace for the next scan, such as an event. The daemon keeps the
+/// device and its parts unhealthy until the backend clears the fault, and then for the time
 /// `hold_down`. A fault outlasts restarts, and ends with a reboot. Raising an open fault again only
 /// updates it.
 #[derive(Debug, Clone, PartialEq, Eq)]

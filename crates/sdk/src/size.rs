@@ -1,11 +1,12 @@
-//! Parses and prints amounts of memory.
+//! This module parses and prints amounts of memory.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::invalid::Invalid;
 
-/// A number of bytes. As in Kubernetes, `40Gi` counts in powers of 1024 and `40G` in powers of 1000.
+/// A number of bytes. As in Kubernetes, `40Gi` counts in powers of 1024 and `40G` in powers of
+/// 1000.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(pub u64);
 

@@ -1,4 +1,4 @@
-//! Makes text from users and devices fit for IDs, file names and messages.
+//! This module makes text from users and devices fit for IDs, file names and messages.
 
 use sha2::{Digest, Sha256};
 

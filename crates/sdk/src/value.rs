@@ -1,4 +1,4 @@
-//! Defines the typed values of attributes and options.
+//! This module defines the typed values of attributes and options.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -143,6 +143,6 @@ macro_rules! value_from {
 value_from!(&str => String, String => String, i64 => Integer, u32 => Integer, bool => Boolean);
 value_from!(Version => Version, PciAddress => PciAddress, Size => Size);
 
-/// Options are settings from the config, which the core has checked against the backend's
+/// Options are settings from the config, which the daemon has checked against the backend's
 /// [`Description`](crate::Description).
 pub type Options = BTreeMap<String, Value>;

@@ -1,4 +1,4 @@
-//! Parses and compares dotted version numbers.
+//! This module parses and compares dotted version numbers.
 
 use std::cmp::Ordering;
 use std::str::FromStr;

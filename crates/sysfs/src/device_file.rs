@@ -1,4 +1,4 @@
-//! Reads `/sys/dev`, which lists every device that has a device file.
+//! This module reads `/sys/dev`, which lists every device that has a device file.
 
 use std::fmt;
 

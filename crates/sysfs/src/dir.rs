@@ -1,4 +1,4 @@
-//! Reads the attributes and symbolic links of one sysfs directory.
+//! This module reads the attributes and symbolic links of one sysfs directory.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};

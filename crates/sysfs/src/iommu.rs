@@ -1,4 +1,5 @@
-//! Reads IOMMU groups, and finds the device files through which a program drives a PCI function.
+//! This module reads IOMMU groups, and finds the device files through which a program drives a PCI
+//! function.
 
 use devplug_sdk::PciAddress;
 

@@ -1,4 +1,5 @@
-//! Reads the network interfaces of the network namespace that this sysfs was mounted in.
+//! This module reads the network interfaces of the network namespace that this sysfs was mounted
+//! in.
 
 use nix::libc::IFF_UP;
 

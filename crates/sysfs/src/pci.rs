@@ -1,4 +1,4 @@
-//! Reads the PCI functions in `/sys/bus/pci/devices`.
+//! This module reads the PCI functions in `/sys/bus/pci/devices`.
 
 use std::os::unix::fs::MetadataExt;
 

@@ -1,4 +1,4 @@
-//! Finds RDMA devices and their device files.
+//! This module finds RDMA devices and their device files.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Opens the root of a sysfs tree.
+//! This module opens the root of a sysfs tree.
 
 use std::path::PathBuf;
 

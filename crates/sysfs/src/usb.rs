@@ -1,4 +1,4 @@
-//! Reads USB devices.
+//! This module reads USB devices.
 
 use crate::dir::{Dir, Result};
 

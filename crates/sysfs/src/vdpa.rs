@@ -1,4 +1,4 @@
-//! Reads the vDPA devices in `/sys/bus/vdpa/devices`.
+//! This module reads the vDPA devices in `/sys/bus/vdpa/devices`.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,5 @@
-//! Returns freed memory to the kernel. glibc would keep all the memory that a large scan needed for
-//! a moment.
+//! This module returns freed memory to the kernel. glibc would keep all the memory that a large
+//! scan needed for a moment.
 
 use std::time::Duration;
 

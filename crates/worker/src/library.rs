@@ -1,4 +1,4 @@
-//! Loads a vendor's library in a worker, and passes requests through to it.
+//! This module loads a vendor's library in a worker, and passes requests through to it.
 #![allow(unsafe_code)]
 
 use std::error::Error as _;

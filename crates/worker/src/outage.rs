@@ -1,4 +1,4 @@
-//! Defines the reasons why a backend gives no answer.
+//! This module defines the reasons why a backend gives no answer.
 
 use std::time::Duration;
 

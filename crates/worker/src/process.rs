@@ -1,4 +1,4 @@
-//! Implements the daemon's side of one worker process.
+//! This module implements the daemon's side of one worker process.
 
 use std::ffi::OsString;
 use std::io;

@@ -1,4 +1,4 @@
-//! Implements the worker's side, which answers the daemon's calls with one backend.
+//! This module implements the worker's side, which answers the daemon's calls with one backend.
 
 use std::fs::File;
 use std::io::{self, Read, Write};

@@ -1,4 +1,5 @@
-//! Keeps one backend's worker running: it starts the worker, enforces deadlines and replaces it.
+//! This module keeps one backend's worker running: it starts the worker, enforces deadlines and
+//! replaces it.
 
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};

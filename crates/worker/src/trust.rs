@@ -1,4 +1,5 @@
-//! Refuses a library that another user could change, since its code runs as the daemon does.
+//! This module refuses a library that another user could change, since its code runs as the daemon
+//! does.
 
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;

@@ -1,4 +1,5 @@
-//! Tests the supervisor against backends that misbehave. This executable is also the worker.
+//! This module tests the supervisor against backends that misbehave. This executable is also the
+//! worker.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 use std::io::Write;

@@ -1,4 +1,4 @@
-//! Finds the driver's device files.
+//! This module finds the driver's device files.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;

@@ -1,4 +1,5 @@
-//! Builds the edits that grant a GPU to a container, under the names that NVIDIA's plugin uses.
+//! This module builds the edits that grant a GPU to a container, under the names that NVIDIA's
+//! plugin uses.
 
 mod device_files;
 mod mounts;

@@ -1,4 +1,4 @@
-//! Mounts the driver's files so that a container needs no hook.
+//! This module mounts the driver's files so that a container needs no hook.
 //!
 //! NVIDIA's toolkit mounts each library once, then runs `ldconfig` in the container. This module
 //! mounts each library under all its names, in the directories that glibc searches by default.
@@ -25,7 +25,8 @@ const ALIASES: [(&str, &str); 7] = [
     ("vdpau/libvdpau_nvidia.so.1", "libvdpau_nvidia"),
 ];
 const CUDA: &str = "libcuda.so.1";
-/// CUDA's images have this in `LD_LIBRARY_PATH`, where Triton looks when `ldconfig -p` has no libcuda.
+/// CUDA's images have this in `LD_LIBRARY_PATH`, where Triton looks when `ldconfig -p` has no
+/// libcuda.
 const CUDA_IMAGE_DIR: &str = "/usr/local/nvidia/lib64";
 const TOOL_DIRS: [&str; 5] = ["/usr/bin", "/usr/local/bin", "/bin", "/usr/sbin", "/sbin"];
 const TOOLS: [&str; 7] = [

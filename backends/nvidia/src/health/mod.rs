@@ -1,4 +1,4 @@
-//! Raises one card's faults, and clears them on evidence.
+//! This module raises one card's faults, and clears them on evidence.
 
 mod reset;
 pub(crate) mod xid;
@@ -207,13 +207,14 @@ fn current_faults(reading: Option<&Reading>, is_hanging: bool) -> Vec<(&'static 
         Some(Ok(state)) => {
             found.extend((state.ecc_errors > Some(0)).then_some(("ecc", ECC_REASON)));
             let remap =
-                ("remap", "a row of its memory could not be remapped; the card needs replacing");
+                ("remap", "a row of its memory could not be remapped; the GPU needs replacing");
             found.extend((state.remap_failed == Some(true)).then_some(remap));
             found.extend(match state.recovery {
                 None | Some(Recovery::Nothing) => None,
-                Some(Recovery::Temporary) => {
-                    Some(("reset:drain", "the driver asks that its work be drained"))
-                }
+                Some(Recovery::Temporary) => Some((
+                    "reset:drain",
+                    "the driver asks that its peer-to-peer traffic be drained",
+                )),
                 Some(Recovery::Reset) => Some(("reset", ProbeError::NeedsReset.reason())),
                 Some(Recovery::Reboot) => Some(("reset:reboot", "the driver asks for a reboot")),
             });

@@ -1,4 +1,4 @@
-//! Tells whether a card has been reset, for which NVML has no call.
+//! This module tells whether a card has been reset, for which NVML has no call.
 
 use devplug_sdk::Notes;
 

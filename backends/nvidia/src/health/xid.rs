@@ -1,4 +1,4 @@
-//! Classifies XIDs, which are the driver's error codes.
+//! This module classifies XIDs, which are the driver's error codes.
 
 /// These XIDs come from a program's own mistakes and leave the card healthy.
 pub(crate) const IGNORED_BY_DEFAULT: [u64; 6] = [13, 31, 43, 45, 68, 109];

@@ -1,5 +1,5 @@
-//! Counts the cards in the background, because a stuck driver must not keep a scan from reporting
-//! faults.
+//! This module counts the cards in the background, because a stuck driver must not keep a scan from
+//! reporting faults.
 
 use devplug_sysfs::BlockingRead;
 use nvml_wrapper::Nvml;

@@ -1,4 +1,4 @@
-//! Sorts NVML's errors into those that mean a faulty card and those that do not.
+//! This module sorts NVML's errors into those that mean a faulty card and those that do not.
 
 use nvml_wrapper::error::NvmlError;
 

@@ -1,4 +1,4 @@
-//! Finds and opens NVML.
+//! This module finds and opens NVML.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -101,10 +101,7 @@ pub(crate) fn doctor_check() -> DoctorCheck {
             "reboot, or stop all GPU programs and reload the nvidia modules",
         )
         .with_fix(&NvmlError::NoPermission.to_string(), "run privileged, or under NVIDIA's runtime")
-        // The core reports this for a path of `wait_for`, which a driver container usually makes.
-        .with_fix(
-            "does not exist",
-            "see why the program that makes this path of `wait_for` has not",
-        )
+        // The daemon reports this for a path of `wait_for`, which a driver container usually makes.
+        .with_fix("does not exist", "check the program that should create this path of `wait_for`")
         .with_default_fix("see whether `nvidia-smi` works, and what `dmesg` says of NVRM")
 }

@@ -1,4 +1,5 @@
-//! Reads where a card's NVLinks lead. Only the card itself is asked, because another card may hang.
+//! This module reads where a card's NVLinks lead. Only the card itself is asked, because another
+//! card may hang.
 
 use devplug_sdk::PciAddress;
 use nvml_wrapper_sys::bindings as c;

@@ -1,4 +1,4 @@
-//! Reads a card's MIG devices, and names their profiles.
+//! This module reads a card's MIG devices, and names their profiles.
 
 use std::collections::BTreeMap;
 

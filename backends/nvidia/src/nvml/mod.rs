@@ -1,4 +1,5 @@
-//! Contains every call to NVML. Any call can block, so a card's calls are made on its own threads.
+//! This module contains every call to NVML. Any call can block, so a card's calls are made on its
+//! own threads.
 
 pub(crate) mod count;
 mod error;

@@ -1,4 +1,4 @@
-//! Reads one card.
+//! This module reads one card.
 
 use std::sync::Arc;
 use std::time::Instant;

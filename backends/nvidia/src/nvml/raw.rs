@@ -1,4 +1,4 @@
-//! Makes the NVML calls that nvml-wrapper lacks, or whose results it drops.
+//! This module makes the NVML calls that nvml-wrapper lacks, or whose results it drops.
 #![allow(unsafe_code)]
 
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
@@ -12,8 +12,8 @@ type Result<T> = std::result::Result<T, NvmlError>;
 macro_rules! call {
     ($gpu:expr, $function:ident, $($argument:expr),*) => {{
         let function = nvml_sym($gpu.nvml().lib().$function.as_ref())?;
-        // SAFETY: NVML stays open, so the handle is one that it gave. Each pointer is a reference to
-        // a value of the type that the bindings name, and NVML keeps none.
+        // SAFETY: NVML stays open, so the handle is one that it gave. Each pointer is a reference
+        // to a value of the type that the bindings name, and NVML keeps none.
         nvml_try(unsafe { function($gpu.handle(), $($argument),*) })
     }};
 }

@@ -1,4 +1,4 @@
-//! Asks for a scan when a probe hangs, because the probe's own thread cannot.
+//! This module asks for a scan when a probe hangs, because the probe's own thread cannot.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;

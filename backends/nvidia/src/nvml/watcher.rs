@@ -1,4 +1,5 @@
-//! Runs a card's two threads: one probes the card on request, and one waits for its events.
+//! This module runs a card's two threads: one probes the card on request, and one waits for its
+//! events.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
@@ -59,7 +60,7 @@ pub(crate) enum FaultEventKind {
 /// The reason for a probe. If several requests are waiting, the greatest reason counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum ProbeReason {
-    /// The result wakes the core only if it differs from the last one.
+    /// The result wakes the daemon only if it differs from the last one.
     Routine,
     /// The backend waits for the reading.
     Awaited,
@@ -88,7 +89,7 @@ impl Watcher {
         Ok(watcher)
     }
 
-    /// Asks for a probe. Unless `awaited` is set, the probe wakes the core only if something
+    /// Asks for a probe. Unless `awaited` is set, the probe wakes the daemon only if something
     /// changed.
     pub(crate) fn request_probe(&self, awaited: bool) {
         self.send_request(if awaited { ProbeReason::Awaited } else { ProbeReason::Routine });
@@ -197,7 +198,7 @@ impl Watcher {
                         let index = self.index;
                         self.context
                             .host
-                            .warn(&format!("cannot wait for the events of card {index}: {error}"));
+                            .warn(&format!("cannot wait for the events of GPU {index}: {error}"));
                         self.send_request(ProbeReason::Event);
                     }
                     match spare.take() {

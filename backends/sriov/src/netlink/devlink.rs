@@ -1,4 +1,5 @@
-//! Asks devlink which DDP package a card runs. The numbers are those of `linux/devlink.h`.
+//! This module asks devlink which DDP package a card runs. The numbers are those of
+//! `linux/devlink.h`.
 
 use std::io;
 

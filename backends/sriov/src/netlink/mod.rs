@@ -1,4 +1,4 @@
-//! Asks the kernel what sysfs does not show. A netlink call can block.
+//! This module asks the kernel what sysfs does not show. A netlink call can block.
 
 pub(crate) mod devlink;
 pub(crate) mod route;

@@ -1,4 +1,4 @@
-//! Reads the default routes of every routing table.
+//! This module reads the default routes of every routing table.
 
 use std::collections::BTreeSet;
 use std::{fmt, io};

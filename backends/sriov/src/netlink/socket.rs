@@ -1,4 +1,4 @@
-//! Sends one netlink request and reads its replies.
+//! This module sends one netlink request and reads its replies.
 
 use std::io;
 

@@ -14,7 +14,7 @@ const MAX_ENTRIES: usize = 32;
 const MAX_NAME_LEN: usize = 32;
 const MAX_VALUE_LEN: usize = 64;
 
-/// Returns the device with as many attributes as fit the API's limits. The core's attributes come
+/// Returns the device with as many attributes as fit the API's limits. The daemon's attributes come
 /// first, then the backend's, and last those with a dot in their name, such as udev's properties.
 pub(super) fn render(backend: &str, offer: &Offer) -> Device {
     let locality = &offer.device.locality;

@@ -179,7 +179,7 @@ impl<'a> ResourceSlicePublisher<'a> {
             if state.obstacle.is_none() {
                 warn!(
                     driver = self.writer.driver,
-                    reason, "cannot keep the slices true; trying on"
+                    reason, "cannot keep the slices true; trying again"
                 );
             }
             state.obstacle = Some(reason);

@@ -1,4 +1,4 @@
-//! Turns requests into calls of a backend, whether it is linked in or in a library.
+//! This module turns requests into calls of a backend, whether it is linked in or in a library.
 
 use std::sync::Arc;
 

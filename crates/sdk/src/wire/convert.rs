@@ -1,4 +1,4 @@
-//! Defines what all conversions between the model and the protocol share.
+//! This module defines what all conversions between the model and the protocol share.
 
 use crate::invalid::Invalid;
 

@@ -1,4 +1,4 @@
-//! Converts descriptions to and from protobuf.
+//! This module converts descriptions to and from protobuf.
 
 use super::convert::{DecodeError, decode_all, encode_all};
 use super::pb::doctor_check::Fix;

@@ -1,4 +1,4 @@
-//! Converts edits to and from protobuf.
+//! This module converts edits to and from protobuf.
 
 use std::sync::Arc;
 

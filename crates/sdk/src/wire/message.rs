@@ -1,4 +1,4 @@
-//! Encodes and decodes whole requests and replies.
+//! This module encodes and decodes whole requests and replies.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;

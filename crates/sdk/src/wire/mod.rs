@@ -1,7 +1,7 @@
-//! Implements the backend protocol (`proto/backend.proto`). Workers use this module, and backends
-//! do not.
+//! This module implements the backend protocol (`proto/backend.proto`). Workers use this module,
+//! and backends do not.
 //!
-//! Decoding validates, so the core never sees an invalid ID or path from a faulty backend.
+//! Decoding validates, so the daemon never sees an invalid ID or path from a faulty backend.
 //!
 //! # Adding a call
 //!

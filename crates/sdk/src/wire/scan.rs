@@ -1,4 +1,4 @@
-//! Converts scan requests and snapshots to and from protobuf.
+//! This module converts scan requests and snapshots to and from protobuf.
 
 use super::convert::{DecodeError, decode_all, encode_all};
 use super::pb::device::Health as WireHealth;

@@ -1,4 +1,4 @@
-//! Converts values to and from protobuf.
+//! This module converts values to and from protobuf.
 
 use std::collections::BTreeMap;
 

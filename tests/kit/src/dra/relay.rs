@@ -85,11 +85,6 @@ impl Relay {
         self.state.lock().unwrap().interceptions.push((method, Box::new(hook), false));
     }
 
-    /// Returns whether each `lose_reply` and `before` has been triggered by a request.
-    pub fn is_spent(&self) -> bool {
-        self.state.lock().unwrap().interceptions.is_empty()
-    }
-
     /// Breaks all open connections. While `is_down` is set, each new connection is broken too.
     pub fn set_down(&self, is_down: bool) {
         let mut state = self.state.lock().unwrap();

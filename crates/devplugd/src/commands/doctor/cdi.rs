@@ -61,7 +61,7 @@ pub(super) fn examine(mut check: Check, settings: &Settings, node: &NodeSnapshot
     }
 }
 
-/// Returns the CDI kinds that the backends chose. No other program uses the kinds that the core
+/// Returns the CDI kinds that the backends chose. No other program uses the kinds that the daemon
 /// makes up.
 fn kinds(node: &NodeSnapshot) -> BTreeSet<String> {
     let offers =
