@@ -211,10 +211,9 @@ fn current_faults(reading: Option<&Reading>, is_hanging: bool) -> Vec<(&'static 
             found.extend((state.remap_failed == Some(true)).then_some(remap));
             found.extend(match state.recovery {
                 None | Some(Recovery::Nothing) => None,
-                Some(Recovery::Temporary) => Some((
-                    "reset:drain",
-                    "the driver asks that its peer-to-peer traffic be drained",
-                )),
+                Some(Recovery::Temporary) => {
+                    Some(("reset:drain", "the driver asks that its work be drained"))
+                }
                 Some(Recovery::Reset) => Some(("reset", ProbeError::NeedsReset.reason())),
                 Some(Recovery::Reboot) => Some(("reset:reboot", "the driver asks for a reboot")),
             });
