@@ -1,6 +1,7 @@
 //! `devplugd copy-libraries` copies a directory. It exists because devplugd's image has no `cp`,
 //! and neither has a vendor's image that is built on it.
 
+use std::error::Error;
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
@@ -19,26 +20,35 @@ pub fn copy_libraries(from: &Path, to: &Path) -> Exit {
         error!(from = from.to_str(), to = to.to_str(), "one directory is inside the other");
         return Exit::BadUsage;
     }
-    // The trailing slash makes it an error if the source is not a directory.
-    for entry in WalkDir::new(from.join("")) {
-        let source = entry
-            .as_ref()
-            .map_or_else(|error| error.path().unwrap_or(from), |entry| entry.path())
-            .to_owned();
-        let target = to.join(source.strip_prefix(from).unwrap_or(&source));
-        let copied = entry
-            .map_err(|error| error.into_io_error().unwrap_or(io::ErrorKind::Other.into()))
-            .and_then(|entry| match entry.file_type().is_dir() {
-                true => DirBuilder::new().recursive(true).mode(0o755).create(&target),
-                false => copy_file(&source, &target)
-                    .inspect(|()| info!(file = source.to_str(), "copied")),
-            });
-        if let Err(error) = copied {
-            error!(from = source.to_str(), to = target.to_str(), %error, "cannot copy");
-            return Exit::Failed;
+    match copy_dir(from, to) {
+        Ok(()) => Exit::Success,
+        Err(error) => {
+            error!(
+                from = from.to_str(),
+                to = to.to_str(),
+                error = error.to_string(),
+                "cannot copy"
+            );
+            Exit::Failed
         }
     }
-    Exit::Success
+}
+
+/// The error names the file.
+fn copy_dir(from: &Path, to: &Path) -> Result<(), Box<dyn Error>> {
+    // The trailing slash makes it an error if the source is not a directory.
+    for entry in WalkDir::new(from.join("")) {
+        let entry = entry?;
+        let (source, target) = (entry.path(), to.join(entry.path().strip_prefix(from)?));
+        let copied = match entry.file_type().is_dir() {
+            true => DirBuilder::new().recursive(true).mode(0o755).create(&target),
+            false => {
+                copy_file(source, &target).inspect(|()| info!(file = source.to_str(), "copied"))
+            }
+        };
+        copied.map_err(|error| format!("{}: {error}", target.display()))?;
+    }
+    Ok(())
 }
 
 /// Copies one file. An init container may run twice, so an existing file is replaced.
