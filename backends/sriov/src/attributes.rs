@@ -5,117 +5,98 @@
 //! otherwise from the notes.
 
 use devplug_sdk::{Device, Effect, Kind, Notes, Snapshot, Value};
-use devplug_sysfs::{Interface, Link, Sysfs};
-use nix::libc::{ARPHRD_ETHER, ARPHRD_INFINIBAND};
+use devplug_sysfs::Sysfs;
 
-use crate::class;
-use crate::describe::{IOMMU_GROUP, LINK};
+use crate::describe::{IN_USE, IOMMU_GROUP, LINK};
 use crate::hardware::{Card, Function, Hardware, Role};
+use crate::in_use::Addresses;
+use crate::notes::ScanNotes;
+use crate::ports::{ETHER, INFINIBAND, Port, Ports, link_type};
 use crate::queries::{Query, QueryReader, QueryResult};
 use crate::routes::NodeNetwork;
+use crate::vf_ports::VfPorts;
+use crate::{class, interface_name, link};
 
 /// Only this driver names its DDP package in devlink.
 const DDP_DRIVER: &str = "ice";
-const ETHER: &str = "ether";
-const INFINIBAND: &str = "infiniband";
 
 pub(crate) struct SnapshotBuilder<'a> {
     sysfs: &'a Sysfs,
     reader: &'a mut QueryReader,
-    old_notes: &'a Notes,
-    notes: Notes,
-}
-
-/// The facts about a card's port, which its VFs and auxiliary devices inherit.
-struct Port {
-    name: QueryResult,
-    link: Option<Link>,
-    link_type: Option<&'static str>,
-    speed: QueryResult,
-    ddp_profile: QueryResult,
+    notes: ScanNotes<'a>,
 }
 
 impl<'a> SnapshotBuilder<'a> {
     pub(crate) fn new(sysfs: &'a Sysfs, reader: &'a mut QueryReader, old_notes: &'a Notes) -> Self {
-        Self { sysfs, reader, old_notes, notes: Notes::new() }
+        Self { sysfs, reader, notes: ScanNotes::new(old_notes) }
     }
 
     pub(crate) fn build(mut self, hardware: &Hardware) -> Snapshot {
-        let network = NodeNetwork::read(self.sysfs, self.reader, hardware, self.old_notes);
-        network.save(&mut self.notes);
+        let network = NodeNetwork::read(self.sysfs, self.reader, hardware, self.notes.old);
+        network.save(&mut self.notes.new);
+        let addresses = Addresses::read(self.reader);
         let mut devices = hardware.unreadable.clone();
         for card in &hardware.cards {
-            let port = self.port(&card.parent);
+            let ports = Ports::read(self.sysfs, &card.parent, self.reader, &mut self.notes);
+            let vf_ports = VfPorts::read(self.sysfs, &card.parent, &ports);
+            let ddp_profile = self.ddp_profile(&card.parent);
+            let mut uses = addresses.uses(card, &mut self.notes);
             for function in card.is_wanted.then_some(&card.parent).into_iter().chain(&card.children)
             {
-                let mut device = self.device(function, card, &port);
+                let number = vf_ports.only_port(function, self.reader, &mut self.notes);
+                let mut device = self.device(function, card, &ports, number);
+                set(&mut device, "ddp_profile", Kind::String, ddp_profile.clone());
                 network.check_default_route(function, card, &mut device);
+                // An entry that ignores a NIC's default route has to accept its address too.
+                if let Some(reason) = uses.remove(&function.id)
+                    && !network.has_default_route(function)
+                {
+                    device.find(IN_USE, Effect::Withheld, reason);
+                }
                 devices.push(device);
             }
         }
-        Snapshot { devices, notes: self.notes, ..Snapshot::default() }
+        Snapshot { devices, notes: self.notes.new, ..Snapshot::default() }
     }
 
-    fn port(&mut self, parent: &Function) -> Port {
-        let address = parent.pci.address;
-        let found = self.uplink(parent);
-        let uplink = found.clone().ok().flatten();
-        let speed = uplink.and_then(Interface::speed);
-        let speed =
-            speed.map_or(Ok(None), |f| Query::LinkDependent(f).get(self.reader, Some(address)));
-        let speed = speed.map(|text| text.filter(|text| text.parse::<i32>().is_ok_and(|n| n > 0)));
+    fn ddp_profile(&mut self, parent: &Function) -> QueryResult {
+        if parent.pci.driver.as_deref() != Some(DDP_DRIVER) || !self.sysfs.is_live() {
+            return Ok(None);
+        }
         let first = parent.interfaces.iter().flatten().next();
         let index = first.and_then(|interface| interface.index().ok()?);
-        let ddp_profile = match parent.pci.driver.as_deref() {
-            Some(DDP_DRIVER) if self.sysfs.is_live() => {
-                Query::Ddp(address, index).get(self.reader, Some(address))
-            }
-            _ => Ok(None),
-        };
-        Port {
-            link: uplink.and_then(|interface| interface.link().ok()?),
-            link_type: first.and_then(link_type),
-            speed: self.or_last_known(format!("link_speed {address}"), speed),
-            ddp_profile,
-            name: found.map(|uplink| uplink.map(|interface| interface.name().to_owned())),
-        }
+        Query::Ddp(parent.pci.address, index).get(self.reader, Some(parent.pci.address))
     }
 
-    /// Returns the PF's own interface. In switchdev mode a PF also has a representor for each VF
-    /// and subfunction. The uplink's port is named like `p0`, or has no name under old drivers.
-    fn uplink<'f>(&mut self, parent: &'f Function) -> Result<Option<&'f Interface>, String> {
-        let all = parent.interfaces.as_deref().unwrap_or_default();
-        if all.len() < 2 {
-            return Ok(all.first());
-        }
-        let card_address = Some(parent.pci.address);
-        let ask = |interface: &Interface| {
-            interface
-                .port_name()
-                .map_or(Ok(None), |f| Query::Constant(f).get(self.reader, card_address))
-        };
-        let names: Vec<QueryResult> = all.iter().map(ask).collect();
-        let is_uplink =
-            |name: &str| name.strip_prefix('p').is_some_and(|n| n.parse::<u32>().is_ok());
-        let named = names.iter().position(|name| matches!(name, Ok(Some(name)) if is_uplink(name)));
-        if let (None, Some(Err(reason))) = (named, names.iter().find(|name| name.is_err())) {
-            return Err(reason.clone());
-        }
-        Ok(all.get(named.or(names.iter().position(|name| *name == Ok(None))).unwrap_or(0)))
-    }
-
-    fn device(&mut self, function: &Function, card: &Card, port: &Port) -> Device {
+    /// Returns the device for `function`, which is on the port with this `number`, or else may be
+    /// on any.
+    fn device(
+        &mut self,
+        function: &Function,
+        card: &Card,
+        ports: &Ports,
+        number: Option<u32>,
+    ) -> Device {
         let mut device = identity(function);
         let card_address = Some(card.parent.pci.address);
+        let is_usable = |port: &&Port| number.is_none_or(|number| port.number == number);
+        let usable = Vec::from_iter(ports.all.iter().filter(is_usable));
         if function.id != card.parent.id {
             device.parent = Some(card.parent.id.clone());
             device.set("pf_address", card.parent.pci.address);
-            set(&mut device, "pf_name", Kind::String, port.name.clone());
+            set(&mut device, "pf_name", Kind::String, ports.name.clone());
+        } else if function.is_network() {
+            let name = interface_name::of(function, ports, &mut self.notes);
+            set(&mut device, "interface", Kind::String, name);
         }
-        let link_type = port.link_type.or_else(|| own_link_type(function));
+        if let Some(number) = number {
+            device.set("pf_port", number);
+            device.set_known("pf_port_name", usable.iter().find_map(|port| port.name()));
+        }
+        let link_type = usable.iter().find_map(|port| port.link_type);
+        let link_type = link_type.or(ports.link_type).or_else(|| own_link_type(function));
         device.set_known("link_type", link_type);
-        set(&mut device, "link_speed", Kind::Integer, port.speed.clone());
-        set(&mut device, "ddp_profile", Kind::String, port.ddp_profile.clone());
+        set(&mut device, "link_speed", Kind::Integer, ports.speed(&usable));
         if let Some(file) = function.pci.acpi_index.clone() {
             let index = Query::Constant(file).get(self.reader, card_address);
             set(&mut device, "acpi_index", Kind::Integer, index);
@@ -124,21 +105,16 @@ impl<'a> SnapshotBuilder<'a> {
             let file = function.dir.partition_key(name);
             let key = file
                 .map_or(Ok(None), |file| Query::LinkDependent(file).get(self.reader, card_address));
-            let key = self.or_last_known(format!("pkey {}", function.id), key);
+            let key = self.notes.or_last_known(format!("pkey {}", function.id), key);
             set(&mut device, "pkey", Kind::HexId, key);
         }
         device.withheld = withheld_reason(function, card).map(str::to_owned);
-        check_link(&mut device, port);
+        let outages = Vec::from_iter(usable.iter().map(|port| port.outage.as_ref()));
+        if let Some(reason) = link::problem(function, &outages, device.parent.is_some()) {
+            device.find(LINK, Effect::Unhealthy, reason);
+        }
         check_iommu_group(&mut device, function);
         device
-    }
-
-    /// Returns the value of `result`, or else the last value that was stored in the notes under
-    /// `key`.
-    fn or_last_known(&mut self, key: String, result: QueryResult) -> QueryResult {
-        let value = result.clone().ok().flatten().or_else(|| self.old_notes.get(&key).cloned());
-        self.notes.extend(value.clone().map(|value| (key, value)));
-        if value.is_some() { Ok(value) } else { result }
     }
 }
 
@@ -179,14 +155,6 @@ fn set(device: &mut Device, name: &str, kind: Kind, result: QueryResult) {
     }
 }
 
-fn link_type(interface: &Interface) -> Option<&'static str> {
-    match interface.hardware_type().ok()?? {
-        ARPHRD_ETHER => Some(ETHER),
-        ARPHRD_INFINIBAND => Some(INFINIBAND),
-        _ => None,
-    }
-}
-
 /// Returns the type of the function's own link. While its interface is in a pod, the PCI class
 /// gives the type.
 fn own_link_type(function: &Function) -> Option<&'static str> {
@@ -211,19 +179,6 @@ fn withheld_reason(function: &Function, card: &Card) -> Option<&'static str> {
     } else {
         None
     }
-}
-
-/// Adds a finding if the link is down. A whole NIC that is administratively down is merely idle,
-/// because its pod will bring it up.
-fn check_link(device: &mut Device, port: &Port) {
-    let Ok(Some(name)) = &port.name else { return };
-    let reason = match (port.link, device.parent.is_some()) {
-        (Some(Link::NoCarrier), true) => format!("its PF {name} has no carrier"),
-        (Some(Link::Off), true) => format!("its PF {name} is administratively down"),
-        (Some(Link::NoCarrier), false) => format!("{name} has no carrier"),
-        _ => return,
-    };
-    device.find(LINK, Effect::Unhealthy, reason);
 }
 
 /// Adds the findings for a VFIO device's IOMMU group. Whoever opens a group can drive all its

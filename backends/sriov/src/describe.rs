@@ -6,6 +6,7 @@ use crate::class;
 
 pub(crate) const LINK: &str = "link";
 pub(crate) const DEFAULT_ROUTE: &str = "default_route";
+pub(crate) const IN_USE: &str = "in_use";
 pub(crate) const IOMMU_GROUP: &str = "iommu_group";
 
 pub(crate) fn description() -> Description {
@@ -39,6 +40,7 @@ pub(crate) fn description() -> Description {
         checks: vec![
             Check::new(LINK, "A device is unhealthy while its link, or its PF's, is down."),
             Check::new(DEFAULT_ROUTE, "A NIC that carries a default route is not offered."),
+            Check::new(IN_USE, "A NIC or VF that the node itself uses is not offered."),
             Check::new(IOMMU_GROUP, "A VFIO device that shares its IOMMU group is not offered."),
         ],
         triggers: subsystems.into_iter().chain([Trigger::Links, Trigger::Routes]).collect(),
@@ -83,11 +85,23 @@ fn attributes() -> Vec<Field> {
         Field::new("device", Kind::HexId, "Its device ID. A VF's differs from its PF's."),
         Field::new("driver", Kind::String, "The PCI driver."),
         Field::new(
+            "interface",
+            Kind::Caseless,
+            "The name that a whole NIC's own interface has on the host, also while a pod has it. \
+             A VF has none.",
+        ),
+        Field::new(
             "pf_name",
             Kind::Caseless,
             "The PF's interface: the uplink in switchdev mode, or else the first by name. \
              A PF has none itself.",
         ),
+        Field::new(
+            "pf_port",
+            Kind::Integer,
+            "If its PF has several ports and the VF is on one of them, that port's number, from 1.",
+        ),
+        Field::new("pf_port_name", Kind::Caseless, "The PF's interface on that port."),
         Field::new("pf_address", Kind::PciAddress, "Its PF's address."),
         Field::new("vf_index", Kind::Integer, "A VF's number on its PF, from 0."),
         Field::new("sf_index", Kind::Integer, "A subfunction's `sfnum`."),
@@ -97,7 +111,7 @@ fn attributes() -> Vec<Field> {
         Field::new(
             "link_speed",
             Kind::Integer,
-            "The speed of the PF or the NIC in Mb/s. While the link is down, the last known speed.",
+            "The speed of its port in Mb/s. While the link is down, the last known speed.",
         ),
         Field::new("acpi_index", Kind::Integer, "The firmware's number for it."),
         Field::new("pkey", Kind::HexId, "The first partition key, on InfiniBand links."),

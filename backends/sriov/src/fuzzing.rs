@@ -4,7 +4,7 @@ use devplug_sdk::{ScanRequest, Snapshot};
 use netlink_packet_generic::GenlMessage;
 use netlink_packet_route::AddressFamily;
 
-use crate::netlink::{devlink, route, socket};
+use crate::netlink::{address, devlink, route, socket};
 use crate::recovery;
 
 /// Reads one datagram as the reply to each of our netlink requests.
@@ -15,6 +15,7 @@ pub fn read_replies(datagram: &[u8]) {
         }
         Ok(())
     });
+    let _ = socket::read(datagram, &mut true, |_: address::Entry| Ok(()));
     let _ = socket::read(datagram, &mut true, |reply: GenlMessage<devlink::Attributes>| {
         devlink::profile(&reply.payload.0);
         Ok(())

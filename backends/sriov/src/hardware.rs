@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use devplug_sdk::{Device, DeviceId, Event, Locality, Options, PciAddress, Value};
 use devplug_sysfs::{
-    AuxiliaryDevice, BlockingFile, Dir, Error, Interface, IommuGroup, PciDevice, Result, Sysfs,
-    VdpaDevice,
+    AuxiliaryDevice, BlockingFile, Dir, Error, Interface, IommuGroup, PciDevice, RdmaPort, Result,
+    Sysfs, VdpaDevice,
 };
 
 use crate::cache::Cache;
@@ -280,6 +280,22 @@ impl Function {
     /// Returns `vhost` or `virtio`, after the driver of the function's vDPA device.
     pub(crate) fn vdpa_type(&self) -> Option<&str> {
         self.vdpa.as_ref()?.driver.as_deref()?.strip_suffix("_vdpa")
+    }
+
+    /// Returns the function's own interfaces, and those of its vDPA device under the virtio driver.
+    pub(crate) fn all_interfaces(&self) -> Vec<Interface> {
+        let virtio = self.vdpa.as_ref().and_then(|vdpa| vdpa.dir.virtio_interfaces().ok()?);
+        self.interfaces.clone().into_iter().chain(virtio).flatten().collect()
+    }
+
+    /// Returns the ports of the function's RDMA devices, as far as they can be read.
+    pub(crate) fn rdma_ports(&self) -> Vec<RdmaPort> {
+        self.rdma.iter().flat_map(|(name, _)| self.dir.rdma_ports(name)).flatten().collect()
+    }
+
+    /// Returns whether the function is bound to VFIO or uio, for a program to drive.
+    pub(crate) fn is_in_user_space(&self) -> bool {
+        self.vfio.is_some() || self.uio.is_some()
     }
 
     pub(crate) fn is_auxiliary(&self) -> bool {

@@ -11,10 +11,16 @@ mod edits;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod hardware;
+mod in_use;
+mod interface_name;
+mod link;
 mod netlink;
+mod notes;
+mod ports;
 mod queries;
 mod recovery;
 mod routes;
+mod vf_ports;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use devplug_sdk::{Host, PciAddress};
 use devplug_sysfs::{BackgroundReader, BlockingFile, BlockingRead};
 
-use crate::netlink::{self, Family};
+use crate::netlink::{self, Family, Origin};
 
 /// A scan waits this long for all values that have never been read.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,6 +23,9 @@ pub(crate) enum Query {
     /// Asks for a card's DDP package. The package is loaded with the driver, so a new interface
     /// index means that it may have changed.
     Ddp(PciAddress, Option<u32>),
+    /// Asks for one address of this origin on each interface, in lines of a name and an address.
+    /// It sorts before the routes, so the addresses are known whenever the routes are.
+    Addresses(Origin),
     /// Asks for the interfaces that default routes leave through, joined by spaces.
     Routes(Family),
 }
@@ -36,7 +39,7 @@ pub(crate) struct KernelQueries;
 pub(crate) type QueryReader = BackgroundReader<KernelQueries>;
 
 impl BlockingRead for KernelQueries {
-    /// The address names the card, and is `None` for the routes.
+    /// The address names the card, and is `None` for addresses and routes.
     type Key = (Option<PciAddress>, Query);
     type Value = QueryResult;
     type Group = Option<PciAddress>;
@@ -54,6 +57,9 @@ impl BlockingRead for KernelQueries {
             Query::Ddp(address, _) => {
                 netlink::ddp_profile(*address).map_err(|error| error.to_string())
             }
+            Query::Addresses(origin) => netlink::addresses(*origin)
+                .map(|all| Some(all.iter().map(|(name, ip)| format!("{name} {ip}\n")).collect()))
+                .map_err(|error| error.to_string()),
             Query::Routes(family) => netlink::default_route_interfaces(*family)
                 .map(|names| Some(names.join(" ")))
                 .map_err(|error| error.to_string()),
@@ -62,7 +68,7 @@ impl BlockingRead for KernelQueries {
 
     /// A failure may be temporary, because a driver shows its interface before it answers devlink.
     fn can_change((_, query): &Self::Key, result: &QueryResult) -> bool {
-        matches!(query, Query::LinkDependent(_) | Query::Routes(_)) || result.is_err()
+        !matches!(query, Query::Constant(_) | Query::Ddp(..)) || result.is_err()
     }
 }
 

@@ -1,4 +1,4 @@
-//! This module finds the NICs that the node itself uses.
+//! This module finds the NICs that carry a default route of the node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -38,7 +38,9 @@ impl NodeNetwork {
         let functions =
             hardware.cards.iter().flat_map(|card| card.children.iter().chain([&card.parent]));
         let owners: BTreeMap<String, (&Function, Interface)> = functions
-            .flat_map(|f| interfaces(f).into_iter().map(move |i| (i.name().to_owned(), (f, i))))
+            .flat_map(|f| {
+                f.all_interfaces().into_iter().map(move |i| (i.name().to_owned(), (f, i)))
+            })
             .collect();
         let shows_hardware = || sysfs.interfaces().iter().flatten().any(Interface::is_hardware);
         let mut network =
@@ -87,6 +89,11 @@ impl NodeNetwork {
         }
     }
 
+    /// Returns whether the function carries a default route, or is still treated as if it did.
+    pub(crate) fn has_default_route(&self, function: &Function) -> bool {
+        self.in_use.contains_key(function.id.as_str())
+    }
+
     pub(crate) fn check_default_route(
         &self,
         function: &Function,
@@ -95,7 +102,7 @@ impl NodeNetwork {
     ) {
         let function = if function.is_component_of_parent() { &card.parent } else { function };
         // A function that a program drives from user space has been taken from the node on purpose.
-        if function.vfio.is_some() || function.uio.is_some() {
+        if function.is_in_user_space() {
             return;
         }
         let known = self.in_use.get(function.id.as_str()).cloned();
@@ -105,7 +112,7 @@ impl NodeNetwork {
                 false => self
                     .routes_error
                     .as_deref()
-                    .filter(|_| interfaces(function).iter().any(is_admin_up))?,
+                    .filter(|_| function.all_interfaces().iter().any(is_admin_up))?,
             };
             Some(format!("the node may be using it: {cause}"))
         };
@@ -125,12 +132,6 @@ fn is_missing_from_namespace(interface: &Interface) -> bool {
 
 fn is_admin_up(interface: &Interface) -> bool {
     !matches!(interface.link(), Ok(Some(Link::Off)))
-}
-
-/// Returns the function's own interfaces, and those of its vDPA device under the virtio driver.
-fn interfaces(function: &Function) -> Vec<Interface> {
-    let virtio = function.vdpa.as_ref().and_then(|vdpa| vdpa.dir.virtio_interfaces().ok()?);
-    function.interfaces.clone().into_iter().chain(virtio).flatten().collect()
 }
 
 /// Returns `top` and every interface that it runs over, at any depth.

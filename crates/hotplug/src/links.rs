@@ -1,5 +1,5 @@
-//! This module receives changes of links and default routes through rtnetlink, because they fire no
-//! uevent.
+//! This module receives changes of links, addresses and default routes through rtnetlink, because
+//! they fire no uevent.
 //!
 //! Most messages are about pods' veths, so only the attributes that identify an interface are read.
 
@@ -12,13 +12,15 @@ use netlink_packet_core::{
     Emitable, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload, NlasIterator,
 };
 use netlink_packet_route::AddressFamily;
+use netlink_packet_route::address::{AddressHeader, AddressScope};
 use netlink_packet_route::link::LinkHeader;
 use netlink_packet_route::route::RouteHeader;
 use netlink_sys::protocols::NETLINK_ROUTE;
 use netlink_sys::{AsyncSocket, AsyncSocketExt, TokioSocket};
 use nix::libc::{
-    ENOBUFS, IFLA_IFNAME, IFLA_INFO_KIND, IFLA_LINKINFO, RTM_DELLINK, RTM_DELROUTE, RTM_NEWLINK,
-    RTM_NEWROUTE, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE, RTNLGRP_LINK,
+    ENOBUFS, IFLA_IFNAME, IFLA_INFO_KIND, IFLA_LINKINFO, RTM_DELADDR, RTM_DELLINK, RTM_DELROUTE,
+    RTM_NEWADDR, RTM_NEWLINK, RTM_NEWROUTE, RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV4_ROUTE,
+    RTNLGRP_IPV6_IFADDR, RTNLGRP_IPV6_ROUTE, RTNLGRP_LINK,
 };
 use tracing::warn;
 
@@ -30,7 +32,13 @@ pub(crate) fn listen(dispatcher: Dispatcher) -> io::Result<()> {
     let mut socket = TokioSocket::new(NETLINK_ROUTE)?;
     socket.socket_mut().bind_auto()?;
     enlarge_buffer(socket.socket_ref())?;
-    for group in [RTNLGRP_LINK, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV6_ROUTE] {
+    for group in [
+        RTNLGRP_LINK,
+        RTNLGRP_IPV4_IFADDR,
+        RTNLGRP_IPV6_IFADDR,
+        RTNLGRP_IPV4_ROUTE,
+        RTNLGRP_IPV6_ROUTE,
+    ] {
         socket.socket_ref().add_membership(group)?;
     }
     tokio::spawn(async move {
@@ -73,6 +81,10 @@ impl NetlinkDeserializable for Change {
             RTM_NEWLINK | RTM_DELLINK => link_event(payload),
             RTM_NEWROUTE | RTM_DELROUTE => RouteHeader::parse(payload)
                 .is_ok_and(|route| route.destination_prefix_length == 0)
+                .then_some(Event::Routes),
+            // An address brings routes with it. Each pod's veth gets a link-local one.
+            RTM_NEWADDR | RTM_DELADDR => AddressHeader::parse(payload)
+                .is_ok_and(|address| address.scope != AddressScope::Link)
                 .then_some(Event::Routes),
             _ => None,
         }))
@@ -123,7 +135,10 @@ fn text(attributes: &[u8], kind: u16) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use netlink_packet_route::RouteNetlinkMessage::{self, DelRoute, NewLink};
+    use netlink_packet_route::RouteNetlinkMessage::{
+        self, DelAddress, DelRoute, NewAddress, NewLink,
+    };
+    use netlink_packet_route::address::AddressMessage;
     use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessage};
     use netlink_packet_route::route::RouteMessage;
 
@@ -149,6 +164,16 @@ mod tests {
         let mut route = RouteMessage::default();
         route.header.destination_prefix_length = prefix_length;
         bytes(DelRoute(route))
+    }
+
+    #[test]
+    fn an_address_counts_unless_it_is_link_local() {
+        for (scope, count) in [(AddressScope::Universe, 2), (AddressScope::Link, 0)] {
+            let mut address = AddressMessage::default();
+            address.header.scope = scope;
+            let datagram = [NewAddress(address.clone()), DelAddress(address)].map(bytes).concat();
+            assert_eq!(Vec::from_iter(events(&datagram)), vec![Event::Routes; count]);
+        }
     }
 
     #[test]

@@ -21,6 +21,7 @@ pub use dir::{BlockingFile, Dir, Error, Result};
 pub use iommu::IommuGroup;
 pub use net::{Interface, Link};
 pub use pci::{AuxiliaryDevice, ChangeStamp, Children, PciDevice};
+pub use rdma::RdmaPort;
 pub use root::Sysfs;
 pub use usb::UsbDevice;
 pub use vdpa::VdpaDevice;

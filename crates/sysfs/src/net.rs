@@ -92,6 +92,33 @@ impl Interface {
         Ok(names.iter().filter_map(|name| name.strip_prefix("lower_")).map(Into::into).collect())
     }
 
+    /// Returns the name of an interface that runs over this one, such as a VLAN. An interface in
+    /// another namespace does not show.
+    pub fn upper(&self) -> Result<Option<String>> {
+        Ok(self.0.entries("")?.iter().find_map(|name| name.strip_prefix("upper_")).map(Into::into))
+    }
+
+    /// Returns the interface that this one is a member of, such as a bond or a bridge.
+    pub fn master(&self) -> Result<Option<String>> {
+        self.0.link_name("master")
+    }
+
+    /// Returns whether the interface is a bond.
+    pub fn is_bond(&self) -> bool {
+        self.0.has("bonding")
+    }
+
+    /// Returns the number of the interface's port on its PCI function. It counts from 1, as the
+    /// ports of an RDMA device do.
+    pub fn port_number(&self) -> Result<u32> {
+        Ok(u32::from(self.0.number::<u16>("dev_port")?.unwrap_or(0)) + 1)
+    }
+
+    /// Returns the attribute with an ID that all interfaces on one physical port share.
+    pub fn port_id(&self) -> Option<BlockingFile> {
+        self.0.blocking_file("phys_port_id")
+    }
+
     /// Returns the attribute with the speed in Mb/s, which is negative or unset while the link is
     /// down.
     pub fn speed(&self) -> Option<BlockingFile> {

@@ -47,6 +47,11 @@ impl Sysfs {
         self.pci_devices_in(&format!("bus/pci/drivers/{driver}"))
     }
 
+    /// Returns a parameter of a loaded kernel module, such as a PCI driver.
+    pub fn module_parameter(&self, module: &str, name: &str) -> Result<Option<String>> {
+        self.root.join("module").join(module).join("parameters").optional(name)
+    }
+
     fn pci_devices_in(&self, dir: &str) -> Result<Vec<PciDevice>> {
         let names = self.root.entries(dir)?;
         let mut addresses: Vec<PciAddress> = names.iter().filter_map(|n| n.parse().ok()).collect();

@@ -5,6 +5,28 @@ use std::collections::BTreeMap;
 use crate::dir::{BlockingFile, Dir, Result};
 use crate::root::Sysfs;
 
+/// One port of an RDMA device.
+#[derive(Debug, Clone)]
+pub struct RdmaPort {
+    /// The name of the RDMA device.
+    pub device: String,
+    /// The port's number, from 1.
+    pub number: u32,
+    dir: Dir,
+}
+
+impl RdmaPort {
+    /// Returns whether the port is on an InfiniBand fabric, and not on Ethernet.
+    pub fn is_infiniband(&self) -> Result<bool> {
+        Ok(self.dir.optional("link_layer")?.as_deref() == Some("InfiniBand"))
+    }
+
+    /// Returns the attribute with the port's state, such as `4: ACTIVE`. Each read asks the card.
+    pub fn state(&self) -> Option<BlockingFile> {
+        self.dir.blocking_file("state")
+    }
+}
+
 impl Sysfs {
     /// Returns the names of the device files in `/dev/infiniband`, by RDMA device.
     pub fn rdma_device_files(&self) -> Result<BTreeMap<String, Vec<String>>> {
@@ -32,6 +54,16 @@ impl Dir {
             .into_iter()
             .map(|(_, name)| name)
             .collect())
+    }
+
+    /// Returns the ports of the RDMA device `name`, or none if it is in another namespace.
+    pub fn rdma_ports(&self, name: &str) -> Result<Vec<RdmaPort>> {
+        let ports = self.join("infiniband").join(name).join("ports");
+        let port = |entry: &String| {
+            let (number, dir) = (entry.parse().ok()?, ports.join(entry));
+            Some(RdmaPort { device: name.to_owned(), number, dir })
+        };
+        Ok(ports.entries("")?.iter().filter_map(port).collect())
     }
 
     /// Returns the attribute with the first partition key of the RDMA device `name`, in hex.

@@ -5,7 +5,10 @@ mod contract;
 mod devices;
 mod health;
 mod import;
+mod in_use;
+mod interface;
 mod operator;
+mod ports;
 mod scale;
 
 use std::fs;
@@ -25,6 +28,12 @@ fn find<'a>(survey: &'a Value, id: &str) -> &'a Value {
 
 fn reason<'a>(survey: &'a Value, id: &str) -> &'a str {
     find(survey, id)["reason"].as_str().unwrap_or_default()
+}
+
+/// Takes an interface out of a device's `net` directory in one step, as a move into a pod does.
+fn take_interface(rig: &Rig, device: &Path, name: &str) {
+    let pod = tempfile::tempdir_in(rig.path("")).unwrap();
+    fs::rename(device.join("net").join(name), pod.path().join(name)).unwrap();
 }
 
 /// Makes reading `path` block until something writes to it.

@@ -221,6 +221,62 @@ fn a_nic_that_carries_a_default_route_is_not_offered() {
 }
 
 #[test]
+fn a_vf_that_the_node_uses_is_not_offered_but_one_from_a_pod_is() {
+    let pf = Pf::new(1);
+    let (rig, kubelet, daemon) = serve(&[(NET, "match.kind = \"vf\"\nignore = [\"link\"]")]);
+    pf.set_vfs(2);
+    kubelet.expect(NET, &pf.list(2, ""));
+    let run = |script: &str| sh(&format!("VF=$(ls {}/virtfn0/net); {script}", pf.dir));
+    for (setup, reason, undo) in [
+        ("ip address add 192.0.2.7/24 dev $VF", "address 192.0.2.7", "ip address flush dev $VF"),
+        ("ip link add br7 type bridge; ip link set $VF master br7", "of br7", "ip link del br7"),
+        ("ip link add link $VF vlan7 type vlan id 7", "vlan7 runs over", "ip link del vlan7"),
+        ("ip link add link $VF mac7 type macvlan", "mac7 runs over", "ip link del mac7"),
+    ] {
+        run(setup);
+        kubelet.expect(NET, &pf.vf(1));
+        daemon.expect_log("device is not offered", "reason", reason);
+        run(undo);
+        kubelet.expect(NET, &pf.list(2, ""));
+    }
+
+    let (lists, before) = (kubelet.seen(NET).lists, rig.devices());
+    run("ip netns add user; ip link set $VF netns user name net1; ip -n user link set net1 up
+         ip -n user address add 192.0.2.8/24 dev net1; ip -n user link add link net1 v type vlan id 7");
+    assert_eq!(rig.devices(), before);
+    sh("ip netns del user");
+    eventually_eq("net1", || run("echo $VF"));
+    run("ip link set $VF up");
+    eventually_eq(true, || run("ip address show dev $VF").contains("fe80::"));
+    assert_eq!((kubelet.seen(NET).lists, rig.devices()), (lists, before));
+}
+
+#[test]
+fn a_whole_nic_is_matched_by_its_name_while_a_pod_has_it_and_afterwards() {
+    let (pf, _other) = (Pf::new(1), Pf::new(0));
+    let name = pf.name();
+    let (rig, kubelet, mut daemon) =
+        serve(&[(NICS, &format!("match.interface = \"{name}\"\nignore = [\"link\"]"))]);
+    kubelet.expect(NICS, pf.address);
+    sh(&format!("ip netns add whole; ip link set {name} netns whole name net2"));
+    daemon.stop(Signal::SIGTERM);
+    let daemon = rig.daemon();
+    daemon.expect_log("registered with the kubelet", "resource", NICS);
+    let offered = || rig.devices()["resources"][0]["devices"][0]["id"].clone();
+    assert_eq!(offered(), pf.address);
+    let scans = daemon.records("scanned").len();
+    sh("ip netns del whole");
+    eventually_eq("net2", || pf.name());
+    eventually_eq(true, || daemon.records("scanned").len() > scans);
+    assert_eq!(offered(), pf.address);
+    kubelet.expect(NICS, pf.address);
+    sh("ip link set net2 name spare0");
+    kubelet.expect(NICS, "");
+    sh(&format!("ip link set spare0 name {name}"));
+    kubelet.expect(NICS, pf.address);
+}
+
+#[test]
 fn our_udev_rules_make_and_bind_vfs_and_keep_networkmanager_off_them() {
     let pf = Pf::new(0);
     let (_rig, kubelet, _daemon) = serve(&[

@@ -85,6 +85,24 @@ impl SysfsTree {
         }
     }
 
+    /// Gives the RDMA device `name` of a PCI function an InfiniBand port, or sets its state, such
+    /// as `4: ACTIVE`. Returns the port's directory.
+    pub fn infiniband_port(&self, address: &str, name: &str, port: u32, state: &str) -> PathBuf {
+        let dir = self.pci_dir(address).join(format!("infiniband/{name}/ports/{port}"));
+        put(&dir.join("state"), format!("{state}\n"));
+        put(&dir.join("link_layer"), "InfiniBand\n");
+        dir
+    }
+
+    /// Gives a PCI function an Ethernet interface on one of its ports, with the `dev_port` and
+    /// the `phys_port_id` that mlx4 would show. Returns the interface's directory.
+    pub fn port(&self, address: &str, name: &str, dev_port: u32, id: Option<&str>) -> PathBuf {
+        let dir = self.interface(&self.pci_dir(address), name);
+        put(&dir.join("dev_port"), format!("{dev_port}\n"));
+        id.inspect(|id| put(&dir.join("phys_port_id"), format!("{id}\n")));
+        dir
+    }
+
     /// Gives a PCI function the device `vdpa<number>`, on the driver `vhost` or `virtio`.
     pub fn vdpa(&self, address: &str, number: u32, driver: &str) {
         let dir = fs::canonicalize(self.pci_dir(address)).unwrap().join(format!("vdpa{number}"));

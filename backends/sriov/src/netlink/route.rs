@@ -3,18 +3,12 @@
 use std::collections::BTreeSet;
 use std::{fmt, io};
 
-use netlink_packet_core::{
-    DecodeError, NLM_F_DUMP, NetlinkDeserializable, NetlinkHeader, Parseable,
-};
+use netlink_packet_core::{DecodeError, NetlinkDeserializable, NetlinkHeader, Parseable};
 use netlink_packet_route::route::{RouteAttribute, RouteHeader, RouteMessage, RouteType};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
-use netlink_sys::protocols::NETLINK_ROUTE;
 use nix::net::if_::if_indextoname;
 
-use super::socket::exchange;
-
-/// Changing routes can interrupt a dump. After this many interrupted dumps, their union is used.
-const ATTEMPTS: usize = 3;
+use super::socket::dump;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Family {
@@ -61,16 +55,10 @@ fn default_route_indexes(family: Family) -> io::Result<BTreeSet<u32>> {
     request.header.address_family = family;
 
     let mut indexes = BTreeSet::new();
-    let mut on_route = |route: DefaultRoute| {
+    dump(&RouteNetlinkMessage::GetRoute(request), |route: DefaultRoute| {
         indexes.extend(default_hops(&route, family)?);
         Ok(())
-    };
-    for _ in 0..ATTEMPTS {
-        let request = RouteNetlinkMessage::GetRoute(request.clone());
-        if exchange(NETLINK_ROUTE, request, NLM_F_DUMP, &mut on_route)? {
-            break;
-        }
-    }
+    })?;
     Ok(indexes)
 }
 

@@ -3,10 +3,28 @@
 use std::io;
 
 use netlink_packet_core::{
-    NLM_F_DUMP_INTR, NLM_F_MULTIPART, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader,
-    NetlinkMessage, NetlinkPayload, NetlinkSerializable,
+    NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_MULTIPART, NLM_F_REQUEST, NetlinkDeserializable,
+    NetlinkHeader, NetlinkMessage, NetlinkPayload, NetlinkSerializable,
 };
+use netlink_packet_route::RouteNetlinkMessage;
+use netlink_sys::protocols::NETLINK_ROUTE;
 use netlink_sys::{Socket, SocketAddr};
+
+/// A change can interrupt a dump. After this many interrupted dumps, their union is used.
+const ATTEMPTS: usize = 3;
+
+/// Asks rtnetlink for a whole table, and passes each entry to `on_entry` at least once.
+pub(super) fn dump<R: NetlinkDeserializable>(
+    request: &RouteNetlinkMessage,
+    mut on_entry: impl FnMut(R) -> io::Result<()>,
+) -> io::Result<()> {
+    for _ in 0..ATTEMPTS {
+        if exchange(NETLINK_ROUTE, request.clone(), NLM_F_DUMP, &mut on_entry)? {
+            break;
+        }
+    }
+    Ok(())
+}
 
 /// Sends `request`, and passes each reply to `on_reply`. Returns whether the replies are
 /// consistent, because a dump may skip entries that change while it runs.
@@ -64,7 +82,6 @@ fn check(code: i32) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use netlink_packet_core::{Emitable, NLMSG_ERROR};
-    use netlink_packet_route::RouteNetlinkMessage;
 
     use super::*;
 
