@@ -1,3 +1,8 @@
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+
 use devplug_testkit::{Daemon, Signal, eventually_eq, put};
 use serde_json::json;
 
@@ -79,6 +84,58 @@ fn files_that_are_no_config_are_refused_with_the_cause() {
         let outcome = rig.run(&["check", "--config", rig.path(file).to_str().unwrap()]);
         assert!(outcome.status == 2 && outcome.stderr.contains(cause), "{outcome:?}");
     }
+}
+
+/// Returns a command whose standard input is a socket that delivers `input`, as under some
+/// container runtimes. Unlike a pipe, a socket cannot be opened through `/dev/stdin`.
+fn fed(rig: &Rig, args: &[&str], input: &str) -> Command {
+    let (mut ours, theirs) = UnixStream::pair().unwrap();
+    ours.write_all(input.as_bytes()).unwrap();
+    let mut command = rig.command(&[args, &["--config", "-"]].concat());
+    command.stdin(OwnedFd::from(theirs));
+    command
+}
+
+#[test]
+fn a_dash_reads_the_config_from_standard_input_and_errors_name_that() {
+    let rig = rig_with_vfs("");
+    let run = |args: &[&str], input: &str| {
+        let output = fed(&rig, args, input).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        (output.status.code().unwrap(), text)
+    };
+    let piped = format!("\u{feff}{}", sriov(&entry("a.com/piped", "sriov", "")));
+    for (args, part) in [
+        (&["check"][..], "<stdin> is valid"),
+        (&["devices"], "a.com/piped: 2 allocatable"),
+        (&["explain", "a.com/piped"], "2 allocatable"),
+        (&["topology"], "a.com/piped"),
+        (&["schema"], "properties"),
+    ] {
+        let (status, text) = run(args, &piped);
+        assert!(status == 0 && text.contains(part), "{args:?}: {text}");
+    }
+    assert!(run(&["doctor"], &piped).1.contains("<stdin> is valid"));
+    for (input, part) in [(TYPO, "<stdin>:6:11"), ("", "standard input is empty")] {
+        let (status, text) = run(&["devices"], input);
+        assert!(status == 2 && text.contains(part), "{text}");
+    }
+}
+
+#[test]
+fn a_daemon_keeps_the_config_that_it_read_from_standard_input() {
+    let rig = rig_with_vfs("");
+    let config = sriov(&entry("a.com/piped", "sriov", ""));
+    let kubelet = rig.kubelet();
+    let daemon = Daemon::start(fed(&rig, &["run", "--log-format=json"], &config));
+    kubelet.expect("a.com/piped", BOTH);
+    daemon.process().signal(Signal::SIGHUP);
+    daemon.expect_count("cannot be reloaded", 1);
+    let in_force = &rig.json(&["status"])["config"];
+    assert_eq!(
+        ["file", "text", "refused"].map(|key| &in_force[key]),
+        [&json!("<stdin>"), &json!(config), &json!(null)]
+    );
 }
 
 #[test]

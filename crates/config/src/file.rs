@@ -1,10 +1,13 @@
 //! This module reads a config file in any of the encodings in which editors save one.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 use crate::problem::{Diagnostic, Problem, Severity};
+
+/// This path stands for standard input, and names it in messages.
+pub const STDIN: &str = "<stdin>";
 
 /// A ConfigMap cannot be larger than this.
 const MAX_BYTES: usize = 1 << 20;
@@ -18,16 +21,24 @@ pub(crate) fn check_size(bytes: usize, path: &Path) -> Result<(), Vec<Diagnostic
     }
 }
 
-/// Returns the text of a file. If the file cannot be read, `help` is added to the error.
+/// Returns the text of a file, or of [`STDIN`]. If it cannot be read, `help` is added to the error.
 pub fn read_text(path: &Path, help: Option<&str>) -> Result<String, Vec<Diagnostic>> {
     let to_errors =
         |problem: Problem, text: &str| vec![problem.into_diagnostic(Severity::Error, path, text)];
     let mut bytes = Vec::new();
-    if let Err(error) =
-        File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-    {
+    let mut read = |input: &mut dyn Read| input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let is_stdin = path == Path::new(STDIN);
+    let outcome = match is_stdin {
+        true => read(&mut io::stdin()),
+        false => File::open(path).and_then(|mut file| read(&mut file)),
+    };
+    if let Err(error) = outcome {
         let problem = Problem::new(None, format!("cannot read the config: {error}"));
         return Err(to_errors(help.into_iter().fold(problem, Problem::help), ""));
+    }
+    if is_stdin && bytes.is_empty() {
+        let problem = Problem::new(None, "standard input is empty");
+        return Err(to_errors(problem.help("`kubectl exec` passes it on only with `-i`"), ""));
     }
     check_size(bytes.len(), path)?;
     // A byte-order mark overrides the encoding. Windows PowerShell's `>` writes UTF-16.

@@ -32,7 +32,7 @@ pub use backend::{BackendConfig, Descriptions};
 pub use config::{Config, diagnostics};
 pub use dra::DraConfig;
 pub use features::{Builtin, Features};
-pub use file::read_text;
+pub use file::{STDIN, read_text};
 pub use history::History;
 pub use problem::{Diagnostic, Problem, Severity, most_similar};
 pub use reader::parse;

@@ -47,9 +47,7 @@ impl ConfigWatcher {
     /// Starts watching. The first result may be the config that is already in force.
     pub(crate) fn start(source: ConfigSource) -> io::Result<Self> {
         let ((commands, receiver), (sender, results)) = (mpsc::channel(), unbounded_channel());
-        // If the config came from a pipe, it has been read to its end, and opening it again would
-        // block.
-        if source.path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir()) {
+        if source.is_stream() {
             return Ok(Self { commands, results, _events: None });
         }
         let events = Inotify::init().and_then(|inotify| inotify.into_event_stream([0; 4096])).ok();
@@ -66,12 +64,13 @@ impl ConfigWatcher {
         Ok(Self { commands, results, _events: events })
     }
 
-    /// Has the file read at once, whether it has changed or not.
-    pub(crate) fn reload(&self) {
-        let _ = self.commands.send(Command::Reload);
+    /// Has the file read at once, whether it has changed or not. Returns `false` if the config is a
+    /// stream, which cannot be read again.
+    pub(crate) fn reload(&self) -> bool {
+        self.commands.send(Command::Reload).is_ok()
     }
 
-    /// Returns the next result, or `None` if the config is a pipe. This is cancel safe.
+    /// Returns the next result, or `None` if the config is a stream. This is cancel safe.
     pub(crate) async fn next(&mut self) -> Option<LoadResult> {
         self.results.recv().await
     }

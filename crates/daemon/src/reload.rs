@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::signal::unix::Signal;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, sleep_until};
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use crate::config_watcher::ConfigWatcher;
 use crate::daemon::Daemon;
@@ -156,7 +156,9 @@ impl Reloader {
                 }
                 Some(()) = hangups.recv() => {
                     self.log_unchanged = true;
-                    self.watcher.reload();
+                    if !self.watcher.reload() {
+                        warn!("a config from standard input or a pipe cannot be reloaded");
+                    }
                 }
                 Some(done) = handovers.recv() => {
                     self.state.read().await;

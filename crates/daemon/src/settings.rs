@@ -35,7 +35,7 @@ pub struct Settings {
 /// A config file, and how to read it.
 #[derive(Debug, Clone)]
 pub struct ConfigSource {
-    /// The path of the file.
+    /// The path of the file, or [`devplug_config::STDIN`].
     pub path: PathBuf,
     /// Whether the user named the file. Otherwise the path is the default, and may not exist.
     pub is_named: bool,
@@ -83,6 +83,13 @@ impl ConfigSource {
     /// Checks the TOML of a config that once came from this file.
     pub fn parse(&self, text: &str) -> Result<Config, Vec<Diagnostic>> {
         devplug_config::parse(text, &self.path, self.features)
+    }
+
+    /// Returns whether the config comes from standard input or a pipe. Either has been read to its
+    /// end once the config is loaded, and opening a pipe again would block.
+    pub(crate) fn is_stream(&self) -> bool {
+        self.path.as_os_str() == devplug_config::STDIN
+            || self.path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
     }
 
     pub(crate) fn view(&self, config: &Config) -> ConfigView {

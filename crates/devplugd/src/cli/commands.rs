@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use devplug_daemon::control::MAX_REASON;
 use devplug_import::{Importer, nvidia, sriov};
 
-use super::common::Common;
+use super::common::{Common, config_file};
 
 /// A Kubernetes device plugin for GPUs, SR-IOV NICs and any device file
 #[derive(Debug, Parser)]
@@ -86,7 +86,7 @@ pub enum Command {
     /// Run the daemon with the SR-IOV network device plugin's flags and config file
     Sriovdp {
         /// The SR-IOV plugin's config file, which is watched for changes
-        #[arg(long, value_name = "FILE", default_value = "/etc/pcidp/config.json")]
+        #[arg(long, value_name = "FILE", value_parser = config_file(), default_value = "/etc/pcidp/config.json")]
         config_file: PathBuf,
         #[command(flatten)]
         flags: SriovFlags,

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use devplug_daemon::logging::{LogFormat, LogLevel, LogSettings};
 use devplug_daemon::{ConfigSource, Settings};
 use devplug_import::Importer;
@@ -18,12 +18,13 @@ use crate::features::FEATURES;
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// The config file
+    /// The config file; - reads standard input
     #[arg(
         long,
         global = true,
         env = "DEVPLUGD_CONFIG",
         value_name = "FILE",
+        value_parser = config_file(),
         default_value = "/etc/devplugd/config.toml"
     )]
     pub config: PathBuf,
@@ -172,6 +173,13 @@ impl Common {
             log: LogSettings { format: self.log_format, level: self.log_level },
         }
     }
+}
+
+/// Parses the name of a config file, where `-` is standard input.
+pub(super) fn config_file() -> impl TypedValueParser<Value = PathBuf> {
+    let resolve =
+        |path: PathBuf| if path.as_os_str() == "-" { devplug_config::STDIN.into() } else { path };
+    PathBufValueParser::new().map(resolve)
 }
 
 fn one_of<T>() -> impl TypedValueParser<Value = T>
