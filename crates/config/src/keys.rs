@@ -167,7 +167,8 @@ pub(crate) const RESOURCE: &[Key] = &[
         "replicas",
         ValueType::Count { max: Some(Entry::MAX_REPLICAS) },
         "1",
-        "The number of containers that can share each device.",
+        "The number of containers that can share each device. The replicas of all devices of a \
+         resource must fit in the kubelet's device list, which holds 4 MiB.",
     ),
     key(
         "max_request",

@@ -30,7 +30,17 @@ impl Capacity {
         // Once one device does not fit in a list, no later device is added to that list.
         self.bytes = bytes.unwrap_or(0);
         bytes.ok_or_else(|| {
-            format!("the list of {} would exceed the kubelet's limit of 4 MiB", offer.resource)
+            let advice = match offer.replicas {
+                1 => String::new(),
+                _ => format!(
+                    ", which is {} replicas of such devices in all; lower `replicas`",
+                    max_replicas(offer.device.id.as_str().len())
+                ),
+            };
+            format!(
+                "the list of {} would exceed the kubelet's limit of 4 MiB{advice}",
+                offer.resource
+            )
         })?;
         self.slots =
             self.slots.checked_sub(new.iter().map(SlotRange::count).sum()).ok_or_else(|| {
@@ -45,4 +55,34 @@ impl Capacity {
 /// Returns the most bytes that the slots can add to a list.
 pub(crate) fn list_bytes(range: &SlotRange) -> usize {
     range.text_len() + range.count() * SLOT_OVERHEAD
+}
+
+/// Returns the most replicas that a list holds of one device whose ID has `id_len` bytes.
+pub fn max_replicas(id_len: usize) -> u32 {
+    let (mut count, mut bytes) = (0, MAX_LIST_BYTES);
+    // Each round adds the replicas whose numbers have one more digit.
+    for digits in 1..=6 {
+        let slot = id_len + "::".len() + digits as usize + SLOT_OVERHEAD;
+        let more = (10_usize.pow(digits) - count).min(bytes / slot);
+        (count, bytes) = (count + more, bytes - more * slot);
+    }
+    count as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use devplug_sdk::DeviceId;
+
+    use super::*;
+    use crate::entry::Entry;
+
+    #[test]
+    fn the_most_replicas_are_those_that_fill_a_list() {
+        assert_eq!(Entry::MAX_REPLICAS, max_replicas(1));
+        for id_len in [1, 12, 40, DeviceId::MAX_LEN] {
+            let id = DeviceId::fit(&"a".repeat(id_len));
+            let fits = |replicas| list_bytes(&SlotRange::all(&id, replicas)) <= MAX_LIST_BYTES;
+            assert!(fits(max_replicas(id_len)) && !fits(max_replicas(id_len) + 1), "{id_len}");
+        }
+    }
 }

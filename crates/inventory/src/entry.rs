@@ -86,9 +86,9 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// One device can have at most this many replicas. The device's ID and the replica's number
-    /// must together fit in the 63 characters that the kubelet allows.
-    pub const MAX_REPLICAS: u32 = 10_000;
+    /// No device can have more replicas than this, because the kubelet's list would not hold them
+    /// even if the device's ID had one character.
+    pub const MAX_REPLICAS: u32 = 126_629;
 
     /// Returns an entry that takes every device.
     pub fn new(name: NameTemplate) -> Self {

@@ -59,7 +59,7 @@ mod tracker;
 
 pub use assignment::{DeviceAssignment, MAX_RESOURCES};
 pub use attributes::Attributes;
-pub use capacity::{MAX_LIST_BYTES, MAX_NODE_SLOTS};
+pub use capacity::{MAX_LIST_BYTES, MAX_NODE_SLOTS, max_replicas};
 pub use cordon::Cordon;
 pub use damper::HealthDamper;
 pub use entry::{Cdi, Entry, EntryState, Placement};

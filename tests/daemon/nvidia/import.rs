@@ -152,7 +152,7 @@ fn what_is_not_carried_over_or_is_wrong_is_named_with_its_place() {
         (share("{name: gpu, replicas: 2, devices: [0]}"), 0, ["discards `devices`", "theirs:4"]),
         (share("{name: mig-1g.5gb, replicas: 2}"), 0, ["--env MIG_STRATEGY=mixed", "theirs:4"]),
         (share("{name: gpu, replicas: 2.5}"), 2, ["expected a whole number", "theirs:4:29"]),
-        (share("{name: gpu, replicas: 10001}"), 2, ["from 1 to 10000", "theirs:4:29"]),
+        (share("{name: gpu, replicas: 58409}"), 2, ["from 1 to 58408", "theirs:4:29"]),
         (share("name: gpu"), 2, ["`replicas` is missing", "theirs:4"]),
         ("flags:\n  migStrategy: mixd".to_owned(), 2, ["did you mean `mixed`", "theirs:2:16"]),
         ("# nothing\n".to_owned(), 2, ["the file is empty", "theirs"]),

@@ -1,11 +1,14 @@
 //! This module reads `sharing.timeSlicing` in the config of NVIDIA's plugin.
 
 use devplug_config::Problem;
-use devplug_inventory::Entry;
+use devplug_inventory::max_replicas;
 
 use super::keys::Section;
 use crate::json::Json;
 use crate::problems::Problems;
+
+/// The length of the ID of a GPU or a MIG device.
+const UUID_LEN: usize = 40;
 
 #[derive(Debug, Default)]
 pub(super) struct TimeSlicing {
@@ -77,8 +80,10 @@ fn read_resource(item: Json, problems: &mut Problems) -> Result<SharedResource, 
         |key: &str| object.get(key).ok_or_else(|| item.problem(format!("`{key}` is missing here")));
     let (name, count) = (require("name")?.text(problems)?.trim(), require("replicas")?);
     let replicas = count.integer(problems)?;
-    if !(1..=Entry::MAX_REPLICAS).contains(&replicas) {
-        return Err(count.problem(format!("`replicas` must be from 1 to {}", Entry::MAX_REPLICAS)));
+    let max = max_replicas(UUID_LEN);
+    if !(1..=max).contains(&replicas) {
+        let help = "the kubelet's device list holds 4 MiB, which is that many replicas of all GPUs";
+        return Err(count.problem(format!("`replicas` must be from 1 to {max}")).help(help));
     }
     for (key, advice) in
         [("rename", "change the entry's `name`"), ("devices", "give the entry a `match`")]

@@ -97,7 +97,7 @@ fn resources_past_the_limit_are_not_made() {
 #[test]
 fn devices_past_the_list_limit_are_left_out_whole_and_newcomers_first() {
     let devices: Vec<Device> = (0..1000).map(|n| device(&format!("{n:057}"), "x")).collect();
-    let mut fixture = Fixture::new(&[entry("x", "*", Entry::MAX_REPLICAS)]);
+    let mut fixture = Fixture::new(&[entry("x", "*", 10_000)]);
     fixture.scan(&devices[996..]);
     let listing = fixture.scan(&devices);
     let listed: Vec<&DeviceId> =
@@ -146,7 +146,7 @@ fn of_devices_that_share_hardware_only_a_lone_or_held_one_is_offered() {
 
 #[test]
 fn devices_past_the_nodes_limit_are_left_out_whole_and_smaller_ones_still_fit() {
-    let entries = [entry("big", "big", Entry::MAX_REPLICAS), entry("small", "small", 1)];
+    let entries = [entry("big", "big", 10_000), entry("small", "small", 1)];
     let mut fixture = Fixture::new(&entries);
     fixture.tracker.set_slots_elsewhere(MAX_NODE_SLOTS - 15_000);
     let listing = fixture.scan(&[device("a", "big"), device("b", "big"), device("c", "small")]);
