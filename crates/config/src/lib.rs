@@ -21,6 +21,7 @@ mod item;
 pub mod keys;
 mod libraries;
 mod metrics;
+pub mod misplaced;
 mod problem;
 mod reader;
 pub mod reference;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 /// A mistake in a file, with its range of bytes if it has one. [`Problem::into_diagnostic`] turns
 /// the range into a line and a column.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Problem {
     span: Option<Range<usize>>,
     message: String,
@@ -101,6 +101,16 @@ impl Problem {
     /// Appends `detail` to the message, for example to say what follows from the problem.
     pub fn with_detail(self, detail: &str) -> Self {
         Self { message: format!("{}; {detail}", self.message), ..self }
+    }
+
+    /// Returns the problem's range of bytes, if it has one.
+    pub fn span(&self) -> Option<Range<usize>> {
+        self.span.clone()
+    }
+
+    /// Returns the description of what is wrong.
+    pub fn message(&self) -> &str {
+        &self.message
     }
 
     /// Moves the problem to `span`.

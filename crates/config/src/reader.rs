@@ -14,7 +14,7 @@ use crate::features::Features;
 use crate::item::{Item, Table};
 use crate::keys::VERSION;
 use crate::problem::{Diagnostic, Problem, Severity};
-use crate::{cdi, file, metrics, resource};
+use crate::{cdi, file, metrics, misplaced, resource};
 
 /// At most this many errors are reported, because later ones mostly follow from the first. The same
 /// limit applies to warnings.
@@ -104,7 +104,7 @@ impl Reader {
         {
             return Err(version.problem(format!("this release reads only `version = {VERSION}`")));
         }
-        root.deny_unknown_keys(&["version", "backend", "resource", "dra", "metrics"])?;
+        misplaced::check_keys(root, &["version", "backend", "resource", "dra", "metrics"], None)?;
         self.dra = root.get("dra").map(|item| dra::read(item, features)).transpose()?;
         self.metrics = root.get("metrics").map(metrics::read).transpose()?;
         let tables =
@@ -163,7 +163,8 @@ impl Reader {
         features: Features,
     ) -> Result<(usize, Item<'a>), Problem> {
         let table = item.table()?;
-        let (index, mut entry) = resource::read(&table, &self.backends, features)?;
+        let (index, mut entry) =
+            resource::read(&table, &self.backends, features, &mut self.warnings)?;
         let name = table.require("name")?;
         self.warnings.extend(dra::read_via(&table, &mut entry, self.dra.as_ref())?);
         let (location, earlier) = (table.get("via").unwrap_or(name), &self.backends[index].entries);

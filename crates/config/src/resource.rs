@@ -1,36 +1,39 @@
 //! This module reads an entry, which is one `[[resource]]` table.
 
 use devplug_inventory::{Entry, NameTemplate, Placement};
-use devplug_sdk::{Description, Field, Merge, Variable};
+use devplug_sdk::{Description, Merge, Variable};
 
 use crate::backend::BackendConfig;
 use crate::features::Features;
 use crate::item::{Item, Table};
 use crate::problem::Problem;
-use crate::{cdi, edits, keys, selector};
+use crate::{cdi, edits, keys, misplaced, selector};
 
 /// Returns the index of the entry's backend in `backends`, and the entry.
 pub(crate) fn read(
     table: &Table,
     backends: &[BackendConfig],
     features: Features,
+    warnings: &mut Vec<Problem>,
 ) -> Result<(usize, Entry), Problem> {
     let index =
         table.get("backend").map(|item| find_backend(item, backends, features)).transpose()?;
-    check_keys(table, index.and_then(|index| backends[index].description.as_ref()))?;
+    let description = index.and_then(|index| backends[index].description.as_ref());
+    misplaced::check_keys(table, &keys::names(keys::RESOURCE), description)?;
     let name = table.require("name")?;
     let index = index.ok_or_else(|| table.problem("`backend` is missing here"))?;
     let BackendConfig { name: backend, description, .. } = &backends[index];
 
     let mut entry = Entry::new(name.parse()?);
     if let Some(description) = description {
-        read_backend_specific_keys(table, backend, description, &mut entry)?;
+        read_backend_specific_keys(table, backend, description, &mut entry, warnings)?;
     }
     if let Some(item) = table.get("replicas") {
         let replicas =
             item.integer()?.try_into().ok().filter(|n| (1..=Entry::MAX_REPLICAS).contains(n));
         entry.replicas = replicas.ok_or_else(|| {
             item.problem(format!("`replicas` must be from 1 to {}", Entry::MAX_REPLICAS))
+                .help("each replica is an item in the kubelet's device list, which holds 4 MiB")
         })?;
     }
     if let Some(item) = table.get("devices_env") {
@@ -62,13 +65,14 @@ fn read_backend_specific_keys(
     backend: &str,
     description: &Description,
     entry: &mut Entry,
+    warnings: &mut Vec<Problem>,
 ) -> Result<(), Problem> {
     let name = table.require("name")?;
     for attribute in entry.name.attributes() {
         selector::find_attribute(&description.attributes, attribute, name.span())?;
     }
-    let read_selector = |key: &str| {
-        table.get(key).map(|item| selector::read(item, &description.attributes)).transpose()
+    let mut read_selector = |key: &str| {
+        table.get(key).map(|item| selector::read(item, description, warnings)).transpose()
     };
     entry.matches = read_selector("match")?;
     entry.exclude = read_selector("exclude")?;
@@ -77,7 +81,10 @@ fn read_backend_specific_keys(
         return Err(problem.help(format!("without one {reason}")));
     }
     if let Some(item) = table.get("options") {
-        entry.options = item.table()?.options(&description.resource_options, &[])?;
+        let (options, fields) = (item.table()?, &description.resource_options);
+        let known = Vec::from_iter(fields.iter().map(|field| field.name.as_str()));
+        misplaced::check_keys(&options, &known, Some(description))?;
+        entry.options = options.options(fields, &[])?;
     }
     let checks: Vec<&str> = description.checks.iter().map(|check| check.name.as_str()).collect();
     for item in table.get("ignore").map(Item::items).unwrap_or_default() {
@@ -134,27 +141,5 @@ fn find_backend(
                 Problem::unknown(item.span(), "backend", name, &known)
             }
         }
-    })
-}
-
-/// Refuses an unknown key. If the key is valid somewhere else, it was misplaced and not mistyped,
-/// so the error says where it belongs.
-fn check_keys(table: &Table, description: Option<&Description>) -> Result<(), Problem> {
-    let known = keys::names(keys::RESOURCE);
-    let Some(key) = table.first_unknown_key(&known) else { return Ok(()) };
-    let name = *key.get_ref();
-    let problem = Problem::unknown(key.span(), "key", name, &known);
-    let has = |fields: &[Field]| fields.iter().any(|field| field.covers(name));
-    Err(match description {
-        Some(d) if has(&d.attributes) => {
-            problem.help(format!("write `match = {{ {name} = ... }}`"))
-        }
-        Some(d) if has(&d.resource_options) => {
-            problem.help(format!("write `options = {{ {name} = ... }}`"))
-        }
-        Some(d) if has(&d.options) || keys::names(keys::BACKEND).contains(&name) => {
-            problem.help("it belongs in the backend's own table")
-        }
-        _ => problem,
     })
 }

@@ -207,8 +207,8 @@ fn errors_give_the_line_the_cause_and_the_fix() {
             "4: /x and /y would both be /x",
         ),
         ("udev", "match.devnode = \"fuse\"", "7: \"fuse\" is not an absolute path"),
-        ("sriov", "replicas = 0", "7: `replicas` must be from 1 to 10000"),
-        ("sriov", "replicas = 10_001", "7: `replicas` must be from 1 to 10000"),
+        ("sriov", "replicas = 0", "7: `replicas` must be from 1 to 126629"),
+        ("sriov", "replicas = 126_630", "the kubelet's device list, which holds 4 MiB"),
         ("sriov", "replicas = 99999999999999999999", "7: this number is too large"),
         (
             "sriov",
@@ -252,6 +252,64 @@ fn errors_give_the_line_the_cause_and_the_fix() {
     {
         let error = first_error(text);
         assert!(error.contains(expected), "expected {expected:?}, got {error:?}");
+    }
+}
+
+#[test]
+fn a_key_or_value_in_the_wrong_place_gets_the_right_one() {
+    for (backend, rest, place) in [
+        ("sriov", "match.device = \"0000:3b:02.0\"", "belongs under `pci_address` or `pf_address`"),
+        ("sriov", "match.vendor = \"vfio-pci\"", "belongs under `driver`"),
+        ("sriov", "match.pci_address = \"ens1f0\"", "`pf_name`"),
+        ("sriov", "match.pf_address = \"enp59s0f0np0#0-3\"", "`pf_name`"),
+        (
+            "sriov",
+            "match.vendor = \"8086:154c\"",
+            "\"8086\" under `vendor` and \"154c\" under `device`",
+        ),
+        ("sriov", "match.pci_address = \"154c\"", "belongs under `vendor` or `device`"),
+        ("sriov", "exclude.kind = \"infiniband\"", "belongs under `link_type`"),
+        ("udev", "match.product = \"1a86:7523\"", "\"7523\" under `product`"),
+        ("udev", "match.vendor = \"/dev/ttyUSB*\"", "belongs under `devnode`"),
+        ("nvidia", "match.index = \"40Gi\"", "belongs under `memory`"),
+        ("nvidia", "match.index = \"GPU-8f6a7c3e-0000-4000-8000-000000000000\"", "under `uuid`"),
+        ("sriov", "options.replicas = 2", "write `replicas = ...` directly in a `[[resource]]`"),
+        ("sriov", "match.env.A = \"b\"", "write `env = ...` directly in a `[[resource]]`"),
+        ("sriov", "options.driver = \"iavf\"", "write `match = { driver = ... }`"),
+        ("sriov", "match.vhost_net = true", "write `options = { vhost_net = ... }`"),
+        ("nvidia", "options.driver_root = \"/\"", "it belongs in the backend's own table"),
+        ("sriov", "listen = 9420", "it belongs in `[metrics]`"),
+    ] {
+        let error = first_error(&with_entry(backend, rest));
+        assert!(error.starts_with("7: ") && error.contains(place), "{rest}: {error}");
+    }
+}
+
+#[test]
+fn a_misplaced_value_that_is_valid_text_is_a_warning() {
+    let help = |backend: &str, rest: &str| {
+        let warnings = valid(&with_entry(backend, rest)).warnings;
+        warnings.into_iter().find(|warning| warning.line == Some(7))?.help
+    };
+    for (backend, rest, place) in [
+        ("sriov", "match.pf_name = \"0000:3b:00.0\"", "`pf_address`"),
+        ("sriov", "match.pf_name = \"iavf\"", "`driver`"),
+        ("sriov", "match.driver = [\"iavf\", \"ens1f0\"]", "`pf_name`"),
+        ("sriov", "match.driver = \"154c\"", "`device`"),
+        ("udev", "match.subsystem = \"/dev/ttyUSB0\"", "`devnode`"),
+    ] {
+        assert!(help(backend, rest).is_some_and(|help| help.contains(place)), "{rest}");
+    }
+    for (backend, rest) in [
+        (
+            "sriov",
+            "match = { pf_name = [\"ens1f0\", \"data_0\", \"face\"], driver = [\"ena\", \"e1000\"] }",
+        ),
+        ("udev", "match.serial = [\"0001\", \"0000:00:14.0\", \"eth0\"]"),
+        ("udev", "match.property.DEVNAME = \"/dev/sda\""),
+        ("udev", "match = { subsystem = \"nvme\", driver = \"8250\" }"),
+    ] {
+        assert_eq!(help(backend, rest), None, "{rest}");
     }
 }
 
