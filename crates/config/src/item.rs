@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::str::FromStr;
 
-use devplug_sdk::{Field, Invalid, Kind, Options, Shape, Value};
+use devplug_sdk::{Field, Invalid, Kind, Value};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -106,23 +106,6 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// Reads one value of an option. The value is nested in one table for each item of `keys`,
-    /// which gives the type of that table's keys.
-    fn option(self, field: &Field, keys: &[Kind]) -> Result<Value, Problem> {
-        let Some((kind, inner)) = keys.split_first() else {
-            self.check_choice(field)?;
-            return self.value(field.kind);
-        };
-        let mut values = Options::new();
-        for (key, item) in self.table()?.iter() {
-            let name = kind.parse(key.get_ref()).map_err(|e| Problem::new(Some(key.span()), e))?;
-            if values.insert(name.to_string(), item.option(field, inner)?).is_some() {
-                return Err(Problem::new(Some(key.span()), format!("{name} is here twice")));
-            }
-        }
-        Ok(Value::Table(values))
-    }
-
     pub(crate) fn boolean(self) -> Result<bool, Problem> {
         Ok(self.value(Kind::Boolean)? == Value::Boolean(true))
     }
@@ -165,22 +148,5 @@ impl<'a> Table<'a> {
     pub(crate) fn deny_unknown_keys(&self, known: &[&str]) -> Result<(), Problem> {
         self.first_unknown_key(known)
             .map_or(Ok(()), |key| Err(Problem::unknown(key.span(), "key", key.get_ref(), known)))
-    }
-
-    /// Reads the options that a backend declares in `fields`. Refuses any key that is in neither
-    /// `fields` nor `others`.
-    pub(crate) fn options(&self, fields: &[Field], others: &[&str]) -> Result<Options, Problem> {
-        let names = fields.iter().map(|field| field.name.as_str());
-        self.deny_unknown_keys(&names.chain(others.iter().copied()).collect::<Vec<_>>())?;
-        let read = |field: &Field, item: Item| match &field.shape {
-            Shape::One => item.option(field, &[]),
-            Shape::Table(keys) => item.option(field, keys),
-            Shape::List => {
-                let items = item.items().into_iter().map(|item| item.option(field, &[]));
-                items.collect::<Result<_, _>>().map(Value::List)
-            }
-        };
-        let given = fields.iter().filter_map(|field| Some((field, self.get(&field.name)?)));
-        given.map(|(field, item)| Ok((field.name.clone(), read(field, item)?))).collect()
     }
 }

@@ -22,6 +22,7 @@ pub mod keys;
 mod libraries;
 mod metrics;
 pub mod misplaced;
+mod options;
 mod problem;
 mod reader;
 pub mod reference;

@@ -110,6 +110,11 @@ fn key_row(key: &Key) -> [String; 4] {
 }
 
 fn field_row(field: &Field) -> [String; 3] {
+    if let Some(name) = field.tables_name() {
+        let each = if field.choices.is_empty() { "" } else { ", each with " };
+        let value_type = format!("list of tables{each}{}", choices(&field.choices));
+        return [code(name), value_type, field.help.clone()];
+    }
     let item_type = if field.choices.is_empty() {
         kind_name(field.kind).to_owned()
     } else {

@@ -7,6 +7,7 @@ use devplug_sdk::{Description, Field, Kind, Shape, text};
 use serde_json::{Map, Value, json};
 
 use crate::keys::{self, Key, VERSION, ValueType};
+use crate::options::{self, OptionKey};
 
 /// Returns the schema. `backends` maps each backend's name to its description.
 pub fn render(backends: &BTreeMap<String, Description>) -> Value {
@@ -14,8 +15,7 @@ pub fn render(backends: &BTreeMap<String, Description>) -> Value {
     let library_table =
         json!({ "type": "object", "properties": common_keys(), "required": ["library"] });
     let table = |description: &Description| {
-        let specific =
-            description.options.iter().map(|field| (field.name.clone(), option_schema(field)));
+        let specific = option_properties(&options::nest(&description.options));
         let strict = closed_object(common_keys().into_iter().chain(specific).collect());
         json!({ "if": { "required": ["library"], "not": strict }, "then": library_table, "else": strict })
     };
@@ -150,13 +150,9 @@ fn key_schema(value_type: ValueType, backend: Option<&Description>) -> Value {
         (ValueType::Selector, Some(description)) => {
             one_or_more(&selector_schema(&description.attributes))
         }
-        (ValueType::Options, Some(description)) => closed_object(
-            description
-                .resource_options
-                .iter()
-                .map(|item| (item.name.clone(), option_schema(item)))
-                .collect(),
-        ),
+        (ValueType::Options, Some(description)) => {
+            closed_object(option_properties(&options::nest(&description.resource_options)))
+        }
         (ValueType::HealthChecks, Some(description)) => {
             let checks = description
                 .checks
@@ -177,8 +173,20 @@ fn kind_schema(kind: Kind) -> Value {
     }
 }
 
-fn option_schema(field: &Field) -> Value {
-    let item = if field.choices.is_empty() {
+fn option_properties(keys: &[OptionKey]) -> Map<String, Value> {
+    keys.iter().map(|key| (key.name.clone(), option_schema(key))).collect()
+}
+
+fn option_schema(key: &OptionKey) -> Value {
+    let field = &key.field;
+    let item = if let Some(inner) = &key.inner {
+        let mut table = closed_object(option_properties(inner));
+        table["required"] = json!(field.choices);
+        match key.sole_required_key() {
+            Some(sole) => json!({ "anyOf": [table, option_schema(sole)] }),
+            None => table,
+        }
+    } else if field.choices.is_empty() {
         kind_schema(field.kind)
     } else {
         json!({ "enum": field.choices })

@@ -88,6 +88,35 @@ impl Field {
         Self { shape: Shape::Table(keys.into()), ..Self::new(name, kind, help) }
     }
 
+    /// Declares an option that is a list of tables with these `keys`, of which each table must have
+    /// the `required` ones. If only one is required, its value alone may stand for a table.
+    /// The option's value is a [`Value::List`] of [`Value::Table`]s.
+    ///
+    /// ```
+    /// use devplug_sdk::{Field, Kind};
+    ///
+    /// let keys = [Field::new("port", Kind::Integer, "The port's number.")];
+    /// let fields = Field::tables("lane", "The card's lanes.", keys, &["port"]);
+    /// assert_eq!(fields[0].tables_name(), Some("lane"));
+    /// assert_eq!(fields[1].name, "lane.port");
+    /// ```
+    pub fn tables(
+        name: &str,
+        help: &str,
+        keys: impl IntoIterator<Item = Self>,
+        required: &[&str],
+    ) -> Vec<Self> {
+        let list = Self::list(&format!("{name}.*"), Kind::String, help);
+        let keys = keys.into_iter().map(|key| Self { name: format!("{name}.{}", key.name), ..key });
+        std::iter::once(list.one_of(required.iter().copied())).chain(keys).collect()
+    }
+
+    /// Returns the option's name, if this is the first field of [`Field::tables`]. Its `choices` are
+    /// then the required keys.
+    pub fn tables_name(&self) -> Option<&str> {
+        self.name.strip_suffix(".*").filter(|_| self.shape == Shape::List)
+    }
+
     /// Limits the field to these strings, so that a typo in the config is an error.
     #[must_use]
     pub fn one_of<'a>(self, choices: impl IntoIterator<Item = &'a str>) -> Self {
