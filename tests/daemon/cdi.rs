@@ -37,7 +37,7 @@ pub fn resolve_with_shared(rig: &Rig, name: &str) -> Option<(Value, Value)> {
 #[test]
 fn nodes_and_mounts_go_through_a_spec_that_outlives_the_daemon() {
     let rig = rig_with_vfs(
-        "cdi = true\nreplicas = 2\nmounts = [{ host_path = \"/opt/a\", read_only = true }]",
+        "cdi = true\nreplicas = 2\nmounts = [{ host_path = \"/usr/lib\", read_only = true }]",
     );
     rig.tree.bind("0000:3b:02.0", Some("vfio-pci"));
     let (kubelet, mut daemon) = (rig.kubelet(), rig.daemon());
@@ -48,7 +48,7 @@ fn nodes_and_mounts_go_through_a_spec_that_outlives_the_daemon() {
     assert_eq!(grant.env["PCIDEVICE_EXAMPLE_COM_VF"], "0000:3b:02.0");
     daemon.stop(Signal::SIGTERM);
     let node = |path: &str| json!({ "path": path, "hostPath": path, "permissions": "rw" });
-    let mount = json!({ "hostPath": "/opt/a", "containerPath": "/opt/a", "options": ["rbind", "rprivate", "ro"] });
+    let mount = json!({ "hostPath": "/usr/lib", "containerPath": "/usr/lib", "options": ["rbind", "rprivate", "ro"] });
     let edits = json!({ "deviceNodes": [node("/dev/vfio/vfio"), node("/dev/vfio/100")], "mounts": [mount] });
     assert_eq!(resolve(&rig, &grant.cdi_devices[0].name), Some(edits));
     assert_eq!(file_names(&rig.path("cdi")).len(), 1);
@@ -111,13 +111,15 @@ fn a_name_that_an_uninstalled_instance_left_is_taken_over_and_its_others_stay() 
     let rig = rig_with_vfs("cdi = true");
     let kubelet = rig.kubelet();
     let run = |instance: &str, name: &str, index: &str, vfs: &str| {
-        let mount = format!("mounts = [{{ host_path = \"/{instance}\" }}]");
+        let mount =
+            format!("mounts = [{{ host_path = \"/usr\", container_path = \"/{instance}\" }}]");
         let rest = format!("cdi = true\nmatch.vf_index = \"{index}\"\n{mount}");
         rig.config(&sriov(&entry(name, "sriov", &rest)));
         let _daemon = Daemon::start(rig.command(&["run", "--instance", instance]));
         kubelet.expect(name, vfs);
         let mount = |vf: &str| {
-            resolve(&rig, &format!("a.io/net-pci={vf}")).unwrap()["mounts"][0]["hostPath"].clone()
+            resolve(&rig, &format!("a.io/net-pci={vf}")).unwrap()["mounts"][0]["containerPath"]
+                .clone()
         };
         (json!(Vec::from_iter(BOTH.split(' ').map(mount))), file_names(&rig.path("cdi")).len())
     };

@@ -102,6 +102,7 @@ fn an_entry_adds_fixed_nodes_mounts_and_variables() {
            env = { MODE = "fast lane", LEVEL = 3 }
            devices_env = "GRANTED""#,
     );
+    ["dev/net/tun", "dev/a"].iter().for_each(|file| devplug_testkit::put(&rig.path(file), ""));
     let (kubelet, _daemon) = (rig.kubelet(), rig.daemon());
     kubelet.expect(VFS, "0000:3b:02.0 0000:3b:02.1");
     let grant = kubelet.admit("pod", VFS, 2).unwrap().grant;

@@ -24,7 +24,7 @@ const CRATES: [(&str, &str); 14] = [
     ("k8s", "sdk inventory"),
     ("dra", "sdk inventory node k8s"),
     ("status", "sdk inventory config node"),
-    ("daemon", "sdk hotplug worker inventory config import node device-plugin dra status"),
+    ("daemon", "sdk sysfs hotplug worker inventory config import node device-plugin dra status"),
     ("devplugd", "sdk hotplug worker inventory config import node status daemon nvidia sriov udev"),
 ];
 

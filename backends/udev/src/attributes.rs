@@ -1,6 +1,6 @@
 //! This module defines the attributes by which the config can match a device file.
 
-use devplug_sdk::{Device, Field, Kind, Value};
+use devplug_sdk::{Device, Field, Health, Kind, Locality, Value};
 
 use crate::database::Record;
 use crate::hardware::{DeviceFileInfo, Hardware};
@@ -17,7 +17,13 @@ pub(crate) fn fields() -> Vec<Field> {
             Kind::String,
             "The type within the subsystem, such as `usb_device` or `partition`.",
         ),
-        Field::new("devnode", Kind::Path, "The device file's path on the host."),
+        Field::new(
+            "devnode",
+            Kind::Path,
+            "The device file's path on the host. To offer a directory as one device, define a \
+             bundle.",
+        ),
+        Field::new("bundle", Kind::String, "The name of the bundle that the device is made from."),
         Field::new("driver", Kind::String, "The nearest driver above the device file in sysfs."),
         Field::new("bus", Kind::String, "`usb`, `pci`, `platform`, `amba` or `pnp`."),
         Field::new("vendor", Kind::HexId, "The USB or PCI vendor ID."),
@@ -36,7 +42,7 @@ pub(crate) fn fields() -> Vec<Field> {
         Field::list(
             "symlink",
             Kind::Path,
-            "The device file's links in udev's database, such as `/dev/serial/by-id/…`.",
+            "The symbolic links to the device file, such as `/dev/serial/by-id/…`.",
         ),
         Field::list("tag", Kind::String, "Its tags in udev's database."),
         Field::new(
@@ -47,14 +53,8 @@ pub(crate) fn fields() -> Vec<Field> {
     ]
 }
 
-/// Adds one device file's attributes. Where the device files of a group differ, the device has all
-/// their values.
-pub(crate) fn add(device: &mut Device, info: &DeviceFileInfo, record: Option<Record>) {
-    if record.is_none() {
-        device.unknown = ["symlink", "tag", "property.*"].map(str::to_owned).into();
-    }
-    let record = record.unwrap_or_default();
-    let mut own = Device::new(device.id.clone());
+/// Sets the attributes that come from sysfs.
+pub(crate) fn set_from_sysfs(own: &mut Device, info: &DeviceFileInfo) {
     own.set("subsystem", info.file.subsystem.as_str());
     own.set_known("devtype", info.file.devtype.as_deref());
     own.set("devnode", format!("/dev/{}", info.file.devname));
@@ -75,11 +75,21 @@ pub(crate) fn add(device: &mut Device, info: &DeviceFileInfo, record: Option<Rec
             own.set("product", Value::HexId(*product));
             own.set("pci_address", *address);
             own.set_known("numa_node", locality.numa_node);
-            device.locality = locality.clone();
+            own.locality = locality.clone();
         }
         Some(Hardware::Onboard { bus, .. }) => own.set("bus", bus.as_str()),
         None => {}
     }
+}
+
+/// Sets the attributes that come from udev's `record`, and adds the `links` that are in `/dev`.
+pub(crate) fn set_from_udev(own: &mut Device, record: Option<Record>, links: &[String]) {
+    if record.is_none() {
+        own.unknown.extend(["symlink", "tag", "property.*"].map(str::to_owned));
+    }
+    let mut record = record.unwrap_or_default();
+    let more = Vec::from_iter(links.iter().filter(|link| !record.symlinks.contains(link)).cloned());
+    record.symlinks.extend(more);
     for (name, items) in [("symlink", &record.symlinks), ("tag", &record.tags)] {
         let items: Vec<Value> = items.iter().map(|item| item.as_str().into()).collect();
         own.set_known(name, (!items.is_empty()).then_some(Value::List(items)));
@@ -87,13 +97,26 @@ pub(crate) fn add(device: &mut Device, info: &DeviceFileInfo, record: Option<Rec
     for (name, value) in &record.properties {
         own.set(&format!("property.{name}"), value.as_str());
     }
+}
 
-    for (name, value) in own.attributes {
-        let known = device.attributes.entry(name).or_insert_with(|| value.clone());
+/// Adds what is known about one device file to a device of several. Where its files differ, the
+/// device has all their values.
+pub(crate) fn merge(device: &mut Device, file: &Device) {
+    for (name, value) in &file.attributes {
+        let known = device.attributes.entry(name.clone()).or_insert_with(|| value.clone());
         let new: Vec<Value> =
             value.items().iter().filter(|v| !known.items().contains(v)).cloned().collect();
         if !new.is_empty() {
             *known = Value::List([known.items(), &new].concat());
         }
+    }
+    device.unknown.extend_from_slice(&file.unknown);
+    device.unknown.sort();
+    device.unknown.dedup();
+    if file.locality != Locality::default() {
+        device.locality = file.locality.clone();
+    }
+    if file.health != Health::Healthy {
+        device.health = file.health.clone();
     }
 }

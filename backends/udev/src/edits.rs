@@ -1,14 +1,29 @@
-//! This module builds the edits that grant device files to a container.
+//! This module builds the edits that grant a device's files to a container.
 
-use devplug_sdk::{DeviceId, Edits, Field, Invalid, Kind, Node, Options, Value};
+use devplug_sdk::{DeviceId, Edits, EditsRequest, Field, Invalid, Kind, Mount, Node, Value};
 
-/// One device file of a device.
-#[derive(Debug)]
+/// One file of a device.
+#[derive(Debug, Clone)]
 pub(crate) struct Member {
-    /// The path of the device file below `/dev`.
-    pub(crate) devname: String,
-    /// The device file's own ID, if the kernel may renumber it.
-    pub(crate) alias: Option<DeviceId>,
+    pub(crate) host_path: String,
+    pub(crate) source: Source,
+    /// The path that a bundle matched, which may be a link to `host_path`.
+    pub(crate) matched_path: Option<String>,
+    /// A bundle's own settings, which take precedence over the entry's options.
+    pub(crate) container_path: Option<String>,
+    pub(crate) permissions: Option<String>,
+}
+
+/// What is at a member's path on the host.
+#[derive(Debug, Clone)]
+pub(crate) enum Source {
+    /// If the kernel may renumber the file, this has the file's own ID and then its former ones.
+    DeviceFile(Vec<DeviceId>),
+    /// This has the paths of the device files in the directory, relative to it.
+    Directory(Vec<String>),
+    Mount {
+        read_only: bool,
+    },
 }
 
 pub(crate) fn options() -> Vec<Field> {
@@ -23,25 +38,69 @@ pub(crate) fn options() -> Vec<Field> {
     ]
 }
 
-pub(crate) fn of_device(members: &[Member], options: &Options) -> Result<Edits, Invalid> {
-    let option = |name: &str| options.get(name).and_then(Value::as_str);
-    let mut edits = Edits::default();
-    for Member { devname, alias } in members {
-        let mut file =
-            Node { alias: alias.clone(), ..Node::new(format!("/dev/{devname}").parse()?) };
-        if let Some(permissions) = option("permissions") {
-            file.permissions = permissions.parse()?;
-        }
-        if let Some(path) = option("container_path") {
+impl Member {
+    pub(crate) fn new(host_path: String, source: Source) -> Self {
+        Self { host_path, source, matched_path: None, container_path: None, permissions: None }
+    }
+
+    pub(crate) fn aliases(&self) -> &[DeviceId] {
+        if let Source::DeviceFile(aliases) = &self.source { aliases } else { &[] }
+    }
+
+    /// Returns the path in the container, given the entry's `container_path`.
+    fn path_in_container(&self, of_entry: Option<&str>) -> String {
+        let path = self.matched_path.as_ref().unwrap_or(&self.host_path);
+        let (wanted, is_parent) = match (self.container_path.as_deref(), of_entry) {
             // `/dev` can only mean the directory. The runtime would silently drop a device file
             // with that path.
-            let is_directory =
-                path.ends_with('/') || file.host_path.as_str().starts_with(&format!("{path}/"));
-            let name = devname.rsplit('/').next().unwrap_or_default();
-            let inside = format!("{}/{name}", path.trim_end_matches('/'));
-            file.container_path = if is_directory { &inside } else { path }.parse()?;
+            (Some(own), _) => (own, own == "/dev" && path != own),
+            (_, Some(wanted)) if !matches!(self.source, Source::Mount { .. }) => {
+                (wanted, path.starts_with(&format!("{wanted}/")))
+            }
+            _ => return path.clone(),
+        };
+        let name = path.rsplit('/').next().unwrap_or_default();
+        match is_parent || wanted.ends_with('/') {
+            true => format!("{}/{name}", wanted.trim_end_matches('/')),
+            false => wanted.to_owned(),
         }
-        edits.nodes.push(file);
+    }
+}
+
+pub(crate) fn of_device(members: &[Member], request: &EditsRequest) -> Result<Edits, Invalid> {
+    let option = |name: &str| request.options.get(name).and_then(Value::as_str);
+    let mut edits = Edits::default();
+    for member in members {
+        let container_path = member.path_in_container(option("container_path"));
+        let permissions = member.permissions.as_deref().or(option("permissions"));
+        let node = |below: &str, alias: Option<&DeviceId>| -> Result<Node, Invalid> {
+            Ok(Node {
+                host_path: format!("{}{below}", member.host_path).parse()?,
+                container_path: format!("{container_path}{below}").parse()?,
+                permissions: permissions.map(str::parse).transpose()?.unwrap_or_default(),
+                alias: alias.cloned(),
+            })
+        };
+        match &member.source {
+            Source::DeviceFile(aliases) if !aliases.is_empty() => {
+                for alias in aliases {
+                    edits.nodes.push(node("", Some(alias))?);
+                }
+            }
+            // CDI takes no directory. Otherwise the runtime lists it at each start of a container,
+            // which then gets the files that are there at that time.
+            Source::Directory(names) if request.cdi => {
+                for name in names {
+                    edits.nodes.push(node(&format!("/{name}"), None)?);
+                }
+            }
+            Source::DeviceFile(_) | Source::Directory(_) => edits.nodes.push(node("", None)?),
+            Source::Mount { read_only } => edits.mounts.push(Mount {
+                host_path: member.host_path.parse()?,
+                container_path: container_path.parse()?,
+                read_only: *read_only,
+            }),
+        }
     }
     Ok(edits)
 }
@@ -52,16 +111,14 @@ mod tests {
 
     #[test]
     fn a_container_path_is_a_directory_with_a_slash_or_where_the_host_has_one() {
-        let members = [Member { devname: "dri/card0".into(), alias: None }];
+        let member = Member::new("/dev/dri/card0".into(), Source::DeviceFile(Vec::new()));
         for (path, expected) in [
             ("/dev/gpu", "/dev/gpu"),
             ("/dev/gpu/", "/dev/gpu/card0"),
             ("/dev", "/dev/card0"),
             ("/dev/dri", "/dev/dri/card0"),
         ] {
-            let edits =
-                of_device(&members, &[("container_path".to_owned(), path.into())].into()).unwrap();
-            assert_eq!(edits.nodes[0].container_path.as_str(), expected);
+            assert_eq!(member.path_in_container(Some(path)), expected);
         }
     }
 }

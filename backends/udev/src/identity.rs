@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use devplug_sdk::{DeviceId, Notes};
 
 use crate::hardware::{DeviceFileInfo, Hardware};
+use crate::usb_ports;
 
 /// A note with this prefix is for a serial number that one device has. Its value is the device's
 /// location at the last scan.
@@ -26,6 +27,8 @@ pub(crate) struct Names {
     /// meaningless.
     pub(crate) hardware: Option<DeviceId>,
     pub(crate) file: DeviceId,
+    /// The IDs that the file would have had while its USB device was another product.
+    pub(crate) former: Vec<DeviceId>,
 }
 
 struct HardwareName {
@@ -66,9 +69,15 @@ pub(crate) fn assign(files: &[DeviceFileInfo], old: &Notes) -> (Vec<Names>, Note
             ids[index] = if ordinal == 0 { stem.clone() } else { format!("{stem}.{ordinal}") };
         }
     }
+    let former = usb_ports::former_names(files, &hardware, old, &mut notes);
+    let former_ids = |hardware: &String, file: &str| {
+        let names = former.get(hardware).into_iter().flatten();
+        names.map(|name| DeviceId::fit(&file.replacen(hardware, name, 1))).collect()
+    };
     let names = hardware.iter().zip(&ids).map(|(hardware, file)| Names {
         hardware: hardware.as_deref().map(DeviceId::fit),
         file: DeviceId::fit(file),
+        former: hardware.as_ref().map(|hardware| former_ids(hardware, file)).unwrap_or_default(),
     });
     (names.collect(), notes)
 }

@@ -1,47 +1,51 @@
 //! This is the backend for any device with a device file: serial ports, cameras, USB devices,
-//! `/dev/kvm` and so on. It runs in a worker process, reads sysfs and udev's database, and returns
-//! snapshots and container edits to the daemon.
+//! `/dev/kvm` and so on. It runs in a worker process, reads sysfs, `/dev` and udev's database, and
+//! returns snapshots and container edits to the daemon.
 
 mod attributes;
+mod bundles;
 mod database;
+mod dev_dir;
+mod discovery;
 mod edits;
 mod hardware;
 mod identity;
 mod serials;
+mod usb_ports;
+mod wildcards;
 
-use std::collections::BTreeMap;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use devplug_sdk::text::natural_key;
 use devplug_sdk::{
-    Backend, Description, Device, DeviceId, Edits, EditsRequest, Error, Field, Health, Host, Kind,
+    Backend, Description, Device, DeviceId, Edits, EditsRequest, Error, Field, Host, Kind,
     ResourceEdits, ScanRequest, Setup, Snapshot, Trigger, Value,
 };
-use devplug_sysfs::{DeviceFile, Sysfs};
-use nix::sys::stat::makedev;
+use devplug_sysfs::{HostPaths, Sysfs};
 
+use bundles::{Bundled, Bundles};
+use dev_dir::DevDir;
+use discovery::{Discovery, File};
 use edits::Member;
-use hardware::DeviceFileInfo;
 use serials::SerialReader;
 
-/// Finds device files in sysfs. It needs no udevd.
+/// Finds device files in sysfs and in `/dev`. It needs no udevd.
 pub struct Udev {
-    serials: SerialReader,
-    sysfs: Sysfs,
-    dev_root: PathBuf,
-    database: PathBuf,
+    host: HostPaths,
+    discovery: Discovery,
+    bundles: Bundles,
     /// The subsystems whose device files form one device for each piece of hardware.
     group: Vec<Value>,
-    /// The device files of each device of the latest scan.
-    members: BTreeMap<DeviceId, Vec<Member>>,
+    /// The files of each device of the latest scan.
+    members: BTreeMap<DeviceId, Rc<[Member]>>,
 }
 
 impl Backend for Udev {
     fn describe() -> Description {
         Description {
-            options: vec![
+            options: [
                 Field::list(
                     "group",
                     Kind::String,
@@ -53,7 +57,10 @@ impl Backend for Udev {
                     Kind::Path,
                     "Where the daemon sees udev's database. Default: `/run/udev/data`.",
                 ),
-            ],
+            ]
+            .into_iter()
+            .chain(bundles::fields())
+            .collect(),
             resource_options: edits::options(),
             attributes: attributes::fields(),
             match_required: Some(
@@ -67,96 +74,58 @@ impl Backend for Udev {
     fn open(setup: Setup, host: Arc<dyn Host>) -> Result<Self, Error> {
         let database = setup.options.get("database").and_then(Value::as_str);
         Ok(Self {
-            sysfs: Sysfs::open(setup.sysfs_root)?,
-            serials: SerialReader::new(host),
-            dev_root: setup.dev_root,
-            database: database.unwrap_or("/run/udev/data").into(),
+            discovery: Discovery {
+                sysfs: Sysfs::open(setup.sysfs_root)?,
+                serials: SerialReader::new(host),
+                database: database.unwrap_or("/run/udev/data").into(),
+                of_hardware: BTreeSet::new(),
+            },
+            host: HostPaths { dev_root: setup.dev_root, host_root: setup.host_root },
+            bundles: Bundles::new(&setup.options),
             group: setup.options.get("group").map(|list| list.items().into()).unwrap_or_default(),
             members: BTreeMap::new(),
         })
     }
 
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
-        let (files, mut withheld) = self.find()?;
-        let (names, notes) = identity::assign(&files, &request.notes);
+        let dev = DevDir::read(&self.host);
+        let (files, mut notes) = self.discovery.scan(&self.host, &dev, &request.notes)?;
+        let Bundled { devices: bundled, taken, notes: bundle_notes } =
+            self.bundles.scan(&self.host, &dev, &files, &request.notes);
+        notes.extend(bundle_notes);
 
-        let mut devices: BTreeMap<DeviceId, Device> = BTreeMap::new();
+        let mut devices: Vec<Device> = Vec::new();
+        let mut groups: BTreeMap<DeviceId, (Device, Vec<Member>)> = BTreeMap::new();
         self.members.clear();
-        for (info, names) in files.iter().zip(names) {
-            let grouped = self.group.contains(&info.file.subsystem.as_str().into());
-            let id =
-                names.hardware.clone().filter(|_| grouped).unwrap_or_else(|| names.file.clone());
-            if !grouped && devices.contains_key(&id) {
-                // The daemon withholds both devices that have this ID.
-                withheld.push(Device::new(id));
-                continue;
+        for File { mut device, member, hardware } in files {
+            if let Some(bundle) = taken.get(&member.host_path) {
+                device.withheld = Some(format!("it is part of the bundle {bundle}"));
             }
-            let device = devices.entry(id.clone()).or_insert_with(|| Device::new(id.clone()));
-            attributes::add(device, info, database::read(&self.database, info.file.number));
-            if let Some(reason) = self.device_file_problem(&info.file) {
-                device.health = Health::Unhealthy(reason);
+            let is_grouped = device.withheld.is_none()
+                && device.attributes.get("subsystem").is_some_and(|s| self.group.contains(s));
+            if let Some(id) = hardware.filter(|_| is_grouped) {
+                let group = groups.entry(id.clone()).or_insert((Device::new(id), Vec::new()));
+                attributes::merge(&mut group.0, &device);
+                group.1.push(member);
+            } else {
+                self.members.insert(device.id.clone(), [member].into());
+                devices.push(device);
             }
-            let alias = names.hardware.is_some().then_some(names.file);
-            self.members
-                .entry(id)
-                .or_default()
-                .push(Member { devname: info.file.devname.clone(), alias });
         }
-        let mut devices: Vec<Device> = devices.into_values().chain(withheld).collect();
+        let groups = groups.into_values().map(|(device, members)| (device, members.into()));
+        for (device, members) in groups.chain(bundled.into_values()) {
+            self.members.insert(device.id.clone(), members);
+            devices.push(device);
+        }
         devices.sort_by_cached_key(|device| natural_key(device.id.as_str()));
         Ok(Snapshot { devices, notes, ..Snapshot::default() })
     }
 
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error> {
         let devices = request.devices.iter().filter_map(|id| {
-            let edits = edits::of_device(self.members.get(id)?, &request.options);
+            let edits = edits::of_device(self.members.get(id)?, &request);
             Some((id.clone(), edits.map_err(|error| error.to_string())))
         });
         Ok(ResourceEdits { common: Edits::default(), devices: devices.collect() })
-    }
-}
-
-impl Udev {
-    /// Returns the device files that can be given an ID, in the natural order of their paths, and a
-    /// withheld device for each of the others.
-    fn find(&mut self) -> Result<(Vec<DeviceFileInfo>, Vec<Device>), Error> {
-        let (mut all, mut withheld): (Vec<DeviceFileInfo>, Vec<Device>) = Default::default();
-        let mut withhold = |name: &str, reason: String| {
-            withheld.push(Device::withheld(DeviceId::fit(&name.replace('/', "-")), reason));
-        };
-        for number in self.sysfs.device_numbers()? {
-            match self
-                .sysfs
-                .device_file(number)
-                .and_then(|file| DeviceFileInfo::read(&self.sysfs, file))
-            {
-                Ok(info) => all.push(info),
-                Err(_) if !self.sysfs.has_device_file(number) => {}
-                Err(error) => withhold(&number.to_string(), error.to_string()),
-            }
-        }
-        self.serials.fill(&mut all, &mut withhold);
-        all.sort_by_cached_key(|info| natural_key(&info.file.dir.path().to_string_lossy()));
-        let (all, duplicates) = identity::split_duplicate_paths(all);
-        duplicates.into_iter().for_each(|(info, reason)| withhold(&info.file.devname, reason));
-        Ok((all, withheld))
-    }
-
-    /// Returns the reason why the runtime would not find this device at its path, if there is one.
-    fn device_file_problem(&self, device_file: &DeviceFile) -> Option<String> {
-        let path = self.dev_root.join(&device_file.devname);
-        let is_another = |file: &std::fs::Metadata| {
-            (file.file_type().is_char_device() || file.file_type().is_block_device())
-                && file.rdev() != makedev(device_file.number.major, device_file.number.minor)
-        };
-        match path.metadata() {
-            Ok(file) => {
-                is_another(&file).then(|| format!("{} is another device's node", path.display()))
-            }
-            Err(error) => Some(format!(
-                "cannot find {}: {error}; is the host's /dev mounted?",
-                path.display()
-            )),
-        }
     }
 }

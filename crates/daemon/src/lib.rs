@@ -19,11 +19,13 @@ pub mod fuzzing;
 pub mod logging;
 mod metrics;
 pub mod offline;
+mod path_warnings;
 mod pipeline;
 mod reload;
 mod run;
 mod settings;
 mod systemd;
 
+pub use path_warnings::path_warnings;
 pub use run::{RunError, run};
 pub use settings::{ConfigSource, Settings};

@@ -16,7 +16,7 @@ use crate::grant::Grant;
 use crate::holds::Holds;
 use crate::matcher::Matcher;
 use crate::moves::Moves;
-use crate::offer::{Offer, Offers, Unoffered, device_files};
+use crate::offer::{Offer, Offers, Unoffered, device_files, take_former_aliases};
 use crate::resource_key::ResourceKey;
 
 /// One backend can have at most this many resources, because each costs a socket and a stream.
@@ -36,6 +36,8 @@ pub struct DeviceAssignment<'a> {
     unoffered: Vec<Unoffered>,
     served: BTreeSet<ResourceKey>,
     moves: Moves,
+    /// This map gives, by the index of an entry, why its containers could not start.
+    obstacles: BTreeMap<usize, String>,
 }
 
 impl<'a> DeviceAssignment<'a> {
@@ -79,8 +81,8 @@ impl<'a> DeviceAssignment<'a> {
         names.extend(
             holds.resources().filter(|name| moves.serving_entry(entries, name).is_some()).cloned(),
         );
-        let mut assignment =
-            Self { entries, batches: BTreeMap::new(), unoffered: Vec::new(), served: names, moves };
+        let (batches, unoffered, obstacles) = Default::default();
+        let mut assignment = Self { entries, batches, unoffered, served: names, moves, obstacles };
         let packed = Attributes::pack(&mut devices);
         let devices = devices.into_iter().zip(packed).zip(matches);
         for (rank, ((device, attributes), matched)) in devices.enumerate() {
@@ -102,6 +104,12 @@ impl<'a> DeviceAssignment<'a> {
         assignment
     }
 
+    /// Makes the devices of some entries unhealthy. `obstacles` gives the reason by an entry's index.
+    #[must_use]
+    pub fn with_obstacles(self, obstacles: BTreeMap<usize, String>) -> Self {
+        Self { obstacles, ..self }
+    }
+
     /// Returns the requests for edits that the backend must answer.
     pub fn requests(&self) -> Vec<EditsRequest> {
         let requests = self.batches.iter().map(|((entry, resource), devices)| EditsRequest {
@@ -118,14 +126,17 @@ impl<'a> DeviceAssignment<'a> {
     pub fn complete(self, answers: Vec<Result<ResourceEdits, Error>>) -> Offers {
         let mut offered = Vec::new();
         for (((entry, resource), devices), answer) in self.batches.into_iter().zip(answers) {
-            let entry = &self.entries[entry];
+            let (obstacle, entry) = (self.obstacles.get(&entry), &self.entries[entry]);
             let common = answer.iter().map(|answer| &answer.common).chain([&entry.config_edits]);
             let common: Arc<BTreeSet<AbsolutePath>> = Arc::new(
                 common.flat_map(device_files).map(|file| file.host_path.clone()).collect(),
             );
             for (rank, mut device, attributes) in devices {
-                let edits = all_edits(entry, &answer, &device.id);
-                if let (Err(reason), Health::Healthy) = (&edits, &device.health) {
+                let mut edits = all_edits(entry, &answer, &device.id);
+                let former_aliases = edits.as_mut().map(take_former_aliases).unwrap_or_default();
+                if let (Some(reason), Health::Healthy) =
+                    (edits.as_ref().err().or(obstacle), &device.health)
+                {
                     device.health =
                         Health::Unhealthy(format!("it cannot be handed over: {reason}"));
                 }
@@ -140,6 +151,7 @@ impl<'a> DeviceAssignment<'a> {
                     moving_out: self.moves.blocked.contains_key(&device.id),
                     rank,
                     edits: edits.ok(),
+                    former_aliases,
                     common_device_files: Arc::clone(&common),
                     device,
                     attributes,

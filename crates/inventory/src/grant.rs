@@ -42,6 +42,14 @@ pub enum GrantError {
         /// The second path on the host.
         second: AbsolutePath,
     },
+    /// A path in the container lies below a device file, so the runtime could not create it.
+    #[error("{file} would be a device file in the container, so {inner} cannot be below it")]
+    BelowDeviceFile {
+        /// The device file's path in the container.
+        file: AbsolutePath,
+        /// The other path in the container.
+        inner: AbsolutePath,
+    },
     /// An environment variable that is merged as JSON has a value that is not a JSON object.
     #[error("the value of {0} is not a JSON object")]
     NotJson(String),
@@ -120,6 +128,21 @@ impl Grant {
     /// Checks that one device's edits do not conflict with each other.
     pub fn check(edits: &Edits) -> Result<(), GrantError> {
         Self::default().add_paths(edits)?;
+        // Only a file with an alias is known to be no directory.
+        for file in edits.nodes.iter().filter(|file| file.alias.is_some()) {
+            let mounts = edits.mounts.iter().map(|mount| &mount.container_path);
+            let mut paths = edits.nodes.iter().map(|other| &other.container_path).chain(mounts);
+            let is_below = |path: &&AbsolutePath| {
+                let rest = path.as_str().strip_prefix(file.container_path.as_str());
+                rest.is_some_and(|rest| rest.starts_with('/'))
+            };
+            if let Some(inner) = paths.find(is_below).cloned() {
+                return Err(GrantError::BelowDeviceFile {
+                    file: file.container_path.clone(),
+                    inner,
+                });
+            }
+        }
         merge_env(&edits.env).map(drop)
     }
 

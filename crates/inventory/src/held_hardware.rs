@@ -6,12 +6,12 @@
 //! The Allocate reply names a symbolic link of that name instead of the file.
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use devplug_sdk::{DeviceId, Edits, Health, Node};
+use devplug_sdk::{DeviceId, Edits, Health, Node, ResourceName};
 
-use crate::holds::HeldSlot;
+use crate::holds::{HeldSlot, Holds};
 use crate::observed_grant::{ObservedGrant, TrackedDeviceFile};
 use crate::offer::Offer;
 use crate::resource_key::ResourceKey;
@@ -25,17 +25,29 @@ pub(crate) struct HeldHardware(BTreeMap<HeldSlot, Hardware>);
 #[derive(Debug, Default)]
 struct Hardware {
     observed: ObservedGrant,
-    /// This map gives, for the current alias of each tracked device file, the name of its symbolic
+    /// This map gives, for the recorded alias of each tracked device file, the name of its symbolic
     /// link in the reply.
     aliases: BTreeMap<DeviceId, DeviceId>,
+    /// This map gives the current alias of each file whose recorded alias is a former one.
+    renamed: BTreeMap<DeviceId, DeviceId>,
 }
 
-/// This index gives the holds on each device file that belongs to only one device of a scan. A file
-/// that several devices have, such as `/dev/vfio/vfio`, identifies none of them.
+impl Hardware {
+    /// Returns the current alias of each tracked device file, with the name of its symbolic link.
+    fn links(&self) -> impl Iterator<Item = (&DeviceId, &DeviceId)> {
+        self.aliases.iter().map(|(alias, link)| (self.renamed.get(alias).unwrap_or(alias), link))
+    }
+}
+
+/// This index gives the holds on the device files of a scan.
 #[derive(Default)]
 pub(crate) struct HeldDeviceFiles<'a> {
     by_alias: BTreeMap<&'a str, Vec<&'a HeldSlot>>,
+    /// A file that several devices have, such as `/dev/vfio/vfio`, identifies none of them and is
+    /// left out.
     by_path: BTreeMap<&'a str, Vec<&'a HeldSlot>>,
+    /// This map gives, for each held alias, the number of each resource's devices that have it.
+    owners: BTreeMap<DeviceId, BTreeMap<ResourceName, usize>>,
 }
 
 impl HeldHardware {
@@ -79,6 +91,33 @@ impl HeldHardware {
         hardware.observed = observed;
     }
 
+    /// Moves each hold on a vanished alias to the device file that had that alias before. The device
+    /// must be in the hold's resource, because the pod asked for a device of that kind.
+    pub(crate) fn follow_former_aliases(&mut self, holds: &Holds, offers: &[Arc<Offer>]) {
+        self.0.values_mut().for_each(|hardware| hardware.renamed.clear());
+        let mut current: BTreeMap<(ResourceKey, &str), &DeviceId> = BTreeMap::new();
+        for offer in offers {
+            for (former, alias) in &offer.former_aliases {
+                current.insert((offer.resource_key(), former.as_str()), alias);
+            }
+        }
+        if current.is_empty() {
+            return;
+        }
+        for held in holds.iter() {
+            let current = |alias: &str| current.get(&(held.0.clone(), alias)).copied().cloned();
+            let hardware = self.0.entry(held.clone()).or_default();
+            if hardware.aliases.is_empty() && current(held.1.device()).is_some() {
+                hardware
+                    .aliases
+                    .extend(held.1.device().parse().map(|id: DeviceId| (id.clone(), id)));
+            }
+            let aliases = hardware.aliases.keys();
+            hardware.renamed =
+                aliases.filter_map(|old| Some((old.clone(), current(old.as_str())?))).collect();
+        }
+    }
+
     /// Returns whether this backend is known to have granted the slot.
     pub(crate) fn is_ours(&self, held: &HeldSlot) -> bool {
         self.0.get(held).is_some_and(|hardware| hardware.observed.is_ours)
@@ -114,7 +153,7 @@ impl HeldHardware {
         for (held, is_ours) in holds {
             let hardware = self.0.get(held);
             let mut aliases = Vec::from_iter(
-                hardware.iter().flat_map(|one| one.aliases.keys()).map(DeviceId::as_str),
+                hardware.into_iter().flat_map(Hardware::links).map(|(alias, _)| alias.as_str()),
             );
             aliases.extend((is_ours && aliases.is_empty()).then(|| held.1.device()));
             aliases
@@ -134,30 +173,35 @@ impl HeldHardware {
         if index.by_alias.is_empty() && index.by_path.is_empty() {
             return index;
         }
-        let mut owners: BTreeMap<&str, &DeviceId> = BTreeMap::new();
-        for (id, file) in
-            offers.iter().flat_map(|one| one.device_files().map(|file| (&one.device.id, file)))
-        {
-            let alias = file.alias.as_ref().map(DeviceId::as_str);
-            let path = file.host_path.as_str();
-            let is_held = index.by_path.contains_key(path)
-                || alias.is_some_and(|alias| index.by_alias.contains_key(alias));
-            if is_held && *owners.entry(path).or_insert(id) != id {
-                index.by_path.remove(path);
-                alias.map(|alias| index.by_alias.remove(alias));
+        let mut first_owners: BTreeMap<&str, &DeviceId> = BTreeMap::new();
+        for offer in offers {
+            let id = &offer.device.id;
+            for path in offer.device_files().map(|file| file.host_path.as_str()) {
+                if index.by_path.contains_key(path) && *first_owners.entry(path).or_insert(id) != id
+                {
+                    index.by_path.remove(path);
+                }
+            }
+            let aliases = offer.device_files().filter_map(|file| file.alias.as_ref());
+            let held = aliases.filter(|alias| index.by_alias.contains_key(alias.as_str()));
+            for alias in BTreeSet::from_iter(held) {
+                let owners = index.owners.entry(alias.clone()).or_default();
+                *owners.entry(offer.resource.clone()).or_default() += 1;
             }
         }
         index
     }
 
-    /// Returns whether a device file of the hold belongs to another device than `offer`, which has
-    /// the hold's ID.
+    /// Returns whether a device file of the hold has another alias now, or belongs to another device
+    /// than `offer`, which has the hold's ID.
     pub(crate) fn has_moved(&self, held: &HeldSlot, offer: &Offer, offers: &[Arc<Offer>]) -> bool {
         let has = |offer: &Offer, alias| {
             offer.device_files().any(|file| file.alias.as_ref() == Some(alias))
         };
-        let mut aliases = self.0.get(held).into_iter().flat_map(|one| one.aliases.keys());
-        aliases.any(|alias| !has(offer, alias) && offers.iter().any(|other| has(other, alias)))
+        let Some(hardware) = self.0.get(held) else { return false };
+        let is_elsewhere =
+            |alias| !has(offer, alias) && offers.iter().any(|other| has(other, alias));
+        !hardware.renamed.is_empty() || hardware.aliases.keys().any(is_elsewhere)
     }
 
     /// Returns an offer for a held slot whose hardware has since got another ID or moved to another
@@ -173,16 +217,26 @@ impl HeldHardware {
         let link_of = |file: &Node| {
             let alias = file.alias.as_ref()?;
             index.by_alias.get(alias.as_str())?.contains(&held).then(|| {
-                self.0.get(held).and_then(|one| one.aliases.get(alias)).unwrap_or(alias).clone()
+                let mut links = self.0.get(held).into_iter().flat_map(Hardware::links);
+                links.find(|(current, _)| *current == alias).map_or(alias, |(_, link)| link).clone()
             })
         };
-        let sources =
-            offers.iter().filter(|offer| offer.device_files().any(|file| link_of(file).is_some()));
-        let sources = Vec::from_iter(sources);
+        // Of several devices that have a file, one in the hold's own resource stands for it.
+        let (near, far): (Vec<&Arc<Offer>>, Vec<&Arc<Offer>>) =
+            offers.iter().partition(|offer| offer.resource == *name);
+        let (mut sources, mut own): (Vec<&Arc<Offer>>, Vec<&Node>) = Default::default();
+        for offer in near.into_iter().chain(far) {
+            let is_new = |file: &&Node| {
+                link_of(file).is_some() && own.iter().all(|known| known.alias != file.alias)
+            };
+            if offer.device_files().any(|file| is_new(&file)) {
+                let files = offer.edits.iter().flat_map(|edits| &edits.nodes);
+                own.extend(Vec::from_iter(files.filter(is_new)));
+                sources.push(offer);
+            }
+        }
         let mut former = Offer::clone(sources.first()?);
-        let own = sources.iter().flat_map(|offer| &offer.edits).flat_map(|edits| &edits.nodes);
-        let own = Vec::from_iter(own.filter(|file| link_of(file).is_some()));
-        let others = own.iter().flat_map(|file| index.holds_on(file));
+        let others = own.iter().flat_map(|file| index.holds_on(file, name));
         let other_slot = others.map(|other| &other.1).find(|other| other.device() != slot.device());
         let has_all_files = self.0.get(held).is_none_or(|one| one.aliases.len() <= own.len());
         let unhealthy_reason = sources.iter().find_map(|offer| offer.device.health.reason());
@@ -206,10 +260,18 @@ impl HeldHardware {
 }
 
 impl<'a> HeldDeviceFiles<'a> {
-    /// Returns the holds on the alias of `file`.
-    fn holds_on(&self, file: &Node) -> impl Iterator<Item = &'a HeldSlot> {
+    /// Returns the holds that keep a device of `resource` from having `file`. If the config gives
+    /// the file to several devices, a hold counts only where the file still identifies one.
+    fn holds_on(&self, file: &Node, resource: &ResourceName) -> impl Iterator<Item = &'a HeldSlot> {
+        let owners = file.alias.as_ref().and_then(|alias| self.owners.get(alias));
+        let counts = move |held: &&HeldSlot| {
+            owners.is_none_or(|owners| {
+                owners.values().sum::<usize>() == 1
+                    || (held.0.name == *resource && owners.get(resource) == Some(&1))
+            })
+        };
         let holds = file.alias.as_ref().and_then(|alias| self.by_alias.get(alias.as_str()));
-        holds.into_iter().flatten().copied()
+        holds.into_iter().flatten().copied().filter(counts)
     }
 
     /// Returns the holds that may be on a device file with an alias.
@@ -228,7 +290,8 @@ impl<'a> HeldDeviceFiles<'a> {
             let is_exclusive = offer.replicas == 1
                 && (file.alias.is_some() || path.ends_with(|c: char| c.is_ascii_digit()));
             let by_path = self.by_path.get(path).filter(|_| is_exclusive);
-            let mut holds = self.holds_on(file).chain(by_path.into_iter().flatten().copied());
+            let mut holds =
+                self.holds_on(file, &offer.resource).chain(by_path.into_iter().flatten().copied());
             Some((path, holds.find(|held| is_other(&held.1))?))
         })
     }

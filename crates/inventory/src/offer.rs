@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use devplug_sdk::{AbsolutePath, Device, Edits, Node, ResourceName};
+use devplug_sdk::{AbsolutePath, Device, DeviceId, Edits, Node, ResourceName};
 
 use crate::attributes::Attributes;
 use crate::entry::{Cdi, Entry, Placement};
@@ -44,6 +44,8 @@ pub struct Offer {
     /// Everything that a container needs to use the device, or `None` if the device cannot be
     /// granted.
     pub edits: Option<Edits>,
+    /// Each alias that one of the device files may have had before, with the file's current alias.
+    pub former_aliases: Vec<(DeviceId, DeviceId)>,
     /// The host paths of the device files that come with every device of the resource.
     pub common_device_files: Arc<BTreeSet<AbsolutePath>>,
 }
@@ -77,6 +79,26 @@ impl Offer {
 pub(crate) fn device_files(edits: &Edits) -> impl Iterator<Item = &Node> {
     let named = edits.cdi_entries.iter().filter(|entry| entry.name.is_some());
     edits.nodes.iter().chain(named.flat_map(|entry| &entry.nodes))
+}
+
+/// Removes the device files that only repeat an earlier one under a former alias. Returns each such
+/// alias with the current one.
+pub(crate) fn take_former_aliases(edits: &mut Edits) -> Vec<(DeviceId, DeviceId)> {
+    let mut former = Vec::new();
+    for file in std::mem::take(&mut edits.nodes) {
+        let is_same = |other: &&Node| {
+            (&other.host_path, &other.container_path) == (&file.host_path, &file.container_path)
+        };
+        match (edits.nodes.iter().find(is_same).and_then(|first| first.alias.clone()), &file.alias)
+        {
+            (Some(current), Some(alias)) if current != *alias => {
+                former.push((alias.clone(), current));
+            }
+            _ => edits.nodes.push(file),
+        }
+    }
+    edits.nodes.shrink_to_fit();
+    former
 }
 
 /// A device that a scan found and that is in no resource.

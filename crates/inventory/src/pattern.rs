@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
+use std::path::{Path, PathBuf};
 
 use devplug_sdk::{Invalid, Kind, Size, Value};
 
@@ -26,6 +27,8 @@ type Range = (Bound<Value>, Bound<Value>);
 impl Pattern {
     /// Parses `text` as a pattern for an attribute of type `kind`.
     pub fn parse(kind: Kind, text: &str) -> Result<Self, Invalid> {
+        let clean = (kind == Kind::Path).then(|| clean_path(text));
+        let text = clean.as_deref().unwrap_or(text);
         let has_wildcard = text.contains(['*', '?', '[']);
         if text
             .split_once('{')
@@ -68,6 +71,15 @@ impl Pattern {
         if let Test::Equal(value) = &self.0 { Some(value) } else { None }
     }
 
+    /// Returns the text of a pattern for strings or paths.
+    pub(crate) fn text(&self) -> Option<&str> {
+        match &self.0 {
+            Test::Equal(value) => value.as_str(),
+            Test::Glob(glob) => Some(glob.as_str()),
+            Test::Caseless(_) | Test::Ranges(_) => None,
+        }
+    }
+
     /// Returns whether `value` matches. A list matches if any of its items does.
     pub fn matches(&self, value: &Value) -> bool {
         value.items().iter().any(|item| match (&self.0, item) {
@@ -95,6 +107,11 @@ impl fmt::Display for Pattern {
             Test::Ranges(ranges) => f.write_str(&join(ranges.iter().map(show), ",")),
         }
     }
+}
+
+/// Removes the slashes, dots and spaces that do not change which file a path names.
+fn clean_path(text: &str) -> String {
+    PathBuf::from_iter(Path::new(text.trim()).components()).display().to_string()
 }
 
 fn glob(text: &str) -> Result<glob::Pattern, Invalid> {
@@ -155,6 +172,7 @@ mod tests {
     fn values_match_by_type_as_people_write_them() {
         let cases: &[(Kind, &str, &[&str], &[&str])] = &[
             (Kind::String, "ens1f0", &["ens1f0"], &["ens1f01", "ENS1F0"]),
+            (Kind::Path, " /dev//net/./tun/ ", &["/dev/net/tun"], &["/dev/net"]),
             (Kind::Caseless, "enP2s0", &["enP2s0", "ENp2s0"], &["enP2s01"]),
             (Kind::String, "/dev/ttyUSB*", &["/dev/ttyUSB0"], &["/dev/ttyS0"]),
             (Kind::String, "/dev/**", &["/dev/dri/card0"], &["/run/a"]),

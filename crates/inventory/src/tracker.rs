@@ -127,6 +127,7 @@ impl DeviceListTracker {
     pub fn resolve(&mut self, offers: &Offers, holds: &Holds, now: Instant) -> Listing {
         self.update_listed_resources(offers, holds);
         self.hardware.retain(|(resource, slot)| holds.contains(resource, slot));
+        self.hardware.follow_former_aliases(holds, &offers.offered);
         let conflicts =
             HoldConflicts::new(&self.entries, offers, holds, &mut self.parents, &self.hardware);
         let mut listing = Listing::default();

@@ -43,7 +43,7 @@ pub use front_end::{BackendResources, FrontEnd};
 pub use host_files::{ClaimSpec, HostFiles};
 pub use layout::{Instance, Layout};
 pub use metrics::{CallDurations, CallTimer};
-pub use mounts::Mount;
+pub use mounts::{Mount, is_in_container};
 pub use pod_resources::{AllocatableSnapshot, ContainerRef, Holders, PodResourcesClient};
 pub use prepare::{PreparationRequest, PreparationSender};
 pub use registration::RegistrationState;

@@ -12,6 +12,7 @@ pub struct Mount {
     /// The directory of the mounted file system that the mount shows.
     root: String,
     point: PathBuf,
+    fs_type: String,
 }
 
 fn mounts() -> Vec<Mount> {
@@ -19,11 +20,12 @@ fn mounts() -> Vec<Mount> {
 }
 
 fn parse(table: &str) -> Vec<Mount> {
-    let mount = |MountInfo { mnt_id, root, mount_point, .. }| {
+    let mount = |MountInfo { mnt_id, root, mount_point, fs_type, .. }| {
         // The kernel escapes spaces, and procfs does not unescape them.
         Mount {
             id: mnt_id,
             root,
+            fs_type,
             point: mount_point.to_string_lossy().replace("\\040", " ").into(),
         }
     };
@@ -40,6 +42,12 @@ impl Mount {
             .filter(|mount| mount.point != Path::new("/"))
     }
 
+    /// Returns whether this is the kernel's own `/dev`. A container gets a `/dev` of its own unless
+    /// it mounts that one.
+    pub fn is_devtmpfs(&self) -> bool {
+        self.fs_type == "devtmpfs"
+    }
+
     /// Returns whether the host has deleted or moved the directory that the mount shows. A new
     /// directory of the same name will never appear in the mount.
     pub fn is_dead(&self) -> bool {
@@ -54,6 +62,13 @@ impl Mount {
 /// that the kubelet mounts from the pod's own directory into each container.
 pub(crate) fn pod_uid() -> Option<String> {
     uid_in(&mounts())
+}
+
+/// Returns whether this process's root is that of a container, and not the host's.
+pub fn is_in_container() -> bool {
+    let mounts = mounts();
+    let is_image = |mount: &Mount| mount.point == Path::new("/") && mount.fs_type == "overlay";
+    uid_in(&mounts).is_some() || mounts.iter().any(is_image)
 }
 
 fn uid_in(mounts: &[Mount]) -> Option<String> {

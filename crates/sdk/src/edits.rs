@@ -115,6 +115,10 @@ pub struct Node {
     /// A stable name, unique within the backend, for a device file that the kernel may renumber.
     /// The kubelet replays old replies, so the daemon grants a symbolic link with this name and
     /// keeps its target up to date.
+    ///
+    /// If the file may be one that had another alias before, list it again with that alias. A pod
+    /// that holds the former alias then keeps the device, provided that it is still in the pod's
+    /// resource.
     pub alias: Option<DeviceId>,
 }
 

@@ -7,6 +7,7 @@
 mod background;
 mod device_file;
 mod dir;
+mod host_paths;
 mod iommu;
 mod net;
 mod pci;
@@ -18,6 +19,7 @@ mod vdpa;
 pub use background::{BackgroundReader, BlockingRead};
 pub use device_file::{DeviceFile, DeviceNumber};
 pub use dir::{BlockingFile, Dir, Error, Result};
+pub use host_paths::HostPaths;
 pub use iommu::IommuGroup;
 pub use net::{Interface, Link};
 pub use pci::{AuxiliaryDevice, ChangeStamp, Children, PciDevice};

@@ -24,6 +24,9 @@
 {{- $_ := set $v "resourcesByDra" list }}
 {{- range $toml.resource }}{{ if eq (toString .via) "dra" }}{{ $_ := set $v "resourcesByDra" (append $v.resourcesByDra (pick . "name" "backend")) }}{{ end }}{{ end }}
 {{- end }}
+{{- range ternary $toml.resource (list $toml.resource) (kindIs "slice" $toml.resource) }}
+{{- if and (kindIs "map" .) .nodes }}{{ $_ := set $v "namesDeviceFiles" true }}{{ end }}
+{{- end }}
 {{- $_ := set $v "builtins" dict }}
 {{- $_ := set $v "libraryFiles" list }}
 {{- $_ := set $v "awaited" list }}
@@ -85,7 +88,7 @@
   mountPath: {{ quote .driverRoot }}
   follows: true
 {{- end }}
-{{- if or (hasKey .builtins "udev") .driverRoot .libraryFiles }}
+{{- if or (hasKey .builtins "udev") .driverRoot .libraryFiles .namesDeviceFiles }}
 - why: The daemon sees here which device files exist. Only a privileged container can open them.
   name: dev
   path: /dev

@@ -1,17 +1,13 @@
 use std::fs;
 
-use devplug_testkit::{Signal, Usb, put};
+use devplug_testkit::{Signal, put};
 use serde_json::json;
 
-use crate::*;
+use super::*;
 
 const SERIAL: &str = "example.com/serial";
 const A: &str = "usb-0403-6001-A-if0-ttyUSB";
 const B: &str = "usb-0403-6001-B-if0-ttyUSB";
-
-fn adapter(port: u32, serial: Option<&str>, tty: u32) -> Usb<'_> {
-    Usb { bus: 1, port, serial, tty }
-}
 
 fn at_port(port: u32) -> String {
     format!("usb-0403-6001-0000:00:14.0-usb2-{port}-if0-ttyUSB")

@@ -126,23 +126,49 @@ impl SysfsTree {
         link(&self.sys.join("class/uio").join(name), Path::new("../..").join(place));
     }
 
-    /// Plugs in an adapter. Returns its directory.
-    pub fn plug(&self, Usb { bus, port, serial, tty }: Usb) -> PathBuf {
-        let hub = self.pci(XHCI, (0x8086, 0xa36d), 0x0c_0330, 0).join(format!("usb{bus}"));
-        put(&hub.join("idProduct"), "0002\n");
-        let dir = self.device(&hub.join(format!("{bus}-{port}")), "bus/usb", Some("usb"));
-        for (name, value) in
-            [("idVendor", Some("0403")), ("idProduct", Some("6001")), ("serial", serial)]
-        {
-            value.inspect(|value| put(&dir.join(name), format!("{value}\n")));
+    /// Plugs in a device with these IDs, which has only its raw device file. That file's number is
+    /// two more than `tty`. Returns the device's directory.
+    pub fn plug_product(
+        &self,
+        Usb { bus, port, serial, tty }: Usb,
+        (vendor, product): (u32, u32),
+    ) -> PathBuf {
+        let hub = self.root_hub(bus);
+        if !hub.join("idProduct").exists() {
+            put(&hub.join("idProduct"), "0002\n");
         }
+        let dir = self.device(&hub.join(format!("{bus}-{port}")), "bus/usb", Some("usb"));
+        put(&dir.join("idVendor"), format!("{vendor:04x}\n"));
+        put(&dir.join("idProduct"), format!("{product:04x}\n"));
+        serial.inspect(|serial| put(&dir.join("serial"), format!("{serial}\n")));
         put(&dir.join("devpath"), format!("{port}\n"));
+        link(&dir.join("port"), format!("../{bus}-0:1.0/usb{bus}-port{port}"));
         self.list(
             &dir,
             "char",
             &format!("bus/usb/{bus:03}/{:03}", tty + 2),
             &format!("189:{}", tty + 1),
         );
+        dir
+    }
+
+    /// Makes `bus` a USB 3 bus, whose `port` is in the same socket as the USB 2 port `peer`.
+    pub fn usb3_port(&self, bus: u32, port: u32, peer: &str) {
+        let hub = self.root_hub(bus);
+        put(&hub.join("idProduct"), "0003\n");
+        link(
+            &hub.join(format!("{bus}-0:1.0/usb{bus}-port{port}/peer")),
+            format!("../../../{peer}"),
+        );
+    }
+
+    fn root_hub(&self, bus: u32) -> PathBuf {
+        self.pci(XHCI, (0x8086, 0xa36d), 0x0c_0330, 0).join(format!("usb{bus}"))
+    }
+
+    /// Plugs in an adapter. Returns its directory.
+    pub fn plug(&self, usb: Usb) -> PathBuf {
+        let (Usb { bus, port, tty, .. }, dir) = (usb, self.plug_product(usb, (0x0403, 0x6001)));
         let interface =
             self.device(&dir.join(format!("{bus}-{port}:1.0")), "bus/usb", Some("ftdi_sio"));
         put(&interface.join("bInterfaceNumber"), "00\n");

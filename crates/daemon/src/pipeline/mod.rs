@@ -7,6 +7,7 @@
 
 mod backend_state;
 mod change_log;
+mod entry_paths;
 mod manager;
 mod preparer;
 mod publisher;

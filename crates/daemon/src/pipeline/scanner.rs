@@ -1,7 +1,7 @@
 //! The scanner makes one scan: it asks the worker for its devices, gives each to an entry of the
 //! config, and asks the worker what their containers need.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_config::BackendConfig;
@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use tracing::info;
 
 use super::backend_state::BackendState;
+use super::entry_paths::EntryPaths;
 use super::preparer;
 use crate::backends::ClearFaultsRequest;
 use crate::settings::Settings;
@@ -30,6 +31,7 @@ pub(crate) struct Scanner {
     pub(super) leadership: watch::Receiver<bool>,
     pub(super) holds: watch::Receiver<Holds>,
     damper: HealthDamper,
+    entry_paths: EntryPaths,
     /// The devices that the last scan gave to each entry.
     assigned: Vec<EditsRequest>,
     /// The last scan's offers, with the config, holds and saved state used to compute them.
@@ -43,6 +45,7 @@ struct Inputs {
     holds: Holds,
     served: BTreeSet<ResourceKey>,
     notes: Notes,
+    obstacles: BTreeMap<usize, String>,
 }
 
 impl Scanner {
@@ -60,13 +63,24 @@ impl Scanner {
             leadership,
             holds,
             damper: HealthDamper::default(),
+            entry_paths: EntryPaths::new(settings),
             assigned: Vec::new(),
             last: None,
         }
     }
 
     /// Scans once. If nothing has changed, the result is the same `Arc` as last time.
-    pub(crate) async fn scan(
+    pub(crate) async fn scan(&mut self, batch: Batch) -> Result<Arc<Offers>, Outage> {
+        let last = self.last.as_ref().map(|(offers, _)| Arc::downgrade(offers));
+        let offers = self.scan_without_warnings(batch).await?;
+        if last.is_none_or(|last| last.as_ptr() != Arc::as_ptr(&offers)) {
+            self.entry_paths.log_warnings(&self.config, &offers);
+        }
+        Ok(offers)
+    }
+
+    /// Scans once, for a caller that reports the config's doubtful paths itself.
+    pub(crate) async fn scan_without_warnings(
         &mut self,
         Batch { events, overflowed }: Batch,
     ) -> Result<Arc<Offers>, Outage> {
@@ -75,6 +89,7 @@ impl Scanner {
             return Err(Error::failed(refusal).into());
         }
         self.follow_leadership().await;
+        self.entry_paths.check(&self.config).await;
         let (notes, faults) = (self.state.notes.clone(), self.state.faults.open());
         let request = ScanRequest { events, full: overflowed, faults, notes };
         let is_steady = self.damper.is_steady() && self.state.faults.is_empty();
@@ -101,7 +116,8 @@ impl Scanner {
             snapshot.devices,
             &inputs.holds,
             &inputs.served,
-        );
+        )
+        .with_obstacles(inputs.obstacles.clone());
         let mut answers = Vec::new();
         self.assigned = assignment.requests();
         for request in &self.assigned {
@@ -154,6 +170,7 @@ impl Scanner {
             holds: self.holds.borrow().clone(),
             served: self.state.served(),
             notes: self.state.notes.clone(),
+            obstacles: self.entry_paths.obstacles().clone(),
         }
     }
 

@@ -1,8 +1,8 @@
-//! `devplugd check` validates the config without touching any hardware.
+//! `devplugd check` validates the config. It opens no device, and works on any machine.
 
 use devplug_config::{Config, Diagnostic, diagnostics};
-use devplug_daemon::Settings;
 use devplug_daemon::offline::describe_libraries;
+use devplug_daemon::{Settings, path_warnings};
 use devplug_status::escape::printable;
 use serde::Serialize;
 
@@ -25,7 +25,12 @@ struct Resource<'a> {
 }
 
 pub async fn check(settings: &Settings, output: &Output) -> Exit {
-    print_result(load(settings).await, settings, output)
+    let mut loaded = load(settings).await;
+    if let Ok(config) = &mut loaded {
+        let warnings = path_warnings(config, settings).await;
+        config.warnings.extend(warnings);
+    }
+    print_result(loaded, settings, output)
 }
 
 /// Loads the config. Unlike in `offline::load`, the errors that come from its libraries count.

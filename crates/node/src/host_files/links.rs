@@ -67,7 +67,9 @@ pub(super) fn sync(
             let Some(alias) = &device_file.alias else { continue };
             let (link, target) =
                 (layout.alias(backend, alias), device_file.host_path.as_str().as_ref());
-            if offer.paths_go_through_cdi() && !stale.contains(&link) && !named.contains(&*link) {
+            let is_unused =
+                offer.paths_go_through_cdi() && !stale.contains(&link) && !named.contains(&*link);
+            if is_unused || kept.contains(&link) {
                 continue;
             }
             let is_right = fs::read_link(&link).is_ok_and(|old| old == target);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use devplug_config::most_similar;
+use devplug_inventory::PathHint;
 use devplug_sdk::text;
 use serde::{Deserialize, Serialize};
 
@@ -123,6 +124,11 @@ impl NodeSnapshot {
                 };
                 format!("no device is healthy; {}: {reason}{rest}", name_or_count(first))
             }
+            _ if let Some(PathHint { message, help, .. }) =
+                path_hint(backend, &explanation.name) =>
+            {
+                format!("it has no device, because {message}; {help}")
+            }
             (_, None, Some(first)) => {
                 format!("it has no device; closest, {}: {}", name_or_count(first), first.reason)
             }
@@ -183,6 +189,14 @@ impl NodeSnapshot {
         }
         message
     }
+}
+
+/// Returns the first path in the resource's entries that cannot match as it is written.
+fn path_hint(backend: &BackendView, resource: &str) -> Option<PathHint> {
+    let (description, offers) =
+        backend.config.description.as_ref().zip(backend.report.offers.as_ref())?;
+    let entries = named_entries(backend, resource).into_iter();
+    entries.flat_map(|(_, entry)| entry.path_hints(&description.attributes, offers)).next()
 }
 
 /// Groups `(rank, reason, ID)` triples by reason. The groups with the lowest rank come first, and
