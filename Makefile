@@ -62,7 +62,7 @@ generate: packages
 lint: packages
 	tests/lab/packages lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test cluster --test deploy --test guest --test soak -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test cluster --test deploy --test guest --test guest-node --test soak -- -D warnings
 	cargo clippy --locked --workspace --all-targets --no-default-features -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps -p devplug-sdk
 	shellcheck .ci/run deploy/release deploy/rootfs tests/lab/*

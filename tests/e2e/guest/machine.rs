@@ -90,9 +90,14 @@ pub struct Adapter {
 
 impl Adapter {
     pub fn plug(port: u32, serial: &str) -> Self {
+        Self::plug_into(port, serial, json!({ "type": "null", "data": {} }))
+    }
+
+    /// Plugs in an adapter whose cable leads to `backend`, which is a chardev backend of QEMU.
+    pub fn plug_into(port: u32, serial: &str, backend: Value) -> Self {
         sh("modprobe -a xhci-pci ftdi_sio");
         let id = format!("serial{port}");
-        qmp("chardev-add", json!({ "id": id, "backend": { "type": "null", "data": {} } }));
+        qmp("chardev-add", json!({ "id": id, "backend": backend }));
         let device = json!({
             "driver": "usb-serial", "id": id, "chardev": id, "bus": "usb.0", "port": port.to_string(),
             "serial": serial, "always-plugged": true,

@@ -1,0 +1,155 @@
+//! This test sends packets between pods, over VFs of the two PFs that are cabled together.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use devplug_testkit::{Daemon, Release, Signal, entry, eventually_eq};
+use serde_json::{Value, json};
+
+use crate::PATIENT;
+use crate::machine::sh;
+use crate::nic::Pf;
+use crate::node::Node;
+use crate::pod::Pod;
+
+const RESOURCES: [&str; 2] = ["example.com/left", "example.com/right"];
+const REGISTERED: &str = "registered with the kubelet";
+
+/// Returns the PCI address of the VF that the daemon granted, which must be the pod's only NIC.
+fn vf(pod: &Pod) -> String {
+    let granted = pod.run("echo $PCIDEVICE_EXAMPLE_COM_LEFT$PCIDEVICE_EXAMPLE_COM_RIGHT");
+    let nics = pod.run("ls /sys/class/net; basename $(readlink /sys/class/net/eth0/device)");
+    assert_eq!(nics, format!("eth0\nlo\n{granted}"));
+    granted
+}
+
+/// Waits for a first reply, since a VF's link takes a moment to come up. Returns the peer's address.
+fn reach(from: &Pod, to: &Pod) -> String {
+    let address = to.object()["status"]["podIP"].as_str().unwrap().to_owned();
+    eventually_eq("0", || from.run(&format!("ping -c1 -W1 {address} >/dev/null; echo $?")));
+    address
+}
+
+/// Returns the sequence numbers of the pod's pings that were answered.
+fn replies(pod: &Pod) -> BTreeSet<usize> {
+    let log = fs::read_to_string(pod.dir.join("pings")).unwrap_or_default();
+    let number = |line: &str| line.split_once(" seq=")?.1.split_once(' ')?.0.parse().ok();
+    log.lines().filter_map(number).collect()
+}
+
+/// Two pods that ping each other ten times a second.
+struct Traffic<'a> {
+    node: &'a Node,
+    pods: &'a [Pod; 2],
+    first_state: Vec<Value>,
+}
+
+impl<'a> Traffic<'a> {
+    fn start(node: &'a Node, pods: &'a [Pod; 2]) -> Self {
+        for (from, to) in pods.iter().zip(pods.iter().rev()) {
+            from.send(&format!("ping -i 0.1 {} >/io/pings 2>&1 &", reach(from, to)));
+        }
+        let mut traffic = Self { node, pods, first_state: Vec::new() };
+        traffic.first_state = traffic.state();
+        traffic
+    }
+
+    /// Returns all that would change if a pod or its container were replaced, or got another VF.
+    fn state(&self) -> Vec<Value> {
+        let state = |pod: &Pod| {
+            let (object, container) = (pod.object(), pod.container());
+            let grants = self.node.grants(&object["metadata"]["uid"]);
+            assert_eq!(grants.len(), 1);
+            json!([
+                object["status"]["phase"],
+                container["containerID"],
+                container["state"],
+                grants,
+                vf(pod)
+            ])
+        };
+        self.pods.iter().map(state).collect()
+    }
+
+    /// Waits for 20 more replies in each direction. Checks that none is missing since the start,
+    /// and that the pods are as they were.
+    #[track_caller]
+    fn flows(&self, when: &str) {
+        for (pod, before) in
+            self.pods.iter().map(|pod| (pod, replies(pod).len())).collect::<Vec<_>>()
+        {
+            eventually_eq(true, || replies(pod).len() >= before + 20);
+            let seen = replies(pod);
+            let lost = Vec::from_iter((0..*seen.last().unwrap()).filter(|n| !seen.contains(n)));
+            assert!(lost.is_empty(), "{when}, {} had lost the pings {lost:?}", pod.name);
+            println!("{when}: {} has had {} replies, and lost none", pod.name, seen.len());
+        }
+        assert_eq!(self.state(), self.first_state, "{when}");
+    }
+
+    /// Checks that the node offers all VFs, that the daemon knows who holds which, and that packets
+    /// still flow.
+    #[track_caller]
+    fn is_served(&self, when: &str) {
+        for (pod, resource) in self.pods.iter().zip(RESOURCES) {
+            self.node.expect(resource, 2, 2);
+            eventually_eq([json!(vf(pod))], || {
+                let devices = self.node.devices(resource).into_iter();
+                let held = devices.filter(|device| device["holders"][0]["pod"] == pod.name);
+                Vec::from_iter(held.map(|device| device["id"].clone()))
+            });
+        }
+        self.flows(when);
+    }
+}
+
+fn serving(daemon: Daemon) -> Daemon {
+    daemon.expect_count(REGISTERED, RESOURCES.len());
+    daemon
+}
+
+#[test]
+fn pods_lose_no_packet_through_an_upgrade_and_restarts_of_the_daemon_and_the_kubelet() {
+    let pfs = [Pf::new(0), Pf::new(1)];
+    let mut config = format!("[backend.sriov]\n{PATIENT}\n");
+    for (pf, name) in pfs.iter().zip(RESOURCES) {
+        pf.set_vfs(2);
+        config += &entry(name, "sriov", &format!("match.pf_address = \"{}\"", pf.address));
+    }
+    let node = Node::new(&config);
+    let release = Release::all().pop().unwrap().binary();
+    let release = Path::new("/host").join(release.strip_prefix("/").unwrap());
+
+    // This build admits one pod, and the last release admits the other.
+    let mut daemon = serving(node.rig.daemon());
+    let left = Pod::start(&node, "left", json!({ RESOURCES[0]: 1 }));
+    let mut old = serving(node.rig.daemon_of(&release, &[]));
+    assert!(daemon.stop(Signal::SIGTERM).success());
+    let pods = [left, Pod::start(&node, "right", json!({ RESOURCES[1]: 1 }))];
+    let traffic = Traffic::start(&node, &pods);
+    traffic.flows("under the last release");
+
+    daemon = serving(node.rig.daemon());
+    traffic.flows("with both daemons");
+    assert!(old.stop(Signal::SIGTERM).success());
+    traffic.is_served("after the upgrade");
+
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        daemon.stop(signal);
+        RESOURCES.iter().for_each(|resource| node.expect(resource, 2, 0));
+        traffic.flows(&format!("with no daemon after {signal}"));
+        daemon = serving(node.rig.daemon());
+        traffic.is_served("after the daemon's restart");
+    }
+
+    sh("kubelet-service stop");
+    traffic.flows("with no kubelet");
+    sh("kubelet-service start");
+    daemon.expect_count(REGISTERED, 2 * RESOURCES.len());
+    // The kubelet admits a new pod only after it has readmitted the old ones.
+    let third = Pod::start(&node, "third", json!({ RESOURCES[0]: 1 }));
+    assert_ne!(vf(&third), vf(&pods[0]));
+    reach(&third, &pods[1]);
+    traffic.is_served("after the kubelet's restart");
+}
