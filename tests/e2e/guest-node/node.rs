@@ -19,7 +19,8 @@ const PLUGIN_DIR: &str = "/var/lib/kubelet/device-plugins";
 pub fn api(method: &str, path: &str, body: &str) -> Value {
     let (mut stream, mut reply) = (TcpStream::connect((OUTSIDE, 8001)).unwrap(), String::new());
     let headers = format!("Content-Type: application/json\r\nContent-Length: {}", body.len());
-    let request = format!("{method} /api/v1/{path} HTTP/1.0\r\nHost: localhost\r\n{headers}\r\n\r\n{body}");
+    let request =
+        format!("{method} /api/v1/{path} HTTP/1.0\r\nHost: localhost\r\n{headers}\r\n\r\n{body}");
     stream.write_all(request.as_bytes()).unwrap();
     stream.read_to_string(&mut reply).unwrap();
     assert!(reply.starts_with("HTTP/1.0 2"), "{method} {path}: {reply}");

@@ -18,6 +18,7 @@ mod rig;
 mod sysfs;
 
 use std::path::Path;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
@@ -33,8 +34,11 @@ pub use release::Release;
 pub use rig::{Outcome, Rig};
 pub use sysfs::{SysfsTree, Usb};
 
-/// The limit for every wait. Only a failing test waits this long.
-const TIMEOUT: Duration = Duration::from_secs(90);
+/// The limit for every wait. Only a failing test waits this long. A slow lab raises it with
+/// `TEST_TIMEOUT`, in seconds.
+static TIMEOUT: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(std::env::var("TEST_TIMEOUT").map_or(90, |text| text.parse().unwrap()))
+});
 
 /// Polls until `probe` returns `Ok`. On a timeout, the panic's message shows the last error.
 #[track_caller]
@@ -43,7 +47,7 @@ pub fn eventually<T, E: fmt::Debug>(what: &str, mut probe: impl FnMut() -> Resul
     loop {
         match probe() {
             Ok(value) => return value,
-            Err(last) if start.elapsed() > TIMEOUT => {
+            Err(last) if start.elapsed() > *TIMEOUT => {
                 panic!("gave up waiting for {what}; last saw {last:?}")
             }
             Err(_) => thread::sleep(

@@ -127,7 +127,7 @@ impl Registry {
         &self,
         call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
     ) -> Result<T, String> {
-        let reply = self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, call).await });
+        let reply = self.runtime.block_on(async { tokio::time::timeout(*TIMEOUT, call).await });
         reply
             .expect("no answer")
             .map(tonic::Response::into_inner)

@@ -206,7 +206,7 @@ impl Kubelet {
         let mut plugin =
             plugin.ok_or_else(|| tonic::Status::unavailable("endpoint has been stopped"))?;
         // The real kubelet would wait for ever.
-        let limited = async { tokio::time::timeout(crate::TIMEOUT, call(&mut plugin)).await };
+        let limited = async { tokio::time::timeout(*crate::TIMEOUT, call(&mut plugin)).await };
         self.block_on(limited)
             .expect("the plugin blocks admission")
             .map(tonic::Response::into_inner)
