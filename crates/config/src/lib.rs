@@ -24,6 +24,7 @@ mod metrics;
 pub mod misplaced;
 mod options;
 mod problem;
+mod query;
 mod reader;
 pub mod reference;
 mod resource;
@@ -37,6 +38,7 @@ pub use features::{Builtin, Features};
 pub use file::{STDIN, read_text};
 pub use history::History;
 pub use problem::{Diagnostic, Problem, Severity, most_similar};
+pub use query::parse_query;
 pub use reader::parse;
 
 #[cfg(test)]

@@ -15,10 +15,19 @@ use crate::blocking::BlockingQueue;
 use crate::file_id::FileVersion;
 use crate::proto::device_plugin::ContainerAllocateResponse;
 
+const FILE_NAME: &str = "kubelet_internal_checkpoint";
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct CheckpointFile {
-    data: CheckpointData,
+struct CheckpointFile<Data> {
+    data: Data,
+}
+
+/// The daemon does not read this part, which can be megabytes long.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Registrations {
+    registered_devices: BTreeMap<String, Option<Vec<String>>>,
 }
 
 #[derive(Deserialize)]
@@ -71,7 +80,7 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub(crate) fn new(plugin_dir: &Path) -> Self {
-        let path = plugin_dir.join("kubelet_internal_checkpoint");
+        let path = plugin_dir.join(FILE_NAME);
         Self { path, queue: BlockingQueue::default(), read: None, recorded: None }
     }
 
@@ -90,8 +99,18 @@ impl Checkpoint {
     }
 }
 
+/// Returns the checkpoint's allocations, and the slots that were healthy when it was written. This
+/// blocks.
+pub(crate) fn read_all(plugin_dir: &Path) -> (Recorded, Vec<HeldSlot>) {
+    let bytes = std::fs::read(plugin_dir.join(FILE_NAME)).unwrap_or_default();
+    let file = serde_json::from_slice::<CheckpointFile<Registrations>>(&bytes);
+    let registered = file.iter().flat_map(|file| &file.data.registered_devices);
+    let healthy = registered.flat_map(|(name, ids)| held_slots(name, ids.iter().flatten()));
+    (parse(&bytes).unwrap_or_default(), healthy.collect())
+}
+
 pub(crate) fn parse(bytes: &[u8]) -> Option<Recorded> {
-    let file: CheckpointFile = serde_json::from_slice(bytes).ok()?;
+    let file: CheckpointFile<CheckpointData> = serde_json::from_slice(bytes).ok()?;
     let mut recorded = Recorded::new();
     for Allocation { resource, ids_by_numa_node, reply } in
         file.data.pod_device_entries.unwrap_or_default()

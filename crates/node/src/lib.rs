@@ -22,6 +22,7 @@ mod front_end;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod host_files;
+mod kubelet_devices;
 mod layout;
 mod metrics;
 mod mounts;
@@ -41,6 +42,7 @@ pub use election::{Candidate, Election, LeaderGuard, Rank, Role, ScanProgress};
 pub use file_id::{FileId, FileVersion};
 pub use front_end::{BackendResources, FrontEnd};
 pub use host_files::{ClaimSpec, HostFiles};
+pub use kubelet_devices::{KubeletDevices, KubeletResource};
 pub use layout::{Instance, Layout};
 pub use metrics::{CallDurations, CallTimer};
 pub use mounts::{Mount, is_in_container};

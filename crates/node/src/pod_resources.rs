@@ -89,6 +89,8 @@ pub struct PodResourcesClient {
     holders: watch::Sender<Arc<Holders>>,
     connection: Mutex<Connection>,
     rate_limit: RateLimiter,
+    /// A call fails if it takes longer than this.
+    pub(crate) timeout: Duration,
 }
 
 impl PodResourcesClient {
@@ -105,6 +107,7 @@ impl PodResourcesClient {
                 .max(BURST)
                 .interval(REQUEST_INTERVAL)
                 .build(),
+            timeout: CALL_TIMEOUT,
         }
     }
 
@@ -206,7 +209,7 @@ impl PodResourcesClient {
             *connection = Some((socket_id, client));
             Ok(reply.into_inner())
         };
-        timeout(CALL_TIMEOUT, exchange).await.unwrap_or_else(|_| Err("no answer".to_owned()))
+        timeout(self.timeout, exchange).await.unwrap_or_else(|_| Err("no answer".to_owned()))
     }
 }
 

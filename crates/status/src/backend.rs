@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use devplug_config::BackendConfig;
-use devplug_inventory::{Cordon, DeviceListTracker, Holds, Resource, SlotId, Unoffered};
+use devplug_inventory::{
+    Cordon, DeviceListTracker, HeldSlot, Holds, ObservedGrant, Resource, SlotId, Unoffered,
+};
 use devplug_sdk::Health;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
@@ -74,16 +76,28 @@ impl BackendView {
     /// would send while no pod holds a device. `slots_elsewhere` is the number of slots that the
     /// node's other backends list.
     pub(crate) fn device_lists(&self, slots_elsewhere: usize) -> Arc<DeviceLists> {
-        let (None, Some(offers)) = (&self.lists, &self.report.offers) else {
-            return self.lists.clone().unwrap_or_default();
-        };
+        let predict = || self.predict_lists(slots_elsewhere, &Holds::default(), []).into();
+        self.lists.clone().unwrap_or_else(predict)
+    }
+
+    /// Returns the first lists that a leader would send if pods had these `holds` and `grants`.
+    pub(crate) fn predict_lists(
+        &self,
+        slots_elsewhere: usize,
+        holds: &Holds,
+        grants: impl IntoIterator<Item = (HeldSlot, ObservedGrant)>,
+    ) -> DeviceLists {
+        let Some(offers) = &self.report.offers else { return DeviceLists::default() };
         let mut tracker =
             DeviceListTracker::new(self.config.entries.clone().into(), self.config.forget_after);
         tracker.set_slots_elsewhere(slots_elsewhere);
-        let mut listing = tracker.resolve(offers, &Holds::default(), Instant::now());
+        grants
+            .into_iter()
+            .for_each(|(held, grant)| tracker.record_observed_grant(held, grant, offers));
+        let mut listing = tracker.resolve(offers, holds, Instant::now());
         Cordon::apply(&self.cordons, &self.config.name, &mut listing.resources);
         let resources = listing.resources.into_iter().map(Arc::new).collect();
-        DeviceLists::default().updated(resources, listing.left_out).into()
+        DeviceLists::default().updated(resources, listing.left_out)
     }
 }
 

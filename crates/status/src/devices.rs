@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use devplug_sdk::Value;
 use serde::Serialize;
 
-use crate::backend::BackendStatus;
+use crate::backend::{BackendStatus, BackendView};
 use crate::device::{Disposition, attribute_json};
+use crate::filter::Filter;
 use crate::snapshot::NodeSnapshot;
 
 /// The devices that a config would offer, and those that it would not.
@@ -65,20 +66,24 @@ impl DevicesReport {
         self.backends.iter().any(|backend| backend.status == BackendStatus::Failed)
     }
 
-    /// Lists every device of the snapshot.
-    pub fn of(node: &NodeSnapshot) -> Self {
+    /// Lists the devices of the snapshot that `filter` accepts.
+    pub fn of(node: &NodeSnapshot, filter: &Filter) -> Self {
         let mut report = Self::default();
-        for (backend, lists) in &node.backends {
-            let (name, reason) = (&backend.config.name, backend.reason().map(str::to_owned));
-            report.backends.push(Backend { name: name.clone(), status: backend.status(), reason });
-            report.resources.extend(lists.resources.iter().map(|resource| Resource {
+        for (backend, lists) in
+            node.backends.iter().filter(|(view, _)| filter.accepts_backend(&view.config.name))
+        {
+            let name = &backend.config.name;
+            report.backends.push(backend.into());
+            let wanted =
+                lists.resources.iter().filter(|one| filter.resources.accepts(one.name.as_str()));
+            report.resources.extend(wanted.map(|resource| Resource {
                 name: resource.name.to_string(),
                 backend: name.clone(),
                 driver: resource.via.driver().map(str::to_owned),
                 devices: Vec::new(),
             }));
         }
-        for view in node.device_views() {
+        for view in node.device_views().iter().filter(|view| filter.accepts(view)) {
             let Some(device) = view.with_attributes().map(Device::from) else { continue };
             let reason = match &view.disposition {
                 Disposition::Withheld(reason) => reason,
@@ -95,7 +100,15 @@ impl DevicesReport {
             let (backend, reason) = (view.backend_name().to_owned(), reason.to_owned());
             report.unoffered.push(Unoffered { backend, device, reason });
         }
+        report.resources.retain(|one| !(filter.has_attributes() && one.devices.is_empty()));
         report
+    }
+}
+
+impl From<&BackendView> for Backend {
+    fn from(view: &BackendView) -> Self {
+        let (name, reason) = (view.config.name.clone(), view.reason().map(str::to_owned));
+        Self { name, status: view.status(), reason }
     }
 }
 

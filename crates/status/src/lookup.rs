@@ -8,6 +8,7 @@ use devplug_sdk::{Device, Kind, PciAddress, ResourceName, Value, text};
 
 use crate::backend::BackendStatus;
 use crate::device::DeviceView;
+use crate::query::Query;
 use crate::snapshot::NodeSnapshot;
 use crate::words::some_of;
 
@@ -16,7 +17,8 @@ impl NodeSnapshot {
     ///
     /// The name is tried as a device ID or a replica's ID, as an ID in any letter case, as a PCI
     /// address, as a path such as that of a device file, and as the `pf_name` of the device's
-    /// parts. The first of these that finds a device wins.
+    /// parts. The first of these that finds a device wins. If none does, a name such as `index=3` is
+    /// taken as a `match`.
     pub fn find<'s, 'a>(
         &self,
         all: &'s [DeviceView<'a>],
@@ -43,12 +45,46 @@ impl NodeSnapshot {
         ];
         let mut found =
             matchers.iter().map(|matches| Vec::from_iter(all.iter().filter(|view| matches(view))));
-        let mut found =
-            found.find(|found| !found.is_empty()).ok_or_else(|| self.unknown_device(all, name))?;
+        let mut found = match found.find(|found| !found.is_empty()) {
+            Some(found) => found,
+            None if is_query(name) => self.find_by_attributes(all, slot.as_str())?,
+            None => return Err(self.unknown_device(all, name)),
+        };
         // Of two views of one device, the view in which the device is present is kept.
         found.sort_by_key(|view| (view.backend_name(), view.id, view.device.is_none()));
         found.dedup_by_key(|view| (view.backend_name(), view.id));
         Ok(found)
+    }
+
+    /// Returns the devices that fit `text`. A part shares many attributes with its parent, so it is
+    /// left out if its parent fits too.
+    fn find_by_attributes<'s, 'a>(
+        &self,
+        all: &'s [DeviceView<'a>],
+        text: &str,
+    ) -> Result<Vec<&'s DeviceView<'a>>, String> {
+        let query =
+            Query::parse(text, &Vec::from_iter(self.backends.iter().map(|(view, _)| view)))?;
+        let mut found = Vec::from_iter(all.iter().filter(|view| query.matches(view)));
+        let ids = BTreeSet::from_iter(found.iter().map(|view| (view.backend_name(), view.id)));
+        found.retain(|view| {
+            let parent = view.device.and_then(|device| device.parent.as_ref());
+            parent.is_none_or(|parent| !ids.contains(&(view.backend_name(), parent.as_str())))
+        });
+        if !found.is_empty() {
+            return Ok(found);
+        }
+        let mut message = format!("no device has {}", text::abridge(text, 80));
+        for name in query.attributes() {
+            let values = all.iter().filter_map(|view| view.attribute(name)).flat_map(Value::items);
+            let values =
+                Vec::from_iter(BTreeSet::from_iter(values).iter().map(ToString::to_string));
+            if !values.is_empty() {
+                let values = some_of(values.iter().map(String::as_str));
+                message += &format!("; the values of {name} are {values}");
+            }
+        }
+        Err(message + &self.not_scanning())
     }
 
     fn unknown_device(&self, all: &[DeviceView], name: &str) -> String {
@@ -63,15 +99,26 @@ impl NodeSnapshot {
         if let Some(suggestion) = full_name.or_else(|| most_similar(name, &ids, 0.8)) {
             message += &format!("; did you mean {suggestion}?");
         }
-        let not_scanning =
-            self.backends.iter().filter(|(view, _)| view.status() != BackendStatus::Ok);
-        let not_scanning: Vec<&str> =
-            not_scanning.map(|(view, _)| view.config.name.as_str()).collect();
-        if !not_scanning.is_empty() {
-            message += &format!(" (not scanning: {})", some_of(not_scanning));
-        }
-        message
+        message + &self.not_scanning()
     }
+
+    /// Returns a remark about the backends whose devices are not known, if there are any.
+    fn not_scanning(&self) -> String {
+        let down = self.backends.iter().filter(|(view, _)| view.status() != BackendStatus::Ok);
+        let names = some_of(down.map(|(view, _)| view.config.name.as_str()));
+        if names.is_empty() { names } else { format!(" (not scanning: {names})") }
+    }
+}
+
+/// Returns whether `name` selects a device by attributes. No resource's name has an equals sign.
+pub(crate) fn is_query(name: &str) -> bool {
+    name.contains('=') && !name.starts_with('/')
+}
+
+/// Returns the error for a name that fits several devices, each given by its backend and its ID.
+pub fn ambiguous(candidates: &[(&str, &str)]) -> String {
+    let names = Vec::from_iter(candidates.iter().map(|(backend, id)| format!("{id} of {backend}")));
+    format!("that may be {}; give one ID", some_of(names.iter().map(String::as_str)))
 }
 
 fn has_path(view: &DeviceView, path: &str) -> bool {

@@ -1,7 +1,7 @@
 //! A snapshot gathers what all reports are computed from.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_inventory::{Cordon, Holds, ResourceKey};
@@ -58,6 +58,16 @@ impl NodeSnapshot {
         };
         let backends = backends.map(list).collect();
         Self { config, backends, cordons, live }
+    }
+
+    /// Returns the names of the resources that are listed, and of the entries without a placeholder.
+    pub(crate) fn resource_names(&self) -> Vec<String> {
+        let mut names = BTreeSet::new();
+        for (view, lists) in &self.backends {
+            names.extend(lists.resources.iter().map(|resource| resource.name.clone()));
+            names.extend(view.config.entries.iter().filter_map(|entry| entry.name.as_literal()));
+        }
+        names.iter().map(ToString::to_string).collect()
     }
 
     /// Returns every device, one backend after another. A backend's listed devices come before

@@ -1,7 +1,9 @@
 //! These functions put counts and lists into words.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use devplug_node::ContainerRef;
 use devplug_sdk::text;
 
 /// Returns `count` followed by `noun`, which is in the plural unless the count is one.
@@ -17,6 +19,12 @@ pub fn some_of<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
         0 | 1 => names.join(", "),
         more => format!("{} and {more} more", names[..SHOWN].join(", ")),
     }
+}
+
+/// Returns the first few of the pods that have these containers, each as `NAMESPACE/NAME`.
+pub(crate) fn pods_of<'a>(containers: impl IntoIterator<Item = &'a ContainerRef>) -> String {
+    let pods = containers.into_iter().map(|one| format!("{}/{}", one.namespace, one.pod));
+    some_of(BTreeSet::from_iter(pods).iter().map(String::as_str))
 }
 
 /// Formats a duration by its two largest units, as in `3h 20m`.

@@ -1,8 +1,10 @@
 //! These tests cover the commands and metrics by which a node explains itself.
 
 mod cordon;
+mod diff;
 mod doctor;
 mod explain;
+mod filters;
 mod metrics;
 mod schema;
 mod status;

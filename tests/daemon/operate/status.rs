@@ -38,6 +38,38 @@ fn it_shows_health_with_its_reason_and_who_holds_what() {
 }
 
 #[test]
+fn one_cause_is_given_once_however_many_pods_and_resources_it_hits() {
+    let rig = rig_with_vfs("");
+    (2..6).for_each(|index| drop(rig.tree.vf(PF, index, Some("iavf"))));
+    let first = entry(VFS, "sriov", "match.vf_index = \"0-5\"");
+    rig.tree.pf("0000:5e:00.0", "ens2f0", 0);
+    rig.tree.vf("0000:5e:00.0", 6, Some("iavf"));
+    rig.config(&sriov(&(first + &entry("example.com/other", "sriov", ""))));
+    let (mut kubelet, _daemon) = serve(&rig);
+    (0..5).for_each(|pod| drop(kubelet.admit(&format!("p{pod}"), VFS, 1).unwrap()));
+    rig.tree.carrier(PF, "ens1f0", false);
+    eventually_eq(0, || kubelet.seen(VFS).healthy().len());
+    let said = text(&rig, &["status"]);
+    let (table, summary) = said.split_once("No pod can get").unwrap();
+    assert_eq!((table.matches("no carrier").count(), table.matches("as above").count()), (1, 5));
+    expect_all(table, &["default/p0 its PF", "default/p4 as above"]);
+    assert_eq!(
+        summary,
+        " example.com/vf: no device is healthy; 6 devices: its PF ens1f0 has no carrier"
+    );
+    let status = rig.json(&["status"]);
+    assert_eq!(
+        status["resources"].to_string().matches("\"its PF ens1f0 has no carrier").count(),
+        6
+    );
+
+    rig.tree.carrier(PF, "ens1f0", true);
+    kubelet.stop();
+    let both = "No pod can get example.com/other, example.com/vf: no kubelet answers";
+    eventually_eq(true, || text(&rig, &["status"]).contains(both));
+}
+
+#[test]
 fn it_shows_why_the_link_dropped_and_why_it_is_down() {
     let rig = rig_with_vfs("");
     let (mut kubelet, daemon) = serve(&rig);

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use devplug_inventory::Cordon;
 use devplug_sdk::{DeviceId, Fault};
-use devplug_status::{BackendView, NodeSnapshot, some_of};
+use devplug_status::{BackendView, NodeSnapshot, ambiguous};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use tracing::info;
@@ -91,12 +91,8 @@ fn resolve(
         [] => {
             Err(format!("it is no device of backend {:?}", target.backend.as_deref().unwrap_or("")))
         }
-        _ => {
-            let names =
-                Vec::from_iter(found.iter().map(|(backend, id)| format!("{id} of {backend}")));
-            let names = some_of(names.iter().map(String::as_str));
-            Err(format!("that may be {names}; give one ID, or --backend"))
-        }
+        [(first, _), .., (last, _)] if first == last => Err(ambiguous(&found)),
+        _ => Err(ambiguous(&found) + ", or --backend"),
     }
 }
 

@@ -64,7 +64,7 @@ pub struct Readiness {
 /// The device that `cordon` or `uncordon` applies to.
 #[derive(Serialize, Deserialize)]
 pub struct Target {
-    /// The device's ID, PCI address or device file.
+    /// The device's ID, PCI address or device file, or attributes such as `index=3`.
     pub device: String,
     /// The name of the device's backend, which is needed if several have such a device.
     pub backend: Option<String>,

@@ -26,8 +26,8 @@ pub enum Command {
     Run(DaemonArgs),
     /// Validate the config without touching any hardware
     Check(Output),
-    /// Scan once and show which devices would be offered; needs no kubelet
-    Devices(Output),
+    /// Scan once and show which devices would be offered, or how that differs from now
+    Devices(DevicesArgs),
     /// Show the running daemon's backends, resources, devices and config
     Status {
         /// List every device, however many are healthy and free
@@ -99,8 +99,27 @@ pub enum Command {
 }
 
 #[derive(Debug, Args)]
+pub struct DevicesArgs {
+    /// Compare with what the kubelet has now, and exit 1 if a device would be lost
+    #[arg(long, conflicts_with_all = ["backend", "matches"])]
+    pub diff: bool,
+    /// Show only this backend's devices; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    pub backend: Vec<String>,
+    /// Show or compare only this resource, which may be a glob; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    pub resource: Vec<String>,
+    /// Show only devices that fit this `match`, such as vendor=8086; may be repeated
+    #[arg(long = "match", value_name = "ATTRIBUTE=VALUE", value_parser = name)]
+    pub matches: Vec<String>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Debug, Args)]
 pub struct ExplainArgs {
-    /// A resource's name, a claim's NAMESPACE/NAME, or a device's ID, PCI address or device file
+    /// A resource's name, a claim's NAMESPACE/NAME, or a device's ID, PCI address, device file or
+    /// ATTRIBUTE=VALUE
     #[arg(value_name = "DEVICE|RESOURCE", value_parser = name)]
     pub name: String,
     /// Say why the device is or is not in this resource
@@ -121,7 +140,7 @@ pub struct ReportArgs {
 
 #[derive(Debug, Args)]
 pub struct CordonArgs {
-    /// The device's ID, PCI address or device file
+    /// The device's ID, PCI address or device file, or an attribute that picks it, such as index=3
     #[arg(value_parser = name)]
     pub device: String,
     /// The device's backend, if several backends have such a device

@@ -10,7 +10,8 @@ use clap::{CommandFactory, FromArgMatches};
 use devplug_daemon::Settings;
 
 pub use commands::{
-    Cli, Command, CordonArgs, ExplainArgs, Import, Output, Probe, ReportArgs, VerifyArgs,
+    Cli, Command, CordonArgs, DevicesArgs, ExplainArgs, Import, Output, Probe, ReportArgs,
+    VerifyArgs,
 };
 
 /// Parses the process's arguments, or exits.

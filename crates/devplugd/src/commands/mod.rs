@@ -31,7 +31,7 @@ pub fn run(command: &Command, settings: &Settings) -> Exit {
         }
         Command::Import(args) => import::import(settings, args),
         Command::Check(output) => block_on(check::check(settings, output)),
-        Command::Devices(output) => block_on(reports::devices(settings, output)),
+        Command::Devices(args) => block_on(reports::devices(settings, args)),
         Command::Status { all, output } => block_on(reports::status(settings, *all, output)),
         Command::Explain(args) => block_on(reports::explain(settings, args)),
         Command::Topology(report_args) => block_on(reports::topology(settings, report_args)),

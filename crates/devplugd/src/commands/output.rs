@@ -16,11 +16,14 @@ pub(super) fn show<T: Serialize>(
 ) -> Exit {
     match result {
         Ok(report) => print_report(&report, output, render, Exit::Success),
-        Err(error) => {
-            print_error(&format!("error: {}", printable(&error.to_string())));
-            Exit::Failed
-        }
+        Err(error) => fail(&error.to_string(), Exit::Failed),
     }
+}
+
+/// Prints `error`, and returns `exit`.
+pub(super) fn fail(error: &str, exit: Exit) -> Exit {
+    print_error(&format!("error: {}", printable(error)));
+    exit
 }
 
 /// Prints a report as JSON or as text, and returns `exit` unless the printing fails.

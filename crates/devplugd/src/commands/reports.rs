@@ -2,20 +2,46 @@
 
 use devplug_daemon::control::{self, Request, RequestError};
 use devplug_daemon::{Settings, offline};
+use devplug_node::KubeletDevices;
 use devplug_status::devices::DevicesReport;
-use devplug_status::{NodeSnapshot, text};
+use devplug_status::diff::DiffReport;
+use devplug_status::status::Status;
+use devplug_status::{Filter, NodeSnapshot, text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::exit::Exit;
 use super::output;
-use crate::cli::{ExplainArgs, Output, ReportArgs};
+use crate::cli::{DevicesArgs, ExplainArgs, Output, ReportArgs};
 
-pub async fn devices(settings: &Settings, output: &Output) -> Exit {
+pub async fn devices(settings: &Settings, args: &DevicesArgs) -> Exit {
     let Some(node) = scan(settings).await else { return Exit::BadUsage };
-    let report = DevicesReport::of(&node);
+    if args.diff {
+        return diff(settings, &node, args).await;
+    }
+    let report = match Filter::new(&node, &args.backend, &args.resource, &args.matches) {
+        Ok(filter) => DevicesReport::of(&node, &filter),
+        Err(error) => return output::fail(&error, Exit::BadUsage),
+    };
     let exit = if report.has_failed_backend() { Exit::Failed } else { Exit::Success };
-    output::print_report(&report, output, text::devices::render, exit)
+    output::print_report(&report, &args.output, text::devices::render, exit)
+}
+
+async fn diff(settings: &Settings, node: &NodeSnapshot, args: &DevicesArgs) -> Exit {
+    let kubelet = match KubeletDevices::read(&settings.layout).await {
+        Ok(kubelet) => kubelet,
+        Err(error) => return output::fail(&error, Exit::Failed),
+    };
+    // Before a migration there is no daemon to ask.
+    let status = control::ask::<Status>(settings, &Request::Status).await;
+    let served = status.into_iter().flat_map(|status| status.resources).map(|one| one.name);
+    match DiffReport::of(node, &kubelet, &args.resource, &Vec::from_iter(served)) {
+        Ok(report) => {
+            let exit = if report.has_passed() { Exit::Success } else { Exit::Failed };
+            output::print_report(&report, &args.output, text::diff::render, exit)
+        }
+        Err(error) => output::fail(&error, Exit::BadUsage),
+    }
 }
 
 pub async fn status(settings: &Settings, lists_all: bool, output: &Output) -> Exit {

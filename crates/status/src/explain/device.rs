@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::entries::{is_named, live_entries, match_entries, named_entries};
 use crate::device::{DeviceView, Disposition, ListedDevice, attribute_json};
 use crate::snapshot::NodeSnapshot;
-use crate::words::some_of;
+use crate::words::pods_of;
 
 /// Why a device is or is not in a resource.
 #[derive(Debug, Serialize, Deserialize)]
@@ -117,7 +117,7 @@ impl NodeSnapshot {
                 format!(
                     "it is in {}, {}",
                     listed.resource.resource_key(),
-                    self.describe_listed(listed)
+                    self.describe_alone(listed)
                 )
             }
             Disposition::Withheld(reason) => format!("it is not offered: {reason}"),
@@ -133,16 +133,21 @@ impl NodeSnapshot {
         }
     }
 
-    /// Describes a listed device's health and holders.
+    /// Describes a listed device among others. Holders are left out for an unhealthy one, so that
+    /// all devices with one cause have one description.
     pub(super) fn describe_listed(&self, listed: &ListedDevice) -> String {
+        listed
+            .reason()
+            .map_or_else(|| self.describe_alone(listed), |why| format!("unhealthy: {why}"))
+    }
+
+    /// Describes a listed device's health and holders.
+    fn describe_alone(&self, listed: &ListedDevice) -> String {
         let mut parts =
             vec![listed.reason().map_or("healthy".to_owned(), |why| format!("unhealthy: {why}"))];
         let (holders, held) = self.holders(listed);
-        let pods = Vec::from_iter(
-            holders.iter().map(|holder| format!("{}/{}", holder.namespace, holder.pod)),
-        );
         if held > 0 {
-            let pods = some_of(pods.iter().map(String::as_str));
+            let pods = pods_of(&holders);
             parts.push(format!("held by {}", if pods.is_empty() { "a pod" } else { &pods }));
         }
         parts.extend(

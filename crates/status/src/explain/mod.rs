@@ -8,6 +8,7 @@ mod resource;
 use serde::{Deserialize, Serialize};
 
 use crate::dra::Claim;
+use crate::lookup::{ambiguous, is_query};
 use crate::snapshot::NodeSnapshot;
 
 pub use device::{DeviceExplanation, EntryExplanation, Outcome};
@@ -31,7 +32,7 @@ impl NodeSnapshot {
     /// Explains a device, a resource or a claim, or a device with regard to one `resource`.
     pub fn explain(&self, name: &str, resource: Option<&str>) -> Result<Explanation, String> {
         // A resource's name contains a slash, a path starts with one, and a device ID has none.
-        let is_resource = |name: &str| name.find('/').is_some_and(|at| at > 0);
+        let is_resource = |name: &str| name.find('/').is_some_and(|at| at > 0) && !is_query(name);
         let (device, resource) = match (name.trim(), resource.map(str::trim)) {
             (name, other) if is_resource(name) => (other, Some(name)),
             (name, other) => (Some(name), other),
@@ -54,6 +55,10 @@ impl NodeSnapshot {
         match device {
             Some(name) => {
                 let views = self.find(&all, name)?.into_iter();
+                if is_query(name) && views.len() > 1 {
+                    let candidates = views.map(|view| (view.backend_name(), view.id));
+                    return Err(ambiguous(&Vec::from_iter(candidates)));
+                }
                 explanation.devices.extend(views.map(|view| self.explain_device(view, resource)));
             }
             None => explanation.resources.extend(explained_resource),

@@ -3,7 +3,7 @@
 use super::table::table;
 use crate::backend::BackendStatus;
 use crate::device::attribute_json;
-use crate::devices::{Device, DevicesReport};
+use crate::devices::{Backend, Device, DevicesReport};
 use crate::escape::printable;
 
 /// Returns the report as text. The long list of devices that are not offered comes first, so that
@@ -49,14 +49,14 @@ pub fn render(report: &DevicesReport) -> String {
         }
         sections.push(section);
     }
-    for backend in &report.backends {
-        if let Some(reason) = &backend.reason {
-            let state =
-                if backend.status == BackendStatus::Waiting { "is waiting" } else { "failed" };
-            sections.push(format!("Backend {} {state}: {}", backend.name, printable(reason)));
-        }
-    }
+    sections.extend(report.backends.iter().filter_map(outage));
     if sections.is_empty() { "No devices were found.".to_owned() } else { sections.join("\n\n") }
+}
+
+/// Returns why a backend does not scan, unless it does.
+pub(super) fn outage(backend: &Backend) -> Option<String> {
+    let state = if backend.status == BackendStatus::Waiting { "is waiting" } else { "failed" };
+    Some(format!("Backend {} {state}: {}", backend.name, printable(backend.reason.as_ref()?)))
 }
 
 /// Formats the attributes so that they can be pasted into a `match`. Attributes with a dot, such as

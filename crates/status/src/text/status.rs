@@ -1,12 +1,13 @@
 //! This module lays out the report of `devplugd status` for a terminal.
 
+use super::causes::{by_cause, without_repeats};
 use super::table::toned_table;
 use super::tone::Tone;
 use crate::backend::BackendStatus;
 use crate::dra::{Claim, Driver};
 use crate::registration::Registration;
 use crate::status::{Backend, Device, Resource, Status};
-use crate::words::{age, counted, some_of};
+use crate::words::{age, counted, pods_of, some_of};
 
 /// Without `--all`, a table shows at most this many devices that need no attention.
 const MAX_ROWS: usize = 16;
@@ -35,7 +36,7 @@ pub fn render(status: &Status, lists_all: bool) -> String {
     }
     if !status.claims.is_empty() {
         let header = ["CLAIM", "STATE", "AGE", "DEVICES", "REASON"];
-        sections.push(toned_table(header, status.claims.iter().map(claim)));
+        sections.push(toned_table(header, without_repeats(status.claims.iter().map(claim))));
     }
     let header = ["BACKEND", "STATUS", "AGE", "DEVICES", "LAST SCAN", "RESTARTS", "REASON"];
     sections.push(toned_table(header, status.backends.iter().map(backend)));
@@ -74,9 +75,10 @@ fn summary(status: &Status) -> Vec<String> {
         );
         lines.extend(refusal.problems.iter().map(|one| Tone::Bad.paint(&format!("  {one}"))));
     }
-    for resource in &status.resources {
-        let line = |why: &String| format!("No pod can get {}: {why}", label(resource));
-        lines.extend(resource.obstacle.as_ref().map(|why| tone_of(resource).paint(&line(why))));
+    let obstacles = status.resources.iter().filter_map(|one| Some((one.obstacle.clone()?, one)));
+    for (why, resources) in by_cause(obstacles) {
+        let names = Vec::from_iter(resources.iter().map(|resource| label(resource))).join(", ");
+        lines.push(tone_of(resources[0]).paint(&format!("No pod can get {names}: {why}")));
     }
     lines
 }
@@ -165,8 +167,11 @@ fn devices(resource: &Resource, shown: usize) -> String {
         idle_count += usize::from(is_idle);
         !is_idle || idle_count <= shown
     });
-    let table =
-        toned_table([&label(resource), "HEALTH", "AGE", "HELD BY", "REASON"], rows.map(device));
+    // A reason is given in the row of a pod that it hits, if there is one.
+    let mut rows = Vec::from_iter(rows);
+    rows.sort_by_key(|device| !device.healthy && device.held == 0);
+    let header = [&label(resource), "HEALTH", "AGE", "HELD BY", "REASON"];
+    let table = toned_table(header, without_repeats(rows.into_iter().map(device)));
     table + &more(idle_count.saturating_sub(shown), ", healthy and free")
 }
 
@@ -177,11 +182,7 @@ fn device(device: &Device) -> (Tone, [String; 5]) {
         (_, _, true) => (Tone::Notice, "draining"),
         _ => (Tone::Plain, "healthy"),
     };
-    let mut pods = Vec::from_iter(
-        device.holders.iter().map(|holder| format!("{}/{}", holder.namespace, holder.pod)),
-    );
-    pods.dedup();
-    let mut holders = some_of(pods.iter().map(String::as_str));
+    let mut holders = pods_of(&device.holders);
     if holders.is_empty() && device.held > 0 {
         holders = device.claim.as_ref().map_or("a pod".to_owned(), |name| format!("claim {name}"));
     }
