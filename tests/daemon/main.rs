@@ -11,6 +11,7 @@ mod dra;
 mod faults;
 mod handover;
 mod holds;
+mod import;
 mod nvidia;
 mod operate;
 mod probes;

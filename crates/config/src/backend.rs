@@ -79,9 +79,9 @@ pub(crate) fn read(
         }
         None => (None, Some((builtin(name, features)?.describe)())),
     };
-    let options = description
-        .as_ref()
-        .map(|description| table.options(&description.options, &keys::names(keys::BACKEND)));
+    let options = description.as_ref().map(|description| {
+        table.options(&description.options, &keys::names(keys::BACKEND), description)
+    });
     let wait_for = table.get("wait_for").map(Item::items).unwrap_or_default();
     let duration = |name: &str| table.duration(keys::BACKEND, name);
     Ok(BackendConfig {

@@ -164,10 +164,14 @@ pub fn check_value(
 pub(crate) fn explain_key(problem: Problem, name: &str, description: &Description) -> Problem {
     let declares = |fields: &[Field]| fields.iter().any(|field| field.covers(name));
     let has = |keys: &[keys::Key]| keys.iter().any(|key| key.name == name);
+    let mut nested = description.options.iter().filter_map(|field| field.name.rsplit_once('.'));
+    let list = nested.find(|(_, key)| *key == name && name != "name").map(|(list, _)| list);
     let help = match name {
-        _ if declares(&description.attributes) => format!("write `match = {{ {name} = ... }}`"),
+        _ if declares(&description.attributes) => {
+            format!("write `match = {{ {name} = ... }}` in the entry")
+        }
         _ if declares(&description.resource_options) => {
-            format!("write `options = {{ {name} = ... }}`")
+            format!("write `options = {{ {name} = ... }}` in the entry")
         }
         // Whoever writes `name` elsewhere means a device's name, and needs the list of valid keys.
         _ if has(keys::RESOURCE) && name != "name" => {
@@ -178,7 +182,10 @@ pub(crate) fn explain_key(problem: Problem, name: &str, description: &Descriptio
         }
         _ if has(keys::METRICS) => "it belongs in `[metrics]`".to_owned(),
         "release_after" => "it belongs in `[dra]`".to_owned(),
-        _ => return problem,
+        _ => match list {
+            Some(list) => format!("it belongs in an item of `{list}`, in the backend's own table"),
+            None => return problem,
+        },
     };
     problem.help(help)
 }

@@ -1,8 +1,9 @@
 //! This module reads the options that a backend declares.
 
-use devplug_sdk::{Field, Kind, Options, Shape, Value};
+use devplug_sdk::{Description, Field, Kind, Options, Shape, Value};
 
 use crate::item::{Item, Table};
+use crate::misplaced;
 use crate::problem::Problem;
 
 /// The declaration of one key of a table.
@@ -40,9 +41,9 @@ impl OptionKey {
         self.inner.as_ref()?.iter().find(|key| key.name == *required)
     }
 
-    fn read(&self, item: Item) -> Result<Value, Problem> {
+    fn read(&self, item: Item, description: &Description) -> Result<Value, Problem> {
         let read_item = |item: Item| match &self.inner {
-            Some(inner) => self.read_table(item, inner).map(Value::Table),
+            Some(inner) => self.read_table(item, inner, description).map(Value::Table),
             None => item.option(&self.field, &[]),
         };
         match &self.field.shape {
@@ -54,12 +55,17 @@ impl OptionKey {
         }
     }
 
-    fn read_table(&self, item: Item, inner: &[Self]) -> Result<Options, Problem> {
+    fn read_table(
+        &self,
+        item: Item,
+        inner: &[Self],
+        description: &Description,
+    ) -> Result<Options, Problem> {
         if let Some(key) = self.sole_required_key().filter(|_| !item.is_table()) {
-            return Ok([(key.name.clone(), key.read(item)?)].into());
+            return Ok([(key.name.clone(), key.read(item, description)?)].into());
         }
         let table = item.table()?;
-        let options = table.read_keys(inner, &[])?;
+        let options = table.read_keys(inner, &[], description)?;
         self.field.choices.iter().try_for_each(|key| table.require(key).map(drop))?;
         Ok(options)
     }
@@ -68,15 +74,41 @@ impl OptionKey {
 impl Table<'_> {
     /// Reads the options that a backend declares in `fields`. Refuses any key that is in neither
     /// `fields` nor `others`.
-    pub(crate) fn options(&self, fields: &[Field], others: &[&str]) -> Result<Options, Problem> {
-        self.read_keys(&nest(fields), others)
+    pub(crate) fn options(
+        &self,
+        fields: &[Field],
+        others: &[&str],
+        description: &Description,
+    ) -> Result<Options, Problem> {
+        self.read_keys(&nest(fields), others, description)
     }
 
-    fn read_keys(&self, keys: &[OptionKey], others: &[&str]) -> Result<Options, Problem> {
+    fn read_keys(
+        &self,
+        keys: &[OptionKey],
+        others: &[&str],
+        description: &Description,
+    ) -> Result<Options, Problem> {
         let names = keys.iter().map(|key| key.name.as_str());
-        self.deny_unknown_keys(&names.chain(others.iter().copied()).collect::<Vec<_>>())?;
+        let known = Vec::from_iter(names.chain(others.iter().copied()));
+        misplaced::check_keys(self, &known, Some(description)).map_err(|problem| {
+            let unknown = self.first_unknown_key(&known).map(|key| *key.get_ref());
+            let has_it =
+                |key: &&OptionKey| key.inner.iter().flatten().any(|k| Some(&*k.name) == unknown);
+            match keys.iter().find(has_it) {
+                Some(list) => problem.help(format!("it belongs in an item of `{}`", list.name)),
+                None => problem,
+            }
+        })?;
+        let fields = Vec::from_iter(keys.iter().map(|key| key.field.clone()));
+        let read = |key: &OptionKey, item: Item| {
+            key.read(item, description).map_err(|problem| match item.string() {
+                Ok(text) => misplaced::explain_value(problem, text, &key.field, &fields),
+                Err(_) => problem,
+            })
+        };
         let given = keys.iter().filter_map(|key| Some((key, self.get(&key.name)?)));
-        given.map(|(key, item)| Ok((key.name.clone(), key.read(item)?))).collect()
+        given.map(|(key, item)| Ok((key.name.clone(), read(key, item)?))).collect()
     }
 }
 

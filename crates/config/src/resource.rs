@@ -81,10 +81,7 @@ fn read_backend_specific_keys(
         return Err(problem.help(format!("without one {reason}")));
     }
     if let Some(item) = table.get("options") {
-        let (options, fields) = (item.table()?, &description.resource_options);
-        let known = Vec::from_iter(fields.iter().map(|field| field.name.as_str()));
-        misplaced::check_keys(&options, &known, Some(description))?;
-        entry.options = options.options(fields, &[])?;
+        entry.options = item.table()?.options(&description.resource_options, &[], description)?;
     }
     let checks: Vec<&str> = description.checks.iter().map(|check| check.name.as_str()).collect();
     for item in table.get("ignore").map(Item::items).unwrap_or_default() {

@@ -283,6 +283,16 @@ fn a_key_or_value_in_the_wrong_place_gets_the_right_one() {
         let error = first_error(&with_entry(backend, rest));
         assert!(error.starts_with("7: ") && error.contains(place), "{rest}: {error}");
     }
+    for (rest, place) in [
+        ("replicas = 2", "directly in a `[[resource]]`"),
+        ("subsystem = \"tty\"", "write `match = { subsystem = ... }` in the entry"),
+        ("bundle = [{ name = \"a\", path = \"/dev/a\" }]", "it belongs in an item of `files`"),
+        ("bundle = [{ name = \"a\", usb.vendor = \"1a86:7523\" }]", "\"7523\" under `product`"),
+        ("[[resource]]\nbackend = \"udev\"\ncopies = 2", "it belongs in an item of `bundle`"),
+    ] {
+        let error = first_error(&format!("[backend.udev]\n{rest}"));
+        assert!(error.contains(place), "{rest}: {error}");
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use devplug_config::{Config, Diagnostic, Features};
 
-use crate::{nvidia, sriov, translate};
+use crate::{generic, nvidia, sriov, translate};
 
 /// The plugin whose config is imported, with the settings that it takes from outside its config
 /// file.
@@ -14,27 +14,30 @@ pub enum Importer {
     Sriov(sriov::Flags),
     /// NVIDIA's device plugin.
     Nvidia(nvidia::Environment),
+    /// generic-device-plugin.
+    Generic(generic::Flags),
 }
 
 impl Importer {
-    /// Reads the plugin's config file, or one `key` of a ConfigMap. The `text` of the returned
-    /// config is the generated TOML.
+    /// Reads the plugin's config from a file that is or contains it. `key` chooses among several.
+    /// The `text` of the returned config is the generated TOML.
     pub fn load(
         &self,
         path: &Path,
         key: Option<&str>,
         features: Features,
     ) -> Result<Config, Vec<Diagnostic>> {
-        translate::load(path, key, features, |text, problems| match self {
-            Self::Sriov(flags) => sriov::to_toml(text, flags, problems),
-            Self::Nvidia(environment) => nvidia::to_toml(text, path, environment, problems),
-        })
+        match self {
+            Self::Sriov(flags) => translate::load(flags, path, key, features),
+            Self::Nvidia(environment) => translate::load(environment, path, key, features),
+            Self::Generic(flags) => translate::load(flags, path, key, features),
+        }
     }
 
     /// Removes the files that the plugin left behind and that would conflict with those of a daemon
     /// that replaces it.
     pub fn remove_leftovers(&self, cdi_dir: &Path) {
-        if let Self::Sriov(sriov::Flags { use_cdi: true, .. }) = self {
+        if let Self::Sriov(sriov::Flags { use_cdi: Some(true), .. }) = self {
             sriov::remove_cdi_specs(cdi_dir);
         }
     }

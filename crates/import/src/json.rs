@@ -1,6 +1,5 @@
-//! This module reads JSON as Go programs do, with keys in any case and `null` for what is not set.
-//! It also accepts the trailing commas and comments that people write. Each value keeps its
-//! position in the file, so that a problem can point at it.
+//! This module reads typed values from a tree as Go programs read JSON, with keys in any case and
+//! `null` for what is not set. Each value keeps its position, so that a problem can point at it.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -8,29 +7,13 @@ use std::ops::Range;
 
 use devplug_config::Problem;
 use devplug_sdk::text::abridge;
-use jsonc_parser::ast::{ObjectProp, Value};
-use jsonc_parser::common::Ranged;
-use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 
 use crate::problems::Problems;
+use crate::tree::{Node, Pair, Value};
 
-pub(crate) fn parse(text: &str) -> Result<Value<'_>, Problem> {
-    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
-    let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
-        let problem =
-            Problem::new(Some(span(&error.range())), format!("this is not JSON: {}", error.kind()));
-        problem.with_paste_help(text)
-    })?;
-    parsed.value.ok_or_else(|| Problem::new(None, "the file is empty"))
-}
-
-fn span(ranged: &impl Ranged) -> Range<usize> {
-    ranged.start()..ranged.end()
-}
-
-/// A JSON value with its position in the file.
+/// A value of a plugin's config.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Json<'a>(pub(crate) &'a Value<'a>);
+pub(crate) struct Json<'a>(pub(crate) &'a Node);
 
 /// A JSON object, split into the known members that are not `null` and all the unknown members.
 pub(crate) struct Object<'a> {
@@ -40,35 +23,37 @@ pub(crate) struct Object<'a> {
 
 /// One key of a JSON object, with its value.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Member<'a>(&'a ObjectProp<'a>);
+pub(crate) struct Member<'a>(&'a Pair);
 
 impl<'a> Json<'a> {
     pub(crate) fn problem(self, message: impl Display) -> Problem {
-        Problem::new(Some(span(self.0)), message)
+        self.0.problem(message)
     }
 
     pub(crate) fn span(self) -> Range<usize> {
-        span(self.0)
+        self.0.span.clone()
     }
 
     pub(crate) fn is_null(self) -> bool {
-        self.0.as_null_keyword().is_some()
+        self.0.is_null()
     }
 
     /// Returns whether this is a zero value, which Go writes for a field that nobody set.
     pub(crate) fn is_zero(self) -> bool {
-        match self.0 {
-            Value::NullKeyword(_) => true,
-            Value::BooleanLit(flag) => !flag.value,
-            Value::StringLit(text) => text.value.is_empty(),
-            Value::Array(list) => list.elements.is_empty(),
-            Value::NumberLit(_) | Value::Object(_) => false,
+        match &self.0.value {
+            Value::Null => true,
+            Value::Boolean(flag) => !flag,
+            Value::Text(text) => text.is_empty(),
+            Value::List(items) => items.is_empty(),
+            Value::Number(_) | Value::Map(_) => false,
         }
     }
 
     pub(crate) fn members(self) -> Result<impl Iterator<Item = Member<'a>>, Problem> {
-        let object = self.0.as_object().ok_or_else(|| self.problem("expected an object here"))?;
-        Ok(object.properties.iter().map(Member))
+        match &self.0.value {
+            Value::Map(pairs) => Ok(pairs.iter().map(Member)),
+            _ => Err(self.problem("expected an object here")),
+        }
     }
 
     /// Reads an object whose expected keys are `known`.
@@ -96,7 +81,7 @@ impl<'a> Json<'a> {
 
     /// Returns the items of a list, or `None` for any other value.
     pub(crate) fn list(self) -> Option<Vec<Self>> {
-        Some(self.0.as_array()?.elements.iter().map(Self).collect())
+        matches!(self.0.value, Value::List(_)).then(|| self.0.items().iter().map(Self).collect())
     }
 
     /// Returns the items of a list. Any other value counts as a list of one item, with a warning.
@@ -107,43 +92,56 @@ impl<'a> Json<'a> {
         })
     }
 
+    fn is_quoted(self) -> bool {
+        matches!(self.0.value, Value::Text(_))
+    }
+
     pub(crate) fn text(self, problems: &mut Problems) -> Result<&'a str, Problem> {
-        let bare = match self.0 {
-            Value::StringLit(text) => return Ok(&text.value),
-            Value::NumberLit(number) => number.value,
-            Value::BooleanLit(flag) => {
-                if flag.value {
-                    "true"
-                } else {
-                    "false"
-                }
-            }
-            _ => return Err(self.problem("expected a string here")),
-        };
-        problems.warn(self.problem("this should be in quotes; it is read as if it were"));
-        Ok(bare)
+        let text = self.0.scalar().ok_or_else(|| self.problem("expected a string here"))?;
+        if !self.is_quoted() {
+            problems.warn(self.problem("this should be in quotes; it is read as if it were"));
+        }
+        Ok(text)
     }
 
     pub(crate) fn integer(self, problems: &mut Problems) -> Result<u32, Problem> {
-        let bare = self.0.as_number_lit().map(|number| number.value);
-        let text = bare.or(self.0.as_string_lit().map(|text| &*text.value));
-        let number = text.and_then(|text| text.strip_suffix(".0").unwrap_or(text).parse().ok());
-        let number = number.ok_or_else(|| self.problem("expected a whole number here"))?;
-        if bare.is_none() {
-            problems.warn(self.problem("this should have no quotes; it is read as if it had none"));
-        }
-        Ok(number)
+        let text = self.0.scalar().map(|text| text.strip_suffix(".0").unwrap_or(text));
+        self.unquoted(text.and_then(|text| text.parse().ok()), "a whole number", problems)
     }
 
     pub(crate) fn boolean(self, problems: &mut Problems) -> Result<bool, Problem> {
-        if let Value::BooleanLit(flag) = self.0 {
-            return Ok(flag.value);
-        }
-        let quoted = self.0.as_string_lit().and_then(|text| text.value.to_lowercase().parse().ok());
-        let flag = quoted.ok_or_else(|| self.problem("expected `true` or `false` here"))?;
-        problems.warn(self.problem("this should have no quotes; it is read as if it had none"));
-        Ok(flag)
+        let flag = self.0.scalar().and_then(|text| text.to_lowercase().parse().ok());
+        self.unquoted(flag, "`true` or `false`", problems)
     }
+
+    fn unquoted<T>(
+        self,
+        value: Option<T>,
+        what: &str,
+        problems: &mut Problems,
+    ) -> Result<T, Problem> {
+        let value = value.ok_or_else(|| self.problem(format!("expected {what} here")))?;
+        if self.is_quoted() {
+            problems.warn(self.problem("this should have no quotes; it is read as if it had none"));
+        }
+        Ok(value)
+    }
+
+    /// Returns the index of this string in `names`.
+    pub(crate) fn choice(self, names: &[&str], problems: &mut Problems) -> Result<usize, Problem> {
+        let text = self.text(problems)?;
+        let index = names.iter().position(|name| name.eq_ignore_ascii_case(text.trim()));
+        let index =
+            index.ok_or_else(|| self.problem(format!("use one of `{}`", names.join("`, `"))))?;
+        if names[index] != text {
+            problems.warn(self.problem(misread_warning(format!("{:?}", names[index]))));
+        }
+        Ok(index)
+    }
+}
+
+pub(crate) fn misread_warning(meaning: impl Display) -> String {
+    format!("the other plugin misreads this; here it means {meaning}")
 }
 
 impl<'a> Object<'a> {
@@ -169,7 +167,7 @@ impl<'a> Object<'a> {
 
 impl<'a> Member<'a> {
     pub(crate) fn name(self) -> &'a str {
-        self.0.name.as_str()
+        &self.0.key
     }
 
     pub(crate) fn is(self, key: &str) -> bool {
@@ -188,12 +186,12 @@ impl<'a> Member<'a> {
     }
 
     pub(crate) fn problem(self, message: impl Display) -> Problem {
-        Problem::new(Some(span(&self.0.name)), message)
+        Problem::new(Some(self.0.key_span.clone()), message)
     }
 
     /// Returns the problem that the member's name is not in `known`. `what` is the kind of name,
     /// such as "key".
     pub(crate) fn unknown(self, what: &str, known: &[&str]) -> Problem {
-        Problem::unknown(span(&self.0.name), what, self.name(), known)
+        Problem::unknown(self.0.key_span.clone(), what, self.name(), known)
     }
 }

@@ -2,7 +2,7 @@
 
 use devplug_config::Problem;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Problems {
     pub(crate) errors: Vec<Problem>,
     pub(crate) warnings: Vec<Problem>,

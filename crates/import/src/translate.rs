@@ -3,54 +3,56 @@
 
 use std::path::Path;
 
-use devplug_config::{self as config, Config, Diagnostic, Features, Problem, Severity};
+use devplug_config::{self as config, Config, Diagnostic, Features, Problem, Severity, misplaced};
 
-use crate::configmap;
+use crate::installation::Installation;
+use crate::plugin::Plugin;
 use crate::problems::Problems;
+use crate::search;
+use crate::sources::Sources;
 
 /// At most this many errors or warnings are shown, because nobody reads more.
 const MAX_PROBLEMS: usize = 100;
 
-/// Reads a file, or one `key` of a ConfigMap. `translate` turns its text into TOML, which is then
-/// checked like any config.
-pub(crate) fn load(
+/// Reads a file, and translates the plugin's config in it, which `key` may choose among several.
+/// The TOML is then checked like any config.
+pub(crate) fn load<P: Plugin>(
+    plugin: &P,
     path: &Path,
     key: Option<&str>,
     features: Features,
-    translate: impl FnOnce(&str, &mut Problems) -> Result<String, Problem>,
 ) -> Result<Config, Vec<Diagnostic>> {
-    let file = config::read_text(path, None)?;
-    let embedded = configmap::extract(&file, key)
-        .map_err(|problem| vec![problem.into_diagnostic(Severity::Error, path, &file)])?;
-    let (display_path, text) = match embedded {
-        Some((key, text)) => (format!("{} [{}]", path.display(), key.escape_debug()).into(), text),
-        None => (path.to_owned(), file),
+    let mut sources = Sources::new(path, &config::read_text(path, None)?, P::SYNTAX);
+    let mut problems = Problems::default();
+    // Only `/dev/null` selects the plugin's defaults. Any other empty file is more likely the
+    // result of a failed export.
+    let toml = match path == Path::new("/dev/null") {
+        true => plugin.translate(None, &Installation::default(), &mut sources, &mut problems),
+        false => search::translate(plugin, key, &mut sources, &mut problems),
     };
+    let toml = toml.map_err(|problem| problems.errors.push(problem));
+
     let to_diagnostics = |mut problems: Vec<Problem>, severity: Severity| -> Vec<Diagnostic> {
         if problems.len() > MAX_PROBLEMS {
             let rest = problems.split_off(MAX_PROBLEMS).len();
             problems.push(Problem::new(None, format!("{rest} more are not shown")));
         }
-        problems
-            .into_iter()
-            .map(|problem| problem.into_diagnostic(severity, &display_path, &text))
-            .collect()
+        problems.into_iter().map(|problem| sources.diagnostic(problem, severity)).collect()
     };
-
-    let mut problems = Problems::default();
-    let toml = translate(&text, &mut problems).map_err(|problem| problems.errors.push(problem));
     let Some(toml) = toml.ok().filter(|_| problems.errors.is_empty()) else {
         return Err(to_diagnostics(problems.errors, Severity::Error));
     };
-    let to_problems = |found: &[Diagnostic]| -> Vec<Problem> {
-        let quote =
-            |d: &Diagnostic| toml.lines().nth(d.line? - 1).map(|line| format!(", at `{line}`"));
-        let text =
-            |d: &Diagnostic| format!("in the TOML{}: {}", quote(d).unwrap_or_default(), d.message);
-        found.iter().map(|diagnostic| Problem::new(None, text(diagnostic))).collect()
+    let to_problem = |found: &Diagnostic| {
+        let line = found.line.and_then(|line| toml.lines().nth(line - 1));
+        let quote = line.map(|line| format!(", at `{line}`")).unwrap_or_default();
+        let problem = Problem::new(None, format!("in the TOML{quote}: {}", found.message));
+        found.help.iter().fold(problem, Problem::help)
     };
-    let config = config::parse(&toml, &display_path, features)
-        .map_err(|e| to_diagnostics(to_problems(&e), Severity::Error))?;
-    problems.warnings.extend(to_problems(&config.warnings));
+    let config = config::parse(&toml, path, features).map_err(|errors| {
+        to_diagnostics(errors.iter().map(to_problem).collect(), Severity::Error)
+    })?;
+    // The importer has warned of a misplaced value already, with the other plugin's keys.
+    let warnings = config.warnings.iter().filter(|w| !w.message.starts_with(misplaced::UNLIKELY));
+    problems.warnings.extend(warnings.map(to_problem));
     Ok(Config { warnings: to_diagnostics(problems.warnings, Severity::Warning), ..config })
 }

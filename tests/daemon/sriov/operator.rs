@@ -45,3 +45,30 @@ fn the_operators_arguments_serve_its_file_and_follow_it() {
     kubelet.expect("openshift.io/b", BOTH);
     assert!(rig.path("kubelet/device-plugins/devplugd/sriovdp/config.history.json").exists());
 }
+
+#[test]
+fn a_bad_pool_is_reported_and_the_others_serve() {
+    let rig = rig_with_vfs("");
+    let good = |name: &str, vf: u32| json!({ "resourceName": name, "selectors": { "pfNames": [format!("ens1f0#{vf}")] } });
+    let bad = |selectors: Value| json!({ "resourceName": "bad", "selectors": selectors });
+    let write = |pools: &[Value]| {
+        rig.other_config("pools", &json!({ "resourceList": pools }).to_string())
+            .replace("--config", "--config-file")
+    };
+    let file = write(&[bad(json!({ "devices": ["0000:3b:02.1"] })), good("a", 0)]);
+    let args = ["sriovdp", &file, "--log-format=json"];
+    let (kubelet, daemon) = (rig.kubelet(), Daemon::start(rig.command(&args)));
+    kubelet.expect("intel.com/a", "0000:3b:02.0");
+    assert_eq!(kubelet.resources(), ["intel.com/a"]);
+    let status = || rig.run(&["status", "--instance=sriovdp"]).stdout;
+    let reported = |text: String| text.contains("is left out") && text.contains("`pciAddresses`");
+    assert!(reported(daemon.log()) && reported(status()), "{}", status());
+    assert!(status().contains("the pool \"bad\" is left out"));
+
+    // Only the bad pool changes here, and its new error is reported all the same.
+    write(&[bad(json!({ "drivers": ["{a,b}"] })), good("a", 0), json!(1)]);
+    eventually_eq(true, || status().contains("not braces") && status().contains("pool number 3"));
+    write(&[good("bad", 1), good("a", 0)]);
+    kubelet.expect("intel.com/bad", "0000:3b:02.1");
+    assert!(!status().contains("left out"));
+}

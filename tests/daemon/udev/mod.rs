@@ -3,6 +3,7 @@
 mod bundles;
 mod cookbook;
 mod devices;
+mod imported;
 mod paths;
 mod usb;
 

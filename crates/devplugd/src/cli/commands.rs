@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use devplug_daemon::control::MAX_REASON;
-use devplug_import::{Importer, nvidia, sriov};
+use devplug_import::{Importer, generic, nvidia, parse_domain, sriov};
 
 use super::common::{Common, config_file};
 
@@ -188,16 +188,25 @@ pub enum Import {
         #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
         env: Vec<(String, String)>,
     },
+    /// Convert the config file or the DaemonSet of generic-device-plugin
+    Generic {
+        #[command(flatten)]
+        input: Input,
+        /// The domain of the resource names, such as squat.ai or devic.es; it overrides the file
+        #[arg(long, value_name = "DOMAIN", value_parser = parse_domain)]
+        domain: Option<String>,
+    },
 }
 
 #[derive(Debug, Args)]
 pub struct SriovFlags {
-    /// The domain of the resource name, for pools that do not name one
-    #[arg(long, value_name = "DOMAIN", default_value = "intel.com", value_parser = sriov::parse_domain)]
-    resource_prefix: String,
-    /// Grant device files to containers through CDI
-    #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new(), action = clap::ArgAction::Set)]
-    use_cdi: bool,
+    /// The domain of the resource name, for pools that do not name one; it overrides the file
+    /// [default: intel.com]
+    #[arg(long, value_name = "DOMAIN", value_parser = parse_domain)]
+    resource_prefix: Option<String>,
+    /// Grant device files to containers through CDI; it overrides the file [default: false]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new(), action = clap::ArgAction::Set)]
+    use_cdi: Option<bool>,
     /// Health checks to turn off for all pools, such as `link`
     #[arg(long, env = "DEVPLUGD_IGNORE", value_name = "CHECK", value_delimiter = ',')]
     ignore: Vec<String>,
@@ -205,9 +214,9 @@ pub struct SriovFlags {
 
 #[derive(Debug, Args)]
 pub struct Input {
-    /// The config file, or a ConfigMap that contains it; - reads standard input
+    /// The config file, or manifests, Helm values or a release with it; - reads standard input
     pub file: PathBuf,
-    /// Which of a ConfigMap's configs to take
+    /// Which config to take if the file has several: its key, or the name of its object
     #[arg(long)]
     pub key: Option<String>,
 }
@@ -230,18 +239,26 @@ pub struct Output {
 impl Import {
     pub fn input_and_importer(&self) -> (&Input, Importer) {
         match self {
-            Self::Sriov { input, flags } => (input, flags.importer()),
+            Self::Sriov { input, flags } => (input, flags.importer(false)),
             Self::Nvidia { input, env } => {
                 (input, Importer::Nvidia(nvidia::Environment(env.clone())))
+            }
+            Self::Generic { input, domain } => {
+                (input, Importer::Generic(generic::Flags { domain: domain.clone() }))
             }
         }
     }
 }
 
 impl SriovFlags {
-    pub(super) fn importer(&self) -> Importer {
+    pub(super) fn importer(&self, skips_bad_pools: bool) -> Importer {
         let (resource_prefix, ignore) = (self.resource_prefix.clone(), self.ignore.clone());
-        Importer::Sriov(sriov::Flags { resource_prefix, use_cdi: self.use_cdi, ignore })
+        Importer::Sriov(sriov::Flags {
+            resource_prefix,
+            use_cdi: self.use_cdi,
+            ignore,
+            skips_bad_pools,
+        })
     }
 }
 

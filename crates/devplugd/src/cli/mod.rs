@@ -29,7 +29,7 @@ pub fn parse() -> (Command, Settings) {
     let is_default = |id: &str| matches.value_source(id) == Some(ValueSource::DefaultValue);
     let mut importer = None;
     if let Command::Sriovdp { config_file, flags, .. } = &command {
-        (common.config, importer) = (config_file.clone(), Some(flags.importer()));
+        (common.config, importer) = (config_file.clone(), Some(flags.importer(true)));
         // The SR-IOV operator mounts no other directory that is both writable and persistent.
         for (id, dir) in [("state_dir", &mut common.state_dir), ("run_dir", &mut common.run_dir)] {
             if is_default(id) {

@@ -10,7 +10,8 @@ use crate::cli::Import;
 
 pub fn import(settings: &Settings, args: &Import) -> Exit {
     let (input, importer) = args.input_and_importer();
-    let file = if input.file.as_os_str() == "-" { Path::new("/dev/stdin") } else { &input.file };
+    let file =
+        if input.file.as_os_str() == "-" { Path::new(devplug_config::STDIN) } else { &input.file };
     match settings.log.report_all(importer.load(
         file,
         input.key.as_deref(),

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use devplug_config::Problem;
 use devplug_sdk::AbsolutePath;
 
+use super::installations::UNDECIDED;
 use super::keys::{FLAGS, FlagType, Section};
+use crate::installation::Installation;
 use crate::json::{Json, Object};
 use crate::problems::Problems;
 
@@ -22,8 +24,8 @@ const IGNORED_ENVIRONMENT_VARIABLES: [&str; 8] = [
     "MPS_ROOT",
 ];
 
-/// The environment variables of the plugin's pod, as names and values. They override the plugin's
-/// config file.
+/// The environment variables of the plugin's pod, as names and values. They override all that the
+/// imported file says.
 #[derive(Debug, Clone)]
 pub struct Environment(pub Vec<(String, String)>);
 
@@ -39,6 +41,38 @@ impl Flags {
                 Some(Err(problem)) => problems.errors.push(problem),
                 None => {}
             }
+        }
+    }
+
+    /// Applies the environment variables that the imported file gives the plugin, other than those
+    /// that `environment` overrides. The pod has many that are not the plugin's.
+    pub(super) fn override_with_installation(
+        &mut self,
+        installation: &Installation,
+        environment: &Environment,
+        problems: &mut Problems,
+    ) {
+        for (_, key, names, flag_type) in FLAGS {
+            let found = names.iter().find_map(|name| Some((*name, installation.variable(name)?)));
+            let is_overridden = environment.0.iter().any(|(name, _)| names.contains(&&**name));
+            let Some((name, value)) = found.filter(|_| !is_overridden) else { continue };
+            match value.scalar().filter(|text| !text.is_empty()).map(|text| flag_type.parse(text)) {
+                Some(Ok(values)) => drop(self.0.insert(key, values)),
+                Some(Err(problem)) => problems.errors.push(problem.with_span(value.span.clone())),
+                None if value.is_null() && !self.0.contains_key(key) => {
+                    let advice = UNDECIDED.iter().find(|(undecided, _)| *undecided == name);
+                    let help =
+                        advice.map_or(format!("add `--env {name}=VALUE`"), |a| a.1.to_owned());
+                    let message = format!(
+                        "this file does not tell the plugin's {name}, so the default counts"
+                    );
+                    problems.warn(Problem::new(None, message).help(help));
+                }
+                None => {}
+            }
+        }
+        if let Some(channels) = installation.variable("IMEX_CHANNEL_IDS") {
+            problems.unsupported(channels.problem("this asks for IMEX"));
         }
     }
 

@@ -1,35 +1,77 @@
 //! This module translates the config of NVIDIA's device plugin.
 
 mod flags;
+mod installations;
 mod keys;
 mod time_slicing;
 mod write;
-
-use std::path::Path;
 
 use devplug_config::Problem;
 
 pub use self::flags::Environment;
 use self::flags::Flags;
 use self::keys::Section;
-use crate::json::{Json, Object};
+use crate::installation::Installation;
+use crate::json::{Json, Member, Object};
+use crate::place::Place;
+use crate::plugin::Plugin;
 use crate::problems::Problems;
-use crate::yaml;
+use crate::sources::Sources;
+use crate::syntax::Syntax;
+use crate::tree::Node;
 
-/// Returns the TOML for `text`, which came from `path`.
-pub(crate) fn to_toml(
-    text: &str,
-    path: &Path,
-    environment: &Environment,
-    problems: &mut Problems,
-) -> Result<String, Problem> {
-    // Only `/dev/null` selects the defaults. Any other empty file is more likely the result of a
-    // failed export.
-    if path == Path::new("/dev/null") {
-        return translate(None, environment, problems);
+impl Plugin for Environment {
+    const SYNTAX: Syntax = Syntax::Yaml;
+    const FILES: &str = "the plugin's config file, ConfigMap, DaemonSet or Helm values, or the GPU \
+                         operator's values or ClusterPolicy";
+
+    fn is_config(&self, place: &Place) -> bool {
+        let map = place.node;
+        let get = |key: &str| map.member_in_any_case(key);
+        let has_section = |key: &str, section: Section| {
+            let members = get(key).and_then(|value| Json(value).members().ok());
+            members.into_iter().flatten().any(|m| section.keys().iter().any(|key| m.is(key)))
+        };
+        let is_known = |member: Member| Section::Root.keys().iter().any(|key| member.is(key));
+        let has_only_known_keys = || Json(map).members().into_iter().flatten().all(is_known);
+        let is_v1 = get("version").and_then(Node::scalar) == Some("v1");
+        // The config of the operator's MIG manager has the same version, and so do many labels.
+        let is_plain = match place.parent {
+            None if is_v1 => !map.has_any(&["mig-configs"]),
+            None => {
+                !map.has_any(&["resources"]) && !map.pairs().is_empty() && has_only_known_keys()
+            }
+            Some(parent) => is_v1 && ["data", "map"].contains(&parent.key) && has_only_known_keys(),
+        };
+        let is_values = map.has_any(&["config.map", "config.name", "devicePlugin"])
+            || (place.may_be_values && place.owner.chart.is_some());
+        let has_settings =
+            has_section("flags", Section::Flags) || has_section("sharing", Section::Sharing);
+        !is_values && (is_plain || has_settings)
     }
-    let tree = yaml::parse(text)?;
-    translate(Some(&read_root(Json(&tree), problems)?), environment, problems)
+
+    fn resembles_config(&self, text: &str) -> bool {
+        ["timeslicing", "migstrategy"].iter().any(|word| text.contains(word))
+    }
+
+    fn by_settings(&self, place: &Place) -> Option<Installation> {
+        installations::by_settings(place)
+    }
+
+    fn by_name(&self, place: &Place) -> Option<Installation> {
+        installations::by_name(place)
+    }
+
+    fn translate(
+        &self,
+        config: Option<&Node>,
+        installation: &Installation,
+        _: &mut Sources,
+        problems: &mut Problems,
+    ) -> Result<String, Problem> {
+        let root = config.map(|config| read_root(Json(config), problems)).transpose()?;
+        translate(root.as_ref(), installation, self, problems)
+    }
 }
 
 fn read_root<'a>(file: Json<'a>, problems: &mut Problems) -> Result<Object<'a>, Problem> {
@@ -54,6 +96,7 @@ fn read_root<'a>(file: Json<'a>, problems: &mut Problems) -> Result<Object<'a>, 
 
 fn translate(
     root: Option<&Object>,
+    installation: &Installation,
     environment: &Environment,
     problems: &mut Problems,
 ) -> Result<String, Problem> {
@@ -63,6 +106,7 @@ fn translate(
     for (section, object) in [(Section::Flags, top), (Section::Plugin, plugin)] {
         object.inspect(|object| flags.read(section, object, problems));
     }
+    flags.override_with_installation(installation, environment, problems);
     flags.override_with(environment, problems);
     if flags.has("deviceDiscoveryStrategy", "tegra") {
         problems.unsupported(Problem::new(None, "this asks for Tegra discovery"));

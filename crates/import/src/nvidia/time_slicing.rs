@@ -88,8 +88,7 @@ fn read_resource(item: Json, problems: &mut Problems) -> Result<SharedResource, 
     for (key, advice) in
         [("rename", "change the entry's `name`"), ("devices", "give the entry a `match`")]
     {
-        let is_default =
-            |value: &Json| value.0.as_string_lit().is_some_and(|text| text.value == "all");
+        let is_default = |value: &Json| value.0.scalar() == Some("all");
         if let Some(value) = object.get_non_zero(key).filter(|value| !is_default(value)) {
             let problem = value.problem(format!("the plugin discards `{key}`, so it is left out"));
             problems.warn(problem.help(format!("to have its effect, {advice}")));

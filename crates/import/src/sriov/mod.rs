@@ -4,48 +4,136 @@
 mod cdi_specs;
 mod device_type;
 mod indexes;
+mod installations;
+mod policies;
 mod pool;
 mod selector;
 
 use std::collections::BTreeSet;
 
 use devplug_config::Problem;
+use devplug_sdk::text::abridge;
 use toml::{Table, Value};
 
 pub(crate) use self::cdi_specs::remove_cdi_specs;
 use self::device_type::DeviceType;
 use self::pool::Pool;
-pub use self::pool::parse_domain;
 use self::selector::Selector;
-use crate::json::{self, Json};
+use crate::domain::parse_domain;
+use crate::installation::Installation;
+use crate::json::Json;
+use crate::place::Place;
+use crate::plugin::Plugin;
 use crate::problems::Problems;
+use crate::sources::Sources;
+use crate::syntax::Syntax;
 use crate::toml_text::{any_of, section};
+use crate::tree::Node;
 
 const RESOURCE_LIST: &str = "resourceList";
 
-/// The flags that the plugin takes from its command line.
+/// The flags that the plugin takes from its command line. They override the imported file.
 #[derive(Debug, Clone)]
 pub struct Flags {
     /// The domain in the resource name of each pool that has no `resourcePrefix`.
-    pub resource_prefix: String,
+    pub resource_prefix: Option<String>,
     /// Whether containers get their device files through CDI.
-    pub use_cdi: bool,
+    pub use_cdi: Option<bool>,
     /// The health checks to turn off for all pools. The plugin has no such flag, because it has no
     /// such checks.
     pub ignore: Vec<String>,
+    /// Whether a pool with an error is left out with a warning, so that the others still serve.
+    pub skips_bad_pools: bool,
 }
 
-/// Returns the TOML for `text`.
-pub(crate) fn to_toml(
-    text: &str,
-    flags: &Flags,
+impl Plugin for Flags {
+    const SYNTAX: Syntax = Syntax::Json;
+    const FILES: &str = "the plugin's config.json or ConfigMap, SriovNetworkNodePolicies, or the \
+                         values or NicClusterPolicy of NVIDIA's network operator";
+
+    fn is_config(&self, place: &Place) -> bool {
+        place.node.member_in_any_case(RESOURCE_LIST).is_some()
+    }
+
+    fn resembles_config(&self, text: &str) -> bool {
+        text.contains("resourcelist")
+    }
+
+    fn by_settings(&self, place: &Place) -> Option<Installation> {
+        installations::by_settings(place)
+    }
+
+    fn by_name(&self, place: &Place) -> Option<Installation> {
+        installations::by_name(place)
+    }
+
+    fn across(&self, objects: &[Node]) -> Vec<Installation> {
+        policies::installations(objects)
+    }
+
+    fn translate(
+        &self,
+        config: Option<&Node>,
+        installation: &Installation,
+        _: &mut Sources,
+        problems: &mut Problems,
+    ) -> Result<String, Problem> {
+        let config = config.ok_or_else(|| {
+            Problem::new(None, format!("this file has no `{RESOURCE_LIST}`"))
+                .help(format!("import {}", Self::FILES))
+        })?;
+        let prefix = self.prefix(installation, problems)?;
+        let in_file = installation.flag("use-cdi").and_then(Node::scalar);
+        let use_cdi = self.use_cdi.unwrap_or(matches!(in_file, Some("true" | "True" | "t" | "1")));
+        let (pools, bad_pools) = read(Json(config), &prefix, problems)?;
+        let mut comments = String::new();
+        for (name, problem) in bad_pools {
+            if !self.skips_bad_pools || pools.is_empty() {
+                problems.errors.push(problem);
+                continue;
+            }
+            // The comment makes the text differ, so that a running daemon reports the new problem.
+            comments += &format!("# The pool {name} is left out: {:?}\n", problem.message());
+            problems.warn(problem.with_detail(&format!("the pool {name} is left out")));
+        }
+        Ok(comments + &write(&pools, use_cdi, &self.ignore))
+    }
+}
+
+impl Flags {
+    fn prefix(
+        &self,
+        installation: &Installation,
+        problems: &mut Problems,
+    ) -> Result<String, Problem> {
+        let in_file = installation.flag("resource-prefix").filter(|v| v.scalar() != Some(""));
+        match (&self.resource_prefix, in_file.map(|value| (value, value.scalar()))) {
+            (Some(given), _) => Ok(given.clone()),
+            (None, Some((value, Some(text)))) => parse_domain(text).map_err(|rule| {
+                value
+                    .problem(format!("this cannot be the domain: {rule}"))
+                    .help("pass `--resource-prefix`")
+            }),
+            (None, Some((_, None))) => {
+                let message = "this file does not tell the resources' domain, so it is \
+                               sriov-network-operator's default, openshift.io";
+                let help = "for another, such as NVIDIA's nvidia.com, pass `--resource-prefix`";
+                problems.warn(Problem::new(None, message).help(help));
+                Ok("openshift.io".to_owned())
+            }
+            (None, None) => Ok("intel.com".to_owned()),
+        }
+    }
+}
+
+/// The words by which a message names a pool, and the pool's error.
+type BadPool = (String, Problem);
+
+fn read(
+    file: Json,
+    prefix: &str,
     problems: &mut Problems,
-) -> Result<String, Problem> {
-    let pools = read(Json(&json::parse(text)?), flags, problems)?;
-    Ok(write(&pools, flags))
-}
-
-fn read(file: Json, flags: &Flags, problems: &mut Problems) -> Result<Vec<Pool>, Problem> {
+) -> Result<(Vec<Pool>, Vec<BadPool>), Problem> {
     let root = file.object(&[RESOURCE_LIST], problems)?;
     // The SR-IOV operator writes `null` for a node with no pools, so only a missing key is an
     // error.
@@ -58,9 +146,10 @@ fn read(file: Json, flags: &Flags, problems: &mut Problems) -> Result<Vec<Pool>,
     for member in &root.unknown_members {
         problems.warn(member.unknown("key", &[RESOURCE_LIST]).with_detail("it is left out"));
     }
-    let (mut pools, mut names) = (Vec::new(), BTreeSet::new());
-    for item in root.get(RESOURCE_LIST).map(|list| list.items(problems)).unwrap_or_default() {
-        match pool::read(item, &flags.resource_prefix, problems) {
+    let (mut pools, mut bad_pools, mut names) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let items = root.get(RESOURCE_LIST).map(|list| list.items(problems)).unwrap_or_default();
+    for (index, item) in items.into_iter().enumerate() {
+        match pool::read(item, prefix, problems) {
             Ok(pool) => {
                 if !names.insert(pool.name.clone()) {
                     problems.warn(item.problem(format!(
@@ -70,15 +159,19 @@ fn read(file: Json, flags: &Flags, problems: &mut Problems) -> Result<Vec<Pool>,
                 }
                 pools.push(pool);
             }
-            Err(problem) => problems.errors.push(problem),
+            Err(problem) => {
+                let name = item.0.member_in_any_case("resourceName").and_then(Node::scalar);
+                let name = name.map(|name| format!("{:?}", abridge(name, 80)));
+                bad_pools.push((name.unwrap_or(format!("number {}", index + 1)), problem));
+            }
         }
     }
-    Ok(pools)
+    Ok((pools, bad_pools))
 }
 
 /// Returns the TOML for `pools`. The backend reports only the types of device that some pool wants,
 /// so a `match` has to name its type only if the file has several.
-fn write(pools: &[Pool], flags: &Flags) -> String {
+fn write(pools: &[Pool], use_cdi: bool, ignore: &[String]) -> String {
     let classes: BTreeSet<&str> = pools.iter().map(|pool| pool.device_type.class()).collect();
     let selectors =
         pools.iter().filter(|p| p.device_type == DeviceType::Auxiliary).flat_map(|p| &p.selectors);
@@ -107,14 +200,16 @@ fn write(pools: &[Pool], flags: &Flags) -> String {
         // What a container gets depends on the first selector that matches. So the order is kept,
         // and only adjacent selectors with equal options share an entry.
         for selectors in pool.selectors.chunk_by(|a, b| a.options == b.options) {
-            sections
-                .push(section("[[resource]]", &entry(pool, selectors, &type_conditions, flags)));
+            let mut entry = entry(pool, selectors, &type_conditions);
+            entry.extend(use_cdi.then(|| ("cdi".into(), Value::Boolean(true))));
+            entry.extend((!ignore.is_empty()).then(|| ("ignore".into(), ignore.to_vec().into())));
+            sections.push(section("[[resource]]", &entry));
         }
     }
     sections.join("\n")
 }
 
-fn entry(pool: &Pool, selectors: &[Selector], type_conditions: &Table, flags: &Flags) -> Table {
+fn entry(pool: &Pool, selectors: &[Selector], type_conditions: &Table) -> Table {
     let mut entry = Table::from_iter([
         ("name".into(), pool.name.as_str().into()),
         ("backend".into(), "sriov".into()),
@@ -133,13 +228,6 @@ fn entry(pool: &Pool, selectors: &[Selector], type_conditions: &Table, flags: &F
     }
     if pool.excludes_topology {
         entry.insert("topology".into(), Value::Boolean(false));
-    }
-    if flags.use_cdi {
-        entry.insert("cdi".into(), Value::Boolean(true));
-    }
-    if !flags.ignore.is_empty() {
-        let checks = flags.ignore.iter().map(|check| check.as_str().into());
-        entry.insert("ignore".into(), Value::Array(checks.collect()));
     }
     entry
 }

@@ -8,7 +8,8 @@ use toml::{Table, Value};
 
 use super::device_type::DeviceType;
 use super::selector::{self, Selector};
-use crate::json::{Json, Object};
+use crate::domain::parse_domain;
+use crate::json::{Json, Object, misread_warning};
 use crate::problems::Problems;
 
 const KEYS: [&str; 6] = [
@@ -69,7 +70,7 @@ pub(super) fn read(item: Json, prefix: &str, problems: &mut Problems) -> Result<
         Some(value) => {
             let names = ["netDevice", "accelerator", "auxNetDevice"];
             let types = [DeviceType::Network, DeviceType::Accelerator, DeviceType::Auxiliary];
-            types[selector::choice(value, &names, problems)?]
+            types[selector::choice(value, "deviceType", &names, problems)?]
         }
         None => DeviceType::Network,
     };
@@ -90,12 +91,6 @@ pub(super) fn read(item: Json, prefix: &str, problems: &mut Problems) -> Result<
         excludes_topology: pool.flag("excludeTopology", problems)?,
         device_type,
     })
-}
-
-/// Checks that `text` can be the domain of a resource's name.
-pub fn parse_domain(text: &str) -> Result<String, String> {
-    let name = format!("{text}/a").parse::<ResourceName>();
-    name.map(|_| text.to_owned()).map_err(|error| error.rule().to_owned())
 }
 
 fn read_name(
@@ -129,7 +124,7 @@ fn read_additional_info(info: Json, problems: &mut Problems) -> Result<Table, Pr
         let address = (member.name() != "*").then(|| member.name().parse::<PciAddress>());
         let address = address.transpose().map_err(|error| member.problem(error))?;
         if let Some(address) = address.filter(|address| address.to_string() != member.name()) {
-            problems.warn(member.problem(selector::misread_warning(address)));
+            problems.warn(member.problem(misread_warning(address)));
         }
         let table = tables.entry(address).or_default();
         for pair in member.value().members()? {

@@ -1,15 +1,15 @@
 //! This module reads one object of a pool's `selectors`.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 
-use devplug_config::Problem;
-use devplug_sdk::{Invalid, Kind};
+use devplug_config::{Problem, misplaced};
+use devplug_inventory::Pattern;
+use devplug_sdk::{Field, Invalid, Kind};
 use toml::{Table, Value};
 
 use super::device_type::DeviceType;
 use super::indexes::Indexes;
-use crate::json::{Json, Object};
+use crate::json::{Json, Object, misread_warning};
 use crate::problems::Problems;
 use crate::toml_text::any_of;
 
@@ -33,6 +33,8 @@ pub(super) const KEYS: [&str; 14] = [
 ];
 const NOT_AUXILIARY: [&str; 5] =
     ["pciAddresses", "acpiIndexes", "ddpProfiles", "pKeys", "vdpaType"];
+const LINK_TYPES: [&str; 2] = ["ether", "infiniband"];
+const VDPA_TYPES: [&str; 2] = ["vhost", "virtio"];
 /// The largest number of `match` tables that `pfNames` and `rootDevices` may produce together.
 const MAX_TABLES: usize = 1024;
 
@@ -64,9 +66,8 @@ pub(super) fn read(
         ("pKeys", "pkey", Kind::HexId),
     ] {
         let Some(list) = object.get_non_empty(key) else { continue };
-        let prefix = if key == "pKeys" { "0x" } else { "" };
         let read = |item: Json, problems: &mut Problems| {
-            let value = literal_pattern(item, item.text(problems)?, kind, prefix, problems)?;
+            let value = literal_pattern(item, item.text(problems)?, key, kind, problems)?;
             Ok(value
                 .parse::<u32>()
                 .ok()
@@ -77,11 +78,10 @@ pub(super) fn read(
         table.insert(attribute.into(), any_of(values.collect::<Result<_, Problem>>()?));
     }
     if let Some(list) = object.get_non_empty("linkTypes") {
-        let names = ["ether", "infiniband"];
         let types = list
             .items(problems)
             .into_iter()
-            .map(|item| Ok(names[choice(item, &names, problems)?].into()));
+            .map(|item| Ok(LINK_TYPES[choice(item, "linkTypes", &LINK_TYPES, problems)?].into()));
         table.insert("link_type".into(), any_of(types.collect::<Result<_, Problem>>()?));
     }
     let is_rdma = object.flag("isRdma", problems)?;
@@ -93,8 +93,10 @@ pub(super) fn read(
         if is_rdma {
             return Err(value.problem("`vdpaType` and `isRdma` exclude each other"));
         }
-        let names = ["vhost", "virtio"];
-        table.insert("vdpa_type".into(), names[choice(value, &names, problems)?].into());
+        table.insert(
+            "vdpa_type".into(),
+            VDPA_TYPES[choice(value, "vdpaType", &VDPA_TYPES, problems)?].into(),
+        );
         options.insert("vdpa".into(), Value::Boolean(true));
     }
     if object.flag("needVhostNet", problems)? {
@@ -161,7 +163,7 @@ fn aux_types(
     };
     let mut types = Vec::new();
     for item in list.items(problems) {
-        let kind = literal_pattern(item, item.text(problems)?, Kind::String, "", problems)?;
+        let kind = literal_pattern(item, item.text(problems)?, "auxTypes", Kind::String, problems)?;
         if kind != "sf" {
             problems
                 .warn(item.problem("the other plugin refuses all types but `sf`; here it counts"));
@@ -186,8 +188,8 @@ fn tables_by_pf(
         return Err(list
             .problem("an auxiliary device has no address but its PF's; keep only `rootDevices`"));
     }
-    let names = read_pfs(object.get_non_empty("pfNames"), Kind::Caseless, problems)?;
-    let addresses = read_pfs(object.get_non_empty("rootDevices"), Kind::PciAddress, problems)?;
+    let names = read_pfs(object, "pfNames", Kind::Caseless, problems)?;
+    let addresses = read_pfs(object, "rootDevices", Kind::PciAddress, problems)?;
     if names.len().saturating_mul(addresses.len()) > MAX_TABLES {
         return Err(item.problem(format!(
             "`pfNames` and `rootDevices` make more than {MAX_TABLES} combinations of ranges"
@@ -218,19 +220,22 @@ fn tables_by_pf(
     Ok(tables)
 }
 
-/// Returns the PFs in `list`, grouped by their indexes. Without a list, the result is one group
+/// Returns the PFs under `key`, grouped by their indexes. Without a list, the result is one group
 /// that matches every device.
 fn read_pfs(
-    list: Option<Json>,
+    object: &Object,
+    key: &str,
     kind: Kind,
     problems: &mut Problems,
 ) -> Result<BTreeMap<Indexes, Vec<Value>>, Problem> {
-    let Some(list) = list else { return Ok([(Indexes::all(), Vec::new())].into()) };
+    let Some(list) = object.get_non_empty(key) else {
+        return Ok([(Indexes::all(), Vec::new())].into());
+    };
     let mut by_pf: BTreeMap<String, (String, Vec<Indexes>)> = BTreeMap::new();
     for item in list.items(problems) {
         let text = item.text(problems)?;
         let (pf, ranges) = text.split_once('#').map_or((text, None), |(a, b)| (a, Some(b)));
-        let pf = literal_pattern(item, pf, kind, "", problems)?;
+        let pf = literal_pattern(item, pf, key, kind, problems)?;
         let (indexes, plugin_agrees) =
             ranges.map_or(Some((Indexes::all(), true)), Indexes::parse).ok_or_else(|| {
                 item.problem("these are no indexes from 0 to 65535")
@@ -258,18 +263,22 @@ fn read_pfs(
 }
 
 /// Returns a pattern that matches only `text`. The SR-IOV plugin compares `text` with what sysfs
-/// prints, which starts with `prefix`, so any other spelling gets a warning.
+/// prints, so any other spelling gets a warning.
 fn literal_pattern(
     item: Json,
     text: &str,
+    key: &str,
     kind: Kind,
-    prefix: &str,
     problems: &mut Problems,
 ) -> Result<String, Problem> {
     if text.trim().is_empty() || text == "false" {
         return Err(item.problem("this is empty, so it matches no device"));
     }
-    let value = kind.parse(text.trim()).map_err(|error: Invalid| item.problem(error))?;
+    let (field, fields) = (Field::new(key, kind, ""), fields());
+    let invalid = |e: Invalid| misplaced::explain_value(item.problem(e), text, &field, &fields);
+    let value = kind.parse(text.trim()).map_err(invalid)?;
+    problems.warnings.extend(misplaced::check_value(item.span(), text, &field, &fields));
+    let prefix = if key == "pKeys" { "0x" } else { "" };
     let spelled = format!("{prefix}{value}");
     if spelled != text {
         problems.warn(item.problem(misread_warning(format!("{spelled:?}"))));
@@ -280,25 +289,36 @@ fn literal_pattern(
                 .help("in the TOML you can write one"),
         );
     }
-    Ok(glob::Pattern::escape(&spelled))
+    let pattern = glob::Pattern::escape(&spelled);
+    // An error in the TOML would stop every pool, and not only this one.
+    Pattern::parse(kind, &pattern).map_err(invalid)?;
+    Ok(pattern)
 }
 
-/// Returns the index of the string `item` in `names`.
+/// Returns the index of the string `item` in `names`, which are the choices of `key`.
 pub(super) fn choice(
     item: Json,
+    key: &str,
     names: &[&str],
     problems: &mut Problems,
 ) -> Result<usize, Problem> {
-    let text = item.text(problems)?;
-    let index = names.iter().position(|name| name.eq_ignore_ascii_case(text.trim()));
-    let index =
-        index.ok_or_else(|| item.problem(format!("use one of `{}`", names.join("`, `"))))?;
-    if names[index] != text {
-        problems.warn(item.problem(misread_warning(format!("{:?}", names[index]))));
-    }
-    Ok(index)
+    item.choice(names, problems).map_err(|problem| {
+        let text = item.0.scalar().unwrap_or_default();
+        misplaced::explain_value(problem, text, &Field::new(key, Kind::String, ""), &fields())
+    })
 }
 
-pub(super) fn misread_warning(meaning: impl Display) -> String {
-    format!("the other plugin misreads this; here it means {meaning}")
+/// Returns the selectors that a value may belong under, if it does not fit where it is.
+fn fields() -> [Field; 8] {
+    let field = |key: &str, kind: Kind| Field::new(key, kind, "");
+    [
+        field("vendors", Kind::HexId),
+        field("devices", Kind::HexId),
+        field("drivers", Kind::String),
+        field("pciAddresses", Kind::PciAddress),
+        field("rootDevices", Kind::PciAddress),
+        field("pfNames", Kind::Caseless),
+        field("linkTypes", Kind::String).one_of(LINK_TYPES),
+        field("vdpaType", Kind::String).one_of(VDPA_TYPES),
+    ]
 }

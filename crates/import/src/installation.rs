@@ -1,0 +1,129 @@
+//! This module describes how a file runs a plugin. A container, a chart's values and an operator's
+//! custom resource all come down to the same: flags, environment variables and a config file.
+
+use devplug_config::Problem;
+
+use crate::place::Place;
+use crate::tree::{Node, Value};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Installation {
+    /// The name by which `--key` chooses it, if that is not the name of its object or release.
+    pub(crate) name: Option<String>,
+    pub(crate) image: Option<String>,
+    /// The flags, without their dashes.
+    pub(crate) flags: Vec<(String, Node)>,
+    /// The environment variables. A value that comes from outside the file is null.
+    pub(crate) env: Vec<(String, Node)>,
+    /// The configs that it contains, each with its key, as text or as a tree.
+    pub(crate) configs: Vec<(String, Node)>,
+    /// The names of the ConfigMaps that may have its config.
+    pub(crate) config_maps: Vec<Node>,
+    /// The key of the config that a node gets by default.
+    pub(crate) default_key: Option<String>,
+    /// Whether a config that is in the same object or release is its own.
+    pub(crate) mounts_configs: bool,
+    /// Whether its flags say all that matters, so that it needs no config file.
+    pub(crate) is_complete: bool,
+    /// The problems that count only if this installation is the one that is imported.
+    pub(crate) warnings: Vec<Problem>,
+    pub(crate) errors: Vec<Problem>,
+}
+
+impl Installation {
+    /// Reads a container, in the form of a pod or in that of the common charts.
+    pub(crate) fn of_container(place: &Place) -> Self {
+        let mut this = Self { image: place.image(), mounts_configs: true, ..Self::default() };
+        for source in place.node.items_at("envFrom") {
+            let paths = ["configMapRef.name", "secretRef.name", "configMap", "secret"];
+            let name = paths.iter().find_map(|path| source.text_at(path));
+            match name.and_then(|name| place.config_map(name)) {
+                Some(data) => this.read_env(data, place),
+                None => this.warnings.push(
+                    source
+                        .problem("these environment variables are not in this file, so they do not count")
+                        .help("add their ConfigMap to the file, after a line `---`"),
+                ),
+            }
+        }
+        place.node.get("env").into_iter().for_each(|env| this.read_env(env, place));
+        this.read_flags(&[place.node.items_at("command"), place.node.items_at("args")].concat());
+        let volumes = place.outwards().find_map(|outer| outer.node.get("volumes"));
+        let volumes = volumes.map_or(&[][..], Node::items).iter();
+        let names = volumes.filter_map(|v| v.get("configMap.name").or(v.get("secret.secretName")));
+        this.config_maps.extend(names.cloned());
+        let persistence = place.outwards().find_map(|outer| outer.node.get("persistence"));
+        let volumes = persistence.map_or(&[][..], Node::pairs).iter().map(|pair| &pair.value);
+        let volumes = volumes.filter(|volume| volume.text_at("type") == Some("configMap"));
+        this.config_maps.extend(volumes.filter_map(|volume| volume.get("name")).cloned());
+        this
+    }
+
+    /// Adds environment variables, which are a list of names and values, or a map.
+    pub(crate) fn read_env(&mut self, env: &Node, place: &Place) {
+        let value = |variable: &Node| {
+            let reference = variable.get("valueFrom.configMapKeyRef");
+            let referred = || {
+                place.config_map(reference?.text_at("name")?)?.member(reference?.text_at("key")?)
+            };
+            match variable.get("value").or_else(referred) {
+                Some(value) => value.clone(),
+                None if variable.has_any(&["valueFrom"]) => variable.with(Value::Null),
+                None if variable.is_map() => variable.with_text(""),
+                None => variable.with_text(variable.scalar().unwrap_or_default()),
+            }
+        };
+        let by_key = env.pairs().iter().map(|pair| (&*pair.key, &pair.value));
+        let listed = env.items().iter().filter_map(|item| Some((item.text_at("name")?, item)));
+        self.env.extend(by_key.chain(listed).map(|(name, node)| (name.to_owned(), value(node))));
+    }
+
+    /// Adds the flags of a command line. A flag with no value has the value `true`.
+    pub(crate) fn read_flags(&mut self, words: &[Node]) {
+        fn flag(word: &Node) -> Option<&str> {
+            let text = word.scalar()?.strip_prefix('-')?;
+            let text = text.strip_prefix('-').unwrap_or(text);
+            text.starts_with(|c: char| c.is_ascii_alphabetic()).then_some(text)
+        }
+        let mut words = words.iter().peekable();
+        while let Some(word) = words.next() {
+            let Some(text) = flag(word) else { continue };
+            let (name, value) = match text.split_once(['=', ' ']) {
+                Some((name, value)) => (name, word.with_text(value)),
+                None => {
+                    let value = words.next_if(|next| flag(next).is_none());
+                    (text, value.cloned().unwrap_or_else(|| word.with_text("true")))
+                }
+            };
+            // Kubernetes replaces `$(NAME)` with the value of that environment variable.
+            let variable =
+                value.scalar().and_then(|text| text.strip_prefix("$(")?.strip_suffix(')'));
+            let value = variable.and_then(|name| self.variable(name)).cloned().unwrap_or(value);
+            self.flags.push((name.to_owned(), value));
+        }
+    }
+
+    /// Returns each value of a flag.
+    pub(crate) fn values_of<'a>(&'a self, flag: &'a str) -> impl Iterator<Item = &'a Node> {
+        self.flags.iter().filter(move |(name, _)| name == flag).map(|(_, value)| value)
+    }
+
+    pub(crate) fn flag<'a>(&'a self, flag: &'a str) -> Option<&'a Node> {
+        self.values_of(flag).last()
+    }
+
+    pub(crate) fn variable(&self, variable: &str) -> Option<&Node> {
+        self.env.iter().rfind(|(name, _)| name == variable).map(|(_, value)| value)
+    }
+}
+
+/// Returns the last part of a path, which is the key of the file in its ConfigMap.
+pub(crate) fn file_name(path: &Node) -> Option<String> {
+    path.scalar()?.rsplit('/').next().map(str::to_owned)
+}
+
+/// Returns the first two numbers of a version such as `v25.10.1`, or of a range such as `~0.17`.
+pub(crate) fn version(text: &str) -> Option<(u32, u32)> {
+    let mut numbers = text.trim_start_matches(['v', '~', '=']).split(['.', '-', '@']);
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+}

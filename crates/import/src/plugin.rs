@@ -1,0 +1,45 @@
+//! This module defines what the import must know of each plugin: how to recognize its config and
+//! its installations in a file, and how to translate them.
+
+use devplug_config::Problem;
+
+use crate::installation::Installation;
+use crate::place::Place;
+use crate::problems::Problems;
+use crate::sources::Sources;
+use crate::syntax::Syntax;
+use crate::tree::Node;
+
+pub(crate) trait Plugin {
+    const SYNTAX: Syntax;
+    /// The kinds of file that have the plugin's config, for the message that a file has none.
+    const FILES: &str;
+
+    /// Returns whether a map is the plugin's own config.
+    fn is_config(&self, place: &Place) -> bool;
+
+    /// Returns whether a text that does not parse is meant to be the plugin's config. The argument
+    /// is in lower case.
+    fn resembles_config(&self, text: &str) -> bool;
+
+    /// Recognizes an installation by settings that only this plugin has.
+    fn by_settings(&self, place: &Place) -> Option<Installation>;
+
+    /// Recognizes an installation by a name, such as a chart's. This is asked only if no other is
+    /// inside it, because an umbrella chart often has the name of the chart that it contains.
+    fn by_name(&self, place: &Place) -> Option<Installation>;
+
+    /// Returns the installations that several of the file's Kubernetes objects make together.
+    fn across(&self, _objects: &[Node]) -> Vec<Installation> {
+        Vec::new()
+    }
+
+    /// Returns the TOML for the plugin's config file, if it has one, and its installation.
+    fn translate(
+        &self,
+        config: Option<&Node>,
+        installation: &Installation,
+        sources: &mut Sources,
+        problems: &mut Problems,
+    ) -> Result<String, Problem>;
+}
