@@ -1,7 +1,7 @@
 //! This module reads a `match` that is given on the command line.
 
 use devplug_inventory::Selector;
-use devplug_sdk::Field;
+use devplug_sdk::{Description, Field};
 use toml::de::DeTable;
 
 use crate::item::Table;
@@ -25,7 +25,8 @@ pub fn parse_query(text: &str, attributes: &[Field]) -> Result<Selector, String>
     };
     let root = DeTable::parse(&source).map_err(|error| error.message().to_owned())?;
     let item = Table::new(root.get_ref(), 0..0, &source).require("match");
-    item.and_then(|item| selector::read(item, attributes)).map_err(describe)
+    let description = Description { attributes: attributes.to_vec(), ..Description::default() };
+    item.and_then(|item| selector::read(item, &description, &mut Vec::new())).map_err(describe)
 }
 
 /// Returns `NAME=VALUE` pairs as TOML. A comma separates pairs only if another `NAME=` follows it,
