@@ -47,6 +47,13 @@ groups:
         annotations:
           summary: Pod {{ $labels.holder_namespace }}/{{ $labels.holder_pod }} holds the unhealthy {{ $labels.device }}.
 
+      - alert: DevplugdHeldDeviceReplugged
+        expr: devplugd_device_holder_replugged == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.device }} was replugged. Restart its container in pod {{ $labels.holder_namespace }}/{{ $labels.holder_pod }}."
+
       - alert: DevplugdDevicesLost
         # A device that is gone for good leaves the list, and so is not unhealthy any more.
         expr: |

@@ -115,6 +115,10 @@ spec:
             - name: udev
               mountPath: "/run/udev"
               readOnly: true
+            # The kubelet's links here tell which containers started before a replug. The logs are elsewhere.
+            - name: container-starts
+              mountPath: "/var/log/containers"
+              readOnly: true
             # The daemon sees here which device files exist. Only a privileged container can open them.
             - name: dev
               mountPath: "/host-dev"
@@ -136,5 +140,7 @@ spec:
           hostPath: {path: "/var/run/k8s.cni.cncf.io/devinfo/dp", type: DirectoryOrCreate}
         - name: udev
           hostPath: {path: "/run/udev", type: DirectoryOrCreate}
+        - name: container-starts
+          hostPath: {path: "/var/log/containers", type: DirectoryOrCreate}
         - name: dev
           hostPath: {path: "/dev", type: DirectoryOrCreate}

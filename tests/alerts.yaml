@@ -91,6 +91,20 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: 'devplugd_device_holder_replugged{instance="a",device="d",holder_namespace="ns",holder_pod="p"}'
+        values: 1x9
+      - series: 'devplugd_device_holder_replugged{instance="a",device="d",holder_namespace="ns",holder_pod="q"}'
+        values: 0x9
+    alert_rule_test:
+      - {eval_time: 0m, alertname: DevplugdHeldDeviceReplugged}
+      - eval_time: 2m
+        alertname: DevplugdHeldDeviceReplugged
+        exp_alerts:
+          - exp_labels: {instance: a, device: d, holder_namespace: ns, holder_pod: p, severity: warning}
+            exp_annotations: {summary: "d was replugged. Restart its container in pod ns/p."}
+
+  - interval: 1m
+    input_series:
       - series: 'devplugd_devices{instance="a",resource="r",health="healthy"}'
         values: 8x70 7x30
       - series: 'devplugd_devices{instance="b",resource="r",health="healthy"}'

@@ -20,6 +20,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         state_dir: nowhere.clone(),
         cdi_dir: nowhere.clone(),
         files_root: nowhere.clone(),
+        container_log_dir: nowhere.clone(),
         dev_root: nowhere,
     };
     let grants = devplug_node::fuzzing::read_checkpoint(input, &layout);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use devplug_config::Config;
-use devplug_node::{NodeContext, Role, ScanProgress};
+use devplug_node::{BlockingQueue, ContainerStarts, NodeContext, Role, ScanProgress};
 use devplug_status::status::{DaemonInfo, Status};
 use devplug_status::{ConfigView, LiveState, NodeSnapshot};
 use tokio::sync::{Mutex, watch};
@@ -26,8 +26,11 @@ pub(crate) struct Daemon {
     pub(crate) cordons: CordonStore,
     pub(crate) counters: Counters,
     started: Instant,
-    /// Reports are computed one at a time, so that they take one core at most.
-    reporting: Arc<Mutex<()>>,
+    /// Reports are computed one at a time, so that they take one core at most. The queue reads what
+    /// they need from a disk.
+    reporting: Arc<Mutex<BlockingQueue>>,
+    /// When the containers last started, as of the latest report.
+    container_starts: watch::Sender<Arc<ContainerStarts>>,
 }
 
 impl Daemon {
@@ -48,6 +51,7 @@ impl Daemon {
             counters: Counters::default(),
             started: Instant::now(),
             reporting: Arc::default(),
+            container_starts: watch::Sender::default(),
         })
     }
 
@@ -94,7 +98,13 @@ impl Daemon {
         self: &Arc<Self>,
         compute: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> io::Result<T> {
-        let (guard, daemon) = (Arc::clone(&self.reporting).lock_owned().await, Arc::clone(self));
+        let mut guard = Arc::clone(&self.reporting).lock_owned().await;
+        let dir = self.settings.layout.container_log_dir.clone();
+        let read = move || ContainerStarts::read(&dir);
+        if let Ok(starts) = guard.run(BlockingQueue::TIMEOUT, read).await {
+            self.container_starts.send_replace(starts.into());
+        }
+        let daemon = Arc::clone(self);
         let work = move || {
             let _guard = guard;
             compute(&daemon)
@@ -108,6 +118,7 @@ impl Daemon {
             is_leader: self.is_leader(),
             registrations: self.front_ends.device_plugins.registrations(),
             holders: self.node.allocations.pod_resources().holders(),
+            container_starts: Arc::clone(&self.container_starts.borrow()),
             drivers: self.front_ends.dra_drivers(),
             claims: self.front_ends.dra_claims(&self.node),
             holds,

@@ -147,6 +147,12 @@ impl Holds {
         self.holds.contains_key(&(resource.clone(), slot.clone()))
     }
 
+    /// Returns whether the slot may have been granted anew after `time`. This is known only until
+    /// PodResources shows the grant.
+    pub fn is_granted_after(&self, held: &HeldSlot, time: Instant) -> bool {
+        self.holds.get(held).is_some_and(|hold| hold.since(time) > time)
+    }
+
     /// Returns those of `slots` that a pod may hold.
     pub fn among(
         &self,

@@ -51,6 +51,8 @@ pub struct Layout {
     pub files_root: PathBuf,
     /// The directory at which the host's `/dev` is mounted.
     pub dev_root: PathBuf,
+    /// The directory in which the kubelet links to the containers' logs.
+    pub container_log_dir: PathBuf,
 }
 
 impl Layout {
@@ -197,6 +199,7 @@ impl Layout {
             cdi_dir: dir.into(),
             files_root: dir.into(),
             dev_root: dir.into(),
+            container_log_dir: dir.into(),
         }
     }
 }

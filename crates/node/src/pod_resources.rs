@@ -46,7 +46,7 @@ pub struct Holders {
 }
 
 /// A reference to a container. This type is JSON output, so fields may only be added.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ContainerRef {
     /// The namespace of the pod.
     pub namespace: String,

@@ -8,6 +8,7 @@ use devplug_config::BackendConfig;
 use devplug_inventory::{
     Cordon, DeviceListTracker, HeldSlot, Holds, ObservedGrant, Resource, SlotId, Unoffered,
 };
+use devplug_node::NewestFile;
 use devplug_sdk::Health;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};
@@ -35,6 +36,8 @@ pub struct DeviceLists {
     pub resources: Vec<Arc<Resource>>,
     /// The devices that an entry took but that are not listed, because of a hold or a size limit.
     pub left_out: Vec<Unoffered>,
+    /// The newest device file of each held slot whose device can be unplugged.
+    pub newest_files: BTreeMap<HeldSlot, NewestFile>,
     /// Whether each device is healthy, and since when.
     health_since: BTreeMap<SlotId, (bool, Instant)>,
 }
@@ -115,7 +118,7 @@ impl DeviceLists {
             *age =
                 self.health_since.get(device).copied().filter(|old| old.0 == age.0).unwrap_or(*age);
         }
-        Self { resources, left_out, health_since }
+        Self { resources, left_out, newest_files: BTreeMap::new(), health_since }
     }
 
     /// Returns when the device's health last changed, or else when the device was first listed.

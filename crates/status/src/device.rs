@@ -1,9 +1,11 @@
 //! These types show one device to the reports: what its backend says, and where it is listed.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::time::Instant;
 
-use devplug_inventory::{Attributes, Cordon, Offer, Resource, Slot, SlotRange};
+use devplug_inventory::{Attributes, Cordon, HeldSlot, Offer, Resource, Slot, SlotRange};
+use devplug_node::NewestFile;
 use devplug_sdk::{Device, Health, Value};
 use serde_json::json;
 
@@ -45,6 +47,8 @@ pub struct ListedDevice<'a> {
     pub since: Option<Instant>,
     /// The cordon on the device or on its parent.
     pub cordon: Option<&'a Cordon>,
+    /// The newest device file of each of the backend's held slots.
+    pub(crate) newest_files: &'a BTreeMap<HeldSlot, NewestFile>,
 }
 
 impl<'a> DeviceView<'a> {

@@ -18,6 +18,7 @@ mod filter;
 mod lookup;
 mod query;
 pub mod registration;
+pub mod replugged;
 mod scan_report;
 mod snapshot;
 pub mod status;

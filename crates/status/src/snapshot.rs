@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_inventory::{Cordon, Holds, ResourceKey};
-use devplug_node::{ContainerRef, Holders, RegistrationState};
+use devplug_node::{ContainerRef, ContainerStarts, Holders, RegistrationState};
 use devplug_sdk::ResourceName;
 
 use crate::backend::{BackendView, DeviceLists};
@@ -36,6 +36,8 @@ pub struct LiveState {
     pub holders: Arc<Holders>,
     /// The slots that pods may hold.
     pub holds: Holds,
+    /// When the containers last started.
+    pub container_starts: Arc<ContainerStarts>,
     /// The DRA drivers.
     pub drivers: Vec<Driver>,
     /// The ResourceClaims that the kubelet has asked for.
@@ -77,8 +79,13 @@ impl NodeSnapshot {
         for (backend, lists) in &self.backends {
             for resource in &lists.resources {
                 let views = resource.by_device().into_iter().map(|(id, slots)| {
-                    let mut listed =
-                        ListedDevice { resource, slots, since: lists.since(id), cordon: None };
+                    let mut listed = ListedDevice {
+                        resource,
+                        slots,
+                        since: lists.since(id),
+                        cordon: None,
+                        newest_files: &lists.newest_files,
+                    };
                     let device = listed.offer().map(|offer| &offer.device);
                     listed.cordon = device.and_then(|device| {
                         Cordon::covering(&self.cordons, &backend.config.name, device)

@@ -13,6 +13,7 @@ use crate::backend::{BackendStatus, BackendView, DeviceLists};
 use crate::device::{DeviceView, Disposition, ListedDevice};
 use crate::dra::{Claim, Driver};
 use crate::registration::Registration;
+use crate::replugged::Replugged;
 use crate::snapshot::NodeSnapshot;
 
 /// The state of a running daemon.
@@ -147,6 +148,9 @@ pub struct Device {
     /// The ResourceClaim that holds the device, as `NAMESPACE/NAME`.
     #[serde(default)]
     pub claim: Option<String>,
+    /// The containers that started before the device was last plugged in, if there are any.
+    #[serde(default)]
+    pub replugged: Option<Replugged>,
 }
 
 /// A device that its backend reports but that cannot be offered.
@@ -287,6 +291,7 @@ impl NodeSnapshot {
             draining: listed.is_leaving(),
             replicas: listed.replicas(),
             claim: self.claims_on(listed).first().map(|claim| claim.label()),
+            replugged: self.replugged(listed),
             held,
             holders,
         }

@@ -81,6 +81,11 @@
   name: udev
   path: /run/udev
 {{- end }}
+{{- if or (hasKey .builtins "udev") .libraryFiles }}
+- why: The kubelet's links here tell which containers started before a replug. The logs are elsewhere.
+  name: container-starts
+  path: /var/log/containers
+{{- end }}
 {{- if and .driverRoot (ne .driverRoot "/") }}
 - why: NVML and the driver's other files are here. They may be mounted after the pod has started.
   name: driver

@@ -5,6 +5,7 @@ mod cookbook;
 mod devices;
 mod imported;
 mod paths;
+mod replugs;
 mod usb;
 
 use std::path::PathBuf;

@@ -50,6 +50,7 @@ impl Rig {
             ("plugin-dir", "kubelet/device-plugins"),
             ("kubelet-root", "kubelet"),
             ("cdi-dir", "cdi"),
+            ("container-log-dir", "log/containers"),
             ("files-root", "host"),
             ("sysfs-root", "sys"),
             ("dev-root", "dev"),

@@ -54,6 +54,11 @@ pub(super) fn register(status: &Status, registry: &mut Registry) {
     let devices = gauges("devices", "Devices by resource and health");
     let unhealthy = gauges("unhealthy_device_info", "A device that is unhealthy and not cordoned");
     let holders = gauges("device_holder_info", "A container that holds a device");
+    let replugged = gauges(
+        "device_holder_replugged",
+        "Whether a container has a dead file of a replugged device; if so, restart the container",
+    );
+    let unnamed = ContainerRef::default();
     for resource in &status.resources {
         let name = ("resource", &*resource.name);
         if let (Some(registration), None) = (&resource.registration, &resource.driver) {
@@ -70,13 +75,14 @@ pub(super) fn register(status: &Status, registry: &mut Registry) {
             if let Some(reason) = device.reason.as_ref().filter(|_| !device.cordoned) {
                 unhealthy.add(&[name, id, ("reason", reason)], true);
             }
-            for ContainerRef { namespace, pod, container } in &device.holders {
-                let who = [
-                    ("holder_namespace", &**namespace),
-                    ("holder_pod", pod),
-                    ("holder_container", container),
-                ];
-                holders.add(&[&[name, id], &who[..]].concat(), true);
+            let labels = |holder| [&[name, id], &holder_labels(holder)[..]].concat();
+            let stale = device.replugged.as_ref().map(|replugged| &replugged.holders);
+            for holder in &device.holders {
+                holders.add(&labels(holder), true);
+                replugged.add(&labels(holder), stale.is_some_and(|stale| stale.contains(holder)));
+            }
+            if stale.is_some_and(Vec::is_empty) {
+                replugged.add(&labels(&unnamed), true);
             }
         }
     }
@@ -109,6 +115,11 @@ fn register_dra(status: &Status, registry: &mut Registry) {
             devices.add(&[what, who].concat(), true);
         }
     }
+}
+
+fn holder_labels(holder: &ContainerRef) -> [(&'static str, &str); 3] {
+    let ContainerRef { namespace, pod, container } = holder;
+    [("holder_namespace", namespace), ("holder_pod", pod), ("holder_container", container)]
 }
 
 fn health(device: &Device) -> &'static str {

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use devplug_inventory::{LEAVING_REASON, Resource, ResourceKey, Unoffered};
+use devplug_inventory::{HeldSlot, LEAVING_REASON, Resource, ResourceKey, Unoffered};
 use devplug_sdk::{DeviceId, Health};
 use tracing::{info, warn};
 
@@ -57,6 +57,14 @@ impl ChangeLogger {
             );
         }
         self.withheld = withheld;
+    }
+}
+
+/// Logs each device once, however many of its replicas are held.
+pub(super) fn log_replugs(slots: &[HeldSlot]) {
+    let devices = slots.iter().map(|(resource, slot)| (&resource.name, slot.device()));
+    for (resource, device) in BTreeSet::from_iter(devices) {
+        warn!(%resource, device, "a held device was replugged; restart the container that has it");
     }
 }
 

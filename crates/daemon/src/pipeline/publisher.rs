@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use devplug_config::BackendConfig;
 use devplug_inventory::{Cordon, DeviceListTracker, Holds, Listing, Offers, Resource};
-use devplug_node::{BackendResources, FrontEnd, HostFiles, PreparationSender, ScanProgress};
+use devplug_node::{
+    BackendResources, FrontEnd, HostFiles, PreparationSender, ReplugTracker, ScanProgress,
+};
 use devplug_status::{BackendView, DeviceLists, ScanReport};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::change_log::ChangeLogger;
+use super::change_log::{ChangeLogger, log_replugs};
 use crate::daemon::Daemon;
 
 /// A new leader's first list waits this long for the scanner to read the previous leader's faults.
@@ -26,6 +28,7 @@ pub(super) struct Publisher {
     holds: watch::Receiver<Holds>,
     tracker: DeviceListTracker,
     host_files: HostFiles,
+    replugs: ReplugTracker,
     front_ends: Vec<Arc<dyn FrontEnd>>,
     preparer: PreparationSender,
     change_log: ChangeLogger,
@@ -48,6 +51,7 @@ impl Publisher {
             holds: daemon.node.allocations.holds(),
             tracker: DeviceListTracker::new([].into(), Duration::ZERO),
             host_files: HostFiles::new(Arc::clone(&daemon.node.layout), &backend),
+            replugs: ReplugTracker::new(Arc::clone(&daemon.node.layout)),
             front_ends: daemon.front_ends.all(),
             preparer,
             change_log: ChangeLogger::new(&backend),
@@ -159,9 +163,13 @@ impl Publisher {
         allocations.set_awaiting_release(&self.backend, is_awaiting_release);
         self.change_log
             .record(&offered.resources, offers.unoffered.iter().chain(&listing.left_out));
+        let replugged = self.replugs.update(&offered.resources, &latest).await;
+        log_replugs(&replugged);
         // The previous lists are freed only here, so that Allocate does not wait for the freeing.
         let previous = self.lists.take().unwrap_or_default();
-        self.lists = Some(previous.updated(offered.resources, listing.left_out).into());
+        let mut lists = previous.updated(offered.resources, listing.left_out);
+        lists.newest_files = self.replugs.newest_files();
+        self.lists = Some(lists.into());
         let retry = self.host_files.is_hung().then(|| Instant::now() + HUNG_DISK_RETRY);
         let expiries =
             [listing.expires.map(Instant::from_std), end_of_grace.filter(|end| now < *end), retry];

@@ -80,6 +80,15 @@ pub struct Common {
         default_value = "/var/run/cdi"
     )]
     pub cdi_dir: PathBuf,
+    /// Where the kubelet links to the containers' logs; the links tell when a container started
+    #[arg(
+        long,
+        global = true,
+        env = "DEVPLUGD_CONTAINER_LOG_DIR",
+        value_name = "DIR",
+        default_value = "/var/log/containers"
+    )]
+    pub container_log_dir: PathBuf,
     /// The directory that stands for the host's / when writing files for other programs, such as
     /// Multus
     #[arg(
@@ -146,18 +155,16 @@ impl Common {
         is_config_named: bool,
         importer: Option<Importer>,
     ) -> Settings {
-        let Self {
-            instance,
-            plugin_dir,
-            kubelet_root,
-            state_dir,
-            cdi_dir,
-            files_root,
-            dev_root,
-            ..
-        } = self;
-        let layout =
-            Layout { instance, plugin_dir, kubelet_root, state_dir, cdi_dir, files_root, dev_root };
+        let layout = Layout {
+            instance: self.instance,
+            plugin_dir: self.plugin_dir,
+            kubelet_root: self.kubelet_root,
+            state_dir: self.state_dir,
+            cdi_dir: self.cdi_dir,
+            files_root: self.files_root,
+            dev_root: self.dev_root,
+            container_log_dir: self.container_log_dir,
+        };
         Settings {
             config: ConfigSource {
                 path: self.config,

@@ -10,10 +10,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use devplug_inventory::Offer;
-use nix::time::ClockId;
 
 use super::directory::{Failures, cannot_write, entries};
 use crate::atomic_write;
+use crate::boot::boot_time;
 use crate::checkpoint::Reply;
 use crate::layout::Layout;
 
@@ -25,10 +25,7 @@ pub(super) struct DeviceFileAges<'a> {
 
 impl<'a> DeviceFileAges<'a> {
     pub(super) fn new(layout: &'a Layout) -> Self {
-        // The kernel's clock for files lags, so the boot is taken to be a second earlier.
-        let uptime = ClockId::CLOCK_BOOTTIME.now().map(Duration::from);
-        let boot = uptime.map(|uptime| SystemTime::now() - uptime - Duration::from_secs(1));
-        Self { layout, boot: boot.unwrap_or(UNIX_EPOCH) }
+        Self { layout, boot: boot_time() }
     }
 
     /// Returns whether the host's `device_file` is older than `file`, and both are of this boot.

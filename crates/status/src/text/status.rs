@@ -1,11 +1,14 @@
 //! This module lays out the report of `devplugd status` for a terminal.
 
+use std::collections::BTreeSet;
+
 use super::causes::{by_cause, without_repeats};
 use super::table::toned_table;
 use super::tone::Tone;
 use crate::backend::BackendStatus;
 use crate::dra::{Claim, Driver};
 use crate::registration::Registration;
+use crate::replugged::ADVICE;
 use crate::status::{Backend, Device, Resource, Status};
 use crate::words::{age, counted, pods_of, some_of};
 
@@ -79,6 +82,14 @@ fn summary(status: &Status) -> Vec<String> {
     for (why, resources) in by_cause(obstacles) {
         let names = Vec::from_iter(resources.iter().map(|resource| label(resource))).join(", ");
         lines.push(tone_of(resources[0]).paint(&format!("No pod can get {names}: {why}")));
+    }
+    let devices = status.resources.iter().flat_map(|resource| &resource.devices);
+    let stale = devices.flat_map(|device| &device.replugged).flat_map(|one| &one.holders);
+    let stale = stale.map(|one| format!("{}/{}/{}", one.namespace, one.pod, one.container));
+    let stale = BTreeSet::from_iter(stale);
+    if !stale.is_empty() {
+        let names = some_of(stale.iter().map(String::as_str));
+        lines.push(Tone::Bad.paint(&format!("Containers to restart after a replug: {names}")));
     }
     lines
 }
@@ -179,6 +190,7 @@ fn device(device: &Device) -> (Tone, [String; 5]) {
     let (tone, health) = match (device.cordoned, device.healthy, device.draining) {
         (true, ..) => (Tone::Notice, "cordoned"),
         (_, false, _) => (Tone::Bad, "unhealthy"),
+        _ if device.replugged.is_some() => (Tone::Bad, "replugged"),
         (_, _, true) => (Tone::Notice, "draining"),
         _ => (Tone::Plain, "healthy"),
     };
@@ -189,7 +201,8 @@ fn device(device: &Device) -> (Tone, [String; 5]) {
     if device.replicas > 1 && device.held > 0 {
         holders += &format!(" ({} of {})", device.held, counted(device.replicas, "replica"));
     }
-    let reason = device.reason.clone().unwrap_or_default();
+    let advice = device.replugged.as_ref().map(|_| ADVICE.to_owned());
+    let reason = device.reason.clone().or(advice).unwrap_or_default();
     (tone, [device.id.clone(), health.to_owned(), age(device.age_s), holders, reason])
 }
 

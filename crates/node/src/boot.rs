@@ -1,0 +1,11 @@
+//! This module tells when the node booted, so that files from an earlier boot can be recognised.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use nix::time::ClockId;
+
+/// Returns a time a second before the boot, because the kernel's clock for files lags.
+pub(crate) fn boot_time() -> SystemTime {
+    let uptime = ClockId::CLOCK_BOOTTIME.now().map(Duration::from);
+    uptime.map_or(UNIX_EPOCH, |uptime| SystemTime::now() - uptime - Duration::from_secs(1))
+}

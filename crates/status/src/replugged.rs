@@ -1,0 +1,52 @@
+//! This module works out which containers started before their device was last plugged in.
+
+use devplug_node::{ContainerRef, NewestFile};
+use serde::{Deserialize, Serialize};
+
+use crate::device::ListedDevice;
+use crate::snapshot::NodeSnapshot;
+
+/// The cause and the advice, which are the same for every replugged device.
+pub(crate) const ADVICE: &str = "it was replugged after the container started, so the container \
+                                 has a dead device file; restart the container";
+
+/// A device that was plugged in again while containers had it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Replugged {
+    /// The host path of the new device file.
+    pub path: String,
+    /// The seconds since that file was created.
+    pub age_s: u64,
+    /// The containers that must restart. This is empty if the kubelet does not name the holder.
+    pub holders: Vec<ContainerRef>,
+}
+
+impl NodeSnapshot {
+    /// Returns the containers that have a dead file of the device. A device that is still absent has
+    /// none, because a restart would not help.
+    pub(crate) fn replugged(&self, listed: &ListedDevice) -> Option<Replugged> {
+        let (live, key) = (self.live.as_ref()?, listed.resource.resource_key());
+        let present = listed.slots.iter().filter(|(_, slot)| slot.offer.is_some());
+        let (mut newest, mut holders) = (None::<&NewestFile>, Vec::new());
+        for held in present.flat_map(|(range, _)| live.holds.among(&key, range)) {
+            let Some(file) = listed.newest_files.get(held) else { continue };
+            let of_slot = live.holders.slots.get(held).into_iter().flatten().map(|one| &**one);
+            let of_claims = self.claims_on(listed).into_iter().flat_map(|claim| &claim.holders);
+            let all = Vec::from_iter(of_slot.chain(of_claims));
+            let is_older = |holder: &&&ContainerRef| {
+                let start = live.container_starts.of(holder);
+                start.map_or(file.is_replugged, |start| start < file.created)
+            };
+            let stale = Vec::from_iter(all.iter().filter(is_older).map(|one| (*one).clone()));
+            if !stale.is_empty() || (all.is_empty() && file.is_replugged) {
+                newest = Some(file);
+                holders.extend(stale);
+            }
+        }
+        holders.sort();
+        holders.dedup();
+        let NewestFile { path, created, .. } = newest?;
+        let age_s = created.elapsed().unwrap_or_default().as_secs();
+        Some(Replugged { path: path.clone(), age_s, holders })
+    }
+}
