@@ -12,6 +12,7 @@ mod faults;
 mod handover;
 mod holds;
 mod import;
+mod init;
 mod nvidia;
 mod operate;
 mod probes;

@@ -1,4 +1,5 @@
-//! This module lists the backends and front ends that the build has. No other code names a backend.
+//! This module lists the backends and front ends that the build has. Only `init` also
+//! names backends.
 
 use devplug_config::Features;
 

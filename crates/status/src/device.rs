@@ -62,7 +62,7 @@ impl<'a> DeviceView<'a> {
     }
 
     /// Returns the device with its attributes, unless the device is gone.
-    pub(crate) fn with_attributes(&self) -> Option<&Device> {
+    pub fn with_attributes(&self) -> Option<&Device> {
         let build =
             || Some(Device { attributes: self.attributes?.to_map(), ..self.device?.clone() });
         self.full_device.get_or_init(build).as_ref()

@@ -5,7 +5,7 @@ use devplug_testkit::{eventually_eq, put};
 use super::*;
 use crate::docs::page;
 
-fn add_hardware(rig: &Rig) {
+pub fn add_hardware(rig: &Rig) {
     for name in ["fuse", "net/tun", "vhost-net", "snd/timer"] {
         put(&rig.path("dev").join(name), "");
     }

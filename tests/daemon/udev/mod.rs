@@ -1,7 +1,7 @@
 //! These tests cover the udev backend.
 
 mod bundles;
-mod cookbook;
+pub mod cookbook;
 mod devices;
 mod imported;
 mod paths;

@@ -24,7 +24,13 @@ pub struct Cli {
 pub enum Command {
     /// Run the daemon, which serves the kubelet
     Run(DaemonArgs),
-    /// Validate the config without touching any hardware
+    /// Look at the node, and print a commented config to start from
+    Init {
+        /// The domain of the resource names
+        #[arg(long, value_name = "DOMAIN", value_parser = parse_domain, default_value = "example.com")]
+        domain: String,
+    },
+    /// Validate the config, and warn of paths in it that would select nothing on this node
     Check(Output),
     /// Scan once and show which devices would be offered, or how that differs from now
     Devices(DevicesArgs),

@@ -3,7 +3,7 @@
 use clap::Command;
 
 const GROUPS: [(&str, &[&str]); 6] = [
-    ("Write a config", &["check", "devices", "import", "schema"]),
+    ("Write a config", &["init", "check", "devices", "import", "schema"]),
     ("Run the daemon", &["run", "sriovdp", "probe", "copy-libraries"]),
     ("Look at a node", &["status", "explain", "topology", "doctor", "metrics"]),
     ("Take a device out of service", &["cordon", "uncordon"]),

@@ -6,6 +6,7 @@ mod cordon;
 mod doctor;
 mod exit;
 mod import;
+mod init;
 mod output;
 mod print;
 mod probe;
@@ -30,6 +31,7 @@ pub fn run(command: &Command, settings: &Settings) -> Exit {
             serve::worker(settings, backend, library.as_deref())
         }
         Command::Import(args) => import::import(settings, args),
+        Command::Init { domain } => block_on(init::init(settings, domain)),
         Command::Check(output) => block_on(check::check(settings, output)),
         Command::Devices(args) => block_on(reports::devices(settings, args)),
         Command::Status { all, output } => block_on(reports::status(settings, *all, output)),
