@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use devplug_sdk::{AbsolutePath, Device, DeviceId, Edits, Node, ResourceName};
+use devplug_sdk::{AbsolutePath, Device, DeviceId, Edits, Node, ResourceName, Value};
 
 use crate::attributes::Attributes;
 use crate::entry::{Cdi, Entry, Placement};
@@ -126,6 +126,13 @@ pub struct Offers {
 }
 
 impl Offers {
+    /// Returns the attribute's value of each device that has one, whether it is offered or not.
+    pub fn values_of(&self, attribute: &str) -> impl Iterator<Item = &Value> {
+        let offered = self.offered.iter().map(|offer| &offer.attributes);
+        let all = offered.chain(self.unoffered.iter().map(|one| &one.attributes));
+        all.filter_map(move |attributes| attributes.get(attribute))
+    }
+
     /// Returns whether a grant or a release since the scan calls for a new assignment.
     pub fn is_stale(&self, entries: &[Entry], holds: &Holds) -> bool {
         self.moves.blocked_by_holds(entries, &holds.blocking_by_device()) != self.moves.blocked

@@ -1,11 +1,12 @@
-//! This module finds the paths in a selector that name something of the node, and yet match no
-//! device, such as a directory.
+//! This module finds the paths in a selector that match no device, such as a directory or a file
+//! that does not exist.
 
 use devplug_sdk::{Field, Kind};
 
 use crate::entry::Entry;
 use crate::offer::Offers;
 use crate::pattern::Pattern;
+use crate::selector::Condition;
 
 /// A path in an entry that cannot match as it is written.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,9 +29,7 @@ impl Entry {
     /// another way.
     pub fn path_hints(&self, attributes: &[Field], offers: &Offers) -> Vec<PathHint> {
         let matches_some = |field: &Field, pattern: &Pattern| {
-            let offered = offers.offered.iter().map(|offer| &offer.attributes);
-            let mut all = offered.chain(offers.unoffered.iter().map(|one| &one.attributes));
-            all.any(|one| one.get(&field.name).is_some_and(|value| pattern.matches(value)))
+            offers.values_of(&field.name).any(|value| pattern.matches(value))
         };
         let hint = |(own, pattern): (&Field, &Pattern)| {
             let path = pattern.text()?.to_owned();
@@ -53,6 +52,22 @@ impl Entry {
             Some(PathHint { path, message, help })
         };
         self.path_patterns(attributes).filter_map(hint).collect()
+    }
+
+    /// Returns an attribute and a path that no device of `offers` has, if each table of `match` asks
+    /// for such a path. Other devices are then no closer to matching than any.
+    pub fn absent_path(&self, attributes: &[Field], offers: &Offers) -> Option<(&str, &str)> {
+        let is_absent = |Condition { attribute, patterns }: &&Condition| {
+            attributes.iter().any(|field| field.kind == Kind::Path && field.name == *attribute)
+                && !offers
+                    .values_of(attribute)
+                    .any(|value| patterns.iter().any(|p| p.matches(value)))
+        };
+        let tables = self.matches.as_ref()?.0.iter();
+        let absent: Vec<&Condition> =
+            tables.map(|table| table.iter().find(is_absent)).collect::<Option<_>>()?;
+        let Condition { attribute, patterns } = absent.first()?;
+        Some((attribute, patterns.first()?.text()?))
     }
 
     fn path_patterns<'a>(

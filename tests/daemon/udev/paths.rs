@@ -92,6 +92,21 @@ fn a_link_or_a_directory_that_cannot_match_is_told_what_to_write() {
 }
 
 #[test]
+fn a_path_that_no_device_has_is_named_with_the_most_similar_one() {
+    let rig = rig();
+    rig.tree.plug(adapter(1, Some("A"), 0));
+    for (rest, end) in [
+        (r#"match.devnode = "/dev/kvm""#, r#"no device of the node has `devnode = "/dev/kvm"`"#),
+        (r#"match.devnode = "/dev/ttyusb0""#, r#"; the most similar is "/dev/ttyUSB0""#),
+        (r#"match = { symlink = "/dev/zigbee", subsystem = "tty" }"#, r#""/dev/zigbee"`"#),
+        (r#"match = [{ devnode = "/dev/kvm" }, { vendor = "0404" }]"#, "it has no device; closest"),
+    ] {
+        configure(&rig, rest);
+        assert!(obstacle(&rig, NAME).contains(end), "{}", obstacle(&rig, NAME));
+    }
+}
+
+#[test]
 fn a_missing_file_of_the_entry_makes_its_devices_unhealthy_until_it_is_there() {
     let rig = rig();
     rig.tree.node(None, "misc", "kvm", "10:232");

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use devplug_config::most_similar;
 use devplug_inventory::PathHint;
-use devplug_sdk::text;
+use devplug_sdk::{Value, text};
 use serde::{Deserialize, Serialize};
 
 use super::entries::{is_named, live_entries, named_entries};
@@ -129,6 +129,9 @@ impl NodeSnapshot {
             {
                 format!("it has no device, because {message}; {help}")
             }
+            (_, None, Some(_)) if let Some(absence) = absent_path(backend, &explanation.name) => {
+                format!("it has no device, because {absence}")
+            }
             (_, None, Some(first)) => {
                 format!("it has no device; closest, {}: {}", name_or_count(first), first.reason)
             }
@@ -197,6 +200,22 @@ fn path_hint(backend: &BackendView, resource: &str) -> Option<PathHint> {
         backend.config.description.as_ref().zip(backend.report.offers.as_ref())?;
     let entries = named_entries(backend, resource).into_iter();
     entries.flat_map(|(_, entry)| entry.path_hints(&description.attributes, offers)).next()
+}
+
+/// Says that no device has a path, if each of the resource's entries fails for that reason.
+fn absent_path(backend: &BackendView, resource: &str) -> Option<String> {
+    let (description, offers) =
+        backend.config.description.as_ref().zip(backend.report.offers.as_ref())?;
+    let entries = named_entries(backend, resource).into_iter();
+    let absent = entries.map(|(_, entry)| entry.absent_path(&description.attributes, offers));
+    let (attribute, path) = *absent.collect::<Option<Vec<_>>>()?.first()?;
+    let known = offers.values_of(attribute).flat_map(Value::items).filter_map(Value::as_str);
+    let similar = most_similar(path, &Vec::from_iter(known), 0.8);
+    let suggestion = similar.map(|similar| format!("; the most similar is {similar:?}"));
+    Some(format!(
+        "no device of the node has `{attribute} = {path:?}`{}",
+        suggestion.unwrap_or_default()
+    ))
 }
 
 /// Groups `(rank, reason, ID)` triples by reason. The groups with the lowest rank come first, and
