@@ -38,7 +38,9 @@ pub fn read_text(path: &Path, help: Option<&str>) -> Result<String, Vec<Diagnost
     }
     if is_stdin && bytes.is_empty() {
         let problem = Problem::new(None, "standard input is empty");
-        return Err(to_errors(problem.help("`kubectl exec` passes it on only with `-i`"), ""));
+        let help =
+            "a command before this one may have failed; `kubectl exec` passes it on only with `-i`";
+        return Err(to_errors(problem.help(help), ""));
     }
     check_size(bytes.len(), path)?;
     // A byte-order mark overrides the encoding. Windows PowerShell's `>` writes UTF-16.

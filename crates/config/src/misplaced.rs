@@ -8,10 +8,12 @@ use devplug_sdk::{Description, Field, Kind};
 
 use crate::item::Table;
 use crate::keys;
-use crate::problem::Problem;
+use crate::problem::{Problem, most_similar};
 
 /// Each warning of [`check_value`] starts with these words.
 pub const UNLIKELY: &str = "no device is likely to have";
+/// The attribute for the indexes that the SR-IOV plugin writes after a `#`.
+const VF_INDEX: &str = "vf_index";
 /// The kernel drivers that people select devices by. A driver's name has no form of its own.
 #[rustfmt::skip]
 const DRIVERS: [&str; 27] = [
@@ -31,6 +33,7 @@ enum Form {
     HexId,
     Size,
     Uuid,
+    MigProfile,
     Driver,
     Interface,
 }
@@ -44,6 +47,9 @@ impl Form {
             let rest = lower.strip_prefix(prefix);
             rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
         };
+        let is_profile = lower
+            .split_once("g.")
+            .is_some_and(|(slices, memory)| slices.parse::<u8>().is_ok() && memory.contains("gb"));
         let has_unit = text.ends_with(['i', 'B']);
         Some(match text {
             _ if Kind::PciAddress.parse(text).is_ok() => Self::PciAddress,
@@ -53,6 +59,7 @@ impl Form {
                 Self::Size
             }
             _ if text.split('-').map(str::len).rev().take(5).eq([12, 4, 4, 4, 8]) => Self::Uuid,
+            _ if is_profile => Self::MigProfile,
             _ if DRIVERS.contains(&lower.as_str()) => Self::Driver,
             _ if INTERFACE_PREFIXES.iter().any(is_interface) => Self::Interface,
             _ => return None,
@@ -69,6 +76,7 @@ impl Form {
             Kind::HexId => Self::HexId,
             Kind::Size => Self::Size,
             Kind::String | Kind::Caseless if is_named(&["uuid"]) => Self::Uuid,
+            Kind::String | Kind::Caseless if name == "profile" => Self::MigProfile,
             Kind::String if name.trim_end_matches('s') == "driver" => Self::Driver,
             Kind::String | Kind::Caseless if is_named(&["name", "interface", "netdev"]) => {
                 Self::Interface
@@ -84,6 +92,7 @@ impl Form {
             Self::HexId => "an ID",
             Self::Size => "a size",
             Self::Uuid => "a UUID",
+            Self::MigProfile => "a MIG profile",
             Self::Driver => "a driver's name",
             Self::Interface => "an interface's name",
         }
@@ -112,6 +121,12 @@ fn advice(text: &str, field: &Field, fields: &[Field]) -> Option<String> {
             "write {vendor:?} under `{}` and {product:?} under `{}`",
             first.name, second.name
         ));
+    }
+    let has_index = fields.iter().any(|other| other.name == VF_INDEX);
+    if let Some((pf, indexes)) = text.split_once('#').filter(|_| has_index)
+        && Form::of_value(pf).is_some_and(|form| Form::of_field(field) == Some(form))
+    {
+        return Some(format!("write {pf:?} here, and {indexes:?} under `{VF_INDEX}`"));
     }
     let names = |fields: Vec<&Field>| {
         let names = Vec::from_iter(fields.iter().map(|field| field.name.as_str()));
@@ -149,10 +164,10 @@ pub fn check_value(
     // A serial number or a property can be anything. That of a USB root hub is a PCI address.
     let can_be_anything = field.name == "serial" || field.name.ends_with('*');
     let is_plain = match Form::of_value(text) {
-        Some(Form::PciAddress | Form::Path) => true,
-        // The serial driver is named by a number.
-        Some(_) => Form::of_field(field).is_some() && text != "8250",
-        None => id_pair(text).is_some(),
+        Some(Form::PciAddress | Form::Path | Form::Size | Form::Uuid | Form::MigProfile) => true,
+        None if id_pair(text).is_some() => true,
+        // These two are the names of drivers, although they look like an ID and a bus.
+        _ => Form::of_field(field).is_some() && !["8250", "usb"].contains(&text),
     };
     let help =
         advice(text, field, fields).filter(|_| takes_any_text && is_plain && !can_be_anything)?;
@@ -160,8 +175,25 @@ pub fn check_value(
     Some(Problem::new(Some(span), message).help(help))
 }
 
+/// Adds advice to the `problem` that a `match` has the unknown attribute `name`. If that is no typo
+/// and no key of an entry, its value `text` may show which attribute was meant.
+pub(crate) fn explain_attribute(
+    problem: Problem,
+    name: &str,
+    text: &str,
+    description: &Description,
+) -> Problem {
+    let (problem, attributes) = (explain_key(problem, name, description), &description.attributes);
+    let mut known = keys::names(keys::RESOURCE);
+    known.extend(attributes.iter().chain(&description.resource_options).map(|f| f.name.as_str()));
+    match most_similar(name, &known, 0.7) {
+        Some(_) => problem,
+        None => explain_value(problem, text, &Field::new("", Kind::String, ""), attributes),
+    }
+}
+
 /// Adds advice to the `problem` that the key `name` is unknown, if another table takes it.
-pub(crate) fn explain_key(problem: Problem, name: &str, description: &Description) -> Problem {
+fn explain_key(problem: Problem, name: &str, description: &Description) -> Problem {
     let declares = |fields: &[Field]| fields.iter().any(|field| field.covers(name));
     let has = |keys: &[keys::Key]| keys.iter().any(|key| key.name == name);
     let mut nested = description.options.iter().filter_map(|field| field.name.rsplit_once('.'));

@@ -57,7 +57,8 @@ fn add_conditions(
     for (key, value) in table.iter() {
         let attribute = format!("{prefix}{}", key.get_ref());
         let outermost = attribute.split('.').next().unwrap_or_default();
-        let unknown = |problem| misplaced::explain_key(problem, outermost, description);
+        let text = value.items().first().and_then(|item| item.string().ok()).unwrap_or_default();
+        let unknown = |problem| misplaced::explain_attribute(problem, outermost, text, description);
         // TOML reads `property.ID_MODEL = "x"` as a table within a table.
         if value.is_table()
             && prefix.is_empty()

@@ -273,6 +273,9 @@ fn a_key_or_value_in_the_wrong_place_gets_the_right_one() {
         ("udev", "match.vendor = \"/dev/ttyUSB*\"", "belongs under `devnode`"),
         ("nvidia", "match.index = \"40Gi\"", "belongs under `memory`"),
         ("nvidia", "match.index = \"GPU-8f6a7c3e-0000-4000-8000-000000000000\"", "under `uuid`"),
+        ("nvidia", "match.kind = \"1g.5gb\"", "belongs under `profile`"),
+        ("udev", "match.path = \"/dev/fuse\"", "belongs under `devnode`"),
+        ("sriov", "match.vendors = [\"8086\"]", "did you mean `vendor`"),
         ("sriov", "options.replicas = 2", "write `replicas = ...` directly in a `[[resource]]`"),
         ("sriov", "match.env.A = \"b\"", "write `env = ...` directly in a `[[resource]]`"),
         ("sriov", "options.driver = \"iavf\"", "write `match = { driver = ... }`"),
@@ -306,6 +309,10 @@ fn a_misplaced_value_that_is_valid_text_is_a_warning() {
         ("sriov", "match.pf_name = \"iavf\"", "`driver`"),
         ("sriov", "match.driver = [\"iavf\", \"ens1f0\"]", "`pf_name`"),
         ("sriov", "match.driver = \"154c\"", "`device`"),
+        ("sriov", "match.driver = \"infiniband\"", "`link_type`"),
+        ("sriov", "match.pf_name = \"ens1f0#0-3\"", "\"0-3\" under `vf_index`"),
+        ("nvidia", "match.model = \"GPU-8f6a7c3e-0000-4000-8000-000000000000\"", "`uuid`"),
+        ("nvidia", "match.model = \"1g.5gb\"", "`profile`"),
         ("udev", "match.subsystem = \"/dev/ttyUSB0\"", "`devnode`"),
     ] {
         assert!(help(backend, rest).is_some_and(|help| help.contains(place)), "{rest}");
@@ -317,7 +324,9 @@ fn a_misplaced_value_that_is_valid_text_is_a_warning() {
         ),
         ("udev", "match.serial = [\"0001\", \"0000:00:14.0\", \"eth0\"]"),
         ("udev", "match.property.DEVNAME = \"/dev/sda\""),
-        ("udev", "match = { subsystem = \"nvme\", driver = \"8250\" }"),
+        ("udev", "match = { subsystem = \"nvme\", driver = [\"8250\", \"usb\"] }"),
+        ("udev", "match.subsystem = \"usb\""),
+        ("nvidia", "match.profile = \"1g.5gb\""),
     ] {
         assert_eq!(help(backend, rest), None, "{rest}");
     }
