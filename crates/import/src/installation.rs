@@ -6,9 +6,12 @@ use devplug_config::Problem;
 use crate::place::Place;
 use crate::tree::{Node, Value};
 
+/// Linux starts no program with a longer argument.
+const MAX_FLAG_BYTES: usize = 128 << 10;
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Installation {
-    /// The name by which `--key` chooses it, if that is not the name of its object or release.
+    /// A name by which `--key` chooses it, beside the name of its object or release.
     pub(crate) name: Option<String>,
     pub(crate) image: Option<String>,
     /// The flags, without their dashes.
@@ -25,6 +28,8 @@ pub(crate) struct Installation {
     pub(crate) mounts_configs: bool,
     /// Whether its flags say all that matters, so that it needs no config file.
     pub(crate) is_complete: bool,
+    /// The setting that turns the plugin off, if there is one.
+    pub(crate) turned_off: Option<Node>,
     /// The problems that count only if this installation is the one that is imported.
     pub(crate) warnings: Vec<Problem>,
     pub(crate) errors: Vec<Problem>,
@@ -33,7 +38,8 @@ pub(crate) struct Installation {
 impl Installation {
     /// Reads a container, in the form of a pod or in that of the common charts.
     pub(crate) fn of_container(place: &Place) -> Self {
-        let mut this = Self { image: place.image(), mounts_configs: true, ..Self::default() };
+        let (name, image) = (place.container_name(), place.image());
+        let mut this = Self { name, image, mounts_configs: true, ..Self::default() };
         for source in place.node.items_at("envFrom") {
             let paths = ["configMapRef.name", "secretRef.name", "configMap", "secret"];
             let name = paths.iter().find_map(|path| source.text_at(path));
@@ -47,7 +53,7 @@ impl Installation {
             }
         }
         place.node.get("env").into_iter().for_each(|env| this.read_env(env, place));
-        this.read_flags(&[place.node.items_at("command"), place.node.items_at("args")].concat());
+        this.read_flags(&["command", "args", "extraArgs"].map(|k| place.node.items_at(k)).concat());
         let volumes = place.outwards().find_map(|outer| outer.node.get("volumes"));
         let volumes = volumes.map_or(&[][..], Node::items).iter();
         let names = volumes.filter_map(|v| v.get("configMap.name").or(v.get("secret.secretName")));
@@ -85,6 +91,7 @@ impl Installation {
             let text = text.strip_prefix('-').unwrap_or(text);
             text.starts_with(|c: char| c.is_ascii_alphabetic()).then_some(text)
         }
+        let words = split_script(words);
         let mut words = words.iter().peekable();
         while let Some(word) = words.next() {
             let Some(text) = flag(word) else { continue };
@@ -95,12 +102,27 @@ impl Installation {
                     (text, value.cloned().unwrap_or_else(|| word.with_text("true")))
                 }
             };
-            // Kubernetes replaces `$(NAME)` with the value of that environment variable.
-            let variable =
-                value.scalar().and_then(|text| text.strip_prefix("$(")?.strip_suffix(')'));
-            let value = variable.and_then(|name| self.variable(name)).cloned().unwrap_or(value);
-            self.flags.push((name.to_owned(), value));
+            self.flags.push((name.to_owned(), self.expand(value)));
         }
+    }
+
+    /// Replaces each `$(NAME)` with the value of that environment variable, as Kubernetes does.
+    fn expand(&self, value: Node) -> Node {
+        let Some(text) = value.scalar().filter(|text| text.contains("$(")) else { return value };
+        let name = text.strip_prefix("$(").and_then(|rest| rest.strip_suffix(')'));
+        if let Some(whole) = name.and_then(|name| self.variable(name)) {
+            return whole.clone();
+        }
+        let mut parts = text.split("$(");
+        let mut expanded = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let known = part.split_once(')').and_then(|(name, rest)| {
+                let text = self.variable(name)?.scalar()?;
+                (expanded.len() < MAX_FLAG_BYTES).then_some([text, rest])
+            });
+            expanded.extend(known.unwrap_or(["$(", part]));
+        }
+        value.with_text(&expanded)
     }
 
     /// Returns each value of a flag.
@@ -115,6 +137,20 @@ impl Installation {
     pub(crate) fn variable(&self, variable: &str) -> Option<&Node> {
         self.env.iter().rfind(|(name, _)| name == variable).map(|(_, value)| value)
     }
+}
+
+/// Returns the words of the script if `words` are like `sh -c SCRIPT`, and else `words` themselves.
+fn split_script(words: &[Node]) -> Vec<Node> {
+    let split = || {
+        let [shell, .., option, script] = words else { return None };
+        let option = option.scalar()?.strip_prefix('-')?;
+        let is_script = shell.scalar()?.ends_with("sh") && option.contains('c');
+        let words = shlex::split(script.scalar().filter(|_| is_script)?)?;
+        // A short option is for one of the script's other commands, as in `set -e`.
+        let words = words.iter().filter(|word| word.len() > 4 || !word.starts_with('-'));
+        Some(words.map(|word| script.with_text(word)).collect())
+    };
+    split().unwrap_or_else(|| words.to_vec())
 }
 
 /// Returns the last part of a path, which is the key of the file in its ConfigMap.

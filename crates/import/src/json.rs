@@ -56,6 +56,29 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Refuses a value that has none of the `keys` at the top of a plugin's config, unless it is
+    /// empty.
+    pub(crate) fn check_is_config(self, keys: &[&str]) -> Result<(), Problem> {
+        let not_config = |problem: Problem| problem.with_detail("this is not the plugin's config");
+        let members = Vec::from_iter(self.members().map_err(not_config)?);
+        let is_known = |member: &Member| keys.iter().any(|key| member.is(key));
+        match members.first() {
+            Some(first) if !members.iter().any(is_known) => {
+                Err(not_config(first.unknown("key", keys)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the problem that a tool was meant to replace a part of this string.
+    pub(crate) fn placeholder(self) -> Option<Problem> {
+        let text = self.0.scalar()?;
+        ["${", "$(", "{{"].iter().any(|start| text.contains(start)).then(|| {
+            self.problem("this has a template's placeholder, so it matches no device")
+                .help("write the value in its place, or import the object as the cluster has it")
+        })
+    }
+
     /// Reads an object whose expected keys are `known`.
     pub(crate) fn object(
         self,

@@ -13,8 +13,8 @@ pub(crate) struct Place<'a> {
     pub(crate) owner: &'a Owner,
     /// Whether the value may be all of a chart's values.
     pub(crate) may_be_values: bool,
-    /// All ConfigMaps and Secrets of the file.
-    pub(crate) config_maps: &'a [Node],
+    /// The objects of the file that another may refer to by name.
+    pub(crate) referable: &'a [Node],
 }
 
 /// The document, Kubernetes object or Helm release that a value belongs to.
@@ -29,6 +29,8 @@ pub(crate) struct Owner {
     pub(crate) chart_version: Option<String>,
     /// The names of the files and ConfigMaps with further values, which are not in this file.
     pub(crate) missing_values: Vec<Node>,
+    /// A patch of the release that changes a container's arguments or environment.
+    pub(crate) patch: Option<Node>,
     /// Whether all of a release's values are among the missing ones.
     pub(crate) has_no_values: bool,
 }
@@ -42,6 +44,15 @@ impl<'a> Place<'a> {
     /// Returns whether this is a container. A pod has a list of them, and common charts a map.
     pub(crate) fn is_container(&self) -> bool {
         self.outwards().take(2).any(|place| place.key == "containers")
+    }
+
+    /// Returns a container's name, after that of its controller in a chart or else of its object.
+    pub(crate) fn container_name(&self) -> Option<String> {
+        let own = self.node.text_at("name").unwrap_or(self.key);
+        let is_controller = |place: &&Place| place.parent.is_some_and(|p| p.key == "controllers");
+        let outer =
+            self.outwards().find(is_controller).map_or(&*self.owner.name, |place| place.key);
+        self.is_container().then(|| format!("{outer}/{own}"))
     }
 
     /// Returns whether these are the values of a chart or a subchart whose name has one of `words`.
@@ -59,10 +70,12 @@ impl<'a> Place<'a> {
 
     /// Returns the data of the ConfigMap or Secret of this name.
     pub(crate) fn config_map(&self, name: &str) -> Option<&'a Node> {
-        self.config_maps
-            .iter()
-            .find(|map| map.text_at("metadata.name") == Some(name))
-            .and_then(data)
+        self.named(name).find_map(data)
+    }
+
+    /// Returns the objects that a reference to this name may mean.
+    pub(crate) fn named(&self, name: &str) -> impl Iterator<Item = &'a Node> {
+        self.referable.iter().filter(move |object| object.text_at("metadata.name") == Some(name))
     }
 }
 

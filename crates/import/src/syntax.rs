@@ -13,6 +13,9 @@ use toml::de::{DeTable, DeValue};
 
 use crate::tree::{Node, Pair, Value};
 
+const TEMPLATE_HELP: &str =
+    "if this is a template, import what it renders to, as `helm template` prints it";
+
 /// The formats in which a plugin reads its config. The files around a config are always YAML or
 /// JSON.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -146,9 +149,12 @@ impl Parser<'_> {
         let cause = error.without_snippet();
         let cause = cause.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let problem = Problem::new(span, format!("{what}: {cause}"));
-        let is_template = text.contains("{{");
-        let help = "if this is a template, import what it renders to, as `helm template` prints it";
-        (if is_template { problem.help(help) } else { problem }).with_paste_help(text)
+        // Such a space after a key makes the parser fail only on a later line.
+        let help = match text.lines().position(|line| line.contains(":\u{a0}")) {
+            Some(at) => Some(format!("line {} has a no-break space; type it again", at + 1)),
+            None => text.contains("{{").then(|| TEMPLATE_HELP.to_owned()),
+        };
+        help.into_iter().fold(problem, Problem::help).with_paste_help(text)
     }
 
     fn yaml_node(&self, yaml: Spanned<Yaml>) -> Node {

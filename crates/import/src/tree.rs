@@ -117,6 +117,11 @@ impl Node {
         self.text_at(path)?.to_lowercase().parse().ok()
     }
 
+    /// Returns the value at `path` if it is `false`.
+    pub(crate) fn if_false(&self, path: &str) -> Option<Self> {
+        self.get(path).filter(|_| self.flag_at(path) == Some(false)).cloned()
+    }
+
     pub(crate) fn items_at(&self, path: &str) -> &[Self] {
         self.get(path).map_or(&[], Self::items)
     }

@@ -121,8 +121,33 @@ fn what_is_elsewhere_is_named_with_what_to_do() {
     refused("generic", &flux("app-template", "valuesFrom: [{name: v}]"), &["values in \"v\""]);
     let partly = argo(chart, &format!("{files}\nvaluesObject:\n{}", indent(VALUES, 2)));
     assert_eq!(converted("nvidia", &partly, &["\"$values/gpu.yaml\""]), SHARED);
+    let one_file = "fileParameters: [{name: config.map.default, path: gpu.yaml}]";
+    refused("nvidia", &argo(chart, one_file), &["values in \"gpu.yaml\""]);
+    let helmfile = format!("releases: [{{chart: {chart}, set: [{{name: a, file: gpu.yaml}}]}}]");
+    refused("nvidia", &helmfile, &["values in \"gpu.yaml\""]);
+    let patched = |path: &str| {
+        let patches = format!("[{{kustomize: {{patches: [{{patch: '[{{path: {path}}}]'}}]}}}}]");
+        flux(chart, &format!("postRenderers: {patches}\nvalues:\n{}", indent(VALUES, 2)))
+    };
+    assert_eq!(converted("nvidia", &patched("/containers/0/env/-"), &["not applied"]), SHARED);
+    assert_eq!(converted("nvidia", &patched("/spec/affinity"), &[]), SHARED);
     refused("sriov", "kind: Kustomization\nresources: [a.yaml]", &["no config", "kustomize build"]);
     refused("nvidia", "kind: ConfigMap\n{{- if .Values.a }}\ndata: {}", &["helm template"]);
+}
+
+#[test]
+fn a_chart_that_flux_refers_to_is_known_by_its_repository_or_its_release() {
+    let release = |name: &str| {
+        format!(
+            "kind: HelmRelease\nmetadata: {{name: {name}}}\nspec:\n  chartRef: {{name: c}}\n  \
+             values: {{driver: {{enabled: false}}}}\n---\n"
+        )
+    };
+    let repository = "kind: OCIRepository\nmetadata: {name: c}\n\
+                      spec: {url: 'oci://example.com/gpu-operator', ref: {tag: v25.10.1}}";
+    let with_cdi = "name = 'nvidia.com/gpu'; cdi = true; cdi_annotation = true";
+    assert_eq!(converted("nvidia", &(release("r") + repository), &[]), with_cdi);
+    converted("nvidia", &release("gpu-operator"), &["--env DEVICE_LIST_STRATEGY="]);
 }
 
 #[test]
@@ -165,6 +190,7 @@ fn an_error_names_its_place_through_every_layer() {
         &nested(&VALUES.replace("}]}}", "")),
         &["theirs [values] [default]:", "not YAML"],
     );
+    refused("nvidia", &VALUES.replacen(' ', "\u{a0}", 1), &["line 1 has a no-break space"]);
 }
 
 #[test]

@@ -47,10 +47,7 @@ files = [
 name = "serial"
 id = "sha1"
 copies = 2
-usb = [
-  { vendor = "1a6e", product = "089a", serial = "ABC" },
-  { vendor = "18d1", product = "9302" },
-]
+usb = [{ vendor = "1a6e", product = "089a", serial = "ABC" }, { vendor = "18d1", product = "9302" }]
 
 [[resource]]
 name = "squat.ai/serial"
@@ -87,12 +84,18 @@ fn every_way_to_give_the_plugin_its_devices_reads_alike() {
             "image: {{repository: squat/generic-device-plugin}}\nworkload:\n  main:\n    podSpec:\n      \
              containers:\n        main:\n          args: [--domain, a.io, --device, '{FUSE}']"
         ),
+        daemon_set("d", &format!("{IMAGE}\nenv: [{{name: D, value: a}}, {{name: COUNT, value: '10'}}]\nargs: ['--domain=$(D).io', --device, '{}']", FUSE.replace("10", "$(COUNT)"))),
+        daemon_set("d", &format!("{IMAGE}\ncommand: [sh, -c]\nargs:\n- |\n  set -e\n  exec /gdp --domain a.io \\\n    --device '{json}'")),
+        format!("kind: Kustomization\npatches:\n- patch: |\n    - op: replace\n      path: /spec/template/spec/containers/0/args\n      value: [--domain, a.io, --device, '{FUSE}']"),
+        format!("extraArgs: [--domain, a.io, --device, '{FUSE}']"),
         settings.clone(),
     ] {
         assert_eq!(converted("generic", &text, &[]), fuse("a.io"), "{text}");
         assert_eq!(converted("generic --domain b.io", &text, &[]), fuse("b.io"), "{text}");
     }
     refused("generic", &app_template, &["ConfigMap \"settings\""]);
+    let with_file = format!("{app_template}---\n{file}");
+    assert_eq!(converted("generic", &with_file, &["it counts all the same"]), fuse("a.io"));
     refused(
         "generic",
         &daemon_set("d", "image: other\nargs: [--device, /dev/sda]"),
@@ -110,7 +113,9 @@ fn the_images_version_gives_the_default_domain_or_the_import_asks() {
         assert_eq!(converted("generic", &with_tag(tag), &[]), fuse(domain));
     }
     let tags = ["", ":latest", "@sha256:0123", ":36bfc606bba2064de6ede0ff2764cbb52edff70d"];
-    for text in tags.map(with_tag).into_iter().chain([format!("devices: [{FUSE}]")]) {
+    // A chart's defaults can set the domain, whatever the image's version.
+    let values = format!("{IMAGE}:0.2.0\nconfig:\n  data: |\n    devices: [{FUSE}]");
+    for text in tags.map(with_tag).into_iter().chain([format!("devices: [{FUSE}]"), values]) {
         refused("generic", &text, &["squat.ai", "devic.es", "`--domain`"]);
     }
     let from_secret = "env: [{name: DOMAIN, valueFrom: {secretKeyRef: {name: s, key: k}}}]";
@@ -161,8 +166,10 @@ fn what_the_plugin_ignores_or_refuses_is_named_with_its_place() {
     for (group, message) in [
         ("paths: [{path: /dev/a, type: Socket}]", "use one of `Device`, `Mount`"),
         ("paths: [{path: dev/a}]", "not an absolute path"),
+        ("paths: [{path: '/dev/serial/by-id/${STICK}'}]", "a template's placeholder"),
         ("paths: [/dev/a]", "write `path:`"),
         ("paths: [{path: /dev/a, permissions: rwx}]", "not a set of permissions"),
+        ("{count: 1000000, paths: [{path: /dev/a}]}", "holds 4 MiB"),
         ("{count: -1, paths: [{path: /dev/a}]}", "expected a whole number"),
         ("{paths: [{path: /dev/a}], usb: [{vendor: a, product: b}]}", "both `paths` and `usb`"),
         ("usb: [{vendor: '1a86'}]", "`product` is missing"),
@@ -174,4 +181,21 @@ fn what_the_plugin_ignores_or_refuses_is_named_with_its_place() {
     refused("generic", &daemon_set("d", &args), &["theirs [--device 2]:1:1", "no `name`"]);
     refused("generic", "[[devices]]\nname = fuse", &["not TOML", "theirs:2"]);
     refused("generic", FUSE, &["a list under `devices`"]);
+}
+
+#[test]
+fn a_key_chooses_among_the_containers_of_one_release_or_pod() {
+    let container =
+        |domain: &str| format!("{IMAGE}, args: [--domain, {domain}, --device, '{FUSE}']");
+    let (a, b) = (container("a.io"), container("b.io"));
+    let values = format!(
+        "controllers:\n  one: {{containers: {{app: {{{a}}}}}}}\n  two: {{containers: {{app: {{{b}}}}}}}"
+    );
+    let pod = format!(
+        "kind: Pod\nmetadata: {{name: p}}\nspec: {{containers: [{{name: a, {a}}}, {{name: b, {b}}}]}}"
+    );
+    for (text, first, second) in [(values, "one/app", "two/app"), (pod, "p/a", "p/b")] {
+        refused("generic", &text, &[&format!("`--key` among {first}, {second}")]);
+        assert_eq!(converted(&format!("generic --key {second}"), &text, &[]), fuse("b.io"));
+    }
 }

@@ -99,6 +99,23 @@ fn a_daemon_sets_flags_and_variables_count() {
     );
     let all = [plugin, labeller, config_map("settings", "config.yaml", CONFIG)].join("---\n");
     assert_eq!(converted("nvidia", &all, &[]), expected("replicas = 4; "));
+
+    let script = "image: nvcr.io/nvidia/k8s-device-plugin\ncommand: [/bin/sh, -c]\n\
+                  args: ['nvidia-device-plugin --mig-strategy single --pass-device-specs']";
+    assert_eq!(converted("nvidia", &daemon_set("a", script), &[]), expected(""));
+    let of_operator =
+        all.replacen("[{name: a,", "[{configMap: {name: p-entrypoint}}, {name: a,", 1);
+    let warning = ["--env NVIDIA_DRIVER_ROOT="];
+    assert_eq!(converted("nvidia", &of_operator, &warning), expected("replicas = 4; "));
+}
+
+#[test]
+fn a_plugin_that_is_turned_off_counts_only_if_there_is_no_other() {
+    let operator = "gpu-operator:\n  devicePlugin: {enabled: false}\n  toolkit: {enabled: true}\n";
+    converted("nvidia", operator, &["turned off"]);
+    let both = format!("{operator}nvdp:\n  migStrategy: single");
+    assert_eq!(converted("nvidia", &both, &[]), "name = 'nvidia.com/gpu'");
+    refused("nvidia", "kind: HelmChart\nspec: {chart: gpu-operator-charts}", &["no config"]);
 }
 
 #[test]
@@ -110,7 +127,7 @@ fn a_gpu_serves_as_many_replicas_as_the_kubelets_list_holds() {
     let driver = format!("nvidia --env=NVIDIA_DRIVER_ROOT={}", rig.path("driver").display());
     let config = import(&driver, &values).stdout;
     assert_eq!(rig.config(&config).run(&["check"]).status, 0);
-    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    let (kubelet, _daemon) = (rig.kubelet(), rig.daemon());
     eventually_eq(32_768, || kubelet.seen("nvidia.com/gpu").healthy().len());
     let ids = kubelet.admit("two", "nvidia.com/gpu", 2).unwrap().ids;
     assert_ne!(ids[0][..40], ids[1][..40], "the replicas are spread over both GPUs");
@@ -127,6 +144,7 @@ fn a_gpu_serves_as_many_replicas_as_the_kubelets_list_holds() {
         .unwrap();
     assert!(rig.run(&["status"]).stdout.contains("32768"));
 
-    rig.config(&config.replace("16384", "100000"));
-    daemon.expect_log("device is not offered", "reason", "4 MiB, which is 58408 replicas");
+    rig.nvml(4).install();
+    let devices = rig.run(&["devices"]).stdout;
+    assert_eq!(devices.matches("4 MiB, which is 58408 replicas").count(), 1, "{devices}");
 }

@@ -28,8 +28,18 @@ fn the_flags_in_the_file_count_unless_the_command_line_has_them() {
         entry("b.io")
     );
 
+    for settings in [
+        "resourcePrefix: a.io",
+        "args: [--resource-prefix=a.io]",
+        "plugin: {extraArgs: [-resource-prefix, a.io]}",
+    ] {
+        let values = format!("{settings}\nconfig: {CONFIG}");
+        assert_eq!(converted("sriov", &values, &[]), entry("a.io"), "{values}");
+    }
+
     let nic_policy = format!(
-        "kind: NicClusterPolicy\nspec:\n  rdmaSharedDevicePlugin: {{config: '{{\"configList\": []}}'}}\n  \
+        "kind: NicClusterPolicy\nspec:\n  rdmaSharedDevicePlugin:\n    \
+         config: '{{\"configList\": [{{\"resourcePrefix\": \"rdma\"}}]}}'\n  \
          sriovDevicePlugin:\n    useCdi: true\n    config: |\n      {CONFIG}"
     );
     assert_eq!(converted("sriov", &nic_policy, &[]), entry("intel.com") + "; cdi = true");
@@ -106,4 +116,5 @@ fn a_value_under_the_wrong_selector_gets_the_right_one() {
     let text = with(r#""pfNames": ["0000:3b:00.0#0-3"]"#);
     converted("sriov", &text, &["under `pciAddresses` or `rootDevices`"]);
     assert!(!import("sriov", &text).stderr.contains("in the TOML"));
+    converted("sriov", &with(r#""pfNames": ["${PF}"]"#), &["a template's placeholder"]);
 }

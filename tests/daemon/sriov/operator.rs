@@ -68,6 +68,9 @@ fn a_bad_pool_is_reported_and_the_others_serve() {
     // Only the bad pool changes here, and its new error is reported all the same.
     write(&[bad(json!({ "drivers": ["{a,b}"] })), good("a", 0), json!(1)]);
     eventually_eq(true, || status().contains("not braces") && status().contains("pool number 3"));
+    let many = (0..300).map(|n| json!({ "drivers": ["iavf"], "needVhostNet": n % 2 == 0 }));
+    write(&[bad(many.collect()), good("a", 0)]);
+    eventually_eq(true, || status().contains("256 entries at most; the pool \"bad\" is left out"));
     write(&[good("bad", 1), good("a", 0)]);
     kubelet.expect("intel.com/bad", "0000:3b:02.1");
     assert!(!status().contains("left out"));

@@ -1,6 +1,7 @@
 //! This module turns one item of a device's `groups` into a bundle.
 
 use devplug_config::Problem;
+use devplug_inventory::max_replicas;
 use devplug_sdk::{AbsolutePath, Permissions};
 use toml::{Table, Value};
 
@@ -8,6 +9,8 @@ use super::usb::{self, Origin};
 use crate::json::{Json, Object};
 use crate::problems::Problems;
 
+/// The length of a device's ID, which is a SHA-1 digest in hex digits.
+const DIGEST_LEN: usize = 40;
 pub(super) const DEVICE_KEYS: [&str; 2] = ["name", "groups"];
 const GROUP_KEYS: [&str; 3] = ["paths", "usb", "count"];
 const PATH_KEYS: [&str; 7] =
@@ -84,8 +87,13 @@ fn above_one(
     key: &str,
     problems: &mut Problems,
 ) -> Result<Option<Value>, Problem> {
-    let number = object.get(key).map(|value| value.integer(problems)).transpose()?;
-    Ok(number.filter(|number| *number > 1).map(Value::from))
+    let Some(value) = object.get(key) else { return Ok(None) };
+    let (number, max) = (value.integer(problems)?, max_replicas(DIGEST_LEN));
+    if number > max {
+        let help = "the kubelet's device list holds 4 MiB, which is about that many IDs";
+        return Err(value.problem(format!("`{key}` must be {max} at most")).help(help));
+    }
+    Ok((number > 1).then(|| number.into()))
 }
 
 fn read_path(item: Json, problems: &mut Problems) -> Result<Table, Problem> {
@@ -97,6 +105,7 @@ fn read_path(item: Json, problems: &mut Problems) -> Result<Table, Problem> {
     let mut file = Table::new();
     for (theirs, ours) in [("path", "path"), ("mountPath", "container_path")] {
         if let Some(value) = object.get_non_zero(theirs) {
+            value.placeholder().map_or(Ok(()), Err)?;
             let path: AbsolutePath =
                 value.text(problems)?.trim().parse().map_err(|e| value.problem(e))?;
             file.insert(ours.into(), path.as_str().into());

@@ -47,7 +47,7 @@ impl Plugin for Flags {
 
     fn by_settings(&self, place: &Place) -> Option<Installation> {
         let node = place.node;
-        if !node.has_any(&["command", "args"])
+        if !node.has_any(&["command", "args", "extraArgs", "op"])
             && !has_devices(node)
             && !node.has_any(&["deviceDomain", "env.DOMAIN"])
         {
@@ -57,7 +57,7 @@ impl Plugin for Flags {
         // Other programs have a flag `--device` too.
         let has_groups = |value: &Node| value.scalar().is_none_or(|text| text.contains("groups"));
         let has_flag = installation.values_of("device").any(has_groups);
-        let is_image = installation.image.as_ref().is_some_and(|image| image.contains(NAME));
+        let is_image = !node.has_any(&["op"]) && place.image().is_some_and(|i| i.contains(NAME));
         (has_flag || is_image || !installation.configs.is_empty()).then_some(installation)
     }
 
@@ -120,10 +120,14 @@ fn has_devices(map: &Node) -> bool {
     list.is_some_and(|list| list.items().iter().any(|d| d.member_in_any_case("groups").is_some()))
 }
 
-/// Reads the plugin's container, or the values of a chart for it.
+/// Reads the plugin's container, a JSON patch of its arguments, or the values of a chart for it.
 fn installation(place: &Place) -> Installation {
     let (node, mut installation) = (place.node, Installation::of_container(place));
-    installation.read_flags(node.items_at("extraArgs"));
+    if node.text_at("path").is_some_and(|path| path.ends_with("/args")) {
+        installation.read_flags(node.items_at("value"));
+    }
+    // A chart's own defaults can set the domain, so the image's version does not tell it.
+    installation.image.take_if(|_| !place.is_container());
     let domain = node.get("deviceDomain").or(node.get("domain"));
     installation.flags.extend(domain.map(|domain| ("domain".to_owned(), domain.clone())));
     let is_config = |data: &&Node| {
@@ -148,19 +152,12 @@ fn installation(place: &Place) -> Installation {
 }
 
 fn read_root<'a>(file: Json<'a>, problems: &mut Problems) -> Result<Object<'a>, Problem> {
-    let not_config = |problem: Problem| problem.with_detail("this is not the plugin's config");
-    let mut members = file.members().map_err(not_config)?.peekable();
-    if let Some(first) = members.peek().copied()
-        && !members.any(|member| KEYS.iter().any(|key| member.is(key)))
-    {
-        let problem = not_config(first.unknown("key", &KEYS[..1]));
-        let is_device = file.0.member_in_any_case("groups").is_some();
-        return Err(if is_device {
-            problem.help("put the device in a list under `devices`")
-        } else {
-            problem
-        });
-    }
+    file.check_is_config(&KEYS).map_err(|problem| {
+        match file.0.items().iter().any(|item| item.member_in_any_case("groups").is_some()) {
+            true => problem.help("put the device in a list under `devices`"),
+            false => problem.help(format!("import {}", Flags::FILES)),
+        }
+    })?;
     group::read_object(file, &KEYS, problems)
 }
 

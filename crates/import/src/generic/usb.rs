@@ -60,6 +60,7 @@ pub(super) fn read(
         table.insert(key.clone(), id.into());
     }
     if let Some(serial) = object.get_non_zero("serial") {
+        serial.placeholder().map_or(Ok(()), Err)?;
         table.insert("serial".into(), serial.text(problems)?.into());
     }
     Ok(table)

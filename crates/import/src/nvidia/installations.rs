@@ -62,7 +62,7 @@ pub(super) fn by_settings(place: &Place) -> Option<Installation> {
     }
     let has_configs = node.get("config.map").is_some_and(|map| !map.pairs().is_empty());
     // A config with a key in the wrong place is not the chart's values, nor are another chart's.
-    let is_other = place.key == "data"
+    let is_other = ["data", "flags", "plugin"].contains(&place.key)
         || node.text_at("version") == Some("v1")
         || place.is_chart(&["gfd", "feature-discovery"]);
     ((has_configs || node.has_any(&CHART_VARIABLES.map(|(key, _)| key))) && !is_other)
@@ -74,7 +74,9 @@ pub(super) fn by_name(place: &Place) -> Option<Installation> {
     let is_unnamed = place.may_be_values && place.owner.chart.is_none();
     let operator_values = ["driver", "toolkit", "dcgmExporter", "cdi.enabled", "devicePlugin.env"];
     let chart_values = ["config.name", "gfd", "runtimeClassName", "devicePlugin"];
-    if place.is_chart(&["gpu-operator"]) || (is_unnamed && node.has_any(&operator_values)) {
+    // AMD has a GPU operator too.
+    let is_operator = place.is_chart(&["gpu-operator"]) && !place.is_chart(&["amd", "-charts"]);
+    if is_operator || (is_unnamed && node.has_any(&operator_values)) {
         return Some(operator(place));
     }
     let has_image = node.has_any(&["image"]) && is_image(&place.image()?) && !place.is_container();
@@ -104,6 +106,12 @@ fn container(place: &Place) -> Option<Installation> {
             .env
             .push((format!("{prefix}{}", flag.to_uppercase().replace('-', "_")), value));
     }
+    // The operator starts the plugin by a script, which finds the driver on the node.
+    let is_script =
+        |name: &mut Node| name.scalar().is_some_and(|name| name.ends_with("-entrypoint"));
+    if let Some(script) = installation.config_maps.extract_if(.., is_script).last() {
+        installation.env.insert(0, ("NVIDIA_DRIVER_ROOT".to_owned(), script.with(Value::Null)));
+    }
     // A sidecar chooses the config by the node's label, and copies it to the plugin.
     let sidecars = place.parent.map_or(&[][..], |pod| pod.node.items_at("containers")).iter();
     let mut variables = sidecars.flat_map(|sidecar| sidecar.items_at("env"));
@@ -126,6 +134,7 @@ fn chart(values: &Node) -> Installation {
         configs: configs(values.get("config.map")),
         config_maps: values.get("config.name").cloned().into_iter().collect(),
         default_key: Some(values.text_at("config.default").unwrap_or("default").to_owned()),
+        turned_off: values.if_false("devicePlugin.enabled"),
         ..Installation::default()
     };
     for (key, variable) in CHART_VARIABLES {
@@ -173,6 +182,7 @@ fn operator(place: &Place) -> Installation {
         configs: configs(get("data")),
         config_maps: get("name").cloned().into_iter().collect(),
         default_key: get("default").and_then(Node::scalar).map(str::to_owned),
+        turned_off: values.if_false("devicePlugin.enabled"),
         ..Installation::default()
     };
     check_default(get("default"), &mut installation);

@@ -75,16 +75,7 @@ impl Plugin for Environment {
 }
 
 fn read_root<'a>(file: Json<'a>, problems: &mut Problems) -> Result<Object<'a>, Problem> {
-    let keys = Section::Root.keys();
-    let mut members = file
-        .members()
-        .map_err(|problem| problem.with_detail("this is not the plugin's config"))?
-        .peekable();
-    if let Some(first) = members.peek().copied()
-        && !members.any(|member| keys.iter().any(|key| member.is(key)))
-    {
-        return Err(first.unknown("key", &keys).with_detail("this is not the plugin's config"));
-    }
+    file.check_is_config(&Section::Root.keys())?;
     let root = Section::Root.read(file, problems)?;
     match root.get_non_zero("version") {
         Some(version) if version.text(problems)? != "v1" => {

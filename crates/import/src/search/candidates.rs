@@ -32,11 +32,10 @@ impl<'a> Candidate<'a> {
 
     /// Returns the names by which `--key` can choose the candidate, from the shortest.
     pub(super) fn names(&self) -> Vec<String> {
-        let name = self.installation.and_then(|one| one.name.as_ref()).unwrap_or(&self.owner.name);
-        match self.key() {
-            Some(key) => vec![key.to_owned(), name.clone(), format!("{name}/{key}")],
-            None => vec![name.clone()],
-        }
+        let owner = Some(&self.owner.name).filter(|name| !name.is_empty());
+        let names = owner.into_iter().chain(self.installation.and_then(|one| one.name.as_ref()));
+        let with_key = names.clone().filter_map(|name| Some(format!("{name}/{}", self.key()?)));
+        self.key().map(str::to_owned).into_iter().chain(names.cloned()).chain(with_key).collect()
     }
 }
 
@@ -51,8 +50,21 @@ pub(super) fn all(found: &Found) -> Vec<Candidate<'_>> {
     };
     let unclaimed = Vec::from_iter(found.configs.iter().filter(|config| !is_taken(config)));
     let mut candidates = Vec::new();
+    let is_any_on = found.installations.iter().any(|(one, _)| one.turned_off.is_none());
     for (installation, owner) in &found.installations {
         let mut problems = Problems::default();
+        match &installation.turned_off {
+            Some(_) if is_any_on => continue,
+            Some(setting) => problems.warn(
+                setting.problem("the plugin is turned off here; its settings count all the same"),
+            ),
+            None => {}
+        }
+        if let Some(patch) = &owner.patch {
+            let problem =
+                patch.problem("this may change the plugin's settings, and is not applied");
+            problems.warn(problem.help("import the DaemonSet as `kubectl get -o yaml` prints it"));
+        }
         let configs = configs_of(installation, owner, found, &unclaimed, &mut problems);
         if let Some(name) = owner.missing_values.first() {
             let is_all_missing = owner.has_no_values;
@@ -129,7 +141,7 @@ fn missing_config_map(name: &Node) -> Problem {
     ))
     .help(
         "import both together, as in `(cat FILE; echo ---; kubectl get configmap NAME -o yaml) \
-             | devplugd import PLUGIN -`",
+             | devplugd import PLUGIN -`; the file that the ConfigMap is made from will do too",
     )
 }
 

@@ -5,10 +5,10 @@ use devplug_config::Problem;
 
 use crate::place::{Owner, Place};
 use crate::sources::Sources;
-use crate::tree::Node;
+use crate::tree::{Node, Value};
 
 /// The keys that have values, or name a file or ConfigMap with them. Later ones override.
-const VALUES: [&str; 10] = [
+const VALUES: [&str; 11] = [
     "valuesFrom",
     "valueFiles",
     "valuesFile",
@@ -19,6 +19,7 @@ const VALUES: [&str; 10] = [
     "valuesObject",
     "valuesSecrets",
     "additionalValuesFiles",
+    "fileParameters",
 ];
 /// The keys that set single values by their paths, as `helm --set` does.
 const SETS: [&str; 2] = ["set", "parameters"];
@@ -55,20 +56,24 @@ pub(super) fn read(place: &Place, sources: &mut Sources) -> Result<Option<Releas
         |paths: &[&str]| paths.iter().find_map(|path| node.text_at(path)).map(str::to_owned);
     let settings = node.get("helm").unwrap_or(node);
     let name = first(&["releaseName", "name"]).filter(|_| place.key != "spec");
+    // Flux names the chart in another object. Without that one, either name may be the chart's.
+    let reference = node.text_at("chartRef.name");
+    let repository = reference.and_then(|name| place.named(name).find_map(|one| one.get("spec")));
+    let chart = repository.and_then(|spec| spec.text_at("url")).map(str::to_owned);
+    let chart = chart.or(reference.map(|name| format!("{name} {}", place.owner.name)));
+    let repository_tag = repository.and_then(|spec| spec.text_at("ref.tag")).map(str::to_owned);
     let mut release = Release {
         owner: Owner {
             start: node.span.start,
             is_named: place.owner.is_named || name.is_some(),
             name: name.unwrap_or_else(|| place.owner.name.clone()),
-            chart: first(&[
-                "chart",
-                "chart.spec.chart",
-                "chartRef.name",
-                "path",
-                "name",
-                "repoURL",
-            ]),
-            chart_version: first(&["version", "chart.spec.version", "targetRevision"]),
+            chart: chart.or(first(&["chart", "chart.spec.chart", "path", "name", "repoURL"])),
+            chart_version: repository_tag.or(first(&[
+                "version",
+                "chart.spec.version",
+                "targetRevision",
+            ])),
+            patch: node.get("postRenderers").filter(|patches| changes_container(patches)).cloned(),
             ..Owner::default()
         },
         values: node.with_map([]),
@@ -93,9 +98,24 @@ pub(super) fn read(place: &Place, sources: &mut Sources) -> Result<Option<Releas
         let listed =
             list.items().iter().filter_map(|i| Some((i.text_at("name")?, i.get("value")?)));
         by_key.chain(listed).for_each(|(path, value)| release.set(path, value));
+        let files = list.items().iter().filter_map(|item| item.get("file"));
+        release.owner.missing_values.extend(files.cloned());
     }
     release.owner.has_no_values = release.values.pairs().is_empty();
     Ok(Some(release))
+}
+
+/// Returns whether a patch, as text or as a tree, names a container's arguments or environment.
+fn changes_container(patch: &Node) -> bool {
+    let has_key = |text: &str| {
+        let mut words = text.split(|c: char| !c.is_alphanumeric());
+        words.any(|word| ["args", "command", "env"].contains(&word))
+    };
+    match &patch.value {
+        Value::List(items) => items.iter().any(changes_container),
+        Value::Map(pairs) => pairs.iter().any(|p| has_key(&p.key) || changes_container(&p.value)),
+        _ => patch.scalar().is_some_and(has_key),
+    }
 }
 
 impl Release {
@@ -125,8 +145,8 @@ impl Release {
                 return Ok(());
             }
             text = (data_key, found);
-        } else if is_path || key.contains("File") {
-            self.owner.missing_values.push(layer.clone());
+        } else if is_path || key.to_lowercase().contains("file") {
+            self.owner.missing_values.push(layer.get("path").unwrap_or(layer).clone());
             return Ok(());
         }
         for document in sources.documents(text.1, text.0)? {

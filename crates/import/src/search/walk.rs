@@ -57,8 +57,9 @@ pub(super) fn walk(
         _ => document.items(),
     });
     let mut tops = Vec::from_iter(tops.zip(1..));
-    let config_maps = tops.iter().map(|(top, _)| *top).filter(|top| place::data(top).is_some());
-    let config_maps = Vec::from_iter(config_maps.cloned());
+    let is_referable =
+        |top: &&Node| place::data(top).is_some() || top.text_at("kind") == Some("OCIRepository");
+    let referable = Vec::from_iter(tops.iter().map(|(top, _)| *top).filter(is_referable).cloned());
     // ConfigMaps come last, so that the values that a release takes from one are not found twice.
     tops.sort_by_key(|(top, _)| place::data(top).is_some());
     let mut walk = Walk {
@@ -71,9 +72,9 @@ pub(super) fn walk(
     for (node, number) in tops {
         let number: usize = number;
         let owner = Owner { start: node.span.start, name: number.to_string(), ..Owner::default() };
-        let (owner, config_maps) = (&owner, &config_maps[..]);
+        let (owner, referable) = (&owner, &referable[..]);
         walk.visit(
-            &Place { node, key: "", parent: None, owner, may_be_values: true, config_maps },
+            &Place { node, key: "", parent: None, owner, may_be_values: true, referable },
             false,
         )?;
     }
@@ -174,7 +175,8 @@ impl<P: Plugin> Walk<'_, P> {
             return self.sources.count(0);
         };
         let may_be_values = place.key.starts_with("values");
-        let mut maps = documents.iter().filter(|document| document.is_map());
+        // A JSON patch is a list of maps.
+        let mut maps = documents.iter().flat_map(Node::items).filter(|item| item.is_map());
         maps.try_for_each(|node| self.visit(&Place { node, may_be_values, ..*place }, is_within))
     }
 

@@ -16,7 +16,18 @@ pub(super) fn by_settings(place: &Place) -> Option<Installation> {
     if place.key == "sriovDevicePlugin" {
         return network_operator(place.node);
     }
-    (place.is_container() && has_image(place)).then(|| container(place))
+    // The RDMA plugin's pools have this key too, and so has the chart of sriov-network-operator.
+    let has_prefix = place.node.has_any(&["resourcePrefix"])
+        && !["configList", "resources", "operator"].contains(&place.key);
+    if !has_prefix && !place.is_container() && !place.node.has_any(&["args", "extraArgs"]) {
+        return None;
+    }
+    let installation = container(place);
+    let is_plugin = match place.node.has_any(&["image"]) && place.is_container() {
+        true => has_image(place),
+        false => ["resource-prefix", "use-cdi"].iter().any(|f| installation.flag(f).is_some()),
+    };
+    is_plugin.then_some(installation)
 }
 
 /// Recognizes the values of a chart for the plugin alone, which has the container's keys.
@@ -31,14 +42,17 @@ fn has_image(place: &Place) -> bool {
 }
 
 fn container(place: &Place) -> Installation {
-    let installation = Installation::of_container(place);
+    let mut installation = Installation::of_container(place);
+    let prefix = place.node.get("resourcePrefix").cloned();
+    installation.flags.extend(prefix.map(|prefix| ("resource-prefix".to_owned(), prefix)));
     let key = installation.flag("config-file").and_then(file_name);
     Installation { default_key: key.or(Some("config.json".to_owned())), ..installation }
 }
 
 /// Reads `sriovDevicePlugin` of a NicClusterPolicy, or of the operator's values.
 fn network_operator(settings: &Node) -> Option<Installation> {
-    let mut installation = Installation::default();
+    let turned_off = settings.if_false("deploy");
+    let mut installation = Installation { turned_off, ..Installation::default() };
     let config = match (settings.get("config"), settings.get("resources")) {
         (Some(config), _) => config.clone(),
         (None, Some(resources)) if !resources.is_map() => {

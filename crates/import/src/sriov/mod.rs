@@ -12,6 +12,7 @@ mod selector;
 use std::collections::BTreeSet;
 
 use devplug_config::Problem;
+use devplug_inventory::MAX_RESOURCES;
 use devplug_sdk::text::abridge;
 use toml::{Table, Value};
 
@@ -137,20 +138,27 @@ fn read(
     let root = file.object(&[RESOURCE_LIST], problems)?;
     // The SR-IOV operator writes `null` for a node with no pools, so only a missing key is an
     // error.
-    if !file.members()?.any(|member| member.is(RESOURCE_LIST)) {
-        let unknown_key =
-            root.unknown_members.first().map(|member| member.unknown("key", &[RESOURCE_LIST]));
-        return Err(unknown_key
-            .unwrap_or_else(|| file.problem(format!("`{RESOURCE_LIST}` is missing here"))));
+    file.check_is_config(&[RESOURCE_LIST])?;
+    if file.members()?.next().is_none() {
+        return Err(file.problem(format!("`{RESOURCE_LIST}` is missing here")));
     }
     for member in &root.unknown_members {
         problems.warn(member.unknown("key", &[RESOURCE_LIST]).with_detail("it is left out"));
     }
     let (mut pools, mut bad_pools, mut names) = (Vec::new(), Vec::new(), BTreeSet::new());
     let items = root.get(RESOURCE_LIST).map(|list| list.items(problems)).unwrap_or_default();
+    let mut entries = 0;
     for (index, item) in items.into_iter().enumerate() {
-        match pool::read(item, prefix, problems) {
+        // Too many entries in the TOML would stop every pool, and not only this one.
+        let fit = |pool: Pool| match entries + pool.entries().count() <= MAX_RESOURCES {
+            true => Ok(pool),
+            false => {
+                Err(item.problem(format!("a config may have {MAX_RESOURCES} entries at most")))
+            }
+        };
+        match pool::read(item, prefix, problems).and_then(fit) {
             Ok(pool) => {
+                entries += pool.entries().count();
                 if !names.insert(pool.name.clone()) {
                     problems.warn(item.problem(format!(
                         "{} is here twice; it gets the devices of both",
@@ -197,9 +205,7 @@ fn write(pools: &[Pool], use_cdi: bool, ignore: &[String]) -> String {
             type_conditions
                 .insert("kind".into(), Value::Array(["vf", "pf", "plain"].map(Value::from).into()));
         }
-        // What a container gets depends on the first selector that matches. So the order is kept,
-        // and only adjacent selectors with equal options share an entry.
-        for selectors in pool.selectors.chunk_by(|a, b| a.options == b.options) {
+        for selectors in pool.entries() {
             let mut entry = entry(pool, selectors, &type_conditions);
             entry.extend(use_cdi.then(|| ("cdi".into(), Value::Boolean(true))));
             entry.extend((!ignore.is_empty()).then(|| ("ignore".into(), ignore.to_vec().into())));

@@ -32,6 +32,14 @@ pub(super) struct Pool {
     pub(super) excludes_topology: bool,
 }
 
+impl Pool {
+    /// Returns the selectors of each entry. What a container gets depends on the first selector that
+    /// matches. So the order is kept, and only adjacent selectors with equal options share an entry.
+    pub(super) fn entries(&self) -> impl Iterator<Item = &[Selector]> {
+        self.selectors.chunk_by(|a, b| a.options == b.options)
+    }
+}
+
 pub(super) fn read(item: Json, prefix: &str, problems: &mut Problems) -> Result<Pool, Problem> {
     let pool = item.object(&KEYS, problems)?;
     for member in &pool.unknown_members {

@@ -278,6 +278,7 @@ fn literal_pattern(
     let invalid = |e: Invalid| misplaced::explain_value(item.problem(e), text, &field, &fields);
     let value = kind.parse(text.trim()).map_err(invalid)?;
     problems.warnings.extend(misplaced::check_value(item.span(), text, &field, &fields));
+    problems.warnings.extend(item.placeholder());
     let prefix = if key == "pKeys" { "0x" } else { "" };
     let spelled = format!("{prefix}{value}");
     if spelled != text {
