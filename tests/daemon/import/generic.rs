@@ -62,11 +62,9 @@ match = { bundle = "serial" }
 fn every_way_to_give_the_plugin_its_devices_reads_alike() {
     let json = r#"{"Name": "fuse", "groups": [{"count": 10, "paths": [{"path": "/dev/fuse"}]}]}"#;
     let file = format!("domain: a.io\nlog-level: debug\ndevices: [{FUSE}]");
-    let app_template = format!(
-        "controllers:\n  main:\n    containers:\n      app:\n        image: {{repository: \
-         ghcr.io/squat/generic-device-plugin, tag: latest}}\n        args: [--config, /c/config.yaml]\n\
-         persistence:\n  config: {{type: configMap, name: settings}}\n"
-    );
+    let app_template = "controllers:\n  main:\n    containers:\n      app:\n        image: {repository: \
+         ghcr.io/squat/generic-device-plugin, tag: latest}\n        args: [--config, /c/config.yaml]\n\
+         persistence:\n  config: {type: configMap, name: settings}\n";
     let settings = config_map("settings", "config.yaml", &file);
     for text in [
         file.clone(),
