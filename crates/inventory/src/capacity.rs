@@ -66,7 +66,7 @@ pub fn max_replicas(id_len: usize) -> u32 {
         let more = (10_usize.pow(digits) - count).min(bytes / slot);
         (count, bytes) = (count + more, bytes - more * slot);
     }
-    count as u32
+    u32::try_from(count).unwrap_or(u32::MAX)
 }
 
 #[cfg(test)]
