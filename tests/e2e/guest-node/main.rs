@@ -2,6 +2,7 @@
 //! `tests/lab/guest-node`, beside a real kubelet and containerd, one test at a time.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod cookbook;
 #[allow(dead_code, reason = "the guest suite uses the rest")]
 #[path = "../guest/machine.rs"]
 mod machine;

@@ -35,7 +35,12 @@ pub struct Node {
 impl Node {
     /// Returns a node whose daemons have this config, the real hardware and the real kubelet.
     pub fn new(config: &str) -> Self {
-        let rig = machine::rig().with_real(&["plugin-dir", "kubelet-root", "cdi-dir"]);
+        let rig = machine::rig().with_real(&[
+            "plugin-dir",
+            "kubelet-root",
+            "cdi-dir",
+            "container-log-dir",
+        ]);
         rig.config(config);
         Self { rig }
     }

@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use devplug_testkit::{entry, eventually_eq};
-use serde_json::json;
+use devplug_testkit::{Signal, entry, eventually_eq};
+use serde_json::{Value, json};
 
 use crate::PATIENT;
 use crate::machine::{Adapter, sh};
@@ -44,12 +44,16 @@ fn a_usb_serial_adapter_works_in_a_pod_and_again_after_a_replug_and_a_container_
     let rule =
         "match = { subsystem = \"tty\", serial = \"A\" }\noptions.container_path = \"/dev/modem\"";
     let node = Node::new(&format!("[backend.udev]\n{PATIENT}\n{}", entry(MODEM, "udev", rule)));
-    let _daemon = node.rig.daemon();
+    let mut daemon = node.rig.daemon();
     let (adapter, cable) = plug(1, "A");
     node.expect(MODEM, 1, 1);
     let pod = Pod::start(&node, "modem", json!({ MODEM: 1 }));
     assert_eq!(pod.run("stat -c %T /dev/modem"), "0");
     converse(&pod, &cable, "first");
+    let holders = json!([{ "namespace": "default", "pod": "modem", "container": "main" }]);
+    let device = || node.devices(MODEM).remove(0);
+    eventually_eq(holders.clone(), || device()["holders"].take());
+    assert_eq!(device()["replugged"], Value::Null);
 
     // The kernel keeps the adapter's number for as long as the pod has the file open.
     drop(adapter);
@@ -60,8 +64,16 @@ fn a_usb_serial_adapter_works_in_a_pod_and_again_after_a_replug_and_a_container_
     assert_eq!(pod.run("echo >&3 || echo >/dev/modem || echo dead").lines().last(), Some("dead"));
     Pod::create(&node, "rival", json!({ MODEM: 1 })).await_unschedulable();
 
+    eventually_eq(holders.clone(), || device()["replugged"]["holders"].take());
+    // A daemon that did not see the replug can tell from the ages of the file and the container.
+    assert!(daemon.stop(Signal::SIGTERM).success());
+    let daemon = node.rig.daemon();
+    daemon.expect_log("registered with the kubelet", "resource", MODEM);
+    eventually_eq(holders.clone(), || device()["replugged"]["holders"].take());
+
     pod.restart();
     assert_eq!(pod.run("stat -c %T /dev/modem"), "1");
     converse(&pod, &cable, "second");
-    eventually_eq(json!("modem"), || node.devices(MODEM)[0]["holders"][0]["pod"].take());
+    eventually_eq(Value::Null, || device()["replugged"].take());
+    assert_eq!(device()["holders"], holders);
 }
