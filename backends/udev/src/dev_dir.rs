@@ -25,10 +25,8 @@ pub(crate) struct DevDir {
 
 impl DevDir {
     pub(crate) fn read(host: &HostPaths) -> Self {
-        let is_wanted = |entry: &DirEntry| {
-            let name = entry.file_name().to_string_lossy();
-            !name.starts_with('.') && (entry.depth() > 1 || !SKIPPED.contains(&&*name))
-        };
+        let is_wanted =
+            |entry: &DirEntry| is_searched(&entry.file_name().to_string_lossy(), entry.depth());
         let walk = WalkDir::new(&host.dev_root).min_depth(1).sort_by_file_name();
         let entries = Vec::from_iter(walk.into_iter().filter_entry(is_wanted).flatten());
         let is_copy = !entries.iter().any(is_device_entry);
@@ -49,6 +47,12 @@ impl DevDir {
         dir
     }
 
+    /// Returns whether a listing would have a device file at this path.
+    pub(crate) fn covers(path: &str) -> bool {
+        let below = path.strip_prefix("/dev/");
+        below.is_some_and(|below| below.split('/').zip(1..).all(|(name, n)| is_searched(name, n)))
+    }
+
     pub(crate) fn lists_device_file(&self, entry: &DirEntry) -> bool {
         is_device_entry(entry) || (self.is_copy && entry.file_type().is_file())
     }
@@ -65,6 +69,10 @@ impl DevDir {
     pub(crate) fn is_live(&self) -> bool {
         !self.is_copy && self.files.iter().any(|path| path == "/dev/null")
     }
+}
+
+fn is_searched(name: &str, depth: usize) -> bool {
+    !name.starts_with('.') && (depth > 1 || !SKIPPED.contains(&name))
 }
 
 fn is_device_entry(entry: &DirEntry) -> bool {

@@ -39,7 +39,16 @@ impl<'a> Matcher<'a> {
 
     /// Returns the matches of `pattern`, in the byte order of their paths.
     pub(super) fn paths(&self, pattern: &FilePattern) -> Vec<Match> {
-        pattern.glob.expand(self.host).into_iter().map(|path| self.read(pattern, path)).collect()
+        let all = pattern.glob.expand(self.host).into_iter().map(|path| self.read(pattern, path));
+        all.filter(|found| !self.is_newer_than_scan(found)).collect()
+    }
+
+    /// Returns whether the device file appeared after this scan read sysfs. Its hardware is then not
+    /// known, and a pod may hold it under another path, so it waits for the next scan.
+    fn is_newer_than_scan(&self, Match { device, member, .. }: &Match) -> bool {
+        matches!((&member.source, &device.health), (Source::DeviceFile(_), Health::Healthy))
+            && DevDir::covers(&member.host_path)
+            && !self.by_path.contains_key(Path::new(&member.host_path))
     }
 
     /// Returns the raw device files of the USB devices that have all of these attributes.
@@ -109,5 +118,38 @@ impl Match {
         }
         let key = hardware.as_ref().unwrap_or(&device.id).to_string();
         Self { path: member.host_path.clone(), device, member: member.clone(), key }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::wildcards::Glob;
+
+    #[test]
+    fn a_device_file_that_appears_during_a_scan_waits_for_the_next_one() {
+        let dir = tempfile::tempdir().unwrap();
+        let host = HostPaths { dev_root: dir.path().into(), host_root: dir.path().into() };
+        for name in ["serial", "pts"] {
+            fs::create_dir(dir.path().join(name)).unwrap();
+            fs::write(dir.path().join(name).join("0"), "").unwrap();
+        }
+        let (dev, files) = (DevDir::read(&host), [File::at("/dev/serial/0")]);
+        fs::write(dir.path().join("serial/1"), "").unwrap();
+        let pattern = FilePattern {
+            path: "/dev/*/*".into(),
+            glob: Glob::parse("/dev/*/*").unwrap(),
+            container_path: None,
+            permissions: None,
+            is_optional: false,
+            is_mount: false,
+            is_read_only: false,
+            limit: 1,
+        };
+        let found = Matcher::new(&host, &dev, &files).paths(&pattern);
+        let paths = Vec::from_iter(found.iter().map(|one| &one.path));
+        assert_eq!(paths, ["/dev/pts/0", "/dev/serial/0"]);
     }
 }
