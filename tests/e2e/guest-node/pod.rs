@@ -52,7 +52,7 @@ impl Pod {
     }
 
     pub fn container(&self) -> Value {
-        self.object()["status"]["containerStatuses"][0].take()
+        self.object()["status"]["containerStatuses"][0].clone()
     }
 
     /// Waits until the container runs, after this many restarts.
@@ -70,7 +70,7 @@ impl Pod {
     #[track_caller]
     pub fn await_unschedulable(&self) {
         eventually_eq("Unschedulable", || {
-            self.object()["status"]["conditions"][0]["reason"].take()
+            self.object()["status"]["conditions"][0]["reason"].clone()
         });
     }
 

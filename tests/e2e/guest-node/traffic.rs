@@ -136,8 +136,8 @@ fn pods_lose_no_packet_through_an_upgrade_and_restarts_of_the_daemon_and_the_kub
     traffic.is_served("after the upgrade");
 
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-        // The node's allocatable count need not fall. If a daemon exits while it registers, the
-        // kubelet's failed dial makes it forget its client of the successor, and miss that one's end.
+        // The node's allocatable count need not fall. A dial that timed out during the upgrade makes
+        // the kubelet forget its client of the new daemon, so it misses that daemon's end.
         daemon.stop(signal);
         traffic.flows(&format!("with no daemon after {signal}"));
         daemon = serving(node.rig.daemon());
