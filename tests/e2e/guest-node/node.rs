@@ -55,12 +55,14 @@ impl Node {
         });
     }
 
-    /// Returns the kubelet's record of each grant to the pod with this UID, with the reply.
+    /// Returns the device IDs of each of the kubelet's grants to the pod with this UID. The replies
+    /// are left out, because the kubelet writes their maps in a new order each time.
     pub fn grants(&self, uid: &Value) -> Vec<Value> {
         let text = fs::read(format!("{PLUGIN_DIR}/kubelet_internal_checkpoint")).unwrap();
         let checkpoint: Value = serde_json::from_slice(&text).unwrap();
         let entries = checkpoint["Data"]["PodDeviceEntries"].as_array().unwrap();
-        entries.iter().filter(|entry| entry["PodUID"] == *uid).cloned().collect()
+        let own = entries.iter().filter(|entry| entry["PodUID"] == *uid);
+        own.map(|entry| entry["DeviceIDs"].clone()).collect()
     }
 
     /// Returns the daemon's status of each device of the resource.
