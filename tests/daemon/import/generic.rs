@@ -91,7 +91,7 @@ fn every_way_to_give_the_plugin_its_devices_reads_alike() {
         assert_eq!(converted("generic", &text, &[]), fuse("a.io"), "{text}");
         assert_eq!(converted("generic --domain b.io", &text, &[]), fuse("b.io"), "{text}");
     }
-    refused("generic", &app_template, &["ConfigMap \"settings\""]);
+    refused("generic", app_template, &["ConfigMap \"settings\""]);
     let with_file = format!("{app_template}---\n{file}");
     assert_eq!(converted("generic", &with_file, &["it counts all the same"]), fuse("a.io"));
     refused(
