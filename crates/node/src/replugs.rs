@@ -13,7 +13,10 @@ use std::time::{Instant, SystemTime};
 use devplug_inventory::{HeldSlot, Holds, Offer, Resource};
 use walkdir::WalkDir;
 
+use crate::allocations::AllocationTracker;
 use crate::blocking::BlockingQueue;
+use crate::checkpoint::Reply;
+use crate::host_files::observed_grants::leads_to;
 use crate::layout::Layout;
 
 /// The newest device file of a held slot.
@@ -25,6 +28,9 @@ pub struct NewestFile {
     pub created: SystemTime,
     /// Whether the daemon saw the file appear while the slot was held.
     pub is_replugged: bool,
+    /// Whether the file was replugged, and the reply that the kubelet replays does not lead to it.
+    /// A restart of the container is then not enough.
+    pub needs_new_pod: bool,
 }
 
 /// The tracker follows the device files of one backend's held slots.
@@ -50,6 +56,8 @@ struct DeviceFile {
     /// The inode number, and the birth time if the kernel records one.
     identity: (u64, Option<SystemTime>),
     is_in_directory: bool,
+    /// Whether a container that restarts gets this file.
+    is_in_reply: bool,
     state: NewestFile,
 }
 
@@ -61,7 +69,12 @@ impl ReplugTracker {
 
     /// Looks at the device files of the held slots of `resources`. Returns each slot that has got a
     /// new file since the last call.
-    pub async fn update(&mut self, resources: &[Arc<Resource>], holds: &Holds) -> Vec<HeldSlot> {
+    pub async fn update(
+        &mut self,
+        resources: &[Arc<Resource>],
+        holds: &Holds,
+        allocations: &AllocationTracker,
+    ) -> Vec<HeldSlot> {
         let offers = held_offers(resources, holds);
         // A slot can pass from one pod to the next with no release in between.
         self.slots.retain(|held, known| {
@@ -71,9 +84,12 @@ impl ReplugTracker {
             return Vec::new();
         }
         let (layout, since) = (Arc::clone(&self.layout), Instant::now());
+        let replies = allocations.recorded();
         let read = move || {
-            let files = |offer: Option<Arc<Offer>>| offer.map(|offer| files_of(&layout, &offer));
-            Vec::from_iter(offers.into_iter().map(|(held, offer)| (held, files(offer))))
+            Vec::from_iter(offers.into_iter().map(|(held, offer)| {
+                let reply = replies.get(&held).and_then(Option::as_ref);
+                (held, offer.map(|offer| files_of(&layout, &offer, reply)))
+            }))
         };
         let mut replugged = Vec::new();
         for (held, files) in self.queue.run(BlockingQueue::TIMEOUT, read).await.unwrap_or_default()
@@ -91,7 +107,7 @@ impl ReplugTracker {
     pub fn newest_files(&self) -> BTreeMap<HeldSlot, NewestFile> {
         let newest = |known: &SlotFiles| {
             let files = known.files.values().map(|file| &file.state);
-            files.max_by_key(|file| (file.is_replugged, file.created)).cloned()
+            files.max_by_key(|file| (file.needs_new_pod, file.is_replugged, file.created)).cloned()
         };
         self.slots.iter().filter_map(|(held, known)| Some((held.clone(), newest(known)?))).collect()
     }
@@ -110,6 +126,7 @@ impl SlotFiles {
             };
             if is_new {
                 (file.state.is_replugged, has_new_file) = (true, true);
+                file.state.needs_new_pod = !file.is_in_reply;
                 self.files.insert(name, file);
             }
         }
@@ -129,13 +146,17 @@ fn held_offers(
 
 /// Returns the offer's device files that can be unplugged: those that have an alias, and those in a
 /// directory. This blocks.
-fn files_of(layout: &Layout, offer: &Offer) -> Files {
+fn files_of(layout: &Layout, offer: &Offer, reply: Option<&Reply>) -> Files {
     let mut files = Files::new();
     for node in offer.device_files() {
         let host_path = node.host_path.as_str();
         let Some(local) = layout.local_device_file(Path::new(host_path)) else { continue };
         if let Some(alias) = &node.alias {
-            let file = fs::metadata(local).map(|file| DeviceFile::new(host_path, &file, false));
+            let is_in_reply = reply.is_none_or(|reply| {
+                leads_to(layout, reply, host_path.as_ref(), &alias.file_name())
+            });
+            let file = fs::metadata(local)
+                .map(|file| DeviceFile { is_in_reply, ..DeviceFile::new(host_path, &file, false) });
             files.extend(file.map(|file| (alias.to_string(), file)));
             continue;
         }
@@ -156,7 +177,17 @@ impl DeviceFile {
     fn new(path: &str, file: &Metadata, is_in_directory: bool) -> Self {
         // Before Linux 5.18, a device file has no birth time.
         let created = file.created().or(file.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
-        let state = NewestFile { path: path.to_owned(), created, is_replugged: false };
-        Self { identity: (file.ino(), file.created().ok()), is_in_directory, state }
+        let state = NewestFile {
+            path: path.to_owned(),
+            created,
+            is_replugged: false,
+            needs_new_pod: false,
+        };
+        Self {
+            identity: (file.ino(), file.created().ok()),
+            is_in_directory,
+            is_in_reply: true,
+            state,
+        }
     }
 }

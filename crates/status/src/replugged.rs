@@ -6,10 +6,6 @@ use serde::{Deserialize, Serialize};
 use crate::device::ListedDevice;
 use crate::snapshot::NodeSnapshot;
 
-/// The cause and the advice, which are the same for every replugged device.
-pub(crate) const ADVICE: &str = "it was replugged after the container started, so the container \
-                                 has a dead device file; restart the container";
-
 /// A device that was plugged in again while containers had it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Replugged {
@@ -19,6 +15,22 @@ pub struct Replugged {
     pub age_s: u64,
     /// The containers that must restart. This is empty if the kubelet does not name the holder.
     pub holders: Vec<ContainerRef>,
+    /// Whether a restart is not enough, because the kubelet would give a container the old path.
+    pub needs_new_pod: bool,
+}
+
+impl Replugged {
+    /// Returns the cause and the advice.
+    pub(crate) fn advice(&self) -> String {
+        let remedy = match self.needs_new_pod {
+            true => "delete the pod, because the kubelet would restart it with the old path",
+            false => "restart the container",
+        };
+        format!(
+            "it was replugged after the container started, so the container has a dead device \
+             file; {remedy}"
+        )
+    }
 }
 
 impl NodeSnapshot {
@@ -35,18 +47,18 @@ impl NodeSnapshot {
             let all = Vec::from_iter(of_slot.chain(of_claims));
             let is_older = |holder: &&&ContainerRef| {
                 let start = live.container_starts.of(holder);
-                start.map_or(file.is_replugged, |start| start < file.created)
+                file.needs_new_pod || start.map_or(file.is_replugged, |start| start < file.created)
             };
             let stale = Vec::from_iter(all.iter().filter(is_older).map(|one| (*one).clone()));
             if !stale.is_empty() || (all.is_empty() && file.is_replugged) {
-                newest = Some(file);
+                newest = newest.filter(|other| other.needs_new_pod).or(Some(file));
                 holders.extend(stale);
             }
         }
         holders.sort();
         holders.dedup();
-        let NewestFile { path, created, .. } = newest?;
+        let NewestFile { path, created, needs_new_pod, .. } = newest?;
         let age_s = created.elapsed().unwrap_or_default().as_secs();
-        Some(Replugged { path: path.clone(), age_s, holders })
+        Some(Replugged { path: path.clone(), age_s, holders, needs_new_pod: *needs_new_pod })
     }
 }

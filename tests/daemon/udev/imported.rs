@@ -5,6 +5,7 @@ use devplug_testkit::proto::DeviceSpec;
 use devplug_testkit::{eventually_eq, put};
 
 use super::*;
+use crate::operate::{expect_all, text};
 
 const THEIRS: &str = "\
 kind: DaemonSet
@@ -50,6 +51,15 @@ fn node() -> (Rig, [PathBuf; 2]) {
     (rig, adapters)
 }
 
+fn their_reply(paths: &[&str]) -> ContainerAllocateResponse {
+    let nodes = paths.iter().map(|path| DeviceSpec {
+        host_path: path.to_string(),
+        container_path: path.to_string(),
+        permissions: "mrw".to_owned(),
+    });
+    ContainerAllocateResponse { nodes: nodes.collect(), ..Default::default() }
+}
+
 #[test]
 fn the_ids_and_replies_are_those_of_the_other_plugin() {
     let (rig, _) = node();
@@ -91,13 +101,7 @@ fn a_pod_that_runs_across_the_swap_keeps_its_device_to_itself() {
         ("audio", SOUND, &["/dev/snd"]),
         ("capture", CARD_0, &["/dev/snd/controlC0", "/dev/snd/pcmC0D0c"]),
     ] {
-        let nodes = paths.iter().map(|path| DeviceSpec {
-            host_path: path.to_string(),
-            container_path: path.to_string(),
-            permissions: "mrw".to_owned(),
-        });
-        let grant = ContainerAllocateResponse { nodes: nodes.collect(), ..Default::default() };
-        kubelet.admit_elsewhere(name, &format!("squat.ai/{name}"), id, grant);
+        kubelet.admit_elsewhere(name, &format!("squat.ai/{name}"), id, their_reply(paths));
     }
     let daemon = rig.daemon();
     for (name, id, count) in
@@ -117,4 +121,30 @@ fn a_pod_that_runs_across_the_swap_keeps_its_device_to_itself() {
     daemon.await_scans("udev");
     eventually_eq(2, || kubelet.seen("squat.ai/serial").healthy().len());
     assert!(kubelet.admit("third", "squat.ai/serial", 1).is_err());
+}
+
+#[test]
+fn a_pod_that_the_other_plugin_admitted_must_be_replaced_if_its_device_is_renumbered() {
+    for (tty, summary) in [
+        (0, "Containers to restart after a replug: default/old/main"),
+        (5, "Pods to delete after a replug: default/old"),
+    ] {
+        let (rig, adapters) = node();
+        let kubelet = rig.kubelet();
+        kubelet.admit_elsewhere("old", "squat.ai/serial", TTY_0, their_reply(&["/dev/ttyUSB0"]));
+        let daemon = rig.daemon();
+        eventually_eq(2, || kubelet.seen("squat.ai/serial").healthy().len());
+        eventually_eq(true, || text(&rig, &["status"]).contains("default/old"));
+        daemon.await_scans("udev");
+        rig.tree.unplug(&adapters[0]);
+        rig.tree.plug(adapter(1, Some("A"), tty));
+        eventually_eq(true, || text(&rig, &["status"]).contains(summary));
+        let advice = if tty == 0 { "restart the container" } else { "delete the pod" };
+        daemon.expect_log(
+            &format!("a held device was replugged; {advice} that has it"),
+            "device",
+            TTY_0,
+        );
+        expect_all(&text(&rig, &["explain", TTY_0]), &[advice]);
+    }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_inventory::{HeldSlot, LEAVING_REASON, Resource, ResourceKey, Unoffered};
+use devplug_node::NewestFile;
 use devplug_sdk::{DeviceId, Health};
 use tracing::{info, warn};
 
@@ -61,10 +62,13 @@ impl ChangeLogger {
 }
 
 /// Logs each device once, however many of its replicas are held.
-pub(super) fn log_replugs(slots: &[HeldSlot]) {
-    let devices = slots.iter().map(|(resource, slot)| (&resource.name, slot.device()));
-    for (resource, device) in BTreeSet::from_iter(devices) {
-        warn!(%resource, device, "a held device was replugged; restart the container that has it");
+pub(super) fn log_replugs(slots: &[HeldSlot], files: &BTreeMap<HeldSlot, NewestFile>) {
+    let devices = slots.iter().map(|held| {
+        (&held.0.name, held.1.device(), files.get(held).is_some_and(|file| file.needs_new_pod))
+    });
+    for (resource, device, needs_new_pod) in BTreeSet::from_iter(devices) {
+        let advice = if needs_new_pod { "delete the pod" } else { "restart the container" };
+        warn!(%resource, device, "a held device was replugged; {advice} that has it");
     }
 }
 

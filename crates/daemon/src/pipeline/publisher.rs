@@ -163,12 +163,12 @@ impl Publisher {
         allocations.set_awaiting_release(&self.backend, is_awaiting_release);
         self.change_log
             .record(&offered.resources, offers.unoffered.iter().chain(&listing.left_out));
-        let replugged = self.replugs.update(&offered.resources, &latest).await;
-        log_replugs(&replugged);
+        let replugged = self.replugs.update(&offered.resources, &latest, &allocations).await;
         // The previous lists are freed only here, so that Allocate does not wait for the freeing.
         let previous = self.lists.take().unwrap_or_default();
         let mut lists = previous.updated(offered.resources, listing.left_out);
         lists.newest_files = self.replugs.newest_files();
+        log_replugs(&replugged, &lists.newest_files);
         self.lists = Some(lists.into());
         let retry = self.host_files.is_hung().then(|| Instant::now() + HUNG_DISK_RETRY);
         let expiries =

@@ -63,6 +63,19 @@ pub(crate) fn of_device_files(
     }
 }
 
+/// Returns whether a container that starts with `reply` gets the host's `device_file`, whose link is
+/// `alias`. Links and CDI specs follow a renumbered device, and the paths in another plugin's reply
+/// do not.
+pub(crate) fn leads_to(layout: &Layout, reply: &Reply, device_file: &Path, alias: &str) -> bool {
+    let is_path_to_it = |path: &Path| {
+        device_file.starts_with(path)
+            || (path.starts_with(&layout.plugin_dir) && path.ends_with(alias))
+            || resolve(layout, path).is_some_and(|target| target == device_file)
+    };
+    reply.cdi_names().next().is_some()
+        || reply.grant.nodes.iter().any(|node| is_path_to_it(node.host_path.as_ref()))
+}
+
 /// Returns the device file behind a link, such as one in `/dev/serial/by-id`.
 fn resolve(layout: &Layout, path: &Path) -> Option<PathBuf> {
     let device_file = layout.local_device_file(path)?.canonicalize().ok()?;

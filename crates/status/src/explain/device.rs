@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::entries::{is_named, live_entries, match_entries, named_entries};
 use crate::device::{DeviceView, Disposition, ListedDevice, attribute_json};
-use crate::replugged::ADVICE;
 use crate::snapshot::NodeSnapshot;
 use crate::words::pods_of;
 
@@ -154,7 +153,7 @@ impl NodeSnapshot {
         parts.extend(
             self.claims_on(listed).iter().map(|one| format!("in the claim {}", one.label())),
         );
-        parts.extend(self.replugged(listed).map(|_| ADVICE.to_owned()));
+        parts.extend(self.replugged(listed).map(|replugged| replugged.advice()));
         if listed.is_leaving() {
             parts.push("the config has moved it, and it stays until its pod lets go".to_owned());
         }

@@ -8,7 +8,7 @@ use super::tone::Tone;
 use crate::backend::BackendStatus;
 use crate::dra::{Claim, Driver};
 use crate::registration::Registration;
-use crate::replugged::ADVICE;
+use crate::replugged::Replugged;
 use crate::status::{Backend, Device, Resource, Status};
 use crate::words::{age, counted, pods_of, some_of};
 
@@ -84,12 +84,22 @@ fn summary(status: &Status) -> Vec<String> {
         lines.push(tone_of(resources[0]).paint(&format!("No pod can get {names}: {why}")));
     }
     let devices = status.resources.iter().flat_map(|resource| &resource.devices);
-    let stale = devices.flat_map(|device| &device.replugged).flat_map(|one| &one.holders);
-    let stale = stale.map(|one| format!("{}/{}/{}", one.namespace, one.pod, one.container));
-    let stale = BTreeSet::from_iter(stale);
-    if !stale.is_empty() {
-        let names = some_of(stale.iter().map(String::as_str));
-        lines.push(Tone::Bad.paint(&format!("Containers to restart after a replug: {names}")));
+    let (mut containers, mut pods) = (BTreeSet::new(), BTreeSet::new());
+    for replugged in devices.flat_map(|device| &device.replugged) {
+        for one in &replugged.holders {
+            match replugged.needs_new_pod {
+                true => pods.insert(format!("{}/{}", one.namespace, one.pod)),
+                false => {
+                    containers.insert(format!("{}/{}/{}", one.namespace, one.pod, one.container))
+                }
+            };
+        }
+    }
+    for (what, names) in [("Containers to restart", containers), ("Pods to delete", pods)] {
+        if !names.is_empty() {
+            let names = some_of(names.iter().map(String::as_str));
+            lines.push(Tone::Bad.paint(&format!("{what} after a replug: {names}")));
+        }
     }
     lines
 }
@@ -201,7 +211,7 @@ fn device(device: &Device) -> (Tone, [String; 5]) {
     if device.replicas > 1 && device.held > 0 {
         holders += &format!(" ({} of {})", device.held, counted(device.replicas, "replica"));
     }
-    let advice = device.replugged.as_ref().map(|_| ADVICE.to_owned());
+    let advice = device.replugged.as_ref().map(Replugged::advice);
     let reason = device.reason.clone().or(advice).unwrap_or_default();
     (tone, [device.id.clone(), health.to_owned(), age(device.age_s), holders, reason])
 }
