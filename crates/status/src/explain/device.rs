@@ -155,7 +155,8 @@ impl NodeSnapshot {
         );
         parts.extend(self.replugged(listed).map(|replugged| replugged.advice()));
         if listed.is_leaving() {
-            parts.push("the config has moved it, and it stays until its pod lets go".to_owned());
+            parts
+                .push("its entry or its ID has changed; it stays until its pod lets go".to_owned());
         }
         parts.join("; ")
     }
