@@ -69,7 +69,11 @@ fn every_config_key_remains_and_the_releases_own_configs_give_the_same_resources
         };
         let [old, new] = run(&["schema"]).map(inline_definitions);
         let mut keys = leaves(&old);
-        keys.retain(|(path, _)| !path.ends_with("/description"));
+        // A limit that has risen refuses no config that worked.
+        let has_risen = |path: &str, limit: &Value| {
+            path.ends_with("/maximum") && new.pointer(path).and_then(Value::as_u64) > limit.as_u64()
+        };
+        keys.retain(|(path, leaf)| !path.ends_with("/description") && !has_risen(path, leaf));
         expect_kept("the schema", &keys, &leaves(&new));
 
         let files = |dir: &str| {
