@@ -67,13 +67,12 @@ pub(crate) fn of_device_files(
 /// `alias`. Links and CDI specs follow a renumbered device, and the paths in another plugin's reply
 /// do not.
 pub(crate) fn leads_to(layout: &Layout, reply: &Reply, device_file: &Path, alias: &str) -> bool {
-    let is_path_to_it = |path: &Path| {
-        device_file.starts_with(path)
-            || (path.starts_with(&layout.plugin_dir) && path.ends_with(alias))
-            || resolve(layout, path).is_some_and(|target| target == device_file)
-    };
+    let paths = || reply.grant.nodes.iter().map(|node| Path::new(&node.host_path));
+    let is_link = |path: &Path| path.starts_with(&layout.plugin_dir) && path.ends_with(alias);
+    // This runs at every pass, so the disk is read only if no path matches by its name.
     reply.cdi_names().next().is_some()
-        || reply.grant.nodes.iter().any(|node| is_path_to_it(node.host_path.as_ref()))
+        || paths().any(|path| device_file.starts_with(path) || is_link(path))
+        || paths().any(|path| resolve(layout, path).is_some_and(|target| target == device_file))
 }
 
 /// Returns the device file behind a link, such as one in `/dev/serial/by-id`.

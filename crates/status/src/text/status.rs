@@ -84,20 +84,14 @@ fn summary(status: &Status) -> Vec<String> {
         lines.push(tone_of(resources[0]).paint(&format!("No pod can get {names}: {why}")));
     }
     let devices = status.resources.iter().flat_map(|resource| &resource.devices);
-    let (mut containers, mut pods) = (BTreeSet::new(), BTreeSet::new());
-    for replugged in devices.flat_map(|device| &device.replugged) {
-        for one in &replugged.holders {
-            match replugged.needs_new_pod {
-                true => pods.insert(format!("{}/{}", one.namespace, one.pod)),
-                false => {
-                    containers.insert(format!("{}/{}/{}", one.namespace, one.pod, one.container))
-                }
-            };
-        }
-    }
+    let (of_pods, of_containers): (Vec<&Replugged>, Vec<&Replugged>) =
+        devices.flat_map(|device| &device.replugged).partition(|one| one.needs_new_pod);
+    let stale = of_containers.iter().flat_map(|one| &one.holders);
+    let stale = stale.map(|one| format!("{}/{}/{}", one.namespace, one.pod, one.container));
+    let containers = some_of(BTreeSet::from_iter(stale).iter().map(String::as_str));
+    let pods = pods_of(of_pods.iter().flat_map(|one| &one.holders));
     for (what, names) in [("Containers to restart", containers), ("Pods to delete", pods)] {
         if !names.is_empty() {
-            let names = some_of(names.iter().map(String::as_str));
             lines.push(Tone::Bad.paint(&format!("{what} after a replug: {names}")));
         }
     }
