@@ -1,8 +1,6 @@
 //! These tests check that a hold is on hardware, whatever becomes of the device's ID, its
 //! resource's name and the saved state.
 
-use devplug_testkit::proto::DeviceSpec;
-
 use super::*;
 
 const SERIAL: &str = "example.com/serial";
@@ -23,14 +21,6 @@ fn rig_with_adapters(serials: [&str; 2]) -> Rig {
         rig.tree.plug(Usb { bus: 1, port: tty + 1, serial: Some(serial), tty });
     }
     rig
-}
-
-fn grant_of(paths: &[&str]) -> ContainerAllocateResponse {
-    let node = |path: &&str| DeviceSpec { host_path: path.to_string(), ..DeviceSpec::default() };
-    ContainerAllocateResponse {
-        nodes: paths.iter().map(node).collect(),
-        ..ContainerAllocateResponse::default()
-    }
 }
 
 /// Changes the adapters' IDs. The pod must keep adapter A under its old ID, and be able to restart,
@@ -182,8 +172,8 @@ fn a_file_that_another_plugin_granted_is_offered_only_if_it_is_shared() {
     let fuse = entry("a.com/fuse", "udev", "match.devnode = \"/dev/fuse\"\nreplicas = 2");
     configure(&rig, SERIAL, "", &fuse);
     let kubelet = rig.kubelet();
-    kubelet.admit_elsewhere("modem", "b.com/modem", "0", grant_of(&["/dev/serial/modem"]));
-    kubelet.admit_elsewhere("mounter", "b.com/fuse", "1", grant_of(&["/dev/fuse"]));
+    kubelet.admit_elsewhere("modem", "b.com/modem", "0", &["/dev/serial/modem"]);
+    kubelet.admit_elsewhere("mounter", "b.com/fuse", "1", &["/dev/fuse"]);
     let daemon = start(&rig);
     daemon.await_scans("udev");
     kubelet.expect("a.com/fuse", "fuse::0 fuse::1");

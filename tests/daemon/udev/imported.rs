@@ -1,7 +1,6 @@
 //! These tests serve a config that was imported from generic-device-plugin. Each ID here was computed
 //! by that plugin's formula: the SHA-1 digest of the copy's number and the paths.
 
-use devplug_testkit::proto::DeviceSpec;
 use devplug_testkit::{eventually_eq, put};
 
 use super::*;
@@ -51,15 +50,6 @@ fn node() -> (Rig, [PathBuf; 2]) {
     (rig, adapters)
 }
 
-fn their_reply(paths: &[&str]) -> ContainerAllocateResponse {
-    let nodes = paths.iter().map(|path| DeviceSpec {
-        host_path: path.to_string(),
-        container_path: path.to_string(),
-        permissions: "mrw".to_owned(),
-    });
-    ContainerAllocateResponse { nodes: nodes.collect(), ..Default::default() }
-}
-
 #[test]
 fn the_ids_and_replies_are_those_of_the_other_plugin() {
     let (rig, _) = node();
@@ -101,7 +91,7 @@ fn a_pod_that_runs_across_the_swap_keeps_its_device_to_itself() {
         ("audio", SOUND, &["/dev/snd"]),
         ("capture", CARD_0, &["/dev/snd/controlC0", "/dev/snd/pcmC0D0c"]),
     ] {
-        kubelet.admit_elsewhere(name, &format!("squat.ai/{name}"), id, their_reply(paths));
+        kubelet.admit_elsewhere(name, &format!("squat.ai/{name}"), id, paths);
     }
     let daemon = rig.daemon();
     for (name, id, count) in
@@ -131,7 +121,7 @@ fn a_pod_that_the_other_plugin_admitted_must_be_replaced_if_its_device_is_renumb
     ] {
         let (rig, adapters) = node();
         let kubelet = rig.kubelet();
-        kubelet.admit_elsewhere("old", "squat.ai/serial", TTY_0, their_reply(&["/dev/ttyUSB0"]));
+        kubelet.admit_elsewhere("old", "squat.ai/serial", TTY_0, &["/dev/ttyUSB0"]);
         let daemon = rig.daemon();
         eventually_eq(2, || kubelet.seen("squat.ai/serial").healthy().len());
         eventually_eq(true, || text(&rig, &["status"]).contains("default/old"));

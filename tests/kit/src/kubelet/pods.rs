@@ -4,7 +4,8 @@ use super::Kubelet;
 use super::state::Allocation;
 use crate::proto::{
     AllocateRequest, ContainerAllocateRequest, ContainerAllocateResponse,
-    ContainerPreferredAllocationRequest, PreStartContainerRequest, PreferredAllocationRequest,
+    ContainerPreferredAllocationRequest, DeviceSpec, PreStartContainerRequest,
+    PreferredAllocationRequest,
 };
 
 /// The devices of one resource that a pod was granted.
@@ -76,14 +77,14 @@ impl Kubelet {
         Ok(Admitted { ids, grant })
     }
 
-    /// Records a pod to which another plugin gave `grant`.
-    pub fn admit_elsewhere(
-        &self,
-        pod: &str,
-        resource: &str,
-        id: &str,
-        grant: ContainerAllocateResponse,
-    ) {
+    /// Records a pod to which another plugin gave the device files at `paths`.
+    pub fn admit_elsewhere(&self, pod: &str, resource: &str, id: &str, paths: &[&str]) {
+        let nodes = paths.iter().map(|path| DeviceSpec {
+            host_path: path.to_string(),
+            container_path: path.to_string(),
+            permissions: "mrw".to_owned(),
+        });
+        let grant = ContainerAllocateResponse { nodes: nodes.collect(), ..Default::default() };
         let mut state = self.shared.lock();
         state.allocations.push(Allocation {
             pod: pod.to_owned(),
