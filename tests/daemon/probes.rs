@@ -55,6 +55,17 @@ fn only_a_stuck_daemon_is_not_live_and_only_a_serving_one_is_ready() {
     assert_eq!(file_names(&rig.path("run")), [""; 0]);
 }
 
+/// The disk that hangs keeps the first lists from the front end for a while after the election.
+#[test]
+fn a_new_leader_is_not_ready_before_its_resources_are_registered() {
+    let rig = rig_with_vfs("cdi = true");
+    rig.faults(&[("hung", "cdi")]);
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    daemon.expect_count("serving", 1);
+    expect(&rig, &["ready"], 0, "ready: serving");
+    assert_eq!(kubelet.resources(), [VFS]);
+}
+
 #[test]
 fn the_old_pod_is_ready_throughout_an_upgrade_and_the_new_one_only_once_it_serves() {
     let rig = rig_with_vfs("");

@@ -30,6 +30,14 @@ pub(crate) struct ClearFaultsRequest {
 }
 
 impl Backends {
+    /// Returns a backend that has scanned, but whose resources the front ends do not know yet.
+    pub(crate) fn find_unpublished(&self) -> Option<String> {
+        let (progress, views) = (self.progress.borrow(), self.views.borrow());
+        let scanned = progress.iter().filter(|(_, progress)| **progress == ScanProgress::Scanned);
+        let mut names = scanned.map(|(name, _)| name);
+        names.find(|name| views.get(*name).is_none_or(|view| view.lists.is_none())).cloned()
+    }
+
     /// Returns how many slots the backends other than `backend` list.
     pub(crate) fn slots_elsewhere(&self, backend: &str) -> usize {
         self.slots

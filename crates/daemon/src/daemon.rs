@@ -68,6 +68,9 @@ impl Daemon {
         let mut reason = match (self.node.election.role(), self.front_end_obstacle()) {
             (Role::Pending, _) => "it does not serve yet".to_owned(),
             (Role::Leader, Some(obstacle)) => obstacle,
+            (Role::Leader, None) if let Some(backend) = self.backends.find_unpublished() => {
+                format!("the resources of backend {backend} are not offered yet")
+            }
             (Role::Leader, None) => return Ok("serving"),
             (Role::Superseded, _) => return Ok("standing by for a newer daemon"),
         };

@@ -21,11 +21,14 @@ const FIRST: &str = "0000:3b:02.0";
 const SECOND: &str = "0000:3b:02.1";
 const NVIDIA: &str = "[backend.nvidia]\ndriver_root = \"$RIG/driver\"\n";
 
-/// Starts a kubelet and a daemon, and waits until the daemon knows that it is registered.
+/// Starts a kubelet and a daemon, and waits until the daemon knows that it is registered and the
+/// kubelet has the list of every resource.
 fn serve(rig: &Rig) -> (Kubelet, Daemon) {
     let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
     eventually_eq(0, || rig.run(&["probe", "ready"]).status);
-    eventually_eq(true, || kubelet.totals().lists > 0);
+    for resource in kubelet.resources() {
+        eventually_eq(true, || kubelet.seen(&resource).listed);
+    }
     (kubelet, daemon)
 }
 
