@@ -39,7 +39,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let answer = ResourceEdits { devices: ["x", "y"].map(edits).into(), ..Default::default() };
     let devices = answer.devices.keys().cloned().map(Device::new).collect();
     let offers = DeviceAssignment::new(&entries, devices, &holds, &BTreeSet::new())
-        .complete(vec![Ok(answer)]);
+        .complete(vec![Ok(devplug_sdk::ExtendedEdits::new(answer))]);
     let mut tracker = DeviceListTracker::new(entries, Duration::ZERO);
     grants
         .into_iter()

@@ -59,7 +59,7 @@ fn plan(devices: Vec<Device>, edits: &ResourceEdits) {
     devplug_fuzz::check_matching(&*ENTRIES, &devices);
     let count = devices.len();
     let plan = DeviceAssignment::new(&*ENTRIES, devices, &Default::default(), &Default::default());
-    let answers = plan.requests().iter().map(|_| Ok(edits.clone())).collect();
+    let answers = plan.requests().iter().map(|_| Ok(devplug_sdk::ExtendedEdits::new(edits.clone()))).collect();
     let offers = plan.complete(answers);
     assert_eq!(offers.offered.len() + offers.unoffered.len(), count);
 

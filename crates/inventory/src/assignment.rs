@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_sdk::{
-    AbsolutePath, Device, DeviceId, Edits, EditsRequest, Error, Health, Merge, ResourceEdits,
-    Variable,
+    AbsolutePath, CdiHook, Device, DeviceId, Edits, EditsRequest, Error, ExtendedEdits,
+    ExtendedEditsRequest, Health, Merge, ResourceEdits, Variable,
 };
 
 use crate::attributes::Attributes;
@@ -111,22 +111,31 @@ impl<'a> DeviceAssignment<'a> {
     }
 
     /// Returns the requests for edits that the backend must answer.
-    pub fn requests(&self) -> Vec<EditsRequest> {
-        let requests = self.batches.iter().map(|((entry, resource), devices)| EditsRequest {
-            resource: resource.name.clone(),
-            options: self.entries[*entry].options.clone(),
-            cdi: self.entries[*entry].cdi.is_on(),
-            devices: devices.iter().map(|(_, device, _)| device.id.clone()).collect(),
+    pub fn requests(&self) -> Vec<ExtendedEditsRequest> {
+        let requests = self.batches.iter().map(|((entry, resource), devices)| {
+            let entry = &self.entries[*entry];
+            let request = EditsRequest {
+                resource: resource.name.clone(),
+                options: entry.options.clone(),
+                cdi: entry.cdi.is_on(),
+                devices: devices.iter().map(|(_, device, _)| device.id.clone()).collect(),
+            };
+            ExtendedEditsRequest::new(request, entry.replicas)
         });
         requests.collect()
     }
 
     /// Returns the offers, given the backend's answers in the order of
     /// [`requests`](Self::requests).
-    pub fn complete(self, answers: Vec<Result<ResourceEdits, Error>>) -> Offers {
+    pub fn complete(self, answers: Vec<Result<ExtendedEdits, Error>>) -> Offers {
         let mut offered = Vec::new();
         for (((entry, resource), devices), answer) in self.batches.into_iter().zip(answers) {
             let (obstacle, entry) = (self.obstacles.get(&entry), &self.entries[entry]);
+            let (answer, cdi_hooks, unhealthy) = match answer {
+                Ok(answer) => (Ok(answer.edits), answer.cdi_hooks, answer.unhealthy),
+                Err(error) => (Err(error), Vec::new(), BTreeMap::new()),
+            };
+            let cdi_hooks: Arc<[CdiHook]> = cdi_hooks.into();
             let common = answer.iter().map(|answer| &answer.common).chain([&entry.config_edits]);
             let common: Arc<BTreeSet<AbsolutePath>> = Arc::new(
                 common.flat_map(device_files).map(|file| file.host_path.clone()).collect(),
@@ -140,6 +149,10 @@ impl<'a> DeviceAssignment<'a> {
                     device.health =
                         Health::Unhealthy(format!("it cannot be handed over: {reason}"));
                 }
+                if let (Some(reason), Health::Healthy) = (unhealthy.get(&device.id), &device.health)
+                {
+                    device.health = Health::Unhealthy(reason.clone());
+                }
                 offered.push(Arc::new(Offer {
                     resource: resource.name.clone(),
                     via: resource.via.clone(),
@@ -151,6 +164,7 @@ impl<'a> DeviceAssignment<'a> {
                     moving_out: self.moves.blocked.contains_key(&device.id),
                     rank,
                     edits: edits.ok(),
+                    cdi_hooks: Arc::clone(&cdi_hooks),
                     former_aliases,
                     common_device_files: Arc::clone(&common),
                     device,

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use devplug_sdk::{AbsolutePath, Device, DeviceId, Edits, Node, ResourceName, Value};
+use devplug_sdk::{AbsolutePath, CdiHook, Device, DeviceId, Edits, Node, ResourceName, Value};
 
 use crate::attributes::Attributes;
 use crate::entry::{Cdi, Entry, Placement};
@@ -44,6 +44,8 @@ pub struct Offer {
     /// Everything that a container needs to use the device, or `None` if the device cannot be
     /// granted.
     pub edits: Option<Edits>,
+    /// The hooks of the CDI entries, for all devices of the same entry of the config.
+    pub cdi_hooks: Arc<[CdiHook]>,
     /// Each alias that one of the device files may have had before, with the file's current alias.
     pub former_aliases: Vec<(DeviceId, DeviceId)>,
     /// The host paths of the device files that come with every device of the resource.

@@ -7,10 +7,13 @@ use std::time::Duration;
 use crate::describe::Description;
 use crate::doctor::DoctorCheck;
 use crate::edits::{EditsRequest, ResourceEdits};
+use crate::extended_edits::{ExtendedEdits, ExtendedEditsRequest};
 use crate::invalid::Invalid;
 use crate::name::{DeviceId, ResourceName};
 use crate::scan::{ScanRequest, Snapshot};
 use crate::value::Options;
+
+pub(crate) const DEFAULT_OPEN_TIMEOUT_FACTOR: u32 = 6;
 
 /// Finds one family of hardware.
 ///
@@ -90,6 +93,10 @@ pub trait Backend: Sized {
     /// ```
     const PREPARE: Option<Prepare<Self>> = None;
 
+    /// [`open`](Self::open) may take this many times [`Setup::timeout`]. The default is 6. Raise it
+    /// for a driver that takes seconds to start each of many devices.
+    const OPEN_TIMEOUT_FACTOR: u32 = DEFAULT_OPEN_TIMEOUT_FACTOR;
+
     /// Returns the backend's options, attributes, default resources and triggers. It must not touch
     /// hardware.
     fn describe() -> Description;
@@ -110,6 +117,13 @@ pub trait Backend: Sized {
     /// Returns what containers need for devices of the latest scan. The daemon asks before it
     /// offers the devices, and never while a pod waits.
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error>;
+
+    /// The daemon calls this method for edits, and its default calls [`edits`](Self::edits).
+    /// Implement it to learn an entry's `replicas`, to add CDI hooks, or to report health that
+    /// depends on the entry.
+    fn extended_edits(&mut self, request: ExtendedEditsRequest) -> Result<ExtendedEdits, Error> {
+        self.edits(request.request).map(ExtendedEdits::new)
+    }
 }
 
 impl Description {
@@ -146,8 +160,8 @@ pub struct Setup {
     /// The path at which this process sees the host's `/`, for a driver that is installed there. In
     /// a container that lacks such a mount, this is the container's own root.
     pub host_root: PathBuf,
-    /// The time limit of a call; `open` has six times as long. A backend should give up on a single
-    /// device sooner.
+    /// The time limit of a call; `open` has [longer](Backend::OPEN_TIMEOUT_FACTOR). A backend should
+    /// give up on a single device sooner.
     pub timeout: Duration,
 }
 

@@ -28,6 +28,7 @@ mod describe;
 mod device;
 mod doctor;
 mod edits;
+mod extended_edits;
 mod invalid;
 mod name;
 mod path;
@@ -47,6 +48,7 @@ pub use doctor::DoctorCheck;
 pub use edits::{
     CdiEntry, Edits, EditsRequest, HostFile, Merge, Mount, Node, ResourceEdits, Variable,
 };
+pub use extended_edits::{CdiHook, ExtendedEdits, ExtendedEditsRequest};
 pub use invalid::Invalid;
 pub use name::{DeviceId, ResourceName};
 pub use path::{AbsolutePath, Permissions};

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use devplug_sdk::wire::{Reply, Request};
+use devplug_sdk::wire::Reply;
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
@@ -54,15 +54,15 @@ impl Process {
         self.child.id()
     }
 
-    /// Sends a request, and returns the bytes of its reply.
+    /// Sends the bytes of a request, and returns the bytes of its reply.
     pub(crate) async fn call(
         &mut self,
-        request: Request,
+        request: Vec<u8>,
         limit: Duration,
     ) -> Result<BytesMut, Outage> {
         let exchange = async {
             // If the worker is gone, the read below says why.
-            let _ = self.socket.send(request.encode().as_slice()).await;
+            let _ = self.socket.send(request.as_slice()).await;
             loop {
                 match self.receive().await? {
                     bytes if is_wake(&bytes) => self.woken = true,

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use devplug_sdk::wire::{DecodeError, ExtendedDescription, Reply, Request};
 use devplug_sdk::{
-    Description, DoctorCheck, EditsRequest, Error, PrepareRequest, ResourceEdits, ScanRequest,
-    Setup, Snapshot,
+    Description, DoctorCheck, Error, ExtendedEdits, ExtendedEditsRequest, PrepareRequest,
+    ScanRequest, Setup, Snapshot,
 };
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -18,8 +18,6 @@ use tracing::debug;
 use crate::outage::Outage;
 use crate::process::Process;
 
-/// Opening gets this many times the usual deadline: a driver can take seconds to wake each device.
-const OPEN_TIMEOUT_FACTOR: u32 = 6;
 /// A process in uninterruptible sleep ignores SIGKILL. No new worker starts while this many killed
 /// ones still exist, so that they do not pile up.
 const MAX_KILLED_WORKERS: usize = 2;
@@ -92,7 +90,8 @@ impl Supervisor {
             Some(known) => known,
             None => {
                 self.start().await?;
-                let bytes = self.exchange(Request::Describe, self.launch.setup.timeout).await?;
+                let bytes =
+                    self.exchange(Request::Describe.encode(), self.launch.setup.timeout).await?;
                 match self.decode(ExtendedDescription::decode, &bytes)? {
                     Some(description) => description,
                     None => {
@@ -110,8 +109,8 @@ impl Supervisor {
         if self.is_open {
             return Ok(());
         }
-        self.start().await?;
-        let limit = self.launch.setup.timeout * OPEN_TIMEOUT_FACTOR;
+        let limit =
+            self.launch.setup.timeout * self.extended_description().await?.open_timeout_factor;
         match self.call(Request::Open(self.launch.setup.clone()), limit).await? {
             Reply::Opened => self.is_open = true,
             other => return Err(self.reject(other)),
@@ -131,15 +130,14 @@ impl Supervisor {
     pub async fn rescan(
         &mut self,
         request: ScanRequest,
-        edits: &[EditsRequest],
+        edits: &[ExtendedEditsRequest],
     ) -> Result<Option<Snapshot>, Outage> {
         let bytes = self.send_scan(request).await?;
         let mut reply_hashes = vec![self.hasher.hash_one(&bytes)];
         for request in edits {
             if self.reply_hashes.starts_with(&reply_hashes) {
-                let answer = self
-                    .exchange(Request::Edits(request.clone()), self.launch.setup.timeout)
-                    .await?;
+                let answer =
+                    self.exchange(request.clone().encode(), self.launch.setup.timeout).await?;
                 reply_hashes.push(self.hasher.hash_one(answer));
             }
         }
@@ -149,7 +147,7 @@ impl Supervisor {
     async fn send_scan(&mut self, mut request: ScanRequest) -> Result<BytesMut, Outage> {
         request.full |= !self.is_open;
         self.open().await?;
-        self.exchange(Request::Scan(request), self.launch.setup.timeout).await
+        self.exchange(Request::Scan(request).encode(), self.launch.setup.timeout).await
     }
 
     fn snapshot(&mut self, bytes: &BytesMut) -> Result<Snapshot, Outage> {
@@ -163,12 +161,14 @@ impl Supervisor {
     /// Asks the worker of the last scan for edits. The inner error concerns this request alone.
     pub async fn edits(
         &mut self,
-        request: EditsRequest,
-    ) -> Result<Result<ResourceEdits, Error>, Outage> {
-        let bytes = self.exchange(Request::Edits(request), self.launch.setup.timeout).await?;
+        request: ExtendedEditsRequest,
+    ) -> Result<Result<ExtendedEdits, Error>, Outage> {
+        let bytes = self.exchange(request.encode(), self.launch.setup.timeout).await?;
         self.reply_hashes.push(self.hasher.hash_one(&bytes));
+        if let Some(edits) = self.decode(ExtendedEdits::decode, &bytes)? {
+            return Ok(Ok(edits));
+        }
         match self.decode(Reply::decode, &bytes)? {
-            Reply::Edits(edits) => Ok(Ok(edits)),
             Reply::Failure(error) => Ok(Err(error)),
             other => Err(self.reject(other)),
         }
@@ -216,7 +216,7 @@ impl Supervisor {
     }
 
     async fn call(&mut self, request: Request, limit: Duration) -> Result<Reply, Outage> {
-        let bytes = self.exchange(request, limit).await?;
+        let bytes = self.exchange(request.encode(), limit).await?;
         self.decode(Reply::decode, &bytes)
     }
 
@@ -228,7 +228,7 @@ impl Supervisor {
         decode(bytes).map_err(|e| Outage::Protocol(e.to_string())).inspect_err(|_| self.stop())
     }
 
-    async fn exchange(&mut self, request: Request, limit: Duration) -> Result<BytesMut, Outage> {
+    async fn exchange(&mut self, request: Vec<u8>, limit: Duration) -> Result<BytesMut, Outage> {
         let result = self.running()?.call(request, limit).await;
         result.inspect_err(|_| self.stop())
     }

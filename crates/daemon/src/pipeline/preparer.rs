@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use devplug_node::PreparationRequest;
-use devplug_sdk::{DeviceId, EditsRequest, PrepareRequest, ResourceName};
+use devplug_sdk::{DeviceId, ExtendedEditsRequest, PrepareRequest, ResourceName};
 use devplug_worker::{Outage, Supervisor};
 use tokio::sync::mpsc;
 use tracing::info;
@@ -12,7 +12,7 @@ use tracing::info;
 /// If this returns an outage, the caller must stop the worker.
 pub(super) async fn prepare(
     supervisor: &mut Supervisor,
-    assigned: &[EditsRequest],
+    assigned: &[ExtendedEditsRequest],
     PreparationRequest { resource, devices, mut done }: PreparationRequest,
 ) -> Result<(), Outage> {
     if done.is_closed() {
@@ -40,11 +40,12 @@ pub(super) async fn refuse(
 /// Calls the backend's `prepare` once for each entry that took some of the devices.
 async fn call(
     supervisor: &mut Supervisor,
-    assigned: &[EditsRequest],
+    assigned: &[ExtendedEditsRequest],
     resource: &ResourceName,
     devices: &[DeviceId],
 ) -> Result<Result<(), String>, Outage> {
-    let entries = assigned.iter().filter(|entry| entry.resource == *resource);
+    let entries =
+        assigned.iter().map(|entry| &entry.request).filter(|entry| entry.resource == *resource);
     if let Some(gone) =
         devices.iter().find(|id| !entries.clone().any(|entry| entry.devices.contains(id)))
     {

@@ -8,7 +8,7 @@ use devplug_config::BackendConfig;
 use devplug_hotplug::Batch;
 use devplug_inventory::{DeviceAssignment, HealthDamper, Holds, Offers, ResourceKey};
 use devplug_node::{PreparationRequest, StatePaths};
-use devplug_sdk::{EditsRequest, Error, Fault, Notes, ScanRequest};
+use devplug_sdk::{Error, ExtendedEditsRequest, Fault, Notes, ScanRequest};
 use devplug_status::DownReason;
 use devplug_worker::{Outage, Supervisor};
 use tokio::sync::watch;
@@ -33,7 +33,7 @@ pub(crate) struct Scanner {
     damper: HealthDamper,
     entry_paths: EntryPaths,
     /// The devices that the last scan gave to each entry.
-    assigned: Vec<EditsRequest>,
+    assigned: Vec<ExtendedEditsRequest>,
     /// The last scan's offers, with the config, holds and saved state used to compute them.
     last: Option<(Arc<Offers>, Inputs)>,
 }

@@ -73,8 +73,9 @@ impl Fixture {
             &self.offers.served,
         );
         let answers = assignment.requests().into_iter().map(|request| {
-            let devices = request.devices.iter().map(|id| (id.clone(), (self.edits)(id))).collect();
-            Ok(ResourceEdits { devices, ..Default::default() })
+            let devices =
+                request.request.devices.iter().map(|id| (id.clone(), (self.edits)(id))).collect();
+            Ok(devplug_sdk::ExtendedEdits::new(ResourceEdits { devices, ..Default::default() }))
         });
         self.offers = assignment.complete(answers.collect());
         self.resolve()

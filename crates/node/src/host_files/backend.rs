@@ -222,7 +222,7 @@ impl HostFiles {
 #[cfg(test)]
 mod tests {
     use devplug_inventory::{DeviceAssignment, Entry};
-    use devplug_sdk::{Device, DeviceId, Edits, HostFile, ResourceEdits};
+    use devplug_sdk::{Device, DeviceId, Edits, ExtendedEdits, HostFile, ResourceEdits};
 
     use super::*;
 
@@ -243,7 +243,7 @@ mod tests {
             let (devices, holds) =
                 (answer.devices.keys().cloned().map(Device::new), Holds::default());
             let offers = DeviceAssignment::new(&entries, devices.collect(), &holds, &[].into())
-                .complete(vec![Ok(answer)]);
+                .complete(vec![Ok(ExtendedEdits::new(answer))]);
             let failed = files.sync(offers.offered.into(), [].into()).await;
             Vec::from_iter(ids.iter().map(|id| !failed.contains_key(*id)))
         };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use devplug_sdk::{CdiEntry, DeviceId, Edits, Variable};
+use devplug_sdk::{CdiEntry, CdiHook, DeviceId, Edits, Variable};
 use serde::Serialize;
 
 /// This is the oldest CDI version with `hostPath`, chosen so that containerd 1.7 reads the spec.
@@ -43,6 +43,17 @@ struct ContainerEdits<'a> {
     device_nodes: Vec<DeviceNode<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     mounts: Vec<Mount<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hooks: Vec<Hook<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Hook<'a> {
+    hook_name: &'static str,
+    path: &'a str,
+    args: &'a [String],
+    env: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -72,9 +83,23 @@ impl<'a> SpecBuilder<'a> {
         self.devices.insert(id, convert(&edits.nodes, &edits.mounts, &edits.env));
     }
 
-    /// Adds an entry that a backend has written itself. One with no name applies to the whole spec.
-    pub(super) fn add_entry(&mut self, entry: &'a CdiEntry) {
-        let edits = || convert(&entry.nodes, &entry.mounts, &entry.env);
+    /// Adds an entry that a backend has written itself, with those of `hooks` that belong to it. An
+    /// entry with no name applies to the whole spec.
+    pub(super) fn add_entry(&mut self, entry: &'a CdiEntry, hooks: &'a [CdiHook]) {
+        let edits = || {
+            let own =
+                hooks.iter().filter(|hook| hook.kind == entry.kind && hook.name == entry.name);
+            let own = own.map(|hook| Hook {
+                hook_name: "createContainer",
+                path: hook.path.as_str(),
+                args: &hook.args,
+                env: hook.env.iter().map(assignment).collect(),
+            });
+            ContainerEdits {
+                hooks: own.collect(),
+                ..convert(&entry.nodes, &entry.mounts, &entry.env)
+            }
+        };
         match &entry.name {
             Some(name) => self.devices.entry(name).or_insert_with(edits),
             None => self.shared.get_or_insert_with(edits),
@@ -113,7 +138,7 @@ fn convert<'a>(
     env: &[Variable],
 ) -> ContainerEdits<'a> {
     let is_empty = device_files.is_empty() && mounts.is_empty() && env.is_empty();
-    let env = env.iter().map(|variable| format!("{}={}", variable.name(), variable.value()));
+    let env = env.iter().map(assignment);
     let device_files = device_files.iter().map(|device_file| DeviceNode {
         path: device_file.container_path.as_str(),
         host_path: device_file.host_path.as_str(),
@@ -128,5 +153,10 @@ fn convert<'a>(
         env: env.chain(is_empty.then(|| FILLER_ENV.to_owned())).collect(),
         device_nodes: device_files.collect(),
         mounts: mounts.collect(),
+        hooks: Vec::new(),
     }
+}
+
+fn assignment(variable: &Variable) -> String {
+    format!("{}={}", variable.name(), variable.value())
 }

@@ -95,7 +95,7 @@ fn builders<'a>(
             }
             for entry in &edits.cdi_entries {
                 let (builder, dependents) = builders.entry(entry.kind.to_string()).or_default();
-                builder.add_entry(entry);
+                builder.add_entry(entry, &offer.cdi_hooks);
                 dependents.extend(needs_spec.then_some((id, entry.name.as_ref())));
             }
         }

@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
+use prost::Message;
+
 use super::message::{ExtendedDescription, Reply, Request};
+use super::pb;
 use crate::backend::{Backend, Error, Host};
+use crate::extended_edits::ExtendedEdits;
 
 /// An answerer takes the bytes of a request, and returns the bytes of its reply.
 pub type Answerer = Box<dyn FnMut(&[u8]) -> Vec<u8>>;
@@ -12,17 +16,22 @@ pub type Answerer = Box<dyn FnMut(&[u8]) -> Vec<u8>>;
 pub fn answerer<B: Backend + 'static>(host: Arc<dyn Host>) -> Answerer {
     let mut backend: Option<B> = None;
     Box::new(move |bytes: &[u8]| {
-        let request = Request::decode(bytes).map_err(Error::failed);
-        let reply = request.and_then(|request| answer(&mut backend, request, &host));
-        reply.unwrap_or_else(|error| Reply::Failure(error).encode())
+        answer(&mut backend, bytes, &host).unwrap_or_else(|error| Reply::Failure(error).encode())
     })
 }
 
 fn answer<B: Backend>(
     slot: &mut Option<B>,
-    request: Request,
+    bytes: &[u8],
     host: &Arc<dyn Host>,
 ) -> Result<Vec<u8>, Error> {
+    let request = match (pb::Request::decode(bytes).map_err(Error::failed)?.call, &mut *slot) {
+        (Some(pb::request::Call::Edits(request)), Some(backend)) => {
+            let request = request.try_into().map_err(Error::failed)?;
+            return backend.extended_edits(request).map(ExtendedEdits::encode);
+        }
+        (call, _) => Request::from_call(call).map_err(Error::failed)?,
+    };
     let reply = match (request, &mut *slot) {
         (Request::Describe, _) => return Ok(ExtendedDescription::of::<B>().encode()),
         (Request::Open(setup), None) => {
@@ -30,7 +39,6 @@ fn answer<B: Backend>(
             Ok(Reply::Opened)
         }
         (Request::Scan(request), Some(backend)) => backend.scan(request).map(Reply::Snapshot),
-        (Request::Edits(request), Some(backend)) => backend.edits(request).map(Reply::Edits),
         (Request::Prepare(request), Some(backend)) => {
             let prepare = B::PREPARE.ok_or_else(|| Error::failed("it has no `prepare`"))?;
             prepare(backend, request).map(|()| Reply::Prepared)

@@ -19,6 +19,7 @@ impl From<EditsRequest> for pb::EditsRequest {
             options: value::encode_map(request.options),
             cdi: request.cdi,
             devices: request.devices.iter().map(ToString::to_string).collect(),
+            replicas: 1,
         }
     }
 }

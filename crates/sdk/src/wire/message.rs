@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::convert::DecodeError;
 use super::{pb, value};
-use crate::backend::{Backend, Error, PrepareRequest, Setup};
+use crate::backend::{Backend, DEFAULT_OPEN_TIMEOUT_FACTOR, Error, PrepareRequest, Setup};
 use crate::describe::Description;
 use crate::doctor::DoctorCheck;
 use crate::edits::{EditsRequest, ResourceEdits};
@@ -70,8 +70,12 @@ impl Request {
 
     /// Decodes and validates a request.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        Self::from_call(pb::Request::decode(bytes)?.call)
+    }
+
+    pub(super) fn from_call(call: Option<pb::request::Call>) -> Result<Self, DecodeError> {
         use pb::request::Call;
-        Ok(match pb::Request::decode(bytes)?.call.ok_or(DecodeError::Unknown("call"))? {
+        Ok(match call.ok_or(DecodeError::Unknown("call"))? {
             Call::Describe(_) => Self::Describe,
             Call::Open(setup) => Self::Open(Setup {
                 options: value::decode_map(setup.options)?,
@@ -132,18 +136,28 @@ pub struct ExtendedDescription {
     pub description: Description,
     /// The result of [`Backend::doctor_check`]. A library of ABI 1.0 has none.
     pub doctor_check: Option<DoctorCheck>,
+    /// The value of [`Backend::OPEN_TIMEOUT_FACTOR`].
+    pub open_timeout_factor: u32,
 }
 
 impl ExtendedDescription {
     /// Returns all that `B` says about itself.
     pub fn of<B: Backend>() -> Self {
-        Self { description: Description::of::<B>(), doctor_check: B::doctor_check() }
+        Self {
+            description: Description::of::<B>(),
+            doctor_check: B::doctor_check(),
+            open_timeout_factor: B::OPEN_TIMEOUT_FACTOR,
+        }
     }
 
     /// Returns the bytes to send.
     pub fn encode(self) -> Vec<u8> {
         let doctor_check = self.doctor_check.map(Into::into);
-        let wire = pb::Description { doctor_check, ..self.description.into() };
+        let wire = pb::Description {
+            doctor_check,
+            open_timeout_factor: Some(self.open_timeout_factor),
+            ..self.description.into()
+        };
         pb::Reply { body: Some(pb::reply::Body::Description(wire)) }.encode_to_vec()
     }
 
@@ -153,6 +167,7 @@ impl ExtendedDescription {
             return Ok(None);
         };
         let doctor_check = wire.doctor_check.take().map(TryInto::try_into).transpose()?;
-        Ok(Some(Self { description: wire.try_into()?, doctor_check }))
+        let open_timeout_factor = wire.open_timeout_factor.unwrap_or(DEFAULT_OPEN_TIMEOUT_FACTOR);
+        Ok(Some(Self { description: wire.try_into()?, doctor_check, open_timeout_factor }))
     }
 }

@@ -18,6 +18,7 @@ mod answer;
 mod convert;
 mod describe;
 mod edits;
+mod extended_edits;
 mod message;
 mod pb;
 mod scan;

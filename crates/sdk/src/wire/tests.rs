@@ -195,11 +195,36 @@ fn a_bad_path_costs_only_its_own_device() {
 fn a_doctor_check_survives_the_wire_and_either_side_may_lack_it() {
     let description = Description { place_near: true, ..Default::default() };
     let check = DoctorCheck::new("acme").with_fix("a", "b").with_default_fix("c");
-    let new = ExtendedDescription { description: description.clone(), doctor_check: Some(check) };
+    let new = ExtendedDescription {
+        description: description.clone(),
+        doctor_check: Some(check),
+        open_timeout_factor: 9,
+    };
     let old = Reply::Description(description);
     assert_eq!(ExtendedDescription::decode(&new.clone().encode()).unwrap(), Some(new.clone()));
     assert_eq!(Reply::decode(&new.clone().encode()).unwrap(), old);
-    let without = ExtendedDescription { doctor_check: None, ..new };
+    let without = ExtendedDescription { doctor_check: None, open_timeout_factor: 6, ..new };
     assert_eq!(ExtendedDescription::decode(&old.encode()).unwrap(), Some(without));
     assert_eq!(ExtendedDescription::decode(&Reply::Opened.encode()).unwrap(), None);
+}
+
+#[test]
+fn extended_edits_survive_the_wire_and_either_side_may_lack_them() {
+    let id = DeviceId::fit("a");
+    let edits = ResourceEdits {
+        devices: [(id.clone(), Ok(Edits::default()))].into(),
+        ..Default::default()
+    };
+    let hook = CdiHook {
+        name: Some(id.clone()),
+        env: vec![Variable::new("A", "b", Merge::Set).unwrap()],
+        ..CdiHook::new("a.com/b".parse().unwrap(), "/bin/hook".parse().unwrap(), vec!["x".into()])
+    };
+    let unhealthy = [(id, "it waits".to_owned())].into();
+    let new = ExtendedEdits { edits: edits.clone(), cdi_hooks: vec![hook], unhealthy };
+    let old = Reply::Edits(edits.clone());
+    assert_eq!(ExtendedEdits::decode(&new.clone().encode()).unwrap(), Some(new.clone()));
+    assert_eq!(Reply::decode(&new.encode()).unwrap(), old);
+    assert_eq!(ExtendedEdits::decode(&old.encode()).unwrap(), Some(ExtendedEdits::new(edits)));
+    assert_eq!(ExtendedEdits::decode(&Reply::Opened.encode()).unwrap(), None);
 }
