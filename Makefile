@@ -1,4 +1,4 @@
-.PHONY: bench build demo gpu-check unit test compat chaos e2e e2e-deploy lint semver generate packages version image dist
+.PHONY: bench build demo gpu-check gpu-check-folder unit test compat chaos e2e e2e-deploy lint semver generate packages version image dist
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 # IMAGE is the image's name. For `make dist`, it must have no tag.
@@ -18,9 +18,16 @@ bench: build
 	cargo build --locked --profile stand-in -p devplug-bench
 	$(TARGET)/stand-in/bench $(if $(ONLY),--only $(ONLY)) devplugd=$(TARGET)/release/devplugd $(PEERS)
 
-gpu-check: packages
-	cargo build --locked --workspace --bins
-	@cargo run --locked --quiet --bin gpu-check $(DRIVER_ROOT)
+GPU_CHECK = $(TARGET)/gpu-check
+gpu-check: gpu-check-folder
+	@$(GPU_CHECK)/gpu-check $(DRIVER_ROOT)
+
+# The folder runs on another machine, which needs only NVIDIA's driver and a glibc as new as this one's.
+gpu-check-folder: packages
+	cargo build --locked --profile stand-in -p devplugd -p devplug-testkit --bin devplugd --bin gpu-check \
+		--no-default-features --features devplugd/nvidia
+	install -D -t $(GPU_CHECK) $(TARGET)/stand-in/devplugd $(TARGET)/stand-in/gpu-check
+	install -D -t $(GPU_CHECK)/lib $$(ldd $(GPU_CHECK)/devplugd | grep -oE '/[^ ]*/lib(udev|cap)\.so[^ ]*')
 
 # This is the quick loop. It starts no daemon.
 unit: packages

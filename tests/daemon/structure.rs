@@ -11,7 +11,7 @@ use crate::docs::checkout;
 const MAX_LINES: usize = 4500;
 
 /// Each crate is listed with those that it may depend on, all of which come before it.
-const CRATES: [(&str, &str); 14] = [
+const CRATES: [(&str, &str); 15] = [
     ("sdk", ""),
     ("sysfs", "sdk"),
     ("hotplug", "sdk"),
@@ -25,7 +25,11 @@ const CRATES: [(&str, &str); 14] = [
     ("dra", "sdk inventory node k8s"),
     ("status", "sdk inventory config node"),
     ("daemon", "sdk sysfs hotplug worker inventory config import node device-plugin dra status"),
-    ("devplugd", "sdk hotplug worker inventory config import node status daemon nvidia sriov udev"),
+    ("mps", "nvidia"),
+    (
+        "devplugd",
+        "sdk hotplug worker inventory config import node status daemon mps nvidia sriov udev",
+    ),
 ];
 
 fn directories(parent: &str) -> Vec<PathBuf> {

@@ -1,14 +1,16 @@
 //! This module tracks what the backend knows of one card, and turns that into devices.
 
-use std::time::Duration;
+use devplug_sdk::{Device, DeviceId, Effect, Fault, Size, Snapshot};
 
-use devplug_sdk::{Device, DeviceId, Effect, Fault, Snapshot};
-
-use crate::health::Health;
-use crate::nvml::{Identity, Links, MigDevice, Mode, ProbeError, Reading, Report, State, Watcher};
+use crate::health::{Health, Observation};
+use crate::nvml::activity::Responsiveness;
+use crate::nvml::{
+    Identity, Links, MigDevice, Mode, ProbeError, Reading, Recovery, Report, State, Watcher,
+};
 
 const MIG_NOT_PERMITTED: &str = "it is in MIG mode, and this process may not read its MIG devices: \
-    it must be privileged, or have NVIDIA_MIG_MONITOR_DEVICES=all under NVIDIA's runtime";
+    it must be able to read /dev/nvidia-caps/nvidia-cap2, so make it privileged, or under NVIDIA's \
+    runtime give it both CAP_SYS_ADMIN and NVIDIA_MIG_MONITOR_DEVICES=all";
 
 pub(crate) struct Card {
     pub(crate) watcher: Watcher,
@@ -33,9 +35,8 @@ impl Card {
                 // show a reset.
                 (self.identity, self.reading) = (Some(identity), None);
             }
-            Report::FaultEvent(event) => {
-                self.health.record_event(event, self.state.as_ref().map_or(&[], State::mig_devices))
-            }
+            Report::FaultEvent(event) => self.health.record_event(event),
+            Report::ContainedError(at) => self.health.record_contained_error(at),
             Report::Read(reading) => {
                 self.health.record_reading(&reading);
                 self.state = reading.state.clone().ok().or(self.state.take());
@@ -52,25 +53,30 @@ impl Card {
         self.state.as_ref().map_or(&[], State::mig_devices)
     }
 
-    /// Raises and clears the card's faults. A card counts as hung if its probe takes longer than
-    /// `probe_timeout`.
+    pub(crate) fn memory(&self) -> Option<Size> {
+        self.state.as_ref()?.memory
+    }
+
+    pub(crate) fn recovery(&self) -> Option<Recovery> {
+        self.state.as_ref()?.recovery
+    }
+
+    /// Raises and clears the card's faults.
     pub(crate) fn update_faults(
         &mut self,
         open: &[Fault],
-        probe_timeout: Duration,
+        responsiveness: Responsiveness,
         snapshot: &mut Snapshot,
     ) {
-        if let Some(identity) = &self.identity {
-            let is_hanging = self.watcher.busy_for() > Some(probe_timeout);
-            if self.health.update_faults(
-                &identity.id,
-                open,
-                self.reading.as_ref(),
-                is_hanging,
-                snapshot,
-            ) {
-                self.watcher.request_probe(true);
-            }
+        let Some(identity) = &self.identity else { return };
+        let observation = Observation {
+            card: &identity.id,
+            reading: self.reading.as_ref(),
+            mig_devices: self.state.as_ref().map_or(&[], State::mig_devices),
+            responsiveness,
+        };
+        if self.health.update_faults(observation, open, snapshot) {
+            self.watcher.request_probe(true);
         }
     }
 

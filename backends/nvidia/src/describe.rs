@@ -2,7 +2,8 @@
 
 use devplug_sdk::{Check, DefaultResource, Description, Field, Kind, ListVariable, Trigger};
 
-pub(crate) const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
+use crate::edits::hooks::Hook;
+use crate::edits::names::VISIBLE_DEVICES;
 
 pub(crate) fn description() -> Description {
     let default = |name: &str, kind: &str| DefaultResource {
@@ -15,13 +16,14 @@ pub(crate) fn description() -> Description {
                 "driver_root",
                 Kind::Path,
                 "Where the daemon sees the root that the driver is installed in. With `/`, \
-                 the loader's path is searched too. Default: `--host-root`, which is `/`.",
+                 the loader's path is searched too. Default: the root under `--host-root` that \
+                 has a driver, which is the host's own or the GPU operator's.",
             ),
             Field::new(
                 "host_driver_root",
                 Kind::Path,
                 "Where the host has the driver's root. CDI specs name files there. Default: \
-                 `driver_root` if that is set, else `/`.",
+                 `driver_root` if that is set, else the root that was found.",
             ),
             Field::new(
                 "host_dev_root",
@@ -33,7 +35,33 @@ pub(crate) fn description() -> Description {
                 "ignore_xids",
                 Kind::Integer,
                 "The XIDs that leave a GPU healthy. A list replaces the default. Default: \
-                 `[13, 31, 43, 45, 68, 109]`.",
+                 those that NVIDIA's catalog says to ignore or blames on the program, 45 and 68.",
+            ),
+            Field::new(
+                "platform",
+                Kind::String,
+                "How GPUs are found. `nvml` never takes the node for a Tegra board, and `tegra` \
+                 always does. Default: `auto`.",
+            )
+            .one_of(["auto", "nvml", "tegra"]),
+            Field::new(
+                "cdi_hook",
+                Kind::Path,
+                "The host's `nvidia-cdi-hook` or `nvidia-ctk`. Default: the one in the usual \
+                 places under `--host-root`, if there is one.",
+            ),
+            Field::list(
+                "disable_cdi_hooks",
+                Kind::String,
+                "The CDI hooks to leave out of the spec. Without `create-symlinks` or \
+                 `update-ldcache`, it has none at all.",
+            )
+            .one_of(Hook::names().chain(["all"])),
+            Field::new(
+                "mps_root",
+                Kind::Path,
+                "The host's directory for MPS, which the daemon and `devplugd mps` must see at \
+                 the same path. Default: `/run/nvidia/mps`.",
             ),
         ],
         resource_options: vec![
@@ -70,6 +98,23 @@ pub(crate) fn description() -> Description {
                 "Sets `NVIDIA_GDRCOPY=enabled`. With CDI it also adds `/dev/gdrdrv`, if that \
                  exists.",
             ),
+            Field::new(
+                "mps",
+                Kind::Boolean,
+                "Shares each GPU among its `replicas` with MPS, which limits each to its part of \
+                 the memory and the threads. The GPU is put in exclusive compute mode.",
+            ),
+            Field::list(
+                "imex_channels",
+                Kind::Integer,
+                "The IMEX channels that every container gets, such as `[0]`. One that does not \
+                 exist is left out with a warning.",
+            ),
+            Field::new(
+                "imex_required",
+                Kind::Boolean,
+                "Makes the devices unhealthy while one of `imex_channels` does not exist.",
+            ),
         ],
         attributes: vec![
             Field::new("kind", Kind::String, "A whole GPU or a MIG device.").one_of(["gpu", "mig"]),
@@ -81,7 +126,7 @@ pub(crate) fn description() -> Description {
             Field::new(
                 "uuid",
                 Kind::Caseless,
-                "`GPU-…` or `MIG-…`, in either case. It is the device's ID.",
+                "`GPU-…` or `MIG-…`, in either case, or `tegra`, or `all` on WSL. It is the device's ID.",
             ),
             Field::new("card_uuid", Kind::Caseless, "The GPU's UUID."),
             Field::new("model", Kind::String, "The GPU's model, such as `NVIDIA A100-SXM4-40GB`."),

@@ -27,5 +27,5 @@ mod settings;
 mod systemd;
 
 pub use path_warnings::path_warnings;
-pub use run::{RunError, run};
+pub use run::{RunError, run, stop_signal};
 pub use settings::{ConfigSource, Settings};

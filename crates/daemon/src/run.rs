@@ -38,15 +38,24 @@ pub async fn run(settings: &Settings, pod_uid: Option<&str>) -> Result<(), RunEr
     let rank = Rank::load_or_create(&settings.layout, pod_uid);
     let loaded = settings.log.report_all(settings.config.load());
     let first = FirstConfig::choose(loaded, settings).await.ok_or(RunError::Config)?;
+    let stop = stop_signal()?;
+    tokio::select! {
+        () = stop => Ok(()),
+        Err(error) = serve(settings, first, rank) => Err(error.into()),
+    }
+}
+
+/// Begins to catch SIGTERM and SIGINT, and returns a future that is ready after the first of them.
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let signal = tokio::select! {
-        _ = terminate.recv() => "SIGTERM",
-        _ = interrupt.recv() => "SIGINT",
-        Err(error) = serve(settings, first, rank) => return Err(error.into()),
-    };
-    info!(signal, "stopping");
-    Ok(())
+    Ok(async move {
+        let signal = tokio::select! {
+            _ = terminate.recv() => "SIGTERM",
+            _ = interrupt.recv() => "SIGINT",
+        };
+        info!(signal, "stopping");
+    })
 }
 
 fn set_up_process() {

@@ -12,15 +12,12 @@ pub mod fuzzing;
 
 use std::process::ExitCode;
 
-use cli::Command;
 use devplug_daemon::logging;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let (command, settings) = cli::parse();
-    let is_service =
-        matches!(command, Command::Run(_) | Command::Sriovdp { .. } | Command::Worker { .. });
-    logging::start(settings.log, is_service);
+    logging::start(settings.log, command.is_service());
     let exit = commands::run(&command, &settings);
     logging::flush();
     ExitCode::from(exit as u8)

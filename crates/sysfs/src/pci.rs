@@ -102,6 +102,13 @@ impl PciDevice {
         self.dir.join("driver").path().symlink_metadata().ok().map(|link| link.ino())
     }
 
+    /// Returns whether runtime power management has turned the function off, or is about to. Asking
+    /// does not wake it.
+    pub fn is_suspended(&self) -> bool {
+        let status = self.dir.read("power/runtime_status");
+        status.is_ok_and(|status| matches!(status.as_str(), "suspended" | "suspending"))
+    }
+
     /// Returns the function's change stamp, or `None` if the function is gone.
     pub fn change_stamp(&self) -> Option<ChangeStamp> {
         let dir = self.dir.path().metadata().ok()?;

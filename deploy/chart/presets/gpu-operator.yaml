@@ -12,14 +12,17 @@ hostPaths:
   - path: /run/nvidia/validations
 
 config: |
+  # The backend finds the driver where the operator has, in its driver container or on the host.
   [backend.nvidia]
   wait_for = ["/run/nvidia/validations/toolkit-ready"]
-  # The operator's driver container mounts its root here. Remove this line if the driver is on the host.
-  driver_root = "/run/nvidia/driver"
 
   # This entry takes whole GPUs and MIG devices alike, as the operator's strategy `single` does.
   [[resource]]
   name = "nvidia.com/gpu"
   backend = "nvidia"
-  # This needs NVIDIA's container runtime. If that is not the default runtime, write `cdi = true` instead.
+  # From release 25.10, the operator turns CDI on in the container runtime.
+  cdi = true
+  cdi_annotation = true
+  # Before that, it makes NVIDIA's runtime the default, which reads the variable. Where CDI is on, the
+  # spec blanks the variable, so that a container is not set up twice.
   options.hand_over = ["variable", "nodes"]

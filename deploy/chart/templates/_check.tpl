@@ -1,7 +1,7 @@
 {{/* This pod checks a group's config. It may run on a node of another group. */}}
 {{- define "devplugd.check.pod" -}}
 {{- /* The check loads no NVML, so it gets neither the privilege nor the environment variables for that. */}}
-{{- $withoutDriver := omit . "driverRoot" }}
+{{- $withoutDriver := omit . "driverRoot" "hasSeparateHostRoot" }}
 {{- /* The check needs the host only to load libraries, which may link to anything in hostPaths. */}}
 {{- $paths := list }}
 {{- range $path := include "devplugd.hostPaths" . | fromYamlArray }}

@@ -37,6 +37,12 @@
 {{- end }}
 {{- if hasKey $v.builtins "nvidia" }}
 {{- $_ := set $v "driverRoot" ($v.builtins.nvidia.driver_root | default "/host" | clean) }}
+{{- range ternary $toml.resource (list $toml.resource) (kindIs "slice" $toml.resource) }}
+{{- if and (kindIs "map" .) (eq (toString .backend) "nvidia") (kindIs "map" .options) }}
+{{- if eq (toString .options.mps | trim | lower) "true" }}{{ $_ := set $v "mpsRoot" ($v.builtins.nvidia.mps_root | default "/run/nvidia/mps" | clean) }}{{ end }}
+{{- end }}
+{{- end }}
+{{- if and (ne $v.driverRoot "/") (not (hasPrefix "/host/" (print $v.driverRoot "/"))) }}{{ $_ := set $v "hasSeparateHostRoot" true }}{{ end }}
 {{- end }}
 {{- $_ := set $all $group $v }}
 {{- end }}
@@ -92,6 +98,19 @@
   path: {{ coalesce .builtins.nvidia.host_driver_root .builtins.nvidia.driver_root "/" | quote }}
   mountPath: {{ quote .driverRoot }}
   follows: true
+{{- end }}
+{{- if .hasSeparateHostRoot }}
+- why: The CDI hooks of NVIDIA's container toolkit are here, outside the driver's root.
+  name: root
+  path: /
+  mountPath: /host
+  follows: true
+{{- end }}
+{{- with .mpsRoot }}
+- why: The daemon requests GPUs from the MPS supervisor here, and reads its status.
+  name: mps
+  path: {{ quote . }}
+  readOnly: false
 {{- end }}
 {{- if or (hasKey .builtins "udev") .driverRoot .libraryFiles .namesDeviceFiles }}
 - why: The daemon sees here which device files exist. Only a privileged container can open them.
@@ -165,9 +184,9 @@ seccompProfile: {type: RuntimeDefault}
 
 {{- define "devplugd.env" -}}
 {{- $env := dict "DEVPLUGD_INSTANCE" .instance "DEVPLUGD_PLUGIN_DIR" .pluginDir "DEVPLUGD_DEV_ROOT" "/host-dev" }}
-{{- if eq (toString .driverRoot) "/host" }}{{ $_ := set $env "DEVPLUGD_HOST_ROOT" "/host" }}{{ end }}
+{{- if or (eq (toString .driverRoot) "/host") .hasSeparateHostRoot }}{{ $_ := set $env "DEVPLUGD_HOST_ROOT" "/host" }}{{ end }}
 {{- if eq (toString .driverRoot) "/" }}
-{{- $env = merge $env (dict "NVIDIA_VISIBLE_DEVICES" "all" "NVIDIA_DRIVER_CAPABILITIES" "utility") }}
+{{- $env = merge $env (dict "NVIDIA_VISIBLE_DEVICES" "all" "NVIDIA_DRIVER_CAPABILITIES" (ternary "utility" "compute,utility" (not .mpsRoot))) }}
 {{- end -}}
 - name: DEVPLUGD_POD_UID
   valueFrom: {fieldRef: {fieldPath: metadata.uid}}

@@ -9,15 +9,15 @@ use crate::cdi::{resolve, resolve_with_shared};
 
 const VENDOR: &str = "k8s.device-plugin.nvidia.com";
 
-fn name(id: &str) -> String {
+pub fn name(id: &str) -> String {
     format!("{VENDOR}/gpu={id}")
 }
 
-fn multiarch() -> String {
+pub fn multiarch() -> String {
     format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH)
 }
 
-fn paths(edits: &Value) -> Vec<&str> {
+pub fn paths(edits: &Value) -> Vec<&str> {
     edits["deviceNodes"]
         .as_array()
         .unwrap()
@@ -28,7 +28,7 @@ fn paths(edits: &Value) -> Vec<&str> {
 
 /// Returns the mounts that come with any GPU. Each path in the container maps to its source, with
 /// `rw` if it is writable.
-fn mounts(rig: &Rig) -> BTreeMap<String, String> {
+pub fn mounts(rig: &Rig) -> BTreeMap<String, String> {
     let Some((_, shared)) = resolve_with_shared(rig, &name("0")) else { return BTreeMap::new() };
     let mount = |mount: &Value| {
         let [host, container] =
@@ -42,7 +42,10 @@ fn mounts(rig: &Rig) -> BTreeMap<String, String> {
 }
 
 fn cdi_config() -> String {
-    format!("{EAGER}\nhost_driver_root = \"/host\"\n{}", entry(GPUS, "nvidia", "cdi = true"))
+    format!(
+        "{EAGER}\nhost_driver_root = \"/host\"\ndisable_cdi_hooks = \"all\"\n{}",
+        entry(GPUS, "nvidia", "cdi = true")
+    )
 }
 
 #[test]
@@ -129,7 +132,7 @@ fn the_drivers_files_are_mounted_under_their_usual_names_and_no_others_are() {
 
     let (version, mut expected) = (FakeNvml::VERSION, BTreeMap::new());
     let mut expect = |path: String, source: String| expected.insert(path, format!("/host{source}"));
-    for dir in ["/usr/lib64", &multiarch()] {
+    for dir in ["/usr/lib64", &multiarch(), "/usr/local/nvidia/lib64"] {
         for (library, ends) in
             [("libcuda", &["", ".1"][..]), ("libnvidia-ml", &[".1"]), ("libnvidia-gpucomp", &[])]
         {
@@ -143,12 +146,6 @@ fn the_drivers_files_are_mounted_under_their_usual_names_and_no_others_are() {
         expect(
             format!("{dir}/libnvidia-egl-gbm.so.1.1.2"),
             "/usr/lib64/libnvidia-egl-gbm.so.1.1.2".into(),
-        );
-    }
-    for name in ["libcuda.so", "libcuda.so.1"] {
-        expect(
-            format!("/usr/local/nvidia/lib64/{name}"),
-            format!("/usr/lib64/libcuda.so.{version}"),
         );
     }
     for path in
@@ -216,18 +213,40 @@ fn the_spec_follows_an_upgrade_also_after_cdi_is_turned_off() {
 #[test]
 fn what_a_runtime_would_refuse_makes_a_card_unhealthy_until_it_is_there() {
     let (rig, nvml) = shaped(Gpus::BridgedPairs, &cdi_config());
-    for file in ["dev/nvidia2", "dev/nvidia-uvm", "driver/usr/lib64/libcuda.so.570.86.15"] {
+    for file in ["dev/nvidia2", "driver/usr/lib64/libcuda.so.570.86.15"] {
         fs::remove_file(rig.path(file)).unwrap();
     }
     let (kubelet, daemon) = serve(&rig, GPUS);
     kubelet.expect(GPUS, &list(&[false; 4]));
     daemon.expect_log("device is unhealthy", "reason", "libcuda.so.570.86.15 is not in");
-    daemon.expect_log("the backend warns", "warning", "nvidia-modprobe -u");
     nvml.install();
     kubelet.expect(GPUS, &list(&[true, true, false, true]));
     daemon.expect_log("device is unhealthy", "reason", "/dev/nvidia2 does not exist");
     put(&rig.path("dev/nvidia2"), "");
     kubelet.expect(GPUS, &list(&[true; 4]));
+}
+
+#[test]
+fn a_card_is_unhealthy_without_nvidia_uvm_unless_the_toolkit_would_load_it() {
+    let ways = [
+        ("cdi = true", false),
+        ("cdi_annotation = true\noptions.hand_over = \"variable\"", false),
+        ("options.hand_over = \"nodes\"", false),
+        ("options.hand_over = [\"variable\", \"nodes\"]", true),
+    ];
+    let entries = (0..)
+        .zip(ways)
+        .map(|(card, (way, _))| entry(GPUS, "nvidia", &format!("match.index = {card}\n{way}")));
+    let (rig, _nvml) =
+        shaped(Gpus::BridgedPairs, &format!("{EAGER}\n{}", String::from_iter(entries)));
+    fs::remove_file(rig.path("dev/nvidia-uvm")).unwrap();
+    let (kubelet, daemon) = serve(&rig, GPUS);
+    kubelet.expect(GPUS, &list(&ways.map(|(_, is_healthy)| is_healthy)));
+    daemon.expect_log("device is unhealthy", "reason", "run `nvidia-modprobe -u -c 0`");
+    assert!(resolve(&rig, &name("0")).is_some());
+    put(&rig.path("dev/nvidia-uvm"), "");
+    kubelet.expect(GPUS, &list(&[true; 4]));
+    assert!(paths(&resolve_with_shared(&rig, &name("0")).unwrap().1).contains(&"/dev/nvidia-uvm"));
 }
 
 #[test]

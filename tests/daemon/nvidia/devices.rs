@@ -104,7 +104,7 @@ fn one_entry_with_no_match_is_the_single_strategy_and_a_mig_card_is_never_whole(
     let reasons = [
         "has no slices",
         "cannot be used whole",
-        "NVIDIA_MIG_MONITOR_DEVICES",
+        "both CAP_SYS_ADMIN and NVIDIA_MIG_MONITOR_DEVICES",
         "permission",
         "display",
     ];

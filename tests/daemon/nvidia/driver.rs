@@ -84,7 +84,7 @@ fn a_card_that_is_added_is_offered_and_the_others_never_waver() {
 
 #[test]
 fn a_stuck_driver_turns_its_cards_unhealthy_and_an_xid_from_meanwhile_is_kept() {
-    let (rig, nvml) = machine(2, &format!("{EAGER}\ntimeout = \"4s\"\ngrace = \"100ms\""));
+    let (rig, nvml) = machine(2, &format!("{EAGER}\ntimeout = \"2s\"\ngrace = \"100ms\""));
     let (kubelet, daemon) = serve(&rig, GPUS);
     let count = |name: &str| nvml.calls().iter().filter(|call| call.starts_with(name)).count();
     nvml.set("hang", "");

@@ -49,7 +49,7 @@ fn an_xid_marks_the_slices_that_it_names_or_all_of_the_card() {
 }
 
 /// Each symptom has a file of the fake NVML, a value that is a fault, the health check's name, and
-/// a part of the reason.
+/// a part of the reason. The first is a fault only if the driver has no recovery action to tell.
 const SYMPTOMS: [(&str, &str, &str, &str); 9] = [
     ("ecc_errors", "1", "ecc", "uncorrectable error"),
     ("remap_failed", "1", "remap", "could not be remapped"),
@@ -65,6 +65,7 @@ const SYMPTOMS: [(&str, &str, &str, &str); 9] = [
 #[test]
 fn each_symptom_shows_in_the_first_list_unless_its_check_is_ignored() {
     let (rig, nvml) = machine(12, "");
+    nvml.unset("gpu0/recovery_action");
     for (card, (file, value, ..)) in SYMPTOMS.iter().enumerate() {
         nvml.set(&format!("gpu{card}/{file}"), value);
     }
@@ -97,6 +98,7 @@ fn each_symptom_shows_in_the_first_list_unless_its_check_is_ignored() {
 #[test]
 fn each_symptom_is_found_with_no_event() {
     let (rig, nvml) = machine(10, "scan_interval = \"100ms\"\ndamping = \"0s\"");
+    nvml.unset("gpu0/recovery_action");
     let (kubelet, _daemon) = serve(&rig, GPUS);
     for (card, (file, value, ..)) in SYMPTOMS.iter().enumerate() {
         nvml.set(&format!("gpu{card}/{file}"), value);
@@ -184,4 +186,22 @@ fn a_failed_wait_blames_no_card_and_is_mended() {
     expect_lasting(&kubelet, &daemon, &nvml, 0, &list(&[true; 2]));
     nvml.xid(1, 79);
     kubelet.expect(GPUS, &list(&[true, false]));
+}
+
+#[test]
+fn polling_calls_nothing_while_a_card_is_suspended_and_events_still_count() {
+    let (rig, nvml) = shaped(Gpus::BridgedPairs, EAGER);
+    let power = rig.tree.pci_dir(&FakeNvml::pci_address(2)).join("power/runtime_status");
+    put(&power, "suspended\n");
+    let (kubelet, daemon) = serve(&rig, GPUS);
+    let polls = || nvml.calls().iter().filter(|call| !call.contains("EventSetWait")).count();
+    let before = polls();
+    (0..3).for_each(|_| daemon.await_scans("nvidia"));
+    assert_eq!((polls(), kubelet.seen(GPUS).summary()), (before, list(&[true; 4])));
+
+    nvml.xid(0, 79);
+    kubelet.expect(GPUS, &list(&[false, true, true, true]));
+    nvml.set("gpu2/remap_failed", 1);
+    put(&power, "active\n");
+    kubelet.expect(GPUS, &list(&[false, true, false, true]));
 }

@@ -5,12 +5,21 @@ mod devices;
 mod driver;
 mod hardware_check;
 mod health;
+mod hooks;
+mod imex;
 mod import;
+mod layouts;
+mod mps;
 mod placement;
+mod platforms;
 mod recovery;
+mod recovery_actions;
 mod replies;
+mod stalls;
 
-use devplug_testkit::{Daemon, FakeNvml, Gpus, Kubelet, MigDevice, Signal, eventually_eq, put};
+use devplug_testkit::{
+    Daemon, FakeNvml, Gpus, Kubelet, MigDevice, Signal, eventually_eq, put, put_program,
+};
 use serde_json::json;
 
 use crate::*;

@@ -49,7 +49,7 @@ fn the_mesh_prefers_double_links_even_across_sockets() {
     assert_eq!(place(Gpus::CubeMesh, |_| {}, &sizes), [vec![2, 3], vec![6, 7], vec![0, 1, 4, 5]]);
     assert_eq!(place(Gpus::CubeMesh, |_| {}, &[4, 3]), [vec![0, 1, 2, 3], vec![4, 6, 7]]);
     let holes = |nvml: &FakeNvml| {
-        [2, 3, 5, 6, 7].iter().for_each(|n| nvml.set(&format!("gpu{n}/ecc_errors"), 1))
+        [2, 3, 5, 6, 7].iter().for_each(|n| nvml.set(&format!("gpu{n}/remap_failed"), 1))
     };
     assert_eq!(place(Gpus::CubeMesh, holes, &[2]), [[0, 4]]);
 }

@@ -11,12 +11,12 @@ fn after_a_programs_xid_the_card_returns_when_its_hold_down_ends() {
     let (rig, nvml) = machine(1, &format!("{EVENTS_ONLY}\nhold_down = \"200ms\""));
     let (kubelet, daemon) = serve(&rig, GPUS);
     for (round, hold) in [(1, "200ms"), (2, "400ms")] {
-        nvml.xid(0, 69);
+        nvml.xid(0, 8);
         daemon.expect_count("device is healthy again", round);
         daemon.expect_log(
             "device is unhealthy",
             "reason",
-            &format!("XID 69 (that is over, and it returns after {hold}"),
+            &format!("XID 8 (that is over, and it returns after {hold}"),
         );
         kubelet.expect(GPUS, &list(&[true]));
     }
@@ -34,7 +34,13 @@ fn a_fault_that_needs_a_reset_ends_with_evidence_of_one_and_not_when_nvml_answer
         (|_, nvml| nvml.set("gpu0/error", FakeNvml::GPU_LOST), rebind),
         (|_, nvml| nvml.set("gpu0/error", FakeNvml::GPU_LOST), energy),
         (|_, nvml| nvml.event(0, FakeNvml::ECC_EVENT), energy),
-        (|_, nvml| nvml.set("gpu0/ecc_errors", 2), |_, nvml| nvml.set("gpu0/ecc_errors", 0)),
+        (
+            |_, nvml| {
+                nvml.unset("gpu0/recovery_action");
+                nvml.set("gpu0/ecc_errors", 2)
+            },
+            |_, nvml| nvml.set("gpu0/ecc_errors", 0),
+        ),
         (
             |_, nvml| {
                 nvml.set("gpu0/recovery_action", 1);
@@ -60,6 +66,7 @@ fn a_fault_that_needs_a_reset_ends_with_evidence_of_one_and_not_when_nvml_answer
 #[test]
 fn a_call_that_fails_is_no_evidence_and_a_reset_does_not_mend_a_failed_remap() {
     let (rig, nvml) = machine(4, EAGER);
+    nvml.unset("gpu0/recovery_action");
     let files = ["gpu0/ecc_errors", "gpu1/recovery_action", "gpu2/remap_failed"];
     files.iter().for_each(|file| nvml.set(file, 1));
     let (kubelet, daemon) = serve(&rig, GPUS);
@@ -188,7 +195,7 @@ fn a_reset_counts_although_the_daemon_was_down_and_a_hold_down_outlives_it() {
     let (rig, nvml) = machine(2, "scan_interval = \"20ms\"\nhold_down = \"1h\"");
     let (kubelet, mut daemon) = serve(&rig, GPUS);
     nvml.xid(0, 79);
-    nvml.xid(1, 69);
+    nvml.xid(1, 8);
     let saved = || fs::read_to_string(rig.path("state/default/nvidia.json")).unwrap();
     eventually_eq(true, || saved().contains("xid:79") && saved().contains("\"cleared\": true"));
     daemon.stop(Signal::SIGKILL);

@@ -87,6 +87,7 @@ fn uncordon_clears_a_recorded_fault_for_good_and_one_that_still_shows_comes_back
     rig.config(NVIDIA);
     let (kubelet, mut daemon) = serve(&rig);
     let expect = |healthy: [bool; 4]| kubelet.expect("nvidia.com/gpu", &nvidia::list(&healthy));
+    nvml.unset("gpu1/recovery_action");
     nvml.set("gpu1/ecc_errors", 1);
     (0..2).for_each(|card| nvml.xid(card, 79));
     expect([false, false, true, true]);

@@ -6,11 +6,11 @@ use std::ops::Deref;
 use std::process::{Child, Command, Stdio};
 
 use devplug_testkit::dra::Relay;
-use devplug_testkit::{Daemon, FakeNvml, Gpus, Signal, eventually, eventually_eq};
+use devplug_testkit::{Daemon, FakeNvml, Gpus, Signal, eventually, eventually_eq, put_program};
 use serde_json::{Value, json};
 
 use crate::claims::{DRIVER, from_manual};
-use crate::node::{Node, PF, QUICK, container, put_program};
+use crate::node::{Node, PF, QUICK, container};
 
 const FAR_PF: &str = "0000:5e:00.0";
 const VF: [&str; 3] = ["0000:3b:02.0", "0000:5e:02.0", "0000:5e:02.1"];

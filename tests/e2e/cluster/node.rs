@@ -1,11 +1,9 @@
 //! This module controls the lab's node from inside that node.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::process::Command;
 
-use devplug_testkit::{FakeNvml, Rig, entry, eventually_eq, put};
+use devplug_testkit::{FakeNvml, Rig, entry, eventually_eq, put, put_program};
 use serde_json::{Value, json};
 
 pub const QUICK: &str = "scan_interval = \"50ms\"\nforget_after = \"1s\"";
@@ -23,11 +21,6 @@ pub fn container(name: &str, limits: Value, script: &str) -> Value {
         "name": name, "image": "localhost/busybox:test", "imagePullPolicy": "Never",
         "command": ["sh", "-c", script], "resources": { "limits": limits },
     })
-}
-
-pub fn put_program(path: &Path, contents: &[u8]) {
-    put(path, contents);
-    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 /// Returns the binary under test. `E2E_BINARY` can name another build, such as a release.
@@ -145,6 +138,11 @@ impl Node {
     /// Imports an image of Busybox with glibc, no `ld.so.cache`, and the program `load`, which
     /// opens libraries by name.
     pub fn import_glibc_image(&self) {
+        self.import_glibc_image_as("glibc", |_| {});
+    }
+
+    /// Imports that image under another name, after `extend` has added to its root.
+    pub fn import_glibc_image_as(&self, name: &str, extend: impl FnOnce(&std::path::Path)) {
         let root = self.rig.path("image");
         self.lab(&["exec", "cp", "-a", "/var/lib/busybox", root.to_str().unwrap()]);
         put_program(&root.join("bin/load"), FakeNvml::LOADER);
@@ -152,7 +150,8 @@ impl Node {
         for path in needed.split_whitespace().filter(|word| word.starts_with('/')) {
             put_program(&root.join(&path[1..]), &fs::read(path).unwrap());
         }
-        self.lab(&["image", "glibc", root.to_str().unwrap(), "sh"]);
+        extend(&root);
+        self.lab(&["image", name, root.to_str().unwrap(), "sh"]);
     }
 
     /// Returns the resource's capacity and allocatable count in the Node object.

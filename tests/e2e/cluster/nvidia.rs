@@ -1,11 +1,13 @@
 //! These tests check that a fake NVIDIA driver reaches pods on a node with no container toolkit.
 
 use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
 
-use devplug_testkit::{FakeNvml, Gpus, Signal, entry, eventually_eq};
+use devplug_testkit::{FakeNvml, Gpus, Signal, entry, eventually_eq, put, put_program};
 use serde_json::json;
 
-use crate::node::{Node, QUICK, container, put_program};
+use crate::node::{Node, QUICK, container};
 
 const GPUS: &str = "nvidia.com/gpu";
 const LARGE: &str = "nvidia.com/mig-3g.20gb";
@@ -65,6 +67,84 @@ fn a_pod_loads_the_driver_by_name_from_two_resources_and_follows_an_upgrade() {
     node.create("plain", json!({ "restartPolicy": "Never", "containers": [plain] }));
     eventually_eq("Succeeded", || node.pod("plain", "{.status.phase}"));
     assert!(node.lab(&["kubectl", "logs", "plain"]).contains("cannot open shared object file"));
+}
+
+/// Adds what vLLM's image has: the real `ldconfig`, Mesa, and the compatibility libcuda of driver
+/// 575, which its loader's cache lists first.
+fn add_cuda_toolkit(node: &Node, root: &Path) {
+    let ldconfig = fs::read("/sbin/ldconfig.real").or_else(|_| fs::read("/sbin/ldconfig"));
+    put_program(&root.join("sbin/ldconfig"), &ldconfig.unwrap());
+    put_program(
+        &root.join("usr/local/cuda/compat/libcuda.so.575.51.03"),
+        &[FakeNvml::CUDA, b"compat"].concat(),
+    );
+    put(&root.join("etc/ld.so.conf"), "include /etc/ld.so.conf.d/*.conf\n");
+    put(&root.join("etc/ld.so.conf.d/00-cuda-compat.conf"), "/usr/local/cuda/compat\n");
+    put_program(&root.join("usr/lib64/libGLX_mesa.so.0"), b"mesa");
+    symlink("libGLX_mesa.so.0", root.join("usr/lib64/libGLX_indirect.so.0")).unwrap();
+    node.lab(&["exec", "/sbin/ldconfig", "-r", root.to_str().unwrap()]);
+}
+
+/// `E2E_CDI_HOOK` can name the real `nvidia-cdi-hook`, in place of the lab's stand-in.
+#[test]
+fn the_right_libcuda_is_loaded_and_mesa_stays_with_hooks_and_without() {
+    let (node, nvml) = machine("");
+    node.import_glibc_image_as("cuda", |root| add_cuda_toolkit(&node, root));
+    let script = r#"
+        origin() { tail -c6 "$1" | grep -aq compat && echo compat || echo driver; }
+        loaded() { origin "$(LD_DEBUG=libs load libcuda.so.1 2>&1 | sed -n 's/.*calling init: \(.*libcuda.*\)/\1/p')"; }
+        cached=$(/sbin/ldconfig -p | sed -n 's/.*libcuda.so.1 .*=> //p' | head -n1)
+        triton=${TRITON_LIBCUDA_PATH:-${cached%/*}}
+        echo default=$(loaded) cuda-path=$(export LD_LIBRARY_PATH=/usr/local/nvidia/lib64; loaded) \
+            cache=$(origin $cached) triton=$(origin $triton/libcuda.so.1) \
+            $(load libcuda.so libnvidia-ml.so.1) $(cat /usr/lib64/libGLX_mesa.so.0 /usr/lib64/libGLX_indirect.so.0)"#;
+    let stand_in = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/lab/cdi-hook");
+    let hook = format!(
+        "cdi_hook = {:?}",
+        std::env::var("E2E_CDI_HOOK")
+            .unwrap_or_else(|_| { fs::canonicalize(stand_in).unwrap().display().to_string() })
+    );
+    let cases = [
+        (
+            "580.65.06",
+            "disable_cdi_hooks = \"all\"",
+            "default=compat cuda-path=driver cache=compat triton=driver loaded loaded mesamesa",
+        ),
+        (
+            "580.65.06",
+            &hook,
+            "default=driver cuda-path=driver cache=driver triton=driver loaded loaded mesanvidia",
+        ),
+        (
+            "570.86.15",
+            &hook,
+            "default=compat cuda-path=compat cache=compat triton=compat loaded loaded mesanvidia",
+        ),
+    ];
+    for (number, (version, settings, expected)) in cases.into_iter().enumerate() {
+        nvml.install_version("usr/lib64", version).install_cuda(version);
+        put_program(
+            &node.rig.path(format!("driver/usr/lib64/libGLX_nvidia.so.{version}")),
+            b"nvidia",
+        );
+        let entry = entry(GPUS, "nvidia", "match.kind = \"gpu\"\ncdi = true");
+        node.rig.config(&format!(
+            "[backend.nvidia]\ndriver_root = \"$RIG/driver\"\n{settings}\n{entry}"
+        ));
+        let daemon = node.rig.daemon();
+        daemon.expect_log("registered with the kubelet", "resource", GPUS);
+        node.expect(GPUS, 1, 1);
+        let (name, mut main) =
+            (format!("case-{number}"), container("main", json!({ GPUS: 1 }), script));
+        main["image"] = json!("localhost/cuda:test");
+        main["securityContext"] = json!({ "readOnlyRootFilesystem": true });
+        node.create(&name, json!({ "restartPolicy": "Never", "containers": [main] }));
+        eventually_eq("Succeeded", || {
+            node.pod(&name, "{.status.phase}{.status.containerStatuses..message}")
+        });
+        assert_eq!(node.lab(&["kubectl", "logs", &name]), expected, "{version} {settings}");
+        node.delete_pods();
+    }
 }
 
 #[test]

@@ -6,9 +6,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use devplug_testkit::eventually_eq;
+use devplug_testkit::{eventually_eq, put_program};
 
-use crate::node::{Node, binary, put_program};
+use crate::node::{Node, binary};
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 

@@ -86,11 +86,14 @@ fn the_operators_preset_follows_its_label_its_ready_file_and_a_driver_that_is_mo
     eventually_eq(true, || release.log().contains("toolkit-ready"));
 
     let _driver = Mounted::new(&node, "driver", "/run/nvidia/driver");
+    let findings = "NVIDIA_DRIVER_ROOT=/run/nvidia/driver\nNVIDIA_DEV_ROOT=/\n";
+    put("/run/nvidia/validations/driver-ready".as_ref(), findings);
     put("/run/nvidia/validations/toolkit-ready".as_ref(), "");
     node.expect(GPUS, 4, 4);
-    let script = "echo $NVIDIA_VISIBLE_DEVICES $(ls /dev/nvidia[0-9] | wc -l)";
-    let seen = node.output("asks", json!({ GPUS: 1 }), script);
-    assert!(seen.starts_with("GPU-") && seen.ends_with(" 1"), "{seen}");
+    // The lab's runtime is set up as the operator does from 25.10: with CDI, and no toolkit.
+    node.import_glibc_image();
+    let script = "echo $NVIDIA_VISIBLE_DEVICES $(ls /dev/nvidia[0-9] | wc -l) $(load libcuda.so.1)";
+    eventually_eq("void 1 loaded\n", node.observe_in("glibc", json!({ GPUS: 1 }), script));
     release.await_rollout();
     release.expect_no_complaint();
 
@@ -99,6 +102,36 @@ fn the_operators_preset_follows_its_label_its_ready_file_and_a_driver_that_is_mo
     assert_ne!(awaited(), "");
     label("paused-for-driver-upgrade");
     eventually_eq("", awaited);
+}
+
+#[test]
+fn a_client_of_mps_outlives_an_upgrade_of_the_release() {
+    let node = node_with(2);
+    node.rig.gpus(Gpus::TwoRoots).install_mps();
+    node.import_glibc_image();
+    let _driver = Mounted::new(&node, "driver", "/run/driver");
+    let config = "[backend.nvidia]\ndriver_root = \"/run/driver\"\n".to_owned()
+        + &entry(GPUS, "nvidia", "replicas = 4\ncdi = true\noptions.mps = true");
+    let mut release = Release::new(&node, "mps").install(&config);
+    node.expect(GPUS, 8, 8);
+    let script = "nvidia-cuda-mps-control client; echo ended";
+    let seen = node.observe_in("glibc", json!({ GPUS: 1 }), script);
+    eventually_eq("shared 25.0\n", seen);
+
+    let first = release.pod()["metadata"]["uid"].clone();
+    release.values["env"] = json!({ "CHANGED": "1" });
+    release.upgrade();
+    release.await_rollout();
+    assert_ne!(release.pod()["metadata"]["uid"], first);
+    assert_eq!((seen().as_str(), node.counts(GPUS)), ("shared 25.0\n", (8, 8)));
+
+    release.kubectl(&["delete", "pods", "-lapp.kubernetes.io/name=devplugd-mps"]);
+    eventually_eq("shared 25.0\nended\n", seen);
+    let modes = || fs::read_to_string("/run/nvidia/mps/modes").unwrap();
+    eventually_eq((2, 4), || {
+        (modes().matches("DEFAULT").count(), modes().matches("EXCLUSIVE").count())
+    });
+    node.expect(GPUS, 8, 8);
 }
 
 /// This test prints the figures of docs/chart.md.

@@ -78,6 +78,7 @@ static nvmlReturn_t poll_set(nvmlEventSet_t set, nvmlEventData_t *event) {
     unsigned card;
     nvmlReturn_t status = NVML_ERROR_TIMEOUT;
     if (set->number < setting("spoilt_sets", "", NO_CARD)) return NVML_ERROR_UNKNOWN;
+    bool is_stray = setting("stray_events", "", NO_CARD) >= 0;
     FILE *events = fdopen(openat(script_dir, "events", O_RDONLY | O_CLOEXEC), "r");
     if (!events) return NVML_ERROR_UNKNOWN;
     fseek(events, set->offset, SEEK_SET);
@@ -85,7 +86,7 @@ static nvmlReturn_t poll_set(nvmlEventSet_t set, nvmlEventData_t *event) {
         set->offset = ftell(events);
         int fields = sscanf(line, "%u %llu %llu %u %u", &card, &event->eventType, &event->eventData,
                             &event->gpuInstanceId, &event->computeInstanceId);
-        if (fields == 5 && card < MAX_CARDS && (set->types[card] & event->eventType)) {
+        if (fields == 5 && card < MAX_CARDS && (is_stray || (set->types[card] & event->eventType))) {
             event->device = handle_of(card, NO_SLICE);
             status = NVML_SUCCESS;
         }

@@ -12,6 +12,7 @@
  *   gpuN/nvlinkK   "switch", "down" or the far end's bus ID
  *   gpuN/migK      "UUID GI CI PROFILE GI_SLICES CI_SLICES MIB"
  *   events         append "CARD TYPE DATA GI CI" to send an event
+ *   stray_events   while this exists, every event set gets the events of all cards
  *   spoilt_sets    this many of a process's first event sets fail
  *   lean           for benchmarks, read once: each call takes this many microseconds, is not
  *                  recorded and ignores the settings below

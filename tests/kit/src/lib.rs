@@ -104,3 +104,13 @@ pub fn put(path: &Path, contents: impl AsRef<[u8]>) {
     fs::write(&file, contents).unwrap();
     file.persist(path).unwrap();
 }
+
+/// Writes an executable file. Another process copies it into place, because a file cannot be run
+/// while a process that this one has just forked still has it open.
+pub fn put_program(path: &Path, contents: &[u8]) {
+    let draft = path.with_added_extension("draft");
+    put(&draft, contents);
+    let install = std::process::Command::new("install").args([&draft, path]).status();
+    assert!(install.unwrap().success());
+    fs::remove_file(draft).unwrap();
+}

@@ -5,8 +5,8 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use crate::put;
 use crate::sysfs::link;
+use crate::{put, put_program};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nvml.so"));
 const OLD_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/old-nvml.so"));
@@ -48,6 +48,10 @@ impl FakeNvml {
     pub const VERSION: &str = "570.86.15";
     /// A program that loads the libraries that its arguments name, and prints a line for each.
     pub const LOADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/load"));
+    /// The library that `fake_cuda.c` describes.
+    pub const CUDA: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fake_cuda.so"));
+    /// The program that `fake_mps.c` describes.
+    pub const MPS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/fake_mps"));
     /// The code for a call that this process may not make.
     pub const NO_PERMISSION: u32 = 4;
     /// The code for a kernel module that is not loaded.
@@ -103,6 +107,22 @@ impl FakeNvml {
     /// Installs a driver of this version, with its libraries in `dir`.
     pub fn install_version(&self, dir: &str, version: &str) -> &Self {
         self.install_in(dir, version, LIBRARY)
+    }
+
+    /// Adds a libcuda that can run the kernel of `make gpu-check`, where RHEL has one.
+    pub fn install_cuda(&self, version: &str) {
+        for (name, library) in [("libnvidia-ptxjitcompiler", LIBRARY), ("libcuda", Self::CUDA)] {
+            let (dir, file) = (self.root.join("usr/lib64"), format!("{name}.so.{version}"));
+            put(&dir.join(&file), library);
+            link(&dir.join(format!("{name}.so.1")), file);
+        }
+    }
+
+    /// Installs the programs that MPS needs.
+    pub fn install_mps(&self) {
+        for name in ["nvidia-cuda-mps-control", "nvidia-cuda-mps-server", "nvidia-smi"] {
+            put_program(&self.root.join("usr/bin").join(name), Self::MPS);
+        }
     }
 
     /// Installs a copy of NVML under each library's name. NVML itself is written last.
@@ -180,6 +200,16 @@ impl FakeNvml {
     /// Sends an XID of a GPU instance and a compute instance.
     pub fn xid_in(&self, card: u32, xid: u32, (gi, ci): (u32, u32)) {
         self.append(&format!("{card} 8 {xid} {gi} {ci}\n"));
+    }
+
+    /// Sends the events of a memory error that the driver contains in one MIG device. Only the last
+    /// of them names that device.
+    pub fn contained_error(&self, card: u32, (gi, ci): (u32, u32)) {
+        let none = format!("{NO_INSTANCE} {NO_INSTANCE}");
+        let ecc = Self::ECC_EVENT;
+        self.append(&format!(
+            "{card} {ecc} 0 {none}\n{card} 8 48 {none}\n{card} 8 63 {none}\n{card} 8 94 {gi} {ci}\n"
+        ));
     }
 
     /// Sends an event other than an XID.

@@ -15,6 +15,8 @@ pub struct Rig {
     dir: TempDir,
     /// The flags that point into the directory, each with its relative path.
     flags: Vec<(&'static str, &'static str)>,
+    /// Further environment variables of every command.
+    pub env: Vec<(&'static str, std::ffi::OsString)>,
     /// The made-up hardware.
     pub tree: SysfsTree,
 }
@@ -56,13 +58,26 @@ impl Rig {
             ("dev-root", "dev"),
             ("kubeconfig", "kubeconfig"),
         ];
-        Self { binary: binary.into(), tree: SysfsTree::new(dir.path()), dir, flags }
+        Self {
+            binary: binary.into(),
+            tree: SysfsTree::new(dir.path()),
+            dir,
+            flags,
+            env: Vec::new(),
+        }
     }
 
     /// Leaves these flags at their defaults, so that the daemon uses the machine's real paths.
     #[must_use]
     pub fn with_real(mut self, flags: &[&str]) -> Self {
         self.flags.retain(|(flag, _)| !flags.contains(flag));
+        self
+    }
+
+    /// Makes the rig's directory `driver` the host's root, as `--host-root` does.
+    #[must_use]
+    pub fn with_driver_as_host_root(mut self) -> Self {
+        self.flags.push(("host-root", "driver"));
         self
     }
 
@@ -117,7 +132,7 @@ impl Rig {
             command
                 .env(prefix.to_owned() + &flag.to_uppercase().replace('-', "_"), self.path(path));
         }
-        command.env("NODE_NAME", Self::NODE).args(args);
+        command.env("NODE_NAME", Self::NODE).envs(self.env.clone()).args(args);
         command
     }
 

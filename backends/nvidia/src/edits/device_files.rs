@@ -3,12 +3,12 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use devplug_sdk::{Error, Node, Setup, Value};
+use devplug_sdk::{Error, Node, Setup};
 
+use crate::driver::root::{Root, chosen_dev_root, glob_below, join_below};
 use crate::nvml::MigDevice;
-use crate::root::{Root, join_below};
 
 const CONTROL: &str = "nvidiactl";
 pub(super) const UVM: &str = "nvidia-uvm";
@@ -26,16 +26,15 @@ impl DeviceFiles {
     /// Finds the directory. A driver container has its device files in its own root, and other
     /// drivers have theirs in the host's root.
     pub(super) fn find(setup: &Setup, root: &Root) -> Self {
-        let chosen = setup.options.get("host_dev_root").and_then(Value::as_str).map(Path::new);
+        let chosen = chosen_dev_root(setup);
         let own = root.local("/dev");
-        if !root.is_own() && own.join(CONTROL).exists() && chosen.is_none_or(|dir| dir == root.host)
+        if !root.is_own()
+            && own.join(CONTROL).exists()
+            && chosen.as_ref().is_none_or(|dir| *dir == root.host)
         {
             return Self { local_dir: own, host_root: root.host.clone() };
         }
-        Self {
-            local_dir: setup.dev_root.clone(),
-            host_root: chosen.unwrap_or("/".as_ref()).to_owned(),
-        }
+        Self { local_dir: setup.dev_root.clone(), host_root: chosen.unwrap_or_else(|| "/".into()) }
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -69,13 +68,14 @@ impl DeviceFiles {
 
     /// Returns the device files whose names match the glob `pattern`.
     pub(super) fn matching(&self, pattern: &str) -> Vec<Node> {
-        let dir = glob::Pattern::escape(&self.local_dir.to_string_lossy());
-        let paths = glob::glob(&format!("{dir}/{pattern}")).into_iter().flatten().flatten();
-        paths
-            .filter_map(|path| {
-                self.device_file(path.strip_prefix(&self.local_dir).ok()?.to_str()?).ok()
-            })
-            .collect()
+        self.matching_names(pattern).iter().flat_map(|name| self.device_file(name)).collect()
+    }
+
+    /// A runtime refuses a directory as a device file, so none is among the names.
+    pub(super) fn matching_names(&self, pattern: &str) -> Vec<String> {
+        let mut names = glob_below(&self.local_dir, pattern);
+        names.retain(|name| self.local_dir.join(name).metadata().is_ok_and(|file| !file.is_dir()));
+        names
     }
 }
 

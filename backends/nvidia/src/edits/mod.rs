@@ -2,224 +2,226 @@
 //! plugin uses.
 
 mod device_files;
-mod mounts;
+mod driver_files;
+mod features;
+pub(crate) mod hooks;
+mod loader;
+pub(crate) mod names;
+mod options;
+mod shared_entry;
+mod tegra;
+pub(crate) mod wsl;
 
-use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_sdk::{
-    CdiEntry, CdiKind, DeviceId, Edits, EditsRequest, Error, Merge, Mount, Node, Setup, Value,
-    Variable,
+    CdiEntry, CdiHook, DeviceId, Edits, Error, ExtendedEdits, ExtendedEditsRequest, Host, Merge,
+    Node, Setup, Size, Variable,
 };
 use devplug_sysfs::Sysfs;
 
-use crate::describe::VISIBLE_DEVICES;
-use crate::nvml::library::Library;
+use crate::driver::Driver;
+use crate::driver::root::Root;
+use crate::mps::client::{MpsClient, SharedCard};
 use crate::nvml::{Identity, MigDevice};
-use crate::root::{Root, multiarch_dir};
 use device_files::{Capabilities, DeviceFiles, UVM};
-use mounts::DriverMounts;
+use driver_files::DriverFiles;
+use names::{LIST_DIR, VISIBLE_DEVICES, cdi_kind, list_mount};
+use options::EditOptions;
+use shared_entry::SharedEntry;
+pub(crate) use tegra::RELEASE as TEGRA_RELEASE;
 
-const CDI_VENDOR: &str = "k8s.device-plugin.nvidia.com";
-/// NVIDIA's toolkit takes the names of the mounts in this directory as the list of devices.
-const LIST_DIR: &str = "/var/run/nvidia-container-devices";
+const NO_UVM: &str = "CUDA would fail in its containers, because /dev/nvidia-uvm does not exist; \
+    run `nvidia-modprobe -u -c 0`, also at each boot";
 
-/// An optional feature that a resource can turn on. Its name is also its CDI class and, in
-/// capitals, the end of its environment variable's name.
-struct Feature {
-    name: &'static str,
-    device_files: &'static [&'static str],
-    files: &'static [&'static str],
+/// The device that edits are asked for.
+#[derive(Clone, Copy)]
+pub(crate) enum Target<'a> {
+    /// A card, or one of its MIG devices.
+    Card { card: &'a Identity, memory: Option<Size>, mig_device: Option<&'a MigDevice> },
+    /// The one device of a Tegra board or of WSL.
+    Single,
 }
-
-const FEATURES: [Feature; 3] = [
-    Feature {
-        name: "gds",
-        device_files: &["nvidia-fs*"],
-        files: &["/run/udev", "/etc/cufile.json"],
-    },
-    Feature {
-        name: "mofed",
-        device_files: &["infiniband/uverbs*", "infiniband/rdma_cm"],
-        files: &[],
-    },
-    Feature { name: "gdrcopy", device_files: &["gdrdrv"], files: &[] },
-];
 
 /// Builds edits from the driver's libraries and device files on this node.
 pub(crate) struct EditBuilder {
     setup: Setup,
     root: Root,
+    driver: Driver,
     sysfs: Sysfs,
+    host: Arc<dyn Host>,
     device_files: DeviceFiles,
     capabilities: Capabilities,
-    /// The CDI entry that applies with any GPU.
-    driver: OnceCell<Result<Arc<CdiEntry>, Error>>,
-}
-
-/// The parsed options of one entry of the config.
-pub(crate) struct EditOptions<'a> {
-    request: &'a EditsRequest,
-    env_var: bool,
-    mounts: bool,
-    device_files: bool,
-    by_index: bool,
-}
-
-impl<'a> EditOptions<'a> {
-    pub(crate) fn new(request: &'a EditsRequest) -> Self {
-        let methods = request.options.get("hand_over").map(Value::items).unwrap_or_default();
-        let has = |method: &str| methods.contains(&method.into());
-        Self {
-            request,
-            env_var: has("variable") || (methods.is_empty() && !request.cdi),
-            mounts: has("mounts"),
-            device_files: has("nodes"),
-            by_index: request.options.get("ids") == Some(&"index".into()),
-        }
-    }
-
-    /// Passes on an error only if CDI is on. CDI entries are also made with CDI off, but then
-    /// nothing depends on them.
-    fn required_for_cdi<T>(&self, for_cdi: Result<T, Error>) -> Result<Option<T>, Error> {
-        if self.request.cdi { for_cdi.map(Some) } else { Ok(for_cdi.ok()) }
-    }
+    shared: SharedEntry,
+    mps: MpsClient,
+    /// The missing IMEX channels that have been warned of.
+    skipped_channels: BTreeSet<String>,
 }
 
 impl EditBuilder {
-    pub(crate) fn new(setup: Setup, root: Root, sysfs: Sysfs) -> Self {
-        let (capabilities, driver) = Default::default();
+    pub(crate) fn new(
+        setup: Setup,
+        root: Root,
+        driver: Driver,
+        sysfs: Sysfs,
+        host: Arc<dyn Host>,
+    ) -> Self {
         Self {
             device_files: DeviceFiles::find(&setup, &root),
+            capabilities: Capabilities::default(),
+            shared: SharedEntry::default(),
+            mps: MpsClient::new(&setup, Arc::clone(&host)),
+            skipped_channels: BTreeSet::new(),
             setup,
             root,
-            sysfs,
-            capabilities,
             driver,
+            sysfs,
+            host,
         }
     }
 
-    /// Drops what was cached, because sockets and device files can appear late, and packages can
-    /// add libraries.
-    pub(crate) fn refresh(&mut self) {
-        (self.device_files, self.driver) =
-            (DeviceFiles::find(&self.setup, &self.root), OnceCell::new());
+    /// If `is_due` is set, this drops what was cached, because sockets and device files can appear
+    /// late, and packages can add libraries.
+    pub(crate) fn begin_scan(&mut self, is_due: bool) {
+        self.mps.begin_scan();
+        if is_due {
+            self.device_files = DeviceFiles::find(&self.setup, &self.root);
+            self.shared.expire();
+        }
     }
 
-    /// Returns a warning if `/dev/nvidia-uvm` is missing. With CDI, no toolkit loads its module for
-    /// the containers.
-    pub(crate) fn missing_uvm_warning(&self, options: &EditOptions) -> Option<&'static str> {
-        (options.request.cdi && !self.device_files.has(UVM)).then_some(
-            "CUDA will fail in containers until /dev/nvidia-uvm exists; run `nvidia-modprobe -u -c 0` at boot",
-        )
+    /// Answers a request. `find` looks up a device of the latest scan.
+    pub(crate) fn edits<'a>(
+        &mut self,
+        ExtendedEditsRequest { request, replicas, .. }: &ExtendedEditsRequest,
+        find: impl Fn(&DeviceId) -> Option<Target<'a>>,
+    ) -> Result<ExtendedEdits, Error> {
+        let (options, mut answer) = (EditOptions::new(request), ExtendedEdits::default());
+        let obstacle = self.add_common(&mut answer, &options)?;
+        for id in &request.devices {
+            let mut obstacle = obstacle.clone();
+            let edits = find(id).ok_or_else(|| Error::failed("it is gone")).and_then(|target| {
+                let mut edits = self.device(&options, id, target, &mut answer.cdi_hooks)?;
+                if options.is_on("mps") {
+                    let card = shared_card(target, &self.driver, self.shared.files()?)?;
+                    let problem =
+                        self.mps.share(&mut edits, &request.resource, *replicas, &card)?;
+                    obstacle = obstacle.take().or(problem);
+                }
+                Ok(edits)
+            });
+            answer.unhealthy.extend(obstacle.map(|reason| (id.clone(), reason)));
+            answer.edits.devices.insert(id.clone(), edits.map_err(|error| error.to_string()));
+        }
+        answer.edits.common.files = self.mps.withdrawals();
+        Ok(answer)
     }
 
-    pub(crate) fn common(&self, options: &EditOptions, library: &Library) -> Result<Edits, Error> {
-        let mut edits = Edits::default();
+    /// Adds what comes with any device. Returns the reason if no container would work.
+    fn add_common(
+        &mut self,
+        answer: &mut ExtendedEdits,
+        options: &EditOptions,
+    ) -> Result<Option<String>, Error> {
+        let (edits, is_nvml) =
+            (&mut answer.edits.common, matches!(self.driver, Driver::Nvml { .. }));
         if options.mounts {
             edits.env.push(Variable::new(VISIBLE_DEVICES, LIST_DIR, Merge::Set)?);
         }
+        let control = if is_nvml { self.device_files.control() } else { Vec::new() };
         if options.device_files {
-            edits.nodes = self.device_files.control();
+            edits.nodes.clone_from(&control);
         }
-        edits.cdi_entries.extend(
-            options.required_for_cdi(self.driver.get_or_init(|| self.driver(library)).clone())?,
-        );
-        let is_on =
-            |feature: &&Feature| options.request.options.get(feature.name) == Some(&true.into());
-        for feature in FEATURES.iter().filter(is_on) {
-            let name = format!("NVIDIA_{}", feature.name.to_uppercase());
-            edits.env.push(Variable::new(&name, "enabled", Merge::Set)?);
-            let device_files: Vec<Node> = feature
-                .device_files
-                .iter()
-                .flat_map(|pattern| self.device_files.matching(pattern))
-                .collect();
-            if device_files.is_empty() {
-                continue;
+        let shared = self.shared.get(&self.setup, &self.root, &self.driver, control);
+        if let Some((entry, hooks)) = options.required_for_cdi(shared)? {
+            edits.cdi_entries.push(entry);
+            answer.cdi_hooks = hooks;
+        }
+        features::add_switches(edits, options, &self.root, &self.device_files)?;
+        for channel in features::add_imex_channels(edits, options, &self.device_files)? {
+            let problem = format!("the IMEX channel {channel} does not exist");
+            if options.is_on("imex_required") {
+                return Ok(Some(problem));
+            } else if self.skipped_channels.insert(channel) {
+                self.host.warn(&format!("{problem}, so containers do not get it"));
             }
-            let mut driver_mounts = DriverMounts::new(&self.root);
-            feature.files.iter().for_each(|path| driver_mounts.add(path, path, true));
-            let (kind, all) = (kind(feature.name)?, DeviceId::fit("all"));
-            edits.cdi_names.extend(options.request.cdi.then(|| kind.name_of(&all)));
+        }
+        let lacks_uvm = is_nvml && !options.uses_toolkit() && !self.device_files.has(UVM);
+        Ok(lacks_uvm.then(|| NO_UVM.to_owned()))
+    }
+
+    /// Returns the edits of one device, and adds its own hooks to `hooks`.
+    fn device(
+        &self,
+        options: &EditOptions,
+        id: &DeviceId,
+        target: Target,
+        hooks: &mut Vec<CdiHook>,
+    ) -> Result<Edits, Error> {
+        let index: DeviceId = match (target, &self.driver) {
+            (Target::Card { card, mig_device: Some(mig_device), .. }, _) => {
+                format!("{}:{}", card.index, mig_device.index).parse()?
+            }
+            (Target::Card { card, .. }, _) => card.index.to_string().parse()?,
+            (Target::Single, Driver::Tegra) => "0".parse()?,
+            (Target::Single, _) => id.clone(),
+        };
+        let name: &DeviceId = if options.by_index { &index } else { id };
+        let mut edits = Edits::default();
+        if options.mounts {
+            edits.mounts.push(list_mount(name.as_str())?);
+        } else if options.env_var {
+            edits.env.push(Variable::new(VISIBLE_DEVICES, name.as_str(), Merge::Join)?);
+        }
+        let own = self.device_file_names(target);
+        // NVIDIA's plugin leaves all of Tegra's device files to the toolkit.
+        if options.device_files && !(matches!(self.driver, Driver::Tegra) && options.uses_toolkit())
+        {
+            edits.nodes = self.device_files.all(&own.clone()?)?;
+        }
+        let Some(mut nodes) = options.required_for_cdi(own.and_then(|own| self.existing(&own)))?
+        else {
+            return Ok(edits);
+        };
+        let (drm, links) = self.drm_device_files(target);
+        nodes.extend(drm);
+        let kind = cdi_kind("gpu")?;
+        edits.cdi_names.extend(options.request.cdi.then(|| kind.name_of(name)));
+        // The spec defines both names, because a running pod may have been granted the other one.
+        for name in [id.clone(), index] {
+            if let Some(mut hook) =
+                self.shared.program().and_then(|program| program.create_symlinks(&links))
+            {
+                hook.name = Some(name.clone());
+                hooks.extend((!hooks.contains(&hook)).then_some(hook));
+            }
+            let (mounts, env) = Default::default();
             let entry = CdiEntry {
-                kind,
-                name: Some(all),
-                nodes: device_files,
-                mounts: driver_mounts.into_mounts(),
-                env: Vec::new(),
+                kind: kind.clone(),
+                name: Some(name),
+                nodes: nodes.clone(),
+                mounts,
+                env,
             };
             edits.cdi_entries.push(entry.into());
         }
         Ok(edits)
     }
 
-    /// Returns the edits of a card, or of one of its MIG devices.
-    pub(crate) fn device(
-        &self,
-        options: &EditOptions,
-        card: &Identity,
-        mig_device: Option<&MigDevice>,
-    ) -> Result<Edits, Error> {
-        let (uuid, index) = match mig_device {
-            Some(mig_device) => {
-                (mig_device.id.clone(), format!("{}:{}", card.index, mig_device.index).parse()?)
-            }
-            None => (card.id.clone(), card.index.to_string().parse()?),
+    fn device_file_names(&self, target: Target) -> Result<Vec<String>, Error> {
+        let Target::Card { card, mig_device, .. } = target else {
+            return Ok(match self.driver {
+                Driver::Tegra => {
+                    let patterns = tegra::device_files(&self.root);
+                    patterns
+                        .iter()
+                        .flat_map(|pattern| self.device_files.matching_names(pattern))
+                        .collect()
+                }
+                _ => vec![wsl::DEVICE_FILE.to_owned()],
+            });
         };
-        let name: &DeviceId = if options.by_index { &index } else { &uuid };
-        let mut edits = Edits::default();
-        if options.mounts {
-            let (host_path, container_path) =
-                ("/dev/null".parse()?, format!("{LIST_DIR}/{name}").parse()?);
-            edits.mounts.push(Mount { host_path, container_path, read_only: false });
-        } else if options.env_var {
-            edits.env.push(Variable::new(VISIBLE_DEVICES, name.as_str(), Merge::Join)?);
-        }
-        let own = self.device_file_names(card, mig_device);
-        if options.device_files {
-            edits.nodes = self.device_files.all(&own.clone()?)?;
-        }
-        if let Some(device_files) = options
-            .required_for_cdi(own.and_then(|own| self.cdi_device_files(&own, card, mig_device)))?
-        {
-            let kind = kind("gpu")?;
-            edits.cdi_names.extend(options.request.cdi.then(|| kind.name_of(name)));
-            // The spec defines both names, because a running pod may have been granted the other
-            // one.
-            for name in [uuid, index] {
-                let (mounts, env) = Default::default();
-                let entry = CdiEntry {
-                    kind: kind.clone(),
-                    name: Some(name),
-                    nodes: device_files.clone(),
-                    mounts,
-                    env,
-                };
-                edits.cdi_entries.push(entry.into());
-            }
-        }
-        Ok(edits)
-    }
-
-    fn driver(&self, library: &Library) -> Result<Arc<CdiEntry>, Error> {
-        let mut driver_mounts = DriverMounts::new(&self.root);
-        driver_mounts.add_driver(library)?;
-        let env = vec![
-            // Images set this environment variable to `all`, and NVIDIA's runtime would then add
-            // every card.
-            Variable::new(VISIBLE_DEVICES, "void", Merge::Set)?,
-            Variable::new("NVIDIA_CTK_LIBCUDA_DIR", multiarch_dir(), Merge::Set)?,
-        ];
-        let (device_files, mounts) = (self.device_files.control(), driver_mounts.into_mounts());
-        Ok(CdiEntry { kind: kind("gpu")?, name: None, nodes: device_files, mounts, env }.into())
-    }
-
-    fn device_file_names(
-        &self,
-        card: &Identity,
-        mig_device: Option<&MigDevice>,
-    ) -> Result<Vec<String>, Error> {
         let minor =
             card.minor.ok_or_else(|| Error::failed("NVML does not tell its minor number"))?;
         let capabilities = mig_device
@@ -233,27 +235,49 @@ impl EditBuilder {
 
     /// Returns the device files of a CDI entry. They must exist, because a runtime refuses a
     /// container whose spec names a missing one.
-    fn cdi_device_files(
-        &self,
-        own: &[String],
-        card: &Identity,
-        mig_device: Option<&MigDevice>,
-    ) -> Result<Vec<Node>, Error> {
-        if let Some(missing) = own.iter().find(|name| !self.device_files.has(name)) {
-            return Err(Error::Failed(format!("/dev/{missing} does not exist")));
+    fn existing(&self, names: &[String]) -> Result<Vec<Node>, Error> {
+        match names.iter().find(|name| !self.device_files.has(name)) {
+            Some(missing) => Err(Error::Failed(format!("/dev/{missing} does not exist"))),
+            None => self.device_files.all(names),
         }
+    }
+
+    /// Returns a card's DRM device files, and the target of each link to them in `by-path`.
+    fn drm_device_files(&self, target: Target) -> (Vec<Node>, BTreeMap<String, String>) {
+        let Target::Card { card, mig_device, .. } = target else { return Default::default() };
         let has_graphics = mig_device.is_none_or(|mig_device| mig_device.profile.ends_with("+gfx"));
-        let drm = card
-            .address
-            .filter(|_| has_graphics)
-            .and_then(|at| self.sysfs.pci_device(at).drm_device_files().ok());
-        let drm: Vec<String> =
-            drm.into_iter().flatten().map(|name| format!("dri/{name}")).collect();
-        Ok([self.device_files.all(own)?, self.device_files.present(drm.iter().map(String::as_str))]
-            .concat())
+        let Some(address) = card.address.filter(|_| has_graphics) else {
+            return Default::default();
+        };
+        let (mut nodes, mut links) = (Vec::new(), BTreeMap::new());
+        for name in self.sysfs.pci_device(address).drm_device_files().unwrap_or_default() {
+            for node in self.device_files.present([format!("dri/{name}").as_str()]) {
+                let role = if name.starts_with("render") { "render" } else { "card" };
+                links
+                    .insert(format!("/dev/dri/by-path/pci-{address}-{role}"), format!("../{name}"));
+                nodes.push(node);
+            }
+        }
+        (nodes, links)
     }
 }
 
-fn kind(class: &str) -> Result<CdiKind, Error> {
-    Ok(format!("{CDI_VENDOR}/{class}").parse()?)
+fn shared_card<'a>(
+    target: Target<'a>,
+    driver: &'a Driver,
+    DriverFiles { root, programs, libraries, .. }: &'a DriverFiles,
+) -> Result<SharedCard<'a>, Error> {
+    match (target, driver) {
+        (Target::Card { card, memory, mig_device: None }, Driver::Nvml { version, .. }) => {
+            Ok(SharedCard {
+                identity: card,
+                memory,
+                driver_version: version,
+                driver_root: root,
+                programs,
+                libraries,
+            })
+        }
+        _ => Err(Error::failed("MPS can share only a whole card that NVML manages")),
+    }
 }

@@ -1,22 +1,23 @@
 //! This module raises one card's faults, and clears them on evidence.
 
+mod events;
 mod reset;
 pub(crate) mod xid;
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use devplug_sdk::{DeviceId, Fault, Snapshot};
+use devplug_sdk::{DeviceId, Fault, Notes, Snapshot};
 
-use crate::nvml::{
-    FaultEvent, FaultEventKind, Identity, MigDevice, ProbeError, Reading, Recovery, State,
-};
+use crate::nvml::activity::Responsiveness;
+use crate::nvml::{FaultEvent, Identity, MigDevice, ProbeError, Reading, Recovery, State};
+use events::{ECC_REASON, EventFault, Events};
 use reset::ResetIndicators;
+use xid::Action;
 
 /// This note names the card of a fault, because the fault's own device may be a MIG device that is
 /// gone.
 const CARD: &str = "card";
-const ECC_REASON: &str = "its memory had an uncorrectable error, and it needs a reset";
 
 /// Faults are stored under their [`key`].
 type Faults = BTreeMap<(DeviceId, String), Fault>;
@@ -27,19 +28,36 @@ enum ClearCondition {
     /// A later probe does not find the fault again.
     Probe,
     Reset,
+    /// The card is reset, or the driver says that it needs no recovery.
+    ResetOrNoRecovery,
     /// A probe finds no failed row remapping. Only a replacement card can pass that.
     CleanRemapRecord,
 }
 
 impl ClearCondition {
     fn of(name: &str) -> Self {
-        match name.strip_prefix("xid:").and_then(|xid| xid.parse().ok()) {
-            Some(xid) if !xid::needs_reset(xid) => Self::Probe,
+        match name.strip_prefix("xid:").and_then(|xid| xid.parse().ok()).map(xid::action) {
+            Some(Action::RestartProgram) => Self::Probe,
+            Some(Action::AskDriver) => Self::ResetOrNoRecovery,
             None if matches!(name, "silent" | "reset:drain") => Self::Probe,
+            None if name == "ecc" => Self::ResetOrNoRecovery,
             None if name == "remap" => Self::CleanRemapRecord,
             _ => Self::Reset,
         }
     }
+
+    fn accepts_reset(self) -> bool {
+        matches!(self, Self::Reset | Self::ResetOrNoRecovery)
+    }
+}
+
+/// What a scan knows of one card.
+pub(crate) struct Observation<'a> {
+    pub(crate) card: &'a DeviceId,
+    /// The result of the card's latest probe.
+    pub(crate) reading: Option<&'a Reading>,
+    pub(crate) mig_devices: &'a [MigDevice],
+    pub(crate) responsiveness: Responsiveness,
 }
 
 /// The health state that one card keeps between scans.
@@ -47,9 +65,7 @@ impl ClearCondition {
 pub(crate) struct Health {
     /// The reset indicators of the latest reading.
     indicators: ResetIndicators,
-    /// The faults from NVML events since the last scan, as device, name and reason. A device of
-    /// `None` means the card.
-    event_faults: Vec<(Option<DeviceId>, String, String)>,
+    events: Events,
     /// A reading that began before this moment is no evidence of recovery.
     stale_before: Option<Instant>,
     /// The open faults as the last scan left them.
@@ -68,32 +84,13 @@ impl Health {
         };
     }
 
-    /// Records the faults of an event. An XID applies to the MIG devices that the driver names. An
-    /// XID that names an unknown MIG device applies to the card only if it needs a reset.
-    pub(crate) fn record_event(&mut self, event: FaultEvent, mig_devices: &[MigDevice]) {
+    pub(crate) fn record_event(&mut self, event: FaultEvent) {
         self.stale_before = self.stale_before.max(Some(event.at));
-        let FaultEventKind::Xid(xid) = event.kind else {
-            return self.event_faults.push((None, "ecc".to_owned(), ECC_REASON.to_owned()));
-        };
-        let needs_reset = xid::needs_reset(xid);
-        let mut affected: Vec<&MigDevice> =
-            mig_devices.iter().filter(|s| Some(s.gpu_instance) == event.gpu_instance).collect();
-        // Damage that needs a reset affects all the compute instances that share memory.
-        let is_named =
-            |mig_device: &&MigDevice| Some(mig_device.compute_instance) == event.compute_instance;
-        if !needs_reset && affected.iter().any(is_named) {
-            affected.retain(is_named);
-        }
-        let mut devices: Vec<Option<DeviceId>> =
-            affected.iter().map(|s| Some(s.id.clone())).collect();
-        if affected.is_empty()
-            && (mig_devices.is_empty() || event.gpu_instance.is_none() || needs_reset)
-        {
-            devices.push(None);
-        }
-        let reason = format!("XID {xid}{}", if needs_reset { ", which needs a reset" } else { "" });
-        self.event_faults
-            .extend(devices.into_iter().map(|id| (id, format!("xid:{xid}"), reason.clone())));
+        self.events.record(event);
+    }
+
+    pub(crate) fn record_contained_error(&mut self, at: Instant) {
+        self.events.record_contained_error(at);
     }
 
     /// Returns whether a fault is open. Any reading may then clear it, even one that shows no
@@ -102,16 +99,16 @@ impl Health {
         self.last_faults.as_ref().is_some_and(|last_faults| !last_faults.is_empty())
     }
 
-    /// Raises and clears the faults of `card`, given all faults that are `open` and the card's last
-    /// `reading`. Returns whether a fault is new, so that a probe should look for its end.
+    /// Raises and clears the card's faults, given all faults that are `open`. Returns whether a
+    /// fault is new, so that a probe should look for its end.
     pub(crate) fn update_faults(
         &mut self,
-        card: &DeviceId,
+        Observation { card, reading, mig_devices, responsiveness }: Observation,
         open: &[Fault],
-        reading: Option<&Reading>,
-        is_hanging: bool,
         snapshot: &mut Snapshot,
     ) -> bool {
+        let is_hanging = responsiveness == Responsiveness::Hung;
+        let is_overdue = is_hanging || matches!(responsiveness, Responsiveness::Overdue(_));
         let own = |fault: &&Fault| fault.notes.get(CARD).is_some_and(|id| id == card.as_str());
         let open: Vec<&Fault> = open.iter().filter(own).collect();
         // A fault from another daemon may be newer than our reading. The reading's lower energy
@@ -140,14 +137,16 @@ impl Health {
                 faults.insert(key(&fault), fault);
             }
         }
-        self.add_event_faults(card, state.is_some(), &mut faults);
-        for (name, reason) in current_faults(reading, is_hanging) {
+        let event_faults = self.events.take_faults(reading, is_overdue, mig_devices);
+        self.add_event_faults(card, event_faults, state.is_some(), &mut faults);
+        let contained_errors = self.count_contained_errors(card, reading, &mut snapshot.notes);
+        for (name, reason) in current_faults(reading, is_hanging, contained_errors) {
             let fault = Fault::new(card.clone(), name, reason);
             faults.entry(key(&fault)).or_insert(fault);
         }
         for fault in faults.values_mut() {
             fault.notes.insert(CARD.to_owned(), card.to_string());
-            if ClearCondition::of(&fault.name) == ClearCondition::Reset {
+            if ClearCondition::of(&fault.name).accepts_reset() {
                 ResetIndicators::read(&fault.notes)
                     .advance(self.indicators)
                     .write(&mut fault.notes);
@@ -160,10 +159,40 @@ impl Health {
         is_new
     }
 
-    /// Adds the recorded faults of events. A fault that recurs keeps its notes only if the card has
+    /// Returns how much of the card's ECC count comes from contained errors. The figure is kept in
+    /// `notes`, because the count outlasts the daemon.
+    fn count_contained_errors(
+        &mut self,
+        card: &DeviceId,
+        reading: Option<&Reading>,
+        notes: &mut Notes,
+    ) -> u64 {
+        let note = format!("contained_ecc_errors:{card}");
+        let mut contained = notes.remove(&note).and_then(|count| count.parse().ok()).unwrap_or(0);
+        if let Some(reading) = reading
+            && let Ok(State { ecc_errors: Some(count), .. }) = reading.state
+        {
+            if count < contained {
+                contained = 0;
+            }
+            if count > contained && self.events.explain_ecc_error(reading) {
+                contained = count;
+            }
+        }
+        notes.extend((contained > 0).then(|| (note, contained.to_string())));
+        contained
+    }
+
+    /// Adds the faults of events. A fault that recurs keeps its notes only if the card has
     /// certainly not been reset in between.
-    fn add_event_faults(&mut self, card: &DeviceId, is_read: bool, faults: &mut Faults) {
-        for (device, name, reason) in std::mem::take(&mut self.event_faults) {
+    fn add_event_faults(
+        &self,
+        card: &DeviceId,
+        event_faults: Vec<EventFault>,
+        is_read: bool,
+        faults: &mut Faults,
+    ) {
+        for EventFault { device, name, reason } in event_faults {
             let fault = Fault::new(device.unwrap_or_else(|| card.clone()), name, reason);
             let is_same = |old: &Fault| {
                 is_read && !ResetIndicators::read(&old.notes).was_reset(self.indicators)
@@ -175,9 +204,11 @@ impl Health {
     }
 
     fn can_clear(&self, fault: &Fault, state: &State) -> bool {
+        let was_reset = || ResetIndicators::read(&fault.notes).was_reset(self.indicators);
         match ClearCondition::of(&fault.name) {
             ClearCondition::Probe => true,
-            ClearCondition::Reset => ResetIndicators::read(&fault.notes).was_reset(self.indicators),
+            ClearCondition::Reset => was_reset(),
+            ClearCondition::ResetOrNoRecovery => state.needs_no_recovery() || was_reset(),
             ClearCondition::CleanRemapRecord => state.remap_failed == Some(false),
         }
     }
@@ -190,29 +221,42 @@ fn key(fault: &Fault) -> (DeviceId, String) {
 /// Returns whether `fault` needs a reset and its MIG device was destroyed. Destroying a MIG device
 /// does not reset the card.
 fn is_orphaned(fault: &Fault, card: &DeviceId, state: &State) -> bool {
-    ClearCondition::of(&fault.name) == ClearCondition::Reset
+    ClearCondition::of(&fault.name).accepts_reset()
         && fault.device != *card
         && state.mig_devices().iter().all(|mig_device| mig_device.id != fault.device)
 }
 
 /// Returns the names and reasons of the faults that a card currently shows.
-fn current_faults(reading: Option<&Reading>, is_hanging: bool) -> Vec<(&'static str, &str)> {
+fn current_faults(
+    reading: Option<&Reading>,
+    is_hanging: bool,
+    contained_errors: u64,
+) -> Vec<(&'static str, &str)> {
     let mut found: Vec<(&str, &str)> = Vec::new();
     found.extend(is_hanging.then_some(("silent", "NVML does not answer for it")));
     match reading.map(|reading| &reading.state) {
-        None | Some(Err(ProbeError::DriverGone)) => {}
+        None | Some(Err(ProbeError::DriverGone | ProbeError::Integrated)) => {}
         Some(Err(error @ ProbeError::Lost)) => found.push(("lost", error.reason())),
         Some(Err(error @ ProbeError::NeedsReset)) => found.push(("reset", error.reason())),
         Some(Err(ProbeError::Other(reason))) => found.push(("silent", reason)),
         Some(Ok(state)) => {
-            found.extend((state.ecc_errors > Some(0)).then_some(("ecc", ECC_REASON)));
+            let has_ecc_errors =
+                state.ecc_errors > Some(contained_errors) && !state.needs_no_recovery();
+            found.extend(has_ecc_errors.then_some(("ecc", ECC_REASON)));
             let remap =
                 ("remap", "a row of its memory could not be remapped; the GPU needs replacing");
             found.extend((state.remap_failed == Some(true)).then_some(remap));
             found.extend(match state.recovery {
-                None | Some(Recovery::Nothing) => None,
-                Some(Recovery::Temporary) => {
-                    Some(("reset:drain", "the driver asks that its work be drained"))
+                None | Some(Recovery::Nothing | Recovery::RecoverImexDomain) => None,
+                Some(Recovery::DrainP2p) => Some((
+                    "reset:drain",
+                    "the driver asks that its peer-to-peer traffic be drained",
+                )),
+                Some(Recovery::DrainAndReset) => {
+                    Some(("reset", "the driver asks for a reset once its running work has ended"))
+                }
+                Some(Recovery::BusReset) => {
+                    Some(("reset", "the driver asks for a reset of its bus"))
                 }
                 Some(Recovery::Reset) => Some(("reset", ProbeError::NeedsReset.reason())),
                 Some(Recovery::Reboot) => Some(("reset:reboot", "the driver asks for a reboot")),

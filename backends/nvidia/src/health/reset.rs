@@ -19,8 +19,10 @@ const KEYS: [&str; 4] = ["energy", "ecc_errors", "binding", "asked"];
 
 impl ResetIndicators {
     pub(super) fn new(state: &State, energy: Option<u64>) -> Self {
-        let reset_requested =
-            |recovery: Recovery| matches!(recovery, Recovery::Reset | Recovery::Reboot).into();
+        use Recovery::{BusReset, DrainAndReset, Reboot, Reset};
+        let reset_requested = |recovery: Recovery| {
+            matches!(recovery, DrainAndReset | Reset | BusReset | Reboot).into()
+        };
         Self {
             energy,
             ecc_errors: state.ecc_errors,

@@ -1,16 +1,48 @@
-//! This module classifies XIDs, which are the driver's error codes.
+//! This module classifies XIDs, which are the driver's error codes, by the immediate actions in
+//! NVIDIA's XID catalog.
 
-/// These XIDs come from a program's own mistakes and leave the card healthy.
-pub(crate) const IGNORED_BY_DEFAULT: [u64; 6] = [13, 31, 43, 45, 68, 109];
+/// These XIDs leave the card healthy.
+#[rustfmt::skip]
+pub(crate) const IGNORED_BY_DEFAULT: [u64; 30] = [
+    // The catalog says to ignore these.
+    14, 37, 38, 43, 44, 63, 66, 67, 92, 93, 106, 107, 108, 121, 137, 141, 152, 153, 157, 160, 161,
+    // It blames the program for these.
+    11, 13, 25, 31, 32, 69, 80,
+    // XID 45 only accompanies another XID or a killed program, and a bad video causes XID 68.
+    45, 68,
+];
 
-/// Returns whether a card needs a reset after `xid`. That is so unless NVIDIA's XID catalog says to
-/// ignore the XID or to restart the program. For 144 to 150 and 154 the answer depends on details
-/// that an event lacks, and the driver then asks for a reset itself.
-pub(super) fn needs_reset(xid: u64) -> bool {
-    !matches!(
-        xid,
-        8 | 11 | 13 | 14 | 25 | 31 | 32 | 37..=41 | 43..=45 | 60 | 63 | 66..=72 | 75..=77 | 80
-            | 82..=86 | 88 | 89 | 92..=94 | 96..=108 | 121 | 126..=135 | 137 | 139 | 141
-            | 144..=150 | 152..=154 | 157 | 160..=165
-    )
+/// What an XID that is not ignored calls for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Action {
+    RestartProgram,
+    Reset,
+    /// The catalog lacks the XID, or its action depends on details that an event lacks. A reset is
+    /// assumed unless the driver says that it needs none.
+    AskDriver,
+}
+
+pub(super) fn action(xid: u64) -> Action {
+    match xid {
+        _ if IGNORED_BY_DEFAULT.contains(&xid) => Action::RestartProgram,
+        8
+        | 39..=41
+        | 60
+        | 70..=72
+        | 75..=77
+        | 82..=86
+        | 88
+        | 89
+        | 94
+        | 96..=105
+        | 126..=135
+        | 139 => Action::RestartProgram,
+        // The catalog also lists XID 109 here. Programs often cause it, so the driver decides.
+        46 | 48 | 62 | 64 | 95 | 110 | 119 | 120 | 136 | 140 | 143 | 155 | 156 | 158 => {
+            Action::Reset
+        }
+        // These need even more: a power cable, an update, a reboot, or NVIDIA's support.
+        54 | 78 | 79 | 142 | 151 => Action::Reset,
+        _ => Action::AskDriver,
+    }
 }

@@ -9,6 +9,8 @@ pub(crate) enum ProbeError {
     NeedsReset,
     /// The driver was unloaded or replaced while NVML was open, which is no fault of the card.
     DriverGone,
+    /// The GPU is part of a Tegra chip, which NVML does not manage.
+    Integrated,
     Other(String),
 }
 
@@ -18,6 +20,7 @@ impl ProbeError {
             Self::Lost => "it fell off the bus, and needs a reset",
             Self::NeedsReset => "the driver asks for a reset",
             Self::DriverGone => "the driver is gone",
+            Self::Integrated => "it is part of a Tegra chip",
             Self::Other(reason) => reason,
         }
     }

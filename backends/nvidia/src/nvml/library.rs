@@ -4,11 +4,12 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use devplug_sdk::{DoctorCheck, Error};
+use devplug_sdk::{DoctorCheck, Error, Setup};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
-use crate::root::{Root, multiarch_dir};
+use crate::driver::layout;
+use crate::driver::root::Root;
 
 const NAME: &str = "libnvidia-ml.so.1";
 
@@ -23,43 +24,60 @@ pub(crate) struct Library {
     pub(crate) nvml: &'static Nvml,
     /// The version of the driver.
     pub(crate) version: String,
+    pub(crate) root: Root,
     /// The path within the driver's root at which the library was found.
     pub(crate) path: PathBuf,
     identity: Option<(PathBuf, u64)>,
 }
 
 impl Library {
-    pub(crate) fn load(root: &Root) -> Result<Self, Error> {
-        let multiarch = multiarch_dir();
-        let dirs =
-            ["/usr/lib64", &multiarch, "/lib64", &multiarch["/usr".len()..], "/usr/lib", "/lib"];
-        let mut paths = dirs.iter().map(|dir| Path::new(dir).join(NAME));
-        let found = paths.find_map(|path| Some((identify(root, &path)?, path)));
-        let missing = || Error::Waiting(format!("{NO_LIBRARY} {}", root.local_dir.display()));
-        let (nvml, path, identity) = match found {
-            Some((identity, path)) => {
-                let nvml = Nvml::builder().lib_path(root.local(&identity.0).as_os_str()).init();
-                (nvml.map_err(open_error)?, path, Some(identity))
+    /// Opens the first NVML that works. One for another architecture, or one that an earlier driver
+    /// left behind, does not.
+    pub(crate) fn load(setup: &Setup) -> Result<Self, Error> {
+        let (mut tried, mut errors) = (Vec::new(), Vec::new());
+        for root in Root::candidates(setup) {
+            for path in layout::find_library(&root, NAME) {
+                let identity = identify(&root, &path);
+                let file = identity.as_ref().map(|(file, _)| root.local(file));
+                let Some(file) = file.filter(|file| !tried.contains(file)) else { continue };
+                match Nvml::builder().lib_path(file.as_os_str()).init() {
+                    Ok(nvml) => return Self::new(nvml, root.clone(), path, identity),
+                    Err(error) => errors.push(error),
+                }
+                tried.push(file);
             }
-            // The loader's own search would find the library of another driver than this root's.
-            None if !root.is_own() => return Err(missing()),
-            None => {
-                let nvml = Nvml::init().map_err(|error| match error {
-                    NvmlError::LibloadingError(_) => missing(),
-                    other => open_error(other),
-                })?;
-                let path = mapped_path().unwrap_or_default();
-                let identity = identify(root, &path);
-                (nvml, path, identity)
-            }
-        };
+        }
+        // A library that loads tells more of the driver than one that does not.
+        let is_unloadable = |error: &NvmlError| matches!(error, NvmlError::LibloadingError(_));
+        if let Some(error) = errors.into_iter().min_by_key(is_unloadable) {
+            return Err(open_error(error));
+        }
+        let root = Root::configured(setup);
+        let missing = Error::Waiting(format!("{NO_LIBRARY} {}", root.local_dir.display()));
+        // The loader's own search would find the library of another driver than this root's.
+        if !root.is_own() {
+            return Err(missing);
+        }
+        let nvml = Nvml::init()
+            .map_err(|error| if is_unloadable(&error) { missing } else { open_error(error) })?;
+        let path = mapped_path().unwrap_or_default();
+        let identity = identify(&root, &path);
+        Self::new(nvml, root, path, identity)
+    }
+
+    fn new(
+        nvml: Nvml,
+        root: Root,
+        path: PathBuf,
+        identity: Option<(PathBuf, u64)>,
+    ) -> Result<Self, Error> {
         let version = nvml.sys_driver_version().map_err(open_error)?;
-        Ok(Self { nvml: Box::leak(Box::new(nvml)), version, path, identity })
+        Ok(Self { nvml: Box::leak(Box::new(nvml)), version, root, path, identity })
     }
 
     /// Returns whether the library's file has been replaced or removed.
-    pub(crate) fn is_replaced(&self, root: &Root) -> bool {
-        identify(root, &self.path) != self.identity
+    pub(crate) fn is_replaced(&self) -> bool {
+        identify(&self.root, &self.path) != self.identity
     }
 }
 

@@ -5,7 +5,8 @@ use devplug_sdk::PciAddress;
 use nvml_wrapper_sys::bindings as c;
 
 use super::error::{ProbeError, optional};
-use super::raw::{self, Gpu};
+use super::handle::Handle;
+use super::raw;
 
 /// This is twice the limit in NVML's header, which the newest cards exceed.
 const MAX_LINKS: u32 = 36;
@@ -21,14 +22,14 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(super) fn read(gpu: &Gpu) -> Result<Self, ProbeError> {
+    pub(super) fn read(gpu: &Handle) -> Result<Self, ProbeError> {
         let mut links = Self::default();
         for number in 0..MAX_LINKS {
-            let link = gpu.link_wrapper_for(number);
+            let link = gpu.next_call().link_wrapper_for(number);
             if optional(link.is_active())? != Some(true) {
                 continue;
             }
-            if optional(raw::remote_type(gpu, number))?
+            if optional(raw::remote_type(gpu.next_call(), number))?
                 == Some(c::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH)
             {
                 links.switched += 1;

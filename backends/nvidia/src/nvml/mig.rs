@@ -7,7 +7,8 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings as c;
 
 use super::error::supported;
-use super::raw::{self, Gpu};
+use super::handle::Handle;
+use super::raw;
 
 /// The suffixes of profile names, each with NVML's number for the profile.
 const SUFFIXES: [(u32, &str); 9] = [
@@ -39,10 +40,10 @@ pub(crate) struct MigDevice {
 pub(super) struct Profiles(BTreeMap<u32, &'static str>);
 
 impl Profiles {
-    pub(super) fn read(gpu: &Gpu) -> Result<Self, NvmlError> {
+    pub(super) fn read(gpu: &Handle) -> Result<Self, NvmlError> {
         let mut suffixes = BTreeMap::new();
         for (number, suffix) in SUFFIXES {
-            match supported(gpu.profile_info(number)) {
+            match supported(gpu.next_call().profile_info(number)) {
                 // The profile is newer than the driver.
                 Err(NvmlError::InvalidArg) => {}
                 info => suffixes.extend(info?.map(|info| (info.id, suffix))),
@@ -51,9 +52,13 @@ impl Profiles {
         Ok(Self(suffixes))
     }
 
-    pub(super) fn mig_devices(&self, gpu: &Gpu, memory: Size) -> Result<Vec<MigDevice>, NvmlError> {
-        let mig_devices =
-            (0..gpu.mig_device_count()?).map(|index| self.mig_device(gpu, index, memory));
+    pub(super) fn mig_devices(
+        &self,
+        gpu: &Handle,
+        memory: Size,
+    ) -> Result<Vec<MigDevice>, NvmlError> {
+        let mig_devices = (0..gpu.next_call().mig_device_count()?)
+            .map(|index| self.mig_device(gpu, index, memory));
         // These errors mean that the index is unused, or that its MIG device was destroyed between
         // two calls.
         mig_devices
@@ -63,11 +68,16 @@ impl Profiles {
             .collect()
     }
 
-    fn mig_device(&self, gpu: &Gpu, index: u32, card_memory: Size) -> Result<MigDevice, NvmlError> {
-        let mig_device = gpu.mig_device_by_index(index)?;
+    fn mig_device(
+        &self,
+        gpu: &Handle,
+        index: u32,
+        card_memory: Size,
+    ) -> Result<MigDevice, NvmlError> {
+        let mig_device = gpu.next_call().mig_device_by_index(index)?;
         let (uuid, attributes) = (mig_device.uuid()?, mig_device.attributes()?);
         let (gpu_instance, compute_instance) = raw::instance_ids(&mig_device)?;
-        let suffix = self.0.get(&raw::profile_id(gpu, gpu_instance)?).unwrap_or(&"");
+        let suffix = self.0.get(&raw::profile_id(gpu.next_call(), gpu_instance)?).unwrap_or(&"");
         let memory = Size(attributes.memory_size_mb << 20);
         let (gpu_slices, compute_slices) =
             (attributes.gpu_instance_slice_count, attributes.compute_instance_slice_count);

@@ -1,11 +1,9 @@
 //! This module reads one card.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use devplug_sdk::{DeviceId, Locality, PciAddress, Size, Version};
 use devplug_sysfs::{PciDevice, Sysfs};
-use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::{NvmlError, nvml_try};
@@ -13,6 +11,7 @@ use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper_sys::bindings as c;
 
 use super::error::{ProbeError, optional, permitted, supported};
+use super::handle::Handle;
 use super::links::Links;
 use super::mig::{MigDevice, Profiles};
 use super::raw::{self, Gpu};
@@ -58,6 +57,11 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Returns whether the driver says so. An old driver cannot say.
+    pub(crate) fn needs_no_recovery(&self) -> bool {
+        matches!(self.recovery, Some(Recovery::Nothing | Recovery::RecoverImexDomain))
+    }
+
     pub(crate) fn mig_devices(&self) -> &[MigDevice] {
         if let Mode::Mig(mig_devices) = &self.mode { mig_devices } else { &[] }
     }
@@ -75,14 +79,19 @@ pub(crate) enum Mode {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Recovery {
     Nothing,
-    /// The request can end without a reset, as when peer-to-peer traffic has to stop.
-    Temporary,
+    /// `nvidia-imex` has died. All cards show this, and only memory that is shared between nodes is
+    /// affected.
+    RecoverImexDomain,
+    /// Peer-to-peer traffic has to stop. The request can end without a reset.
+    DrainP2p,
+    DrainAndReset,
     Reset,
+    BusReset,
     Reboot,
 }
 
 pub(super) struct Probe {
-    pub(super) gpu: Arc<Gpu>,
+    pub(super) gpu: Handle,
     pub(super) identity: Identity,
     pci: Option<PciDevice>,
     profiles: Option<Profiles>,
@@ -91,15 +100,20 @@ pub(super) struct Probe {
 }
 
 impl Probe {
-    pub(super) fn open(nvml: &'static Nvml, sysfs: &Sysfs, index: u32) -> Result<Self, ProbeError> {
-        let gpu = nvml.device_by_index(index)?;
-        let id = DeviceId::fit(&gpu.uuid()?);
-        let address = permitted(gpu.pci_info())?.and_then(|pci| pci.bus_id.parse().ok());
+    pub(super) fn open(
+        gpu: Handle,
+        index: u32,
+        model: Option<String>,
+        sysfs: &Sysfs,
+    ) -> Result<Self, ProbeError> {
+        let id = DeviceId::fit(&gpu.next_call().uuid()?);
+        let address =
+            permitted(gpu.next_call().pci_info())?.and_then(|pci| pci.bus_id.parse().ok());
         let pci = address.map(|address| sysfs.pci_device(address));
-        let capability = permitted(gpu.cuda_compute_capability())?;
+        let capability = permitted(gpu.next_call().cuda_compute_capability())?;
         let identity = Identity {
-            minor: permitted(gpu.minor_number())?,
-            model: permitted(gpu.name())?,
+            minor: permitted(gpu.next_call().minor_number())?,
+            model,
             capability: capability.and_then(|c| format!("{}.{}", c.major, c.minor).parse().ok()),
             locality: pci.as_ref().and_then(|pci| pci.locality().ok()).unwrap_or_default(),
             binding: pci.as_ref().and_then(PciDevice::binding),
@@ -107,7 +121,7 @@ impl Probe {
             index,
             address,
         };
-        Ok(Self { gpu: gpu.into(), identity, pci, profiles: None, links: None })
+        Ok(Self { gpu, identity, pci, profiles: None, links: None })
     }
 
     /// Drops the cached profiles and links, which cannot be trusted after an event or a failure.
@@ -123,17 +137,18 @@ impl Probe {
             return Err(ProbeError::Lost);
         }
 
-        let memory = match permitted(self.gpu.memory_info())? {
+        let memory = match permitted(self.gpu.next_call().memory_info())? {
             Some(memory) => Some(Size(memory.total)),
-            None => permitted(raw::old_memory(&self.gpu))?.map(Size),
+            None => permitted(raw::old_memory(self.gpu.next_call()))?.map(Size),
         };
-        let fabric = optional(raw::fabric(&self.gpu))?.and_then(fabric_problem);
-        let ecc_errors = self.gpu.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
+        let fabric = optional(raw::fabric(self.gpu.next_call()))?.and_then(fabric_problem);
+        let ecc_errors =
+            self.gpu.next_call().total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
         Ok(State {
             ecc_errors: optional(ecc_errors)?,
             mode: self.mode(memory, &fabric)?,
-            recovery: optional(recovery(&self.gpu))?,
-            remap_failed: optional(raw::remap_failed(&self.gpu))?,
+            recovery: optional(recovery(self.gpu.next_call()))?,
+            remap_failed: optional(raw::remap_failed(self.gpu.next_call()))?,
             memory,
             fabric,
             binding,
@@ -141,7 +156,7 @@ impl Probe {
     }
 
     fn mode(&mut self, memory: Option<Size>, fabric: &Option<String>) -> Result<Mode, ProbeError> {
-        if supported(self.gpu.mig_mode())?.is_none_or(|mode| mode.current == 0) {
+        if supported(self.gpu.next_call().mig_mode())?.is_none_or(|mode| mode.current == 0) {
             self.profiles = None;
             let links = match self.links.take() {
                 Some((then, links)) if then == *fabric => links,
@@ -168,12 +183,14 @@ fn recovery(gpu: &Gpu) -> Result<Recovery, NvmlError> {
         SampleValue::I64(action) => action.unsigned_abs(),
         SampleValue::F64(_) => return Err(NvmlError::NoData),
     };
-    // The numbers are those of `nvmlDeviceGpuRecoveryAction_t`. 5 recovers an IMEX domain, and 7
-    // reboots the system.
+    // The numbers are those of `nvmlDeviceGpuRecoveryAction_t`. An unknown one counts as a reset.
     Ok(match action {
         0 => Recovery::Nothing,
-        3 | 5 => Recovery::Temporary,
         2 | 7 => Recovery::Reboot,
+        3 => Recovery::DrainP2p,
+        4 => Recovery::DrainAndReset,
+        5 => Recovery::RecoverImexDomain,
+        6 => Recovery::BusReset,
         _ => Recovery::Reset,
     })
 }

@@ -89,6 +89,12 @@ pub(super) fn fabric(gpu: &Gpu) -> Result<c::nvmlGpuFabricInfo_v3_t> {
     Ok(info)
 }
 
+/// Returns the number by which an event names the card.
+pub(super) fn handle_address(gpu: &Gpu) -> usize {
+    // SAFETY: the handle is only compared.
+    unsafe { gpu.handle() }.addr()
+}
+
 pub(super) fn event_types(gpu: &Gpu) -> Result<u64> {
     let mut types = 0;
     call!(gpu, nvmlDeviceGetSupportedEventTypes, &mut types).map(|()| types)

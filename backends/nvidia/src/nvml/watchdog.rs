@@ -1,26 +1,23 @@
 //! This module asks for a scan when a probe hangs, because the probe's own thread cannot.
 
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::Instant;
 use std::{io, thread};
 
 use devplug_sdk::Host;
 
-use super::watcher::Watcher;
+use super::activity::{Activity, Responsiveness};
 
 pub(crate) struct ProbeWatchdog(mpsc::SyncSender<()>);
 
 impl ProbeWatchdog {
-    pub(crate) fn start(
-        cards: Vec<Watcher>,
-        probe_timeout: Duration,
-        host: Arc<dyn Host>,
-    ) -> io::Result<Self> {
+    pub(crate) fn start(activity: Arc<Activity>, host: Arc<dyn Host>) -> io::Result<Self> {
         let (sender, arm_requests) = mpsc::sync_channel(1);
         thread::Builder::new().name("gpu-watchdog".to_owned()).spawn(move || {
             for () in arm_requests {
-                thread::sleep(probe_timeout + probe_timeout / 10);
-                if cards.iter().any(|card| card.busy_for() > Some(probe_timeout)) {
+                thread::sleep(activity.call_timeout + activity.call_timeout / 10);
+                if activity.of_all(Instant::now()).iter().any(|card| *card != Responsiveness::Idle)
+                {
                     host.wake();
                 }
             }
@@ -28,7 +25,7 @@ impl ProbeWatchdog {
         Ok(Self(sender))
     }
 
-    /// Starts the timer. Call this after requesting probes.
+    /// Starts the timer. Each scan that leaves a probe running must call this.
     pub(crate) fn arm(&self) {
         let _ = self.0.try_send(());
     }

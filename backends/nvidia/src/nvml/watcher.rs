@@ -1,37 +1,38 @@
 //! This module runs a card's two threads: one probes the card on request, and one waits for its
 //! events.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{io, thread};
 
 use devplug_sdk::Host;
 use devplug_sysfs::Sysfs;
-use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::{EventSet, Nvml};
-use nvml_wrapper_sys::bindings as c;
+use nvml_wrapper::Nvml;
 
+use super::activity::Activity;
 use super::error::{ProbeError, permitted};
+use super::events::{self, FaultEvent, FaultEventKind, Notice, RELATED_EVENTS_DELAY};
+use super::handle::Handle;
 use super::probe::{Identity, Probe, Reading, State};
-use super::raw::{self, Gpu};
+use super::raw;
 
-/// These three events only trigger a probe.
-const PROBE_EVENTS: u32 = c::nvmlEventMigConfigChange
-    | c::nvmlEventTypeGpuRecoveryAction
-    | c::nvmlEventTypeGpuUnavailableError;
-const FAULT_EVENTS: u32 = c::nvmlEventTypeXidCriticalError | c::nvmlEventTypeDoubleBitEccError;
-const WAIT_MS: u32 = 60_000;
-/// The thread sleeps this long after a failed wait, so that a lasting failure does not spin.
-const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// NVML's name for the GPU of a Tegra chip contains one of these.
+const INTEGRATED_MODELS: [&str; 2] = ["(nvgpu)", "NVIDIA Thor"];
 
 /// The state that the threads of all cards share.
 pub(crate) struct WatcherContext {
     pub(crate) nvml: &'static Nvml,
     pub(crate) sysfs: Sysfs,
     pub(crate) ignored_xids: Vec<u64>,
+    /// Whether the probe of an integrated GPU fails with [`ProbeError::Integrated`].
+    pub(crate) detects_tegra: bool,
     pub(crate) host: Arc<dyn Host>,
+    pub(crate) activity: Arc<Activity>,
     /// Each report is sent with its card's index.
     pub(crate) reports: mpsc::Sender<(usize, Report)>,
+    /// The watchers of the cards that events can name, by the address of the card's handle.
+    pub(crate) by_handle: Mutex<BTreeMap<usize, Watcher>>,
 }
 
 pub(crate) enum Report {
@@ -39,22 +40,9 @@ pub(crate) enum Report {
     Identified(Identity),
     Read(Reading),
     FaultEvent(FaultEvent),
-}
-
-/// An NVML event that indicates a fault.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct FaultEvent {
-    pub(crate) at: Instant,
-    pub(crate) kind: FaultEventKind,
-    /// The GPU instance that the driver blames, if the card is in MIG mode.
-    pub(crate) gpu_instance: Option<u32>,
-    pub(crate) compute_instance: Option<u32>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum FaultEventKind {
-    Xid(u64),
-    Ecc,
+    /// The driver contained a memory error at this instant. This is reported even if its XID is
+    /// ignored.
+    ContainedError(Instant),
 }
 
 /// The reason for a probe. If several requests are waiting, the greatest reason counts.
@@ -65,6 +53,8 @@ enum ProbeReason {
     /// The backend waits for the reading.
     Awaited,
     Event,
+    /// The probe begins once all events of the error have arrived.
+    MemoryError,
 }
 
 #[derive(Clone)]
@@ -72,15 +62,13 @@ pub(crate) struct Watcher {
     context: Arc<WatcherContext>,
     index: u32,
     requests: mpsc::Sender<ProbeReason>,
-    busy_since: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Watcher {
     /// Starts the card's probe thread, which probes once straight away.
     pub(crate) fn start(context: &Arc<WatcherContext>, index: u32) -> io::Result<Self> {
         let (requests, receiver) = mpsc::channel();
-        let watcher =
-            Self { context: Arc::clone(context), index, requests, busy_since: Arc::default() };
+        let watcher = Self { context: Arc::clone(context), index, requests };
         watcher.request_probe(false);
         let prober = watcher.clone();
         thread::Builder::new()
@@ -95,18 +83,8 @@ impl Watcher {
         self.send_request(if awaited { ProbeReason::Awaited } else { ProbeReason::Routine });
     }
 
-    /// Returns how long the current probe has been running. A probe ends after its report is sent.
-    pub(crate) fn busy_for(&self) -> Option<Duration> {
-        self.busy().map(|since| since.elapsed())
-    }
-
-    fn busy(&self) -> MutexGuard<'_, Option<Instant>> {
-        self.busy_since.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn send_request(&self, reason: ProbeReason) {
-        let mut busy = self.busy();
-        busy.get_or_insert_with(Instant::now);
+        self.context.activity.request_probe(self.index as usize, Instant::now());
         let _ = self.requests.send(reason);
     }
 
@@ -115,16 +93,17 @@ impl Watcher {
     }
 
     fn probe(&self, requests: &mpsc::Receiver<ProbeReason>) {
+        let (activity, index) = (&self.context.activity, self.index as usize);
         let (mut probe, mut is_subscribed) = (None, false);
         let mut last: Option<Result<State, ProbeError>> = None;
         while let Ok(first) = requests.recv() {
-            let mut busy = self.busy();
-            let (reason, began) =
-                (requests.try_iter().fold(first, ProbeReason::max), Instant::now());
-            *busy = Some(began);
-            drop(busy);
-
-            let distrusts_cache = reason == ProbeReason::Event || matches!(last, Some(Err(_)));
+            activity.begin_call(index, Instant::now());
+            let reason = requests.try_iter().fold(first, ProbeReason::max);
+            if reason == ProbeReason::MemoryError {
+                thread::sleep(RELATED_EVENTS_DELAY);
+            }
+            let began = Instant::now();
+            let distrusts_cache = reason >= ProbeReason::Event || matches!(last, Some(Err(_)));
             let state = self.open_once(&mut probe).and_then(|probe| {
                 // The subscription comes first, so that no card is offered while its XIDs would be
                 // missed.
@@ -138,10 +117,14 @@ impl Watcher {
                 probe.read()
             });
             let state = state.map_err(|error| self.confirm_driver_gone(error));
-            let energy = probe.as_ref().and_then(|probe| probe.gpu.total_energy_consumption().ok());
+            let energy = probe
+                .as_ref()
+                .and_then(|probe| probe.gpu.next_call().total_energy_consumption().ok());
             let has_changed = last.replace(state.clone()).as_ref() != Some(&state);
+            let has_answered = state.is_ok();
+            // A scan that finds the card idle must also find its report.
             self.report(Report::Read(Reading { began, state, energy }));
-            *self.busy() = None;
+            activity.end_probe(index, began, has_answered, Instant::now());
             if has_changed || reason > ProbeReason::Routine {
                 self.context.host.wake();
             }
@@ -161,89 +144,69 @@ impl Watcher {
         if let Some(probe) = probe {
             return Ok(probe);
         }
-        let new = Probe::open(self.context.nvml, &self.context.sysfs, self.index)?;
+        let WatcherContext { nvml, sysfs, activity, detects_tegra, .. } = &*self.context;
+        let gpu = Handle::open(nvml, self.index, activity)?;
+        let model = permitted(gpu.next_call().name())?;
+        let is_integrated = |model: &String| INTEGRATED_MODELS.iter().any(|m| model.contains(m));
+        if *detects_tegra && model.as_ref().is_some_and(is_integrated) {
+            return Err(ProbeError::Integrated);
+        }
+        let new = Probe::open(gpu, self.index, model, sysfs)?;
+        self.by_handle().insert(raw::handle_address(&new.gpu.untimed), self.clone());
         self.report(Report::Identified(new.identity.clone()));
         Ok(probe.insert(new))
     }
 
+    fn by_handle(&self) -> MutexGuard<'_, BTreeMap<usize, Self>> {
+        self.context.by_handle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn subscribe(&self, probe: &Probe) -> Result<(), ProbeError> {
-        let Some(set) = listen(&probe.gpu)? else {
+        let Some(set) = events::subscribe(probe.gpu.next_call())? else {
             let id = &probe.identity.id;
             self.context
                 .host
                 .warn(&format!("{id} reports no events, so its XIDs will go unnoticed"));
             return Ok(());
         };
-        let (waiter, gpu) = (self.clone(), Arc::clone(&probe.gpu));
+        let (waiter, gpu) = (self.clone(), Arc::clone(&probe.gpu.untimed));
         let thread = thread::Builder::new().name(format!("gpu-{}-events", self.index));
-        let spawned = thread.spawn(move || waiter.wait(&gpu, set));
+        let spawned = thread.spawn(move || events::wait(&gpu, set, |notice| waiter.notify(notice)));
         spawned
             .map(drop)
             .map_err(|error| ProbeError::Other(format!("it cannot be watched: {error}")))
     }
 
-    /// Waits for events forever. A failed wait raises no fault, because another card may have
-    /// caused the error. It triggers a probe instead.
-    fn wait(&self, gpu: &Gpu, mut set: EventSet<'static>) {
-        let mut is_failing = false;
-        // The spare set is made before the last wait on the old set, so that one of the two gets
-        // each event.
-        let mut spare: Option<EventSet> = None;
-        loop {
-            match raw::wait(self.context.nvml, &set, WAIT_MS) {
-                Ok(event) => self.handle_event(&event),
-                Err(NvmlError::Timeout) => {}
-                Err(error) => {
-                    if !std::mem::replace(&mut is_failing, true) {
-                        let index = self.index;
-                        self.context
-                            .host
-                            .warn(&format!("cannot wait for the events of GPU {index}: {error}"));
-                        self.send_request(ProbeReason::Event);
-                    }
-                    match spare.take() {
-                        Some(spare) => set = spare,
-                        None => spare = listen(gpu).ok().flatten(),
-                    }
-                    thread::sleep(RETRY_DELAY);
-                    continue;
-                }
+    /// A failed wait raises no fault. It triggers a probe instead.
+    fn notify(&self, notice: Notice) {
+        match notice {
+            Notice::Event(handle, event) => {
+                let named = self.by_handle().get(&handle).cloned();
+                named.as_ref().unwrap_or(self).handle_event(event);
             }
-            (is_failing, spare) = (false, None);
+            Notice::Failure(error) => {
+                let message = format!("cannot wait for the events of GPU {}: {error}", self.index);
+                self.context.host.warn(&message);
+                self.send_request(ProbeReason::Event);
+            }
         }
     }
 
-    fn handle_event(&self, event: &c::nvmlEventData_t) {
-        let kind = match u32::try_from(event.eventType) {
-            Ok(c::nvmlEventTypeXidCriticalError)
-                if self.context.ignored_xids.contains(&event.eventData) =>
-            {
-                return;
-            }
-            Ok(c::nvmlEventTypeXidCriticalError) => FaultEventKind::Xid(event.eventData),
-            Ok(c::nvmlEventTypeDoubleBitEccError) => FaultEventKind::Ecc,
-            _ => return self.send_request(ProbeReason::Event),
-        };
-        let instance = |id: u32| Some(id).filter(|id| *id != u32::MAX);
-        self.report(Report::FaultEvent(FaultEvent {
-            at: Instant::now(),
-            kind,
-            gpu_instance: instance(event.gpuInstanceId),
-            compute_instance: instance(event.computeInstanceId),
-        }));
+    fn handle_event(&self, event: Option<FaultEvent>) {
+        let Some(event) = event else { return self.send_request(ProbeReason::Event) };
+        let is_contained = event.kind == FaultEventKind::CONTAINED_ERROR;
+        if is_contained {
+            self.report(Report::ContainedError(event.at));
+        }
+        if matches!(event.kind, FaultEventKind::Xid(xid) if self.context.ignored_xids.contains(&xid))
+        {
+            return;
+        }
+        self.report(Report::FaultEvent(event));
+        self.send_request(match is_contained || event.kind.is_memory_error() {
+            true => ProbeReason::MemoryError,
+            false => ProbeReason::Event,
+        });
         self.context.host.wake();
-        self.send_request(ProbeReason::Event);
     }
-}
-
-/// Subscribes to the card's events, or returns `None` if it has none. Each card has its own event
-/// set, because an error spoils a whole set.
-fn listen(gpu: &Gpu) -> Result<Option<EventSet<'static>>, NvmlError> {
-    let types =
-        permitted(raw::event_types(gpu))?.unwrap_or(0) & u64::from(FAULT_EVENTS | PROBE_EVENTS);
-    if types == 0 {
-        return Ok(None);
-    }
-    let set = gpu.nvml().create_event_set()?;
-    Ok(permitted(raw::register(gpu, types, &set))?.map(|()| set))
 }

@@ -99,9 +99,31 @@ pub enum Command {
         #[command(flatten)]
         daemon_args: DaemonArgs,
     },
+    /// Run the MPS control daemons of the NVIDIA GPUs that the config shares through MPS
+    #[cfg(feature = "nvidia")]
+    Mps {
+        /// The backend's `mps_root`
+        #[arg(long, value_name = "DIR", default_value = devplug_mps::DEFAULT_ROOT)]
+        root: PathBuf,
+        /// How often to check each control daemon
+        #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5s")]
+        interval: Duration,
+    },
     /// Run one backend for the daemon that started this process
     #[command(hide = true)]
     Worker { backend: String, library: Option<PathBuf> },
+}
+
+impl Command {
+    /// Returns whether the command runs until it is stopped.
+    pub fn is_service(&self) -> bool {
+        match self {
+            Self::Run(_) | Self::Sriovdp { .. } | Self::Worker { .. } => true,
+            #[cfg(feature = "nvidia")]
+            Self::Mps { .. } => true,
+            _ => false,
+        }
+    }
 }
 
 #[derive(Debug, Args)]

@@ -4,7 +4,17 @@ use clap::Command;
 
 const GROUPS: [(&str, &[&str]); 6] = [
     ("Write a config", &["init", "check", "devices", "import", "schema"]),
-    ("Run the daemon", &["run", "sriovdp", "probe", "copy-libraries"]),
+    (
+        "Run the daemon",
+        &[
+            "run",
+            "sriovdp",
+            #[cfg(feature = "nvidia")]
+            "mps",
+            "probe",
+            "copy-libraries",
+        ],
+    ),
     ("Look at a node", &["status", "explain", "topology", "doctor", "metrics"]),
     ("Take a device out of service", &["cordon", "uncordon"]),
     ("Develop a backend", &["verify"]),

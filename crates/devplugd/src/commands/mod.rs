@@ -30,6 +30,8 @@ pub fn run(command: &Command, settings: &Settings) -> Exit {
         Command::Worker { backend, library } => {
             serve::worker(settings, backend, library.as_deref())
         }
+        #[cfg(feature = "nvidia")]
+        Command::Mps { root, interval } => block_on(serve::mps(root, *interval)),
         Command::Import(args) => import::import(settings, args),
         Command::Init { domain } => block_on(init::init(settings, domain)),
         Command::Check(output) => block_on(check::check(settings, output)),

@@ -1,5 +1,5 @@
-//! These commands run until they are stopped: the daemon, and the worker that it starts for a
-//! backend.
+//! These commands run until they are stopped: the daemon, the worker that it starts for a
+//! backend, and the supervisor of MPS.
 
 use std::path::Path;
 
@@ -13,6 +13,21 @@ pub async fn daemon(settings: &Settings, pod_uid: Option<&str>) -> Exit {
         Ok(()) => Exit::Success,
         Err(RunError::Config) => Exit::BadUsage,
         Err(RunError::Fatal(error)) => {
+            error!(%error, "cannot go on");
+            Exit::Failed
+        }
+    }
+}
+
+#[cfg(feature = "nvidia")]
+pub async fn mps(root: &Path, interval: std::time::Duration) -> Exit {
+    let supervise = async {
+        let stop = devplug_daemon::stop_signal()?;
+        devplug_mps::supervise(&std::path::absolute(root)?, interval, stop).await
+    };
+    match supervise.await {
+        Ok(()) => Exit::Success,
+        Err(error) => {
             error!(%error, "cannot go on");
             Exit::Failed
         }

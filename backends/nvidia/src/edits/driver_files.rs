@@ -1,15 +1,12 @@
-//! This module mounts the driver's files so that a container needs no hook.
-//!
-//! NVIDIA's toolkit mounts each library once, then runs `ldconfig` in the container. This module
-//! mounts each library under all its names, in the directories that glibc searches by default.
+//! This module collects the files of the driver that a container needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use devplug_sdk::{Error, Mount};
 
-use crate::nvml::library::Library;
-use crate::root::{Root, multiarch_dir};
+use crate::driver::layout;
+use crate::driver::root::Root;
 
 /// Libraries whose names start with these prefixes lack the driver's version.
 const UNVERSIONED: [&str; 3] = ["libnvidia-api.", "libnvidia-egl-", "libnvidia-nvvm70."];
@@ -20,16 +17,13 @@ const ALIASES: [(&str, &str); 7] = [
     ("libcuda.so", "libcuda"),
     ("libnvidia-ml.so.1", "libnvidia-ml"),
     ("libnvidia-opticalflow.so", "libnvidia-opticalflow"),
-    ("libGLX_indirect.so.0", "libGLX_nvidia"),
+    (GLX_INDIRECT, "libGLX_nvidia"),
     ("gbm/nvidia-drm_gbm.so", "libnvidia-allocator"),
     ("vdpau/libvdpau_nvidia.so.1", "libvdpau_nvidia"),
 ];
-const CUDA: &str = "libcuda.so.1";
-/// CUDA's images have this in `LD_LIBRARY_PATH`, where Triton looks when `ldconfig -p` has no
-/// libcuda.
-const CUDA_IMAGE_DIR: &str = "/usr/local/nvidia/lib64";
-const TOOL_DIRS: [&str; 5] = ["/usr/bin", "/usr/local/bin", "/bin", "/usr/sbin", "/sbin"];
-const TOOLS: [&str; 7] = [
+pub(super) const CUDA: &str = "libcuda.so.1";
+pub(super) const GLX_INDIRECT: &str = "libGLX_indirect.so.0";
+const PROGRAMS: [&str; 7] = [
     "nvidia-smi",
     "nvidia-debugdump",
     "nvidia-persistenced",
@@ -55,57 +49,80 @@ const DATA_DIRS: [&str; 8] = [
 const SOCKETS: [&str; 3] =
     ["/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket", "/tmp/nvidia-mps"];
 
-/// The mounts from the driver's root, keyed by their path in the container. The first mount for a
-/// path wins.
-pub(super) struct DriverMounts<'a> {
-    root: &'a Root,
-    mounts: BTreeMap<String, Mount>,
+/// A collection of files from the driver's root. The first file for a name or a path wins.
+#[derive(Debug)]
+pub(super) struct DriverFiles {
+    pub(super) root: Root,
+    /// The file for each name by which programs open a library.
+    pub(super) libraries: BTreeMap<String, PathBuf>,
+    /// The file for each of the driver's programs.
+    pub(super) programs: BTreeMap<String, PathBuf>,
+    /// The files with a fixed place in the container, by that path.
+    pub(super) mounts: BTreeMap<String, Mount>,
 }
 
-impl<'a> DriverMounts<'a> {
-    pub(super) fn new(root: &'a Root) -> Self {
-        Self { root, mounts: BTreeMap::new() }
-    }
-
-    pub(super) fn into_mounts(self) -> Vec<Mount> {
-        self.mounts.into_values().collect()
+impl DriverFiles {
+    pub(super) fn new(root: &Root) -> Self {
+        let (libraries, programs, mounts) = Default::default();
+        Self { root: root.clone(), libraries, programs, mounts }
     }
 
     /// Mounts `source` at `target`, if it exists.
-    pub(super) fn add(&mut self, source: &str, target: &str, read_only: bool) {
-        if let Some(file) = self.root.resolve(source) {
-            self.add_file(&file, target, read_only);
+    pub(super) fn add(&mut self, source: impl AsRef<Path>, target: &str, read_only: bool) {
+        let mount = self.root.resolve(source).and_then(|file| self.mount(&file, target));
+        if let Some(mount) = mount {
+            self.mounts.entry(target.to_owned()).or_insert(Mount { read_only, ..mount });
         }
     }
 
-    pub(super) fn add_driver(&mut self, library: &Library) -> Result<(), Error> {
-        let libraries = libraries(self.root, library);
-        let cuda = libraries.get(CUDA).ok_or_else(|| {
-            let dir = self.root.local(&library.path).with_file_name("");
-            Error::Failed(format!("libcuda.so.{} is not in {}", library.version, dir.display()))
-        })?;
-        for name in [CUDA, "libcuda.so"] {
-            self.add_file(cuda, &format!("{CUDA_IMAGE_DIR}/{name}"), true);
+    /// Returns a read-only mount of a resolved file.
+    pub(super) fn mount(&self, file: &Path, target: &str) -> Option<Mount> {
+        Some(Mount {
+            host_path: self.root.on_host(file)?,
+            container_path: target.parse().ok()?,
+            read_only: true,
+        })
+    }
+
+    /// Adds a library under `name`, if it exists.
+    pub(super) fn add_library(&mut self, name: &str, source: &Path) {
+        if let Some(file) = self.root.resolve(source) {
+            self.libraries.entry(name.to_owned()).or_insert(file);
         }
-        for dir in [&multiarch_dir(), "/usr/lib64"] {
-            libraries
-                .iter()
-                .for_each(|(name, file)| self.add_file(file, &format!("{dir}/{name}"), true));
+    }
+
+    /// Adds the programs of the driver whose libraries are in `library_dir`.
+    pub(super) fn add_programs(&mut self, library_dir: &Path) {
+        for program in PROGRAMS {
+            let mut paths = layout::program_dirs(library_dir).map(|dir| dir.join(program));
+            if let Some(file) = paths.find_map(|path| self.root.resolve(path)) {
+                self.add(&file, &format!("/usr/bin/{program}"), true);
+                self.programs.entry(program.to_owned()).or_insert(file);
+            }
         }
-        for dir in TOOL_DIRS {
-            TOOLS.iter().for_each(|tool| {
-                self.add(&format!("{dir}/{tool}"), &format!("/usr/bin/{tool}"), true)
-            });
+    }
+
+    /// Adds the driver of this version, whose NVML is at `library`.
+    pub(super) fn add_driver(&mut self, library: &Path, version: &str) -> Result<(), Error> {
+        let dir = library.parent().unwrap_or(library);
+        self.libraries = libraries(&self.root, library, version);
+        if !self.libraries.contains_key(CUDA) {
+            let dir = self.root.local(dir);
+            return Err(Error::Failed(format!("libcuda.so.{version} is not in {}", dir.display())));
         }
-        let firmware = format!("nvidia/{}", library.version);
-        for dir in FIRMWARE_DIRS {
+        self.add_programs(dir);
+        // A driver with a prefix of its own keeps its other files there too.
+        let prefix = dir.parent().unwrap_or(dir).to_string_lossy();
+        let firmware = format!("nvidia/{version}");
+        for dir in FIRMWARE_DIRS.into_iter().chain([format!("{prefix}/firmware").as_str()]) {
             self.add_all(&format!("{dir}/{firmware}"), &format!("/lib/firmware/{firmware}"), "gsp");
         }
         DATA_DIRS.iter().for_each(|dir| self.add_all(dir, dir, "nvidia"));
         self.add_all("/usr/share/nvidia", "/usr/share/nvidia", "nvoptix");
-        // Both sources are mounted in one directory, or Vulkan would list each card twice.
-        for (prefix, dir) in
-            ["/etc", "/usr/share"].iter().flat_map(|p| [(p, "icd.d"), (p, "implicit_layer.d")])
+        // All sources are mounted in one directory, or Vulkan would list each card twice.
+        for (prefix, dir) in ["/etc", "/usr/share", &prefix, &format!("{prefix}/share")]
+            .iter()
+            .flat_map(|p| [(p, "icd.d"), (p, "implicit_layer.d")])
         {
             self.add_all(
                 &format!("{prefix}/vulkan/{dir}"),
@@ -121,24 +138,17 @@ impl<'a> DriverMounts<'a> {
     fn add_all(&mut self, source: &str, target: &str, word: &str) {
         for name in self.root.names(source) {
             if name.contains(word) {
-                self.add(&format!("{source}/{name}"), &format!("{target}/{name}"), true);
+                self.add(format!("{source}/{name}"), &format!("{target}/{name}"), true);
             }
-        }
-    }
-
-    fn add_file(&mut self, file: &Path, target: &str, read_only: bool) {
-        if let (Some(host_path), Ok(container_path)) = (self.root.on_host(file), target.parse()) {
-            let mount = Mount { host_path, container_path, read_only };
-            self.mounts.entry(target.to_owned()).or_insert(mount);
         }
     }
 }
 
 /// Maps each name of a library of the running driver to its file. A library's names are the
 /// symbolic links to it.
-fn libraries(root: &Root, library: &Library) -> BTreeMap<String, PathBuf> {
+fn libraries(root: &Root, library: &Path, version: &str) -> BTreeMap<String, PathBuf> {
     // Debian keeps some libraries beside the links and others beside their targets.
-    let places = [Some(library.path.clone()), root.resolve(&library.path)];
+    let places = [Some(library.to_owned()), root.resolve(library)];
     let dirs =
         places.into_iter().flatten().flat_map(|path| ["", "vdpau"].map(|d| path.with_file_name(d)));
     let dirs: BTreeSet<PathBuf> = dirs.filter_map(|dir| root.resolve(dir)).collect();
@@ -147,7 +157,7 @@ fn libraries(root: &Root, library: &Library) -> BTreeMap<String, PathBuf> {
         .flat_map(|dir| root.names(dir).into_iter().map(move |name| (dir, name)))
         .collect();
 
-    let suffix = format!(".so.{}", library.version);
+    let suffix = format!(".so.{version}");
     let stems: BTreeSet<&str> =
         entries.iter().filter_map(|(_, name)| name.strip_suffix(&suffix)).collect();
     let mut found: BTreeMap<String, PathBuf> = BTreeMap::new();

@@ -1,58 +1,27 @@
-//! This module checks the NVIDIA backend against a machine's real GPUs. It only reads the GPUs, and
-//! all that the daemon writes goes to the rig's directory.
+//! This module compares the devices that the backend finds with those that `nvidia-smi` shows.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Rig, entry, eventually_eq};
+use super::findings::{Findings, text};
+use crate::Rig;
 
-const RESOURCE: &str = "nvidia.com/gpu";
 const QUERY: &str =
     "--query-gpu=uuid,index,compute_cap,pci.bus_id,memory.total,mig.mode.current,name";
 
 /// Each device's attributes as text, keyed by the device's UUID.
 type Devices = BTreeMap<String, BTreeMap<&'static str, String>>;
 
-/// The results of [`check_gpus`].
-#[derive(Debug, Default)]
-pub struct Findings {
-    /// One line for each check, which starts with `ok`, `note` or `FAIL`.
-    pub lines: Vec<String>,
-}
-
-impl Findings {
-    /// Returns the lines of the checks that failed.
-    pub fn failures(&self) -> impl Iterator<Item = &String> {
-        self.lines.iter().filter(|line| line.starts_with("FAIL"))
-    }
-
-    fn check(&mut self, holds: bool, what: impl std::fmt::Display) {
-        self.lines.push(format!("{}  {what}", if holds { "ok  " } else { "FAIL" }));
-    }
-}
-
-/// Compares the devices with those that `smi` reports, serves them to the stand-in kubelet, and
-/// looks for each path that a container would get. `settings` go in `[backend.nvidia]`, and `host`
-/// stands for `/` in the paths of device files.
-pub fn check_gpus(rig: &Rig, smi: &Path, settings: &str, host: &Path) -> Findings {
-    let mut findings = Findings::default();
-    let ways = "cdi = true\noptions.hand_over = [\"variable\", \"nodes\"]";
-    rig.config(&format!("[backend.nvidia]\n{settings}\n{}", entry(RESOURCE, "nvidia", ways)));
-    match compare(rig, smi, &mut findings) {
-        Ok(healthy) if !healthy.is_empty() => serve(rig, &healthy, host, &mut findings),
-        Ok(_) => findings.check(false, "there is no healthy device to serve"),
-        Err(reason) => findings.check(false, reason),
-    }
-    findings
-}
-
 /// Compares the backend's devices with nvidia-smi's, and returns the IDs of the healthy ones.
-fn compare(rig: &Rig, smi: &Path, findings: &mut Findings) -> Result<BTreeSet<String>, String> {
-    let theirs = ask(smi)?;
+pub(super) fn compare(
+    rig: &Rig,
+    smi: &Path,
+    findings: &mut Findings,
+) -> Result<BTreeSet<String>, String> {
+    let theirs = ask(smi).inspect_err(|reason| findings.check(false, reason)).ok();
     let outcome = rig.run(&["devices", "--json"]);
     let survey: Value = serde_json::from_str(&outcome.stdout).map_err(|_| outcome.stderr)?;
     if let Some(reason) = survey["backends"][0]["reason"].as_str() {
@@ -66,10 +35,10 @@ fn compare(rig: &Rig, smi: &Path, findings: &mut Findings) -> Result<BTreeSet<St
         .chain(list(&survey["unoffered"]))
         .map(|d| (text(&d["id"]), d))
         .collect();
-    for id in ours.keys().filter(|id| !theirs.contains_key(*id)) {
+    for id in ours.keys().filter(|id| theirs.as_ref().is_some_and(|all| !all.contains_key(*id))) {
         findings.check(false, format!("{id} is unknown to nvidia-smi"));
     }
-    for (id, attributes) in &theirs {
+    for (id, attributes) in theirs.iter().flatten() {
         let Some(device) = ours.get(id) else {
             findings.check(false, format!("{id} was not found"));
             continue;
@@ -90,10 +59,6 @@ fn compare(rig: &Rig, smi: &Path, findings: &mut Findings) -> Result<BTreeSet<St
         findings.check(device["healthy"] == true, format!("{}: {health}", text(&device["id"])));
     }
     Ok(offered.iter().filter(|device| device["healthy"] == true).map(|d| text(&d["id"])).collect())
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 fn agree(name: &str, ours: &str, theirs: &str) -> bool {
@@ -162,55 +127,4 @@ fn ask(smi: &Path) -> Result<Devices, String> {
         }
     }
     Ok(devices)
-}
-
-fn serve(rig: &Rig, healthy: &BTreeSet<String>, host: &Path, findings: &mut Findings) {
-    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
-    eventually_eq(true, || kubelet.seen(RESOURCE).listed);
-    let listed = BTreeSet::from_iter(kubelet.seen(RESOURCE).healthy());
-    findings.check(
-        listed == *healthy,
-        format!("the kubelet's first list has {} healthy devices", listed.len()),
-    );
-    let grant = match kubelet.admit("pod", RESOURCE, listed.len()) {
-        Ok(admitted) => admitted.grant,
-        Err(refusal) => {
-            return findings.check(false, format!("a pod is refused: {}", refusal.message()));
-        }
-    };
-    let variable = grant.env.get("NVIDIA_VISIBLE_DEVICES").cloned().unwrap_or_default();
-    let named = BTreeSet::from_iter(variable.split(',').map(str::to_owned));
-    findings.check(named == listed, format!("a pod gets NVIDIA_VISIBLE_DEVICES={variable}"));
-
-    let mut nodes = BTreeSet::from_iter(grant.nodes.into_iter().map(|node| node.host_path));
-    let (mut files, mut names) = (BTreeSet::new(), BTreeSet::new());
-    for file in fs::read_dir(rig.path("cdi")).into_iter().flatten().flatten() {
-        let spec: Value = serde_json::from_slice(&fs::read(file.path()).unwrap()).unwrap();
-        let devices = spec["devices"].as_array().unwrap();
-        names.extend(
-            devices
-                .iter()
-                .map(|device| format!("{}={}", text(&spec["kind"]), text(&device["name"]))),
-        );
-        for edits in devices.iter().chain([&spec]).map(|part| &part["containerEdits"]) {
-            let paths = |key: &str| {
-                edits[key].as_array().into_iter().flatten().map(|item| text(&item["hostPath"]))
-            };
-            nodes.extend(paths("deviceNodes"));
-            files.extend(paths("mounts"));
-        }
-    }
-    findings
-        .check(grant.cdi_devices.len() == listed.len(), "a pod gets a CDI name for each device");
-    for device in &grant.cdi_devices {
-        findings.check(names.contains(&device.name), format!("{} is in the spec", device.name));
-    }
-    let nodes = nodes.iter().map(|node| host.join(node.trim_start_matches('/')));
-    for path in nodes.chain(files.iter().map(Into::into)) {
-        findings.check(path.exists(), format!("{} exists", path.display()));
-    }
-    let warnings = daemon.records("the backend warns");
-    findings
-        .lines
-        .extend(warnings.iter().map(|record| format!("note  {}", text(&record["warning"]))));
 }
