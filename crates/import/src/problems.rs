@@ -12,9 +12,4 @@ impl Problems {
     pub(crate) fn warn(&mut self, problem: Problem) {
         self.warnings.push(problem);
     }
-
-    /// Warns of a feature of the other plugin that devplugd lacks.
-    pub(crate) fn unsupported(&mut self, problem: Problem) {
-        self.warn(problem.with_detail("devplugd lacks it, so it is not carried over"));
-    }
 }

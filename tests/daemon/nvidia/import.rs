@@ -106,6 +106,72 @@ fn the_plugins_variables_override_its_file() {
 }
 
 #[test]
+fn mps_imex_tegra_and_the_hooks_are_carried_over_into_a_config_that_loads() {
+    let mps = "sharing: {mps: {renameByDefault: true, resources: [{name: nvidia.com/gpu, replicas: 10}]}}";
+    let (whole, shared) = (
+        "name = 'nvidia.com/gpu'; match = { kind = 'gpu' }",
+        "name = 'nvidia.com/gpu.shared'; match = { kind = 'gpu' }; replicas = 10",
+    );
+    let values = format!("mps: {{root: /var/mps}}\nconfig:\n  map:\n    default: |\n      {mps}");
+    let policy = format!(
+        "mig: {{strategy: none}}\ncdi: {{enabled: false}}\ndriver: {{enabled: false}}\ndevicePlugin:\n  mps: {{root: /var/mps}}\n  config:\n    name: c\n    default: a\n    data:\n      a: '{mps}'"
+    );
+    let rig = rig();
+    for (text, variables, expected) in [
+        (
+            mps,
+            "MPS_ROOT=/run/nvidia/mps",
+            format!("{shared}; max_request = 1; options = {{ mps = true }}"),
+        ),
+        (
+            &mps.replace("{rename", "{failRequestsGreaterThanOne: false, rename"),
+            "",
+            format!("{shared}; options = {{ mps = true }}"),
+        ),
+        (
+            &values,
+            "",
+            format!("mps_root = '/var/mps'; {shared}; max_request = 1; options = {{ mps = true }}"),
+        ),
+        (
+            &policy,
+            "",
+            format!(
+                "mps_root = '/var/mps'; {shared}; max_request = 1; options = {{ hand_over = ['variable', 'nodes'], mps = true }}"
+            ),
+        ),
+        (
+            "imex: {channelIDs: [0], required: true}",
+            "",
+            format!("{whole}; options = {{ imex_channels = [0], imex_required = true }}"),
+        ),
+        (
+            "imex: {required: true}",
+            "IMEX_CHANNEL_IDS=0 IMEX_REQUIRED=false",
+            format!("{whole}; options = {{ imex_channels = [0] }}"),
+        ),
+        (
+            "flags: {deviceDiscoveryStrategy: tegra, mpsRoot: /m}",
+            "NVIDIA_CTK_PATH=/usr/bin/nvidia-ctk",
+            format!("platform = 'tegra'; {whole}"),
+        ),
+        (
+            "flags: {plugin: {nvidiaCTKPath: /opt/nvidia-ctk}}",
+            "CDI_DISABLE_HOOKS=chmod,enable-cuda-compat DP_ENABLE_HEALTHCHECKS=63",
+            format!(
+                "cdi_hook = '/opt/nvidia-ctk'; disable_cdi_hooks = 'enable-cuda-compat'; ignore_xids = [13, 31, 43, 45, 68, 109]; {whole}"
+            ),
+        ),
+    ] {
+        let args =
+            Vec::from_iter(variables.split_whitespace().flat_map(|variable| ["--env", variable]));
+        let outcome = import(&rig, text, &args);
+        assert_eq!((brief(&outcome), outcome.stderr.as_str()), (expected, ""), "{text}");
+        assert_eq!(rig.config(&outcome.stdout).run(&["check"]).status, 0, "{text}");
+    }
+}
+
+#[test]
 fn each_strategy_offers_what_the_plugin_does() {
     let (rig, _nvml) = shaped(Gpus::MixedMig, "");
     let driver = format!("--env=NVIDIA_DRIVER_ROOT={}", rig.path("driver").display());
@@ -127,13 +193,16 @@ fn each_strategy_offers_what_the_plugin_does() {
 fn what_is_not_carried_over_or_is_wrong_is_named_with_its_place() {
     let rig = rig();
     let share = |item: &str| format!("sharing:\n  timeSlicing:\n    resources:\n    - {item}");
+    let mps = |item: &str| share(item).replace("timeSlicing", "mps");
     for (text, status, words) in [
         (
-            "sharing:\n  mps:\n    resources: [{name: gpu, replicas: 2}]".to_owned(),
+            share("{name: gpu, replicas: 2}\n  mps: {renameByDefault: true}"),
             0,
-            ["MPS; devplugd lacks it, so it is not carried over", "theirs:3"],
+            ["ignores `timeSlicing` beside `mps`", "theirs:3"],
         ),
-        ("imex:\n  channelIDs: [0]".to_owned(), 0, ["IMEX; devplugd lacks it", "theirs:2"]),
+        (mps("{name: mig-1g.5gb, replicas: 2}"), 0, ["MPS cannot share MIG", "theirs:4"]),
+        (mps("{name: gpu, replicas: 49}"), 2, ["48 clients of a GPU at most", "theirs:4"]),
+        ("imex:\n  channelIDs: [zero]".to_owned(), 2, ["expected a whole number", "theirs:2:16"]),
         (
             "resources:\n  gpus: [{pattern: A100, name: a100}]".to_owned(),
             0,

@@ -13,16 +13,8 @@ use crate::json::{Json, Object};
 use crate::problems::Problems;
 
 /// These environment variables of the plugin have no effect on the generated config.
-const IGNORED_ENVIRONMENT_VARIABLES: [&str; 8] = [
-    "FAIL_ON_INIT_ERROR",
-    "NVIDIA_CDI_HOOK_PATH",
-    "NVIDIA_CTK_PATH",
-    "CDI_FEATURE_FLAGS",
-    "CDI_DISABLE_HOOKS",
-    "CONFIG_FILE",
-    "KUBELET_SOCKET",
-    "MPS_ROOT",
-];
+const IGNORED_ENVIRONMENT_VARIABLES: [&str; 4] =
+    ["FAIL_ON_INIT_ERROR", "CDI_FEATURE_FLAGS", "CONFIG_FILE", "KUBELET_SOCKET"];
 
 /// The environment variables of the plugin's pod, as names and values. They override all that the
 /// imported file says.
@@ -71,9 +63,6 @@ impl Flags {
                 None => {}
             }
         }
-        if let Some(channels) = installation.variable("IMEX_CHANNEL_IDS") {
-            problems.unsupported(channels.problem("this asks for IMEX"));
-        }
     }
 
     pub(super) fn override_with(&mut self, environment: &Environment, problems: &mut Problems) {
@@ -86,9 +75,6 @@ impl Flags {
                         .push(problem.without_span().with_detail(&format!("it is in {name}"))),
                 },
                 None if IGNORED_ENVIRONMENT_VARIABLES.contains(&name.as_str()) => {}
-                None if name.starts_with("IMEX_") => {
-                    problems.unsupported(Problem::new(None, format!("{name} is for IMEX")))
-                }
                 None => {
                     let known = Vec::from_iter(FLAGS.iter().map(|(_, _, names, _)| names[0]));
                     problems.warn(
@@ -120,17 +106,20 @@ impl FlagType {
         if let Self::Boolean = self {
             return Ok(vec![value.boolean(problems)?.to_string()]);
         }
-        let items =
-            value.list().filter(|_| matches!(self, Self::AnyOf(_))).unwrap_or_else(|| vec![value]);
-        let mut read = |item: Json| {
-            self.parse(item.text(problems)?).map_err(|problem| problem.with_span(item.span()))
+        let items = value
+            .list()
+            .filter(|_| matches!(self, Self::AnyOf(_) | Self::Numbers))
+            .unwrap_or_else(|| vec![value]);
+        let mut read = |item: Json| match self {
+            Self::Numbers => Ok(vec![item.integer(problems)?.to_string()]),
+            _ => self.parse(item.text(problems)?).map_err(|problem| problem.with_span(item.span())),
         };
         Ok(items.into_iter().map(&mut read).collect::<Result<Vec<_>, _>>()?.concat())
     }
 
     /// Parses the text of a flag. The caller must set or remove the span of a returned problem.
     fn parse(self, text: &str) -> Result<Vec<String>, Problem> {
-        let is_list = matches!(self, Self::AnyOf(_) | Self::Xids);
+        let is_list = matches!(self, Self::AnyOf(_) | Self::Xids | Self::Numbers);
         let words = text.split(|c: char| is_list && c == ',').map(str::trim);
         words.filter(|word| !word.is_empty()).map(|word| self.parse_word(word)).collect()
     }
@@ -150,7 +139,8 @@ impl FlagType {
             Self::OneOf(known) | Self::AnyOf(known) if known.contains(&&*lower) => Ok(lower),
             Self::OneOf(known) | Self::AnyOf(known) => unknown(known),
             Self::Xids if ["all", "xids"].contains(&&*lower) => Ok("all".to_owned()),
-            Self::Xids if word.parse::<u32>().is_ok() => Ok(lower),
+            Self::Xids | Self::Numbers if word.parse::<u32>().is_ok() => Ok(lower),
+            Self::Numbers => Err(Problem::new(None, format!("{word:?} is not a whole number"))),
             Self::Xids => Err(Problem::new(None, format!("{word:?} is neither an XID nor `all`"))),
         }
     }

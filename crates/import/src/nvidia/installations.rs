@@ -7,7 +7,7 @@ use crate::place::Place;
 use crate::tree::{Node, Value};
 
 /// Each row has a value of the plugin's chart, and the environment variable that it becomes.
-const CHART_VARIABLES: [(&str, &str); 11] = [
+const CHART_VARIABLES: [(&str, &str); 13] = [
     ("migStrategy", "MIG_STRATEGY"),
     ("failOnInitError", "FAIL_ON_INIT_ERROR"),
     ("compatWithCPUManager", "PASS_DEVICE_SPECS"),
@@ -19,6 +19,8 @@ const CHART_VARIABLES: [(&str, &str); 11] = [
     ("gdsEnabled", "GDS_ENABLED"),
     ("mofedEnabled", "MOFED_ENABLED"),
     ("deviceDiscoveryStrategy", "DEVICE_DISCOVERY_STRATEGY"),
+    ("mps.root", "MPS_ROOT"),
+    ("cdi.nvidiaHookPath", "NVIDIA_CDI_HOOK_PATH"),
 ];
 /// Only the operator's values have these.
 const OPERATOR_VALUES: [&str; 6] = [
@@ -42,7 +44,8 @@ pub(super) const UNDECIDED: [(&str, &str); 2] = [
     ),
     (
         "NVIDIA_DRIVER_ROOT",
-        "unless the driver is installed on the host, add `--env NVIDIA_DRIVER_ROOT=/run/nvidia/driver`",
+        "devplugd looks for the driver where the operator has found it; to name a place, add \
+         `--env NVIDIA_DRIVER_ROOT=DIR`",
     ),
 ];
 
@@ -219,6 +222,7 @@ fn operator(place: &Place) -> Installation {
         (None, _) => None,
     };
     set("DEVICE_LIST_STRATEGY", text(strategy));
+    values.get("devicePlugin.mps.root").into_iter().for_each(|root| set("MPS_ROOT", root.clone()));
     let install_dir = values.text_at("hostPaths.driverInstallDir");
     let driver_root = match values.flag_at("driver.enabled") {
         Some(true) => install_dir.or(Some("/run/nvidia/driver")),

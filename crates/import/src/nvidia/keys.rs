@@ -14,12 +14,20 @@ pub(super) enum FlagType {
     OneOf(&'static [&'static str]),
     AnyOf(&'static [&'static str]),
     Xids,
+    Numbers,
 }
+
+/// The first of these hooks is one that devplugd never calls.
+#[rustfmt::skip]
+pub(super) const HOOKS: [&str; 7] = [
+    "chmod", "all", "create-symlinks", "update-ldcache", "enable-cuda-compat",
+    "disable-device-node-modification", "update-application-profile",
+];
 
 /// Each row has a flag's section, its key in that section, its environment variables and its type.
 /// A flag with no section can be set only through the environment.
 #[rustfmt::skip]
-pub(super) const FLAGS: [(Option<Section>, &str, &[&str], FlagType); 15] = {
+pub(super) const FLAGS: [(Option<Section>, &str, &[&str], FlagType); 20] = {
     const TOP: Option<Section> = Some(Section::Flags);
     const PLUGIN: Option<Section> = Some(Section::Plugin);
     [
@@ -30,12 +38,17 @@ pub(super) const FLAGS: [(Option<Section>, &str, &[&str], FlagType); 15] = {
         (TOP, "mofedEnabled", &["MOFED_ENABLED"], FlagType::Boolean),
         (TOP, "gdrcopyEnabled", &["GDRCOPY_ENABLED"], FlagType::Boolean),
         (TOP, "deviceDiscoveryStrategy", &["DEVICE_DISCOVERY_STRATEGY"], FlagType::OneOf(&["auto", "nvml", "tegra"])),
+        (TOP, "mpsRoot", &["MPS_ROOT"], FlagType::Path),
+        (PLUGIN, "nvidiaCTKPath", &["NVIDIA_CDI_HOOK_PATH", "NVIDIA_CTK_PATH"], FlagType::Path),
         (PLUGIN, "passDeviceSpecs", &["PASS_DEVICE_SPECS"], FlagType::Boolean),
         (PLUGIN, "deviceListStrategy", &["DEVICE_LIST_STRATEGY"], FlagType::AnyOf(&["envvar", "volume-mounts", "cdi-annotations", "cdi-cri"])),
         (PLUGIN, "deviceIDStrategy", &["DEVICE_ID_STRATEGY"], FlagType::OneOf(&["uuid", "index"])),
         (PLUGIN, "cdiAnnotationPrefix", &["CDI_ANNOTATION_PREFIX"], FlagType::Text),
         (PLUGIN, "containerDriverRoot", &["DRIVER_ROOT_CTR_PATH", "CONTAINER_DRIVER_ROOT"], FlagType::Path),
         (PLUGIN, "sharedDevicesAllocationPolicy", &["SHARED_DEVICES_ALLOCATION_POLICY"], FlagType::OneOf(&["distributed", "packed"])),
+        (Some(Section::Imex), "channelIDs", &["IMEX_CHANNEL_IDS"], FlagType::Numbers),
+        (Some(Section::Imex), "required", &["IMEX_REQUIRED"], FlagType::Boolean),
+        (None, "disabledHooks", &["CDI_DISABLE_HOOKS"], FlagType::AnyOf(&HOOKS)),
         (None, "disabledXids", &["DP_DISABLE_HEALTHCHECKS"], FlagType::Xids),
         (None, "enabledXids", &["DP_ENABLE_HEALTHCHECKS"], FlagType::Xids),
     ]
@@ -48,7 +61,7 @@ pub(super) enum Section {
     Flags,
     Plugin,
     Sharing,
-    TimeSlicing,
+    Strategy,
     SharedResource,
     Imex,
 }
@@ -58,12 +71,12 @@ pub(super) enum Section {
 #[rustfmt::skip]
 const SECTIONS: [(Section, &str, &[&str]); 7] = [
     (Section::Root, "at the top", &["version", "flags", "resources", "sharing", "imex"]),
-    (Section::Flags, "in `flags`", &["plugin", "gfd", "failOnInitError", "mpsRoot", "useNodeFeatureAPI"]),
-    (Section::Plugin, "in `flags.plugin`", &["nvidiaCTKPath"]),
+    (Section::Flags, "in `flags`", &["plugin", "gfd", "failOnInitError", "useNodeFeatureAPI"]),
+    (Section::Plugin, "in `flags.plugin`", &[]),
     (Section::Sharing, "in `sharing`", &["timeSlicing", "mps"]),
-    (Section::TimeSlicing, "in `sharing.timeSlicing`", &["renameByDefault", "failRequestsGreaterThanOne", "resources"]),
-    (Section::SharedResource, "in an item of `sharing.timeSlicing.resources`", &["name", "replicas", "rename", "devices"]),
-    (Section::Imex, "in `imex`", &["channelIDs", "required"]),
+    (Section::Strategy, "in `sharing.timeSlicing` or `sharing.mps`", &["renameByDefault", "failRequestsGreaterThanOne", "resources"]),
+    (Section::SharedResource, "in an item of `sharing.timeSlicing.resources` or `sharing.mps.resources`", &["name", "replicas", "rename", "devices"]),
+    (Section::Imex, "in `imex`", &[]),
 ];
 
 impl Section {

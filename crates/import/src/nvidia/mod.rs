@@ -3,7 +3,7 @@
 mod flags;
 mod installations;
 mod keys;
-mod time_slicing;
+mod sharing;
 mod write;
 
 use devplug_config::Problem;
@@ -94,14 +94,14 @@ fn translate(
     let mut flags = Flags::default();
     let top = Section::Flags.read_nested(root, "flags", problems)?;
     let plugin = Section::Plugin.read_nested(top.as_ref(), "plugin", problems)?;
-    for (section, object) in [(Section::Flags, top), (Section::Plugin, plugin)] {
+    let imex = Section::Imex.read_nested(root, "imex", problems)?;
+    for (section, object) in
+        [(Section::Flags, top), (Section::Plugin, plugin), (Section::Imex, imex)]
+    {
         object.inspect(|object| flags.read(section, object, problems));
     }
     flags.override_with_installation(installation, environment, problems);
     flags.override_with(environment, problems);
-    if flags.has("deviceDiscoveryStrategy", "tegra") {
-        problems.unsupported(Problem::new(None, "this asks for Tegra discovery"));
-    }
 
     let has_settings =
         |value: &Json| value.members().is_ok_and(|mut all| all.any(|m| !m.value().is_zero()));
@@ -109,21 +109,15 @@ fn translate(
         let problem = resources.problem("the plugin discards `resources`, so it is left out");
         problems.warn(problem.help("to name GPUs by their model, add an entry with `match.model`"));
     }
-    if let Some(channels) = Section::Imex
-        .read_nested(root, "imex", problems)?
-        .and_then(|imex| imex.get_non_zero("channelIDs"))
-    {
-        problems.unsupported(channels.problem("this asks for IMEX"));
-    }
     let sharing = Section::Sharing.read_nested(root, "sharing", problems)?;
     let strategy = |key: &str| sharing.as_ref().and_then(|sharing| sharing.get(key));
-    if let Some(mps) = strategy("mps").filter(has_settings) {
-        let help = "its GPUs are offered whole; `replicas` shares them, with no limit on memory or threads";
-        problems.unsupported(mps.problem("this asks for MPS").help(help));
+    let (mps, time_slicing) = (strategy("mps").filter(has_settings), strategy("timeSlicing"));
+    if let Some(unused) = time_slicing.filter(|value| mps.is_some() && has_settings(value)) {
+        problems.warn(
+            unused.problem("the plugin ignores `timeSlicing` beside `mps`, so it is left out"),
+        );
     }
     let is_mixed = flags.has("migStrategy", "mixed");
-    let time_slicing = strategy("timeSlicing")
-        .map(|value| time_slicing::read(value, is_mixed, problems))
-        .transpose()?;
-    Ok(write::write(&flags, &time_slicing.unwrap_or_default()))
+    let read = |value| sharing::read(value, mps.is_some(), is_mixed, problems);
+    Ok(write::write(&flags, &mps.or(time_slicing).map(read).transpose()?.unwrap_or_default()))
 }

@@ -5,19 +5,21 @@ use std::collections::BTreeSet;
 use toml::{Table, Value};
 
 use super::flags::Flags;
-use super::time_slicing::{SharedResource, TimeSlicing};
+use super::keys::HOOKS;
+use super::sharing::{SharedResource, Sharing};
 use crate::toml_text::{any_of, section};
 
-/// The plugin and devplugd both ignore these XIDs by default.
+/// The plugin ignores these XIDs by default.
 const DEFAULT_IGNORED_XIDS: [u32; 6] = [13, 31, 43, 45, 68, 109];
+/// devplugd finds the CDI hooks in these directories by itself.
+const HOOK_DIRS: [&str; 2] = ["/usr/bin/", "/usr/local/nvidia/toolkit/"];
 
-pub(super) fn write(flags: &Flags, time_slicing: &TimeSlicing) -> String {
+pub(super) fn write(flags: &Flags, sharing: &Sharing) -> String {
     let match_on = |key: &str, value: &str| {
         Some(Value::Table(Table::from_iter([(key.to_owned(), value.into())])))
     };
     let entry = |name: &str, selector: Option<Value>, shared: Option<&SharedResource>| {
-        let suffix =
-            if shared.is_some() && time_slicing.rename_by_default { ".shared" } else { "" };
+        let suffix = if shared.is_some() && sharing.rename_by_default { ".shared" } else { "" };
         let name = Value::String(format!("nvidia.com/{name}{suffix}"));
         let mut entry =
             Table::from_iter([("name".into(), name), ("backend".into(), "nvidia".into())]);
@@ -25,24 +27,24 @@ pub(super) fn write(flags: &Flags, time_slicing: &TimeSlicing) -> String {
         if let Some(shared) = shared {
             entry.insert("replicas".into(), Value::from(shared.replicas));
             entry.extend(
-                time_slicing
+                sharing
                     .fail_requests_greater_than_one
                     .then(|| ("max_request".into(), Value::from(1))),
             );
             let packs = flags.has("sharedDevicesAllocationPolicy", "packed");
             entry.extend(packs.then(|| ("placement".into(), "pack".into())));
         }
-        entry.extend(grant_settings(flags));
+        entry.extend(grant_settings(flags, shared.is_some() && sharing.is_mps));
         section("[[resource]]", &entry)
     };
 
     let whole_gpus = match_on("kind", "gpu").filter(|_| !flags.has("migStrategy", "single"));
     let mut sections = vec![
-        section("[backend.nvidia]", &backend(flags)),
-        entry("gpu", whole_gpus, time_slicing.resources.iter().find(|shared| shared.name == "gpu")),
+        section("[backend.nvidia]", &backend(flags, sharing.is_mps)),
+        entry("gpu", whole_gpus, sharing.resources.iter().find(|shared| shared.name == "gpu")),
     ];
     for (shared, profile) in
-        time_slicing.resources.iter().filter_map(|shared| Some((shared, shared.profile()?)))
+        sharing.resources.iter().filter_map(|shared| Some((shared, shared.profile()?)))
     {
         sections.push(entry(
             &shared.name,
@@ -56,7 +58,7 @@ pub(super) fn write(flags: &Flags, time_slicing: &TimeSlicing) -> String {
     sections.join("\n")
 }
 
-fn backend(flags: &Flags) -> Table {
+fn backend(flags: &Flags, is_mps: bool) -> Table {
     let mut table = Table::new();
     let host_root = flags.get("nvidiaDriverRoot").unwrap_or("/");
     let container_root = flags.get("containerDriverRoot").unwrap_or(host_root);
@@ -66,12 +68,24 @@ fn backend(flags: &Flags) -> Table {
     );
     let dev_root = flags.get("nvidiaDevRoot").filter(|dev_root| *dev_root != host_root);
     table.extend(dev_root.map(|dev_root| ("host_dev_root".into(), dev_root.into())));
+    let is_usual = |path: &&str| HOOK_DIRS.iter().any(|dir| path.starts_with(dir));
+    for (key, value) in [
+        ("platform", flags.get("deviceDiscoveryStrategy").filter(|platform| *platform != "auto")),
+        ("mps_root", flags.get("mpsRoot").filter(|root| is_mps && *root != "/run/nvidia/mps")),
+        ("cdi_hook", flags.get("nvidiaCTKPath").filter(|path| !is_usual(path))),
+    ] {
+        table.extend(value.map(|value| (key.into(), value.into())));
+    }
+    let hooks = HOOKS[1..].iter().filter(|hook| flags.has("disabledHooks", hook));
+    let hooks = Vec::from_iter(hooks.map(|hook| Value::from(*hook)));
+    table.extend((!hooks.is_empty()).then(|| ("disable_cdi_hooks".into(), any_of(hooks))));
 
     let mut ignored = &flags.numbers("disabledXids") | &DEFAULT_IGNORED_XIDS.into();
     ignored.retain(|xid| {
         !flags.has("enabledXids", "all") && !flags.numbers("enabledXids").contains(xid)
     });
-    if ignored != BTreeSet::from(DEFAULT_IGNORED_XIDS) {
+    // devplugd's own default has more XIDs, which may include one that the user has enabled.
+    if ignored != BTreeSet::from(DEFAULT_IGNORED_XIDS) || flags.get("enabledXids").is_some() {
         table.insert(
             "ignore_xids".into(),
             Value::Array(ignored.into_iter().map(Value::from).collect()),
@@ -82,7 +96,7 @@ fn backend(flags: &Flags) -> Table {
 
 /// Returns the keys that all entries share, which say how a GPU is granted and whether XIDs are
 /// ignored.
-fn grant_settings(flags: &Flags) -> Table {
+fn grant_settings(flags: &Flags, is_mps: bool) -> Table {
     let uses = |strategy: &str| {
         flags
             .get("deviceListStrategy")
@@ -112,6 +126,13 @@ fn grant_settings(flags: &Flags) -> Table {
                 .has(&format!("{feature}Enabled"), "true")
                 .then(|| (feature.into(), Value::Boolean(true))),
         );
+    }
+    options.extend(is_mps.then(|| ("mps".into(), Value::Boolean(true))));
+    let channels = Vec::from_iter(flags.numbers("channelIDs").into_iter().map(Value::from));
+    if !channels.is_empty() {
+        options.insert("imex_channels".into(), Value::Array(channels));
+        options
+            .extend(flags.has("required", "true").then(|| ("imex_required".into(), true.into())));
     }
     table.extend((!options.is_empty()).then(|| ("options".into(), Value::Table(options))));
     if flags.has("disabledXids", "all") && !flags.has("enabledXids", "all") {

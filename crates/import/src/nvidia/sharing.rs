@@ -1,4 +1,4 @@
-//! This module reads `sharing.timeSlicing` in the config of NVIDIA's plugin.
+//! This module reads `sharing.timeSlicing` or `sharing.mps` in the config of NVIDIA's plugin.
 
 use devplug_config::Problem;
 use devplug_inventory::max_replicas;
@@ -9,15 +9,17 @@ use crate::problems::Problems;
 
 /// The length of the ID of a GPU or a MIG device.
 const UUID_LEN: usize = 40;
+const MAX_MPS_CLIENTS: u32 = 48;
 
 #[derive(Debug, Default)]
-pub(super) struct TimeSlicing {
+pub(super) struct Sharing {
+    pub(super) is_mps: bool,
     pub(super) rename_by_default: bool,
     pub(super) fail_requests_greater_than_one: bool,
     pub(super) resources: Vec<SharedResource>,
 }
 
-/// One item of `sharing.timeSlicing.resources`.
+/// One item of `resources`.
 #[derive(Debug)]
 pub(super) struct SharedResource {
     /// The resource's name without the prefix `nvidia.com/`.
@@ -35,13 +37,17 @@ impl SharedResource {
 /// Reads the section. `is_mixed` says whether the plugin's MIG strategy is `mixed`.
 pub(super) fn read(
     value: Json,
+    is_mps: bool,
     is_mixed: bool,
     problems: &mut Problems,
-) -> Result<TimeSlicing, Problem> {
-    let object = Section::TimeSlicing.read(value, problems)?;
-    let mut time_slicing = TimeSlicing {
+) -> Result<Sharing, Problem> {
+    let object = Section::Strategy.read(value, problems)?;
+    let limit = "failRequestsGreaterThanOne";
+    let mut sharing = Sharing {
+        is_mps,
         rename_by_default: object.flag("renameByDefault", problems)?,
-        fail_requests_greater_than_one: object.flag("failRequestsGreaterThanOne", problems)?,
+        fail_requests_greater_than_one: object.flag(limit, problems)?
+            || (is_mps && object.get(limit).is_none()),
         resources: Vec::new(),
     };
     for item in object.get("resources").map(|list| list.items(problems)).unwrap_or_default() {
@@ -51,6 +57,13 @@ pub(super) fn read(
                 problems
                     .warn(item.problem("the plugin has no resource of this name; it is left out"));
             }
+            Ok(shared) if is_mps && shared.name != "gpu" => {
+                problems.warn(item.problem("MPS cannot share MIG devices; this is left out"));
+            }
+            Ok(shared) if is_mps && shared.replicas > MAX_MPS_CLIENTS => {
+                let message = format!("MPS serves {MAX_MPS_CLIENTS} clients of a GPU at most");
+                problems.errors.push(item.problem(message));
+            }
             Ok(shared) if shared.name != "gpu" && !is_mixed => {
                 let problem =
                     item.problem("only the MIG strategy `mixed` has this resource; it is left out");
@@ -59,19 +72,19 @@ pub(super) fn read(
                 );
             }
             Ok(shared) => {
-                match time_slicing.resources.iter_mut().find(|other| other.name == shared.name) {
+                match sharing.resources.iter_mut().find(|other| other.name == shared.name) {
                     Some(other) => {
                         other.replicas = other.replicas.max(shared.replicas);
                         problems.warn(
                             item.problem("this resource is here twice; the most replicas count"),
                         );
                     }
-                    None => time_slicing.resources.push(shared),
+                    None => sharing.resources.push(shared),
                 }
             }
         }
     }
-    Ok(time_slicing)
+    Ok(sharing)
 }
 
 fn read_resource(item: Json, problems: &mut Problems) -> Result<SharedResource, Problem> {
