@@ -39,7 +39,8 @@ static int ask(const char *line) {
     int fd = send_line(line);
     if (fd < 0) return fail("Cannot find MPS control daemon process");
     for (ssize_t length; (length = read(fd, answer, sizeof answer)) > 0;) printf("%.*s", (int)length, answer);
-    return fflush(stdout);
+    /* The real `quit` fails if a server has ever failed, although the daemon ends. */
+    return fflush(stdout) || !strcmp(line, "quit\n");
 }
 
 static int serve(void) {

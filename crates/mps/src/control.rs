@@ -61,9 +61,13 @@ impl ControlDaemon<'_> {
         Ok(false)
     }
 
-    /// Tells the daemon to end once its clients have.
+    /// Tells the daemon to end once its clients have, and fails if that takes long. The exit status
+    /// says only whether a server has ever failed.
     pub(crate) async fn quit(&self) -> io::Result<()> {
-        self.ask("quit").await.map(drop)
+        match self.ask("quit").await {
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn trim_log(&self) -> io::Result<()> {

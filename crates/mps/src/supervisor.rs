@@ -262,7 +262,7 @@ impl Supervisor {
         for resource in BTreeSet::from_iter(served.values().map(|share| share.resource.as_str())) {
             match (ControlDaemon { root: &self.root, resource }).quit().await {
                 Ok(()) => info!(resource, "stopped the MPS control daemon"),
-                Err(error) => warn!(resource, %error, "the MPS control daemon does not quit"),
+                Err(error) => warn!(resource, %error, "the MPS control daemon still has clients"),
             }
         }
         Ok(())

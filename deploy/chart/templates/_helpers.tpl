@@ -42,7 +42,10 @@
 {{- if eq (toString .options.mps | trim | lower) "true" }}{{ $_ := set $v "mpsRoot" ($v.builtins.nvidia.mps_root | default "/run/nvidia/mps" | clean) }}{{ end }}
 {{- end }}
 {{- end }}
-{{- if and (ne $v.driverRoot "/") (not (hasPrefix "/host/" (print $v.driverRoot "/"))) }}{{ $_ := set $v "hasSeparateHostRoot" true }}{{ end }}
+{{- $_ := set $v "hasSeparateHostRoot" (ne $v.driverRoot "/") }}
+{{- range append ($v.hostPaths | default list) (dict "path" $v.driverRoot) }}
+{{- if hasPrefix "/host/" (print (.mountPath | default .path) "/") }}{{ $_ := set $v "hasSeparateHostRoot" false }}{{ end }}
+{{- end }}
 {{- end }}
 {{- $_ := set $all $group $v }}
 {{- end }}

@@ -118,6 +118,7 @@ fn a_client_of_mps_outlives_an_upgrade_of_the_release() {
     let seen = node.observe_in("glibc", json!({ GPUS: 1 }), script);
     eventually_eq("shared 25.0\n", seen);
 
+    release.await_available();
     let first = release.pod()["metadata"]["uid"].clone();
     release.values["env"] = json!({ "CHANGED": "1" });
     release.upgrade();
