@@ -24,9 +24,9 @@ gpu-check: gpu-check-folder
 
 # The folder runs on another machine, which needs only NVIDIA's driver and a glibc as new as this one's.
 gpu-check-folder: packages
-	cargo build --locked --profile stand-in -p devplugd -p devplug-testkit --bin devplugd --bin gpu-check \
+	cargo build --locked --release -p devplugd -p devplug-testkit --bin devplugd --bin gpu-check \
 		--no-default-features --features devplugd/nvidia
-	install -D -t $(GPU_CHECK) $(TARGET)/stand-in/devplugd $(TARGET)/stand-in/gpu-check
+	install -D -t $(GPU_CHECK) $(TARGET)/release/devplugd $(TARGET)/release/gpu-check
 	install -D -t $(GPU_CHECK)/lib $$(ldd $(GPU_CHECK)/devplugd | grep -oE '/[^ ]*/lib(udev|cap)\.so[^ ]*')
 
 # This is the quick loop. It starts no daemon.

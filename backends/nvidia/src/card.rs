@@ -53,6 +53,10 @@ impl Card {
         self.state.as_ref().map_or(&[], State::mig_devices)
     }
 
+    pub(crate) fn has_been_read(&self) -> bool {
+        self.state.is_some()
+    }
+
     pub(crate) fn memory(&self) -> Option<Size> {
         self.state.as_ref()?.memory
     }

@@ -208,9 +208,10 @@ impl Cards {
         None
     }
 
-    /// Returns the card with this ID, or the card and the MIG device with this ID.
+    /// Returns the card with this ID, or the card and the MIG device with this ID. A card that has
+    /// never been read is not found.
     pub(crate) fn find(&self, id: &DeviceId) -> Option<(&Card, Option<&MigDevice>)> {
-        self.cards.iter().find_map(|card| {
+        self.cards.iter().filter(|card| card.has_been_read()).find_map(|card| {
             let mig_device = card.mig_devices().iter().find(|mig_device| mig_device.id == *id);
             let is_named = card.identity.as_ref().is_some_and(|own| own.id == *id);
             (is_named || mig_device.is_some()).then_some((card, mig_device))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
@@ -44,7 +44,7 @@ pub async fn supervise(
         status: root.last_status(),
         published: None,
         root: root.clone(),
-        applied: BTreeSet::new(),
+        applied: BTreeMap::new(),
     };
     // The last supervisor's control daemons may have ended with it.
     let unchecked = supervisor
@@ -86,8 +86,9 @@ struct Supervisor {
     status: Status,
     /// The status as it was last written.
     published: Option<Status>,
-    /// The cards that are known to be in exclusive mode. A reset or a new driver ends that mode.
-    applied: BTreeSet<String>,
+    /// The cards that are known to be in exclusive mode, each with its request's
+    /// [`opened`](Request::opened).
+    applied: BTreeMap<String, SystemTime>,
 }
 
 impl Supervisor {
@@ -157,6 +158,9 @@ impl Supervisor {
             answer => answer,
         };
         if let Ok(percentage) = answer {
+            if self.status.quitting.contains(resource) {
+                return Err(AWAITS_CLIENTS.to_owned());
+            }
             let _ = daemon.trim_log();
             let usable = self.make_exclusive(resource, wanted, problems).await;
             // A daemon that NVIDIA's plugin started with the same limits keeps its clients.
@@ -175,6 +179,7 @@ impl Supervisor {
                 problems.extend(changed.map(|(card, _)| (card, AWAITS_CLIENTS.to_owned())));
                 return Ok(());
             }
+            self.status.quitting.insert(resource.to_owned());
             daemon.quit().await.map_err(failure("does not quit"))?;
             info!(resource, "stopped the MPS control daemon");
         } else if !self.served(resource).is_empty() {
@@ -184,6 +189,7 @@ impl Supervisor {
             self.status.served.remove(card);
             self.applied.remove(card);
         }
+        self.status.quitting.remove(resource);
         // Starting can take a while, and a client that finds no daemon runs without limits.
         let _ = self.publish();
 
@@ -197,7 +203,7 @@ impl Supervisor {
         host::make_resource_dirs(&root, resource).map_err(failure("has no directory"))?;
         if let Err(error) = daemon.start(&cards, percentage).await {
             // A card that has failed may be the cause, and setting its mode again would show that.
-            self.applied.retain(|card| !usable.contains_key(card));
+            self.applied.retain(|card, _| !usable.contains_key(card));
             return Err(failure("does not start")(error));
         }
         info!(resource, cards = cards.len(), "started the MPS control daemon");
@@ -219,7 +225,7 @@ impl Supervisor {
                 problems.insert(card.clone(), AWAITS_CLIENTS.to_owned());
                 continue;
             }
-            if !self.applied.contains(card) {
+            if self.applied.get(card) != Some(&request.opened) {
                 if let Err(error) = set_exclusive(&self.root, card, true).await {
                     problems.insert(
                         card.clone(),
@@ -227,7 +233,7 @@ impl Supervisor {
                     );
                     continue;
                 }
-                self.applied.insert(card.clone());
+                self.applied.insert(card.clone(), request.opened);
                 self.status.exclusive.insert(card.clone());
             }
             usable.insert(card.clone(), request.clone());
@@ -240,7 +246,7 @@ impl Supervisor {
         for card in
             self.status.exclusive.clone().iter().filter(|card| !requests.contains_key(*card))
         {
-            let is_first_try = self.applied.remove(card);
+            let is_first_try = self.applied.remove(card).is_some();
             match set_exclusive(&self.root, card, false).await {
                 Ok(()) => drop(self.status.exclusive.remove(card)),
                 Err(error) if is_first_try => {
@@ -256,10 +262,11 @@ impl Supervisor {
         let _ = fs::remove_dir_all(self.root.request_dir());
         let served = std::mem::take(&mut self.status.served);
         self.status.problems.clear();
+        self.status.quitting.extend(served.values().map(|share| share.resource.clone()));
         self.publish()?;
         self.restore_compute_modes(&Requests::new()).await;
         self.publish()?;
-        for resource in BTreeSet::from_iter(served.values().map(|share| share.resource.as_str())) {
+        for resource in &self.status.quitting {
             match (ControlDaemon { root: &self.root, resource }).quit().await {
                 Ok(()) => info!(resource, "stopped the MPS control daemon"),
                 Err(error) => warn!(resource, %error, "the MPS control daemon still has clients"),

@@ -237,14 +237,15 @@ fn a_card_is_unhealthy_without_nvidia_uvm_unless_the_toolkit_would_load_it() {
     let entries = (0..)
         .zip(ways)
         .map(|(card, (way, _))| entry(GPUS, "nvidia", &format!("match.index = {card}\n{way}")));
-    let (rig, _nvml) =
-        shaped(Gpus::BridgedPairs, &format!("{EAGER}\n{}", String::from_iter(entries)));
+    let (rig, nvml) =
+        shaped(Gpus::BridgedPairs, &format!("{EVENTS_ONLY}\n{}", String::from_iter(entries)));
     fs::remove_file(rig.path("dev/nvidia-uvm")).unwrap();
     let (kubelet, daemon) = serve(&rig, GPUS);
     kubelet.expect(GPUS, &list(&ways.map(|(_, is_healthy)| is_healthy)));
     daemon.expect_log("device is unhealthy", "reason", "run `nvidia-modprobe -u -c 0`");
     assert!(resolve(&rig, &name("0")).is_some());
     put(&rig.path("dev/nvidia-uvm"), "");
+    nvml.event(0, FakeNvml::RECOVERY_EVENT);
     kubelet.expect(GPUS, &list(&[true; 4]));
     assert!(paths(&resolve_with_shared(&rig, &name("0")).unwrap().1).contains(&"/dev/nvidia-uvm"));
 }

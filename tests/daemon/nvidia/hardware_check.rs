@@ -102,5 +102,5 @@ fn the_kernel_sees_only_what_the_spec_brings_and_its_result_is_checked() {
     fs::remove_file(rig.path("driver/usr/lib64/libnvidia-ptxjitcompiler.so.1")).unwrap();
     let missing =
         "cuModuleLoadData failed with CUDA error 221 (libnvidia-ptxjitcompiler is missing)";
-    crate::operate::expect_all(&lines(), &[missing]);
+    crate::operate::expect_all(&lines(), &[missing, "FAIL  a kernel ran on at least one device"]);
 }

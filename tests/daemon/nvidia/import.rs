@@ -114,7 +114,7 @@ fn mps_imex_tegra_and_the_hooks_are_carried_over_into_a_config_that_loads() {
     );
     let values = format!("mps: {{root: /var/mps}}\nconfig:\n  map:\n    default: |\n      {mps}");
     let policy = format!(
-        "mig: {{strategy: none}}\ncdi: {{enabled: false}}\ndriver: {{enabled: false}}\ndevicePlugin:\n  mps: {{root: /var/mps}}\n  config:\n    name: c\n    default: a\n    data:\n      a: '{mps}'"
+        "mig: {{strategy: none}}\ncdi: {{enabled: false}}\ndriver: {{enabled: false}}\ntoolkit: {{installDir: /opt/nv/}}\ndevicePlugin:\n  mps: {{root: /var/mps}}\n  config:\n    name: c\n    default: a\n    data:\n      a: '{mps}'"
     );
     let rig = rig();
     for (text, variables, expected) in [
@@ -137,7 +137,7 @@ fn mps_imex_tegra_and_the_hooks_are_carried_over_into_a_config_that_loads() {
             &policy,
             "",
             format!(
-                "mps_root = '/var/mps'; {shared}; max_request = 1; options = {{ hand_over = ['variable', 'nodes'], mps = true }}"
+                "mps_root = '/var/mps'; cdi_hook = '/opt/nv/toolkit/nvidia-ctk'; {shared}; max_request = 1; options = {{ hand_over = ['variable', 'nodes'], mps = true }}"
             ),
         ),
         (

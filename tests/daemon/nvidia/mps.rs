@@ -148,6 +148,39 @@ fn a_client_outlives_a_restart_and_an_upgrade_of_the_daemon_and_a_crash_of_the_s
 }
 
 #[test]
+fn a_card_that_cannot_be_read_at_a_restart_stays_with_its_control_daemon_and_modes_are_set_anew() {
+    let (rig, nvml) = machine();
+    let (_supervisor, (kubelet, mut daemon)) = (supervisor(&rig), serve(&rig, SHARED));
+    expect_healthy(&kubelet, 8);
+    daemon.stop(Signal::SIGKILL);
+    nvml.set("gpu1/error", FakeNvml::UNKNOWN);
+    daemon = rig.daemon();
+    eventually_eq(Some("gpu0 EXCLUSIVE_PROCESS".to_owned()), || {
+        lines(&rig, "modes").get(2).cloned()
+    });
+    daemon.stop(Signal::SIGKILL);
+    nvml.unset("gpu1/error");
+    daemon = rig.daemon();
+    daemon.expect_log("registered with the kubelet", "resource", SHARED);
+    expect_healthy(&kubelet, 8);
+    assert_eq!(starts(&rig).len(), 1);
+}
+
+#[test]
+fn a_control_daemon_that_was_told_to_quit_is_not_taken_over() {
+    let (rig, _nvml) = machine();
+    let (mut supervisor, (kubelet, daemon)) = (supervisor(&rig), serve(&rig, SHARED));
+    expect_healthy(&kubelet, 8);
+    let client = Client::start(&rig);
+    supervisor.stop(Signal::SIGTERM);
+    let _supervisor = self::supervisor(&rig);
+    daemon.expect_log("device is unhealthy", "reason", "waits until its clients have ended");
+    drop(client);
+    expect_healthy(&kubelet, 8);
+    assert_eq!(starts(&rig).len(), 2);
+}
+
+#[test]
 fn a_control_daemon_that_dies_is_started_again_and_one_that_cannot_start_is_a_reason() {
     let (rig, _nvml) = machine();
     let (_supervisor, (kubelet, daemon)) = (supervisor(&rig), serve(&rig, SHARED));
@@ -243,6 +276,7 @@ fn what_mps_cannot_share_says_why() {
         );
         rig.devices()["resources"][0]["devices"].to_string()
     };
+    assert_eq!(reasons(1).matches("MPS needs `replicas` of 2").count(), 4);
     assert_eq!(reasons(16).matches("MPS serves").count(), 0);
     assert_eq!(reasons(48).matches("MPS serves 16 clients of this GPU at most").count(), 1);
     assert_eq!(reasons(49).matches("MPS serves 48 clients").count(), 3);

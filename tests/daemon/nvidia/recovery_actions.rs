@@ -102,13 +102,19 @@ fn an_xid_counts_for_the_card_that_it_names_whichever_thread_gets_it() {
 }
 
 #[test]
-fn a_contained_error_takes_out_only_its_slice() {
-    let (rig, nvml) = machine(1, &format!("{UNFORGIVING}\n{}", entry(GPUS, "nvidia", "")));
-    nvml.partition(0, &[MigDevice::large(1), MigDevice::small(9)]);
-    let (kubelet, daemon) = serve(&rig, GPUS);
-    nvml.set("gpu0/ecc_errors", 1);
-    nvml.contained_error(0, (9, 0));
-    expect_lasting(&kubelet, &daemon, &nvml, 0, &slices("0.0 0.1!"));
+fn a_contained_error_takes_out_only_its_slice_with_any_driver_and_during_a_stall() {
+    for is_old in [false, true] {
+        let (rig, nvml) = machine(1, &format!("{UNFORGIVING}\n{}", entry(GPUS, "nvidia", "")));
+        is_old.then(|| nvml.unset("gpu0/recovery_action"));
+        nvml.partition(0, &[MigDevice::large(1), MigDevice::small(9)]);
+        let (kubelet, daemon) = serve(&rig, GPUS);
+        nvml.set("gpu0/hang", "");
+        nvml.contained_error(0, (9, 0));
+        kubelet.expect(GPUS, &slices("0.0 0.1!"));
+        nvml.set("gpu0/ecc_errors", 1);
+        nvml.unset("gpu0/hang");
+        expect_lasting(&kubelet, &daemon, &nvml, 0, &slices("0.0 0.1!"));
+    }
 }
 
 #[test]

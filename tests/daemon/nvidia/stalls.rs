@@ -20,16 +20,16 @@ fn a_driver_that_stalls_for_longer_than_a_call_may_take_costs_no_card() {
     }
 }
 
-/// With the default `timeout`, which is 10 times longer, these times would be 65 s for the driver
+/// With the default `timeout`, which is 5 times longer, these times would be 65 s for the driver
 /// and 7 s for each card.
 #[test]
 fn the_first_list_waits_for_a_driver_that_starts_its_cards_one_after_another() {
-    let (rig, nvml) = machine(3, "timeout = \"1s\"");
-    nvml.set("latency_us.nvmlInit_v2", 6_500_000);
+    let (rig, nvml) = machine(3, "timeout = \"2s\"");
+    nvml.set("latency_us.nvmlInit_v2", 13_000_000);
     for card in 0..3 {
         nvml.set(
             &format!("gpu{card}/latency_us.nvmlDeviceGetHandleByIndex_v2"),
-            700_000 * (card + 1),
+            1_400_000 * (card + 1),
         );
     }
     let (kubelet, daemon) = serve(&rig, GPUS);

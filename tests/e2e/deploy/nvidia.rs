@@ -129,7 +129,7 @@ fn a_client_of_mps_outlives_an_upgrade_of_the_release() {
     release.kubectl(&["delete", "pods", "-lapp.kubernetes.io/name=devplugd-mps"]);
     eventually_eq("shared 25.0\nended\n", seen);
     let modes = || fs::read_to_string("/run/nvidia/mps/modes").unwrap();
-    eventually_eq((2, 4), || {
+    eventually_eq((2, 6), || {
         (modes().matches("DEFAULT").count(), modes().matches("EXCLUSIVE").count())
     });
     node.expect(GPUS, 8, 8);

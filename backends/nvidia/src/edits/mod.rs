@@ -114,7 +114,8 @@ impl EditBuilder {
             answer.unhealthy.extend(obstacle.map(|reason| (id.clone(), reason)));
             answer.edits.devices.insert(id.clone(), edits.map_err(|error| error.to_string()));
         }
-        answer.edits.common.files = self.mps.withdrawals();
+        answer.edits.common.files =
+            self.mps.withdrawals(|card| find(&DeviceId::fit(card)).is_some());
         Ok(answer)
     }
 
@@ -133,6 +134,7 @@ impl EditBuilder {
         if options.device_files {
             edits.nodes.clone_from(&control);
         }
+        let has_uvm = control.iter().any(|file| file.container_path.as_str().ends_with(UVM));
         let shared = self.shared.get(&self.setup, &self.root, &self.driver, control);
         if let Some((entry, hooks)) = options.required_for_cdi(shared)? {
             edits.cdi_entries.push(entry);
@@ -147,7 +149,7 @@ impl EditBuilder {
                 self.host.warn(&format!("{problem}, so containers do not get it"));
             }
         }
-        let lacks_uvm = is_nvml && !options.uses_toolkit() && !self.device_files.has(UVM);
+        let lacks_uvm = is_nvml && !options.uses_toolkit() && !has_uvm;
         Ok(lacks_uvm.then(|| NO_UVM.to_owned()))
     }
 

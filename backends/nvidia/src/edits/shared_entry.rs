@@ -35,6 +35,8 @@ impl SharedEntry {
         driver: &Driver,
         control: Vec<Node>,
     ) -> Result<EntryWithHooks, Error> {
+        // A card turns healthy as soon as `nvidia-uvm` exists, so the entry must have it by then.
+        self.entry.take_if(|entry| entry.as_ref().is_ok_and(|(entry, _)| entry.nodes != control));
         let entry = self.entry.take().unwrap_or_else(|| self.build(setup, root, driver, control));
         self.entry.insert(entry).clone()
     }

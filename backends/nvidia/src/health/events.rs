@@ -21,7 +21,7 @@ pub(super) struct EventFault {
 
 #[derive(Default)]
 pub(super) struct Events {
-    /// The events since the last scan, and those that wait for a reading.
+    /// The events since the last scan, and those that wait for a reading or for related events.
     pending: Vec<FaultEvent>,
     last_contained_error: Option<Instant>,
     /// Whether a contained error has yet to show in the card's ECC count.
@@ -31,10 +31,20 @@ pub(super) struct Events {
 impl Events {
     pub(super) fn record(&mut self, event: FaultEvent) {
         self.pending.push(event);
+        self.drop_contained();
     }
 
     pub(super) fn record_contained_error(&mut self, at: Instant) {
         (self.last_contained_error, self.expects_ecc_error) = (Some(at), true);
+        self.drop_contained();
+    }
+
+    /// Drops the events that only accompany a contained error. They name no MIG device, and would
+    /// take out all of them.
+    fn drop_contained(&mut self) {
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.retain(|event| !(event.kind.is_memory_error() && self.was_contained(event.at)));
+        self.pending = pending;
     }
 
     /// Returns whether a contained error explains that `reading` has a higher ECC count.
@@ -52,7 +62,7 @@ impl Events {
     ) -> Vec<EventFault> {
         let mut faults = Vec::new();
         for event in std::mem::take(&mut self.pending) {
-            match self.is_fault(&event, reading).or(is_overdue.then_some(true)) {
+            match is_fault(&event, reading, is_overdue) {
                 Some(true) => faults.extend(faults_of(&event, mig_devices)),
                 Some(false) => {}
                 None => self.pending.push(event),
@@ -61,29 +71,23 @@ impl Events {
         faults
     }
 
-    /// Returns `None` if that depends on a reading which has yet to come.
-    fn is_fault(&self, event: &FaultEvent, reading: Option<&Reading>) -> Option<bool> {
-        let is_spared_after = |instant: Instant| {
-            let reading = reading.filter(|reading| reading.began >= instant)?;
-            Some(reading.state.as_ref().is_ok_and(State::needs_no_recovery))
-        };
-        if event.kind.is_memory_error() {
-            let is_spared = is_spared_after(event.at + RELATED_EVENTS_DELAY)?;
-            return Some(match event.kind {
-                FaultEventKind::Ecc => !self.was_contained(event.at),
-                FaultEventKind::Xid(48) => !(is_spared && self.was_contained(event.at)),
-                FaultEventKind::Xid(_) => !is_spared,
-            });
-        }
-        match action(event.kind) {
-            Action::AskDriver => is_spared_after(event.at).map(|is_spared| !is_spared),
-            Action::RestartProgram | Action::Reset => Some(true),
-        }
-    }
-
     fn was_contained(&self, at: Instant) -> bool {
         self.last_contained_error
             .is_some_and(|contained| at.max(contained) - at.min(contained) < CONTAINED_ERROR_SPAN)
+    }
+}
+
+/// Returns `None` if that depends on an event or a reading which has yet to come.
+fn is_fault(event: &FaultEvent, reading: Option<&Reading>, is_overdue: bool) -> Option<bool> {
+    if event.kind.is_memory_error() && event.at.elapsed() < RELATED_EVENTS_DELAY {
+        return None;
+    }
+    match (action(event.kind), reading.filter(|reading| reading.began >= event.at)) {
+        (Action::RestartProgram | Action::Reset, _) => Some(true),
+        (Action::AskDriver, Some(later)) => {
+            Some(!later.state.as_ref().is_ok_and(State::needs_no_recovery))
+        }
+        (Action::AskDriver, None) => is_overdue.then_some(true),
     }
 }
 

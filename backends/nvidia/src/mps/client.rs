@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use devplug_sdk::{
     AbsolutePath, Edits, Error, Host, HostFile, Merge, Mount, ResourceName, Setup, Size, Variable,
@@ -18,6 +18,9 @@ use crate::nvml::Identity;
 
 /// The supervisor's status is read this often, so that a failure does not wait for the next scan.
 const STATUS_POLL: Duration = Duration::from_millis(500);
+
+/// When this process first requested a card, which is after it opened NVML.
+static OPENED: LazyLock<SystemTime> = LazyLock::new(SystemTime::now);
 
 /// A card that an entry shares through MPS.
 pub(crate) struct SharedCard<'a> {
@@ -57,10 +60,11 @@ impl MpsClient {
     }
 
     /// Returns the files that withdraw the requests of an earlier config. The daemon removes only
-    /// those files that it has written itself.
-    pub(crate) fn withdrawals(&self) -> Vec<HostFile> {
+    /// those files that it has written itself. A card that cannot be read may still be wanted, and
+    /// could not rejoin a control daemon that has clients, so its request stays.
+    pub(crate) fn withdrawals(&self, is_readable: impl Fn(&str) -> bool) -> Vec<HostFile> {
         let is_requested = |card: &&String| self.requested.iter().any(|all| all.contains(*card));
-        let cards = self.abandoned.iter().filter(|card| !is_requested(card));
+        let cards = self.abandoned.iter().filter(|card| is_readable(card) && !is_requested(card));
         cards.flat_map(|card| self.request_file(card, None)).collect()
     }
 
@@ -124,6 +128,9 @@ impl MpsClient {
 }
 
 fn request(resource: &ResourceName, replicas: u32, card: &SharedCard) -> Result<Request, Error> {
+    if replicas < 2 {
+        return Err(Error::failed("MPS needs `replicas` of 2 or more"));
+    }
     let turing: Version = "7.5".parse()?;
     let max_clients = if card.identity.capability >= Some(turing) { 48 } else { 16 };
     if replicas > max_clients {
@@ -146,7 +153,7 @@ fn request(resource: &ResourceName, replicas: u32, card: &SharedCard) -> Result<
         driver_version: card.driver_version.to_owned(),
     };
     let (programs, libraries) = (local(card.programs), local(card.libraries));
-    Ok(Request { share, index: card.identity.index, programs, libraries })
+    Ok(Request { share, index: card.identity.index, opened: *OPENED, programs, libraries })
 }
 
 fn absolute(path: &Path) -> Result<AbsolutePath, Error> {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -39,13 +40,16 @@ pub struct Request {
     pub share: Share,
     /// NVML's index of the card.
     pub index: u32,
+    /// This changes whenever NVML has been closed. The card may have been reset meanwhile, which
+    /// ends its compute mode.
+    pub opened: SystemTime,
     /// The driver's programs, each by its name, at the paths that the daemon sees.
     pub programs: BTreeMap<String, PathBuf>,
     /// The same for its libraries.
     pub libraries: BTreeMap<String, PathBuf>,
 }
 
-/// The supervisor's record. Each key is a card's UUID.
+/// The supervisor's record, which names each card by its UUID.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     /// The cards that a running control daemon serves.
@@ -54,6 +58,8 @@ pub struct Status {
     pub problems: BTreeMap<String, String>,
     /// The cards whose compute mode the supervisor has changed, and must change back.
     pub exclusive: BTreeSet<String>,
+    /// The resources whose control daemons were told to quit, and so take no new clients.
+    pub quitting: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]

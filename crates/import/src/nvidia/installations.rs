@@ -222,6 +222,15 @@ fn operator(place: &Place) -> Installation {
         (None, _) => None,
     };
     set("DEVICE_LIST_STRATEGY", text(strategy));
+    let toolkit = values
+        .text_at("toolkit.installDir")
+        .filter(|_| values.flag_at("toolkit.enabled") != Some(false));
+    if let Some(dir) = toolkit {
+        set(
+            "NVIDIA_CTK_PATH",
+            text(Some(&format!("{}/toolkit/nvidia-ctk", dir.trim_end_matches('/')))),
+        );
+    }
     values.get("devicePlugin.mps.root").into_iter().for_each(|root| set("MPS_ROOT", root.clone()));
     let install_dir = values.text_at("hostPaths.driverInstallDir");
     let driver_root = match values.flag_at("driver.enabled") {

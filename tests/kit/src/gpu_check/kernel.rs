@@ -31,7 +31,8 @@ const ERRORS: [(u32, &str); 8] = [
     (999, "/dev/nvidia-uvm may be missing"),
 ];
 
-pub(super) fn check(rig: &Rig, id: &str, edits: &ContainerEdits, findings: &mut Findings) {
+/// Returns whether the kernel ran.
+pub(super) fn check(rig: &Rig, id: &str, edits: &ContainerEdits, findings: &mut Findings) -> bool {
     put(&rig.path("cuda-check"), PROGRAM);
     // A result that an earlier run left in the GPU's memory must not pass.
     let seed = std::process::id();
@@ -66,6 +67,7 @@ pub(super) fn check(rig: &Rig, id: &str, edits: &ContainerEdits, findings: &mut 
             findings.check(false, format!("{id}: no kernel ran {place}: {error} ({meaning})"));
         }
     }
+    output.status.success()
 }
 
 fn run_in_root(rig: &Rig, edits: &ContainerEdits, seed: u32) -> Output {

@@ -66,12 +66,14 @@ fn serve(rig: &Rig, healthy: &BTreeSet<String>, host: &Path, findings: &mut Find
         .for_each(|path| findings.check(false, format!("{} does not exist", path.display())));
     findings
         .check(grant.cdi_devices.len() == listed.len(), "a pod gets a CDI name for each device");
+    let mut has_run = false;
     for name in grant.cdi_devices.iter().map(|device| &device.name) {
         findings.check(specs.contains_key(name), format!("{name} is in the spec"));
         if let Some((edits, (_, id))) = specs.get(name).zip(name.split_once('=')) {
-            kernel::check(rig, id, edits, findings);
+            has_run |= kernel::check(rig, id, edits, findings);
         }
     }
+    findings.check(has_run, "a kernel ran on at least one device");
     daemon.await_scans("nvidia");
     let is_unchanged = BTreeSet::from_iter(kubelet.seen(RESOURCE).healthy()) == listed;
     findings.check(is_unchanged, "the same devices are healthy after the kernels");
