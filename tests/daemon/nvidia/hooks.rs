@@ -85,7 +85,8 @@ fn with_hooks_each_library_is_mounted_once_and_its_other_names_are_links() {
 fn only_the_hooks_that_the_toolkit_has_and_the_config_leaves_on_are_called() {
     let operator = "usr/local/nvidia/toolkit/nvidia-cdi-hook";
     let real = format!("{operator}.real");
-    let cases: [(&str, &[(&str, &str)], &str, &str); 5] = [
+    type Programs<'a> = &'a [(&'a str, &'a str)];
+    let cases: [(&str, Programs, &str, &str); 5] = [
         (
             "",
             &[("usr/bin/nvidia-ctk", "")],

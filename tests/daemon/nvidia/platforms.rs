@@ -25,7 +25,8 @@ fn source(rig: &Rig, device: &str, target: &str) -> Option<String> {
 
 #[test]
 fn a_tegra_board_is_known_by_any_of_its_signs_and_has_one_device() {
-    let signs: [(&str, fn(&Rig)); 5] = [
+    type Sign = fn(&Rig);
+    let signs: [(&str, Sign); 5] = [
         ("", |rig| put(&rig.path("driver/etc/nv_tegra_release"), "# R36")),
         ("", |rig| put(&rig.path("sys/devices/soc0/family"), "Tegra\n")),
         ("", |rig| rig.nvml(1).install().set("gpu0/name", "Orin (nvgpu)")),
