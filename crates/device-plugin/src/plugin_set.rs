@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use devplug_inventory::{Resource, Via};
@@ -20,6 +22,9 @@ use crate::bridge::{self, InheritedBridges};
 use crate::context::Context;
 use crate::plugin::PluginState;
 use crate::registrar::Registrar;
+
+/// The kernel closes all files of a killed process within this time.
+const EXIT_LAG: Duration = Duration::from_secs(1);
 
 /// The device plugins of all backends.
 #[derive(Debug)]
@@ -97,10 +102,12 @@ impl DevicePluginSet {
 
     /// Removes the sockets that crashed daemons of this instance have left. The directory is listed
     /// at once, because a connection to a socket that is bound later would pass for the kubelet's.
-    fn remove_dead_sockets(&self) {
+    /// Returns the sockets that it examines.
+    fn remove_dead_sockets(&self) -> Vec<PathBuf> {
         let layout = &self.context.node.layout;
-        let sockets = socket::list(&layout.plugin_dir, &layout.socket_prefix());
-        tokio::spawn(socket::remove_dead(sockets.unwrap_or_default()));
+        let sockets = socket::list(&layout.plugin_dir, &layout.socket_prefix()).unwrap_or_default();
+        tokio::spawn(socket::remove_dead(sockets.clone()));
+        sockets
     }
 }
 
@@ -132,7 +139,12 @@ impl FrontEnd for DevicePluginSet {
 
     async fn take_over(&self, bridged: &BTreeSet<ResourceName>) {
         self.plugins().inherited = Some(InheritedBridges::new(&self.context, bridged.clone()));
-        self.remove_dead_sockets();
+        let sockets = self.remove_dead_sockets();
+        // A killed leader's lock is free a moment before its sockets stop listening.
+        tokio::spawn(async move {
+            tokio::time::sleep(EXIT_LAG).await;
+            socket::remove_dead(sockets).await;
+        });
     }
 
     async fn hand_over(&self, may_bridge: bool) -> BTreeSet<ResourceName> {
@@ -158,7 +170,7 @@ impl FrontEnd for DevicePluginSet {
             tokio::select! {
                 error = self.context.until_mount_dies() => return error,
                 // The other leader may have been killed.
-                Ok(()) = overlaps.changed() => self.remove_dead_sockets(),
+                Ok(()) = overlaps.changed() => drop(self.remove_dead_sockets()),
             }
         }
     }
