@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use devplug_inventory::{Condition, DeviceAssignment, Entry, Grant, Pattern, Selector};
 use devplug_sdk::wire::{ExtendedDescription, Reply, Request};
-use devplug_sdk::{Device, DeviceId, Health, Kind, ResourceEdits};
+use devplug_sdk::{Device, DeviceId, ExtendedEdits, Health, Kind, ResourceEdits};
 
 /// The bytes that separate the messages of one input.
 const SEPARATOR: &[u8] = b"\n--\n";
@@ -50,6 +50,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn reply(bytes: &[u8]) -> Option<Reply> {
+    if let Ok(Some(edits)) = ExtendedEdits::decode(bytes) {
+        assert_eq!(ExtendedEdits::decode(&edits.clone().encode()).unwrap(), Some(edits));
+    }
     let reply = Reply::decode(bytes).ok()?;
     assert_eq!(Reply::decode(&reply.clone().encode()).unwrap(), reply);
     Some(reply)
@@ -59,7 +62,7 @@ fn plan(devices: Vec<Device>, edits: &ResourceEdits) {
     devplug_fuzz::check_matching(&*ENTRIES, &devices);
     let count = devices.len();
     let plan = DeviceAssignment::new(&*ENTRIES, devices, &Default::default(), &Default::default());
-    let answers = plan.requests().iter().map(|_| Ok(devplug_sdk::ExtendedEdits::new(edits.clone()))).collect();
+    let answers = plan.requests().iter().map(|_| Ok(ExtendedEdits::new(edits.clone()))).collect();
     let offers = plan.complete(answers);
     assert_eq!(offers.offered.len() + offers.unoffered.len(), count);
 
