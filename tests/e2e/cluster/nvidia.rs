@@ -104,7 +104,13 @@ fn the_right_libcuda_is_loaded_and_mesa_stays_with_hooks_and_without() {
         std::env::var("E2E_CDI_HOOK")
             .unwrap_or_else(|_| { fs::canonicalize(stand_in).unwrap().display().to_string() })
     );
+    let old_toolkit = format!("{hook}\ndisable_cdi_hooks = \"enable-cuda-compat\"");
     let cases = [
+        (
+            "580.65.06",
+            &*old_toolkit,
+            "default=compat cuda-path=driver cache=compat triton=compat loaded loaded mesanvidia",
+        ),
         (
             "580.65.06",
             "disable_cdi_hooks = \"all\"",

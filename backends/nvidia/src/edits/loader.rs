@@ -36,20 +36,22 @@ pub(super) fn with_hooks(
 ) -> Result<DriverEdits, Error> {
     let mut mounts = files.mounts.clone();
     let mut links: BTreeMap<String, String> = BTreeMap::new();
+    let compat = version.and_then(|version| {
+        program.call(Hook::EnableCudaCompat, [format!("--host-driver-version={version}")])
+    });
+    // If no hook chooses between the two, the driver's libcuda must win, as it does without hooks.
+    let own_dirs = [Some(HOOK_DIR), compat.is_none().then_some(CUDA_IMAGE_DIR)];
     for (name, file) in &files.libraries {
         let target = format!("{HOOK_DIR}/{}", file.file_name().unwrap_or_default().display());
         let Some(mount) = files.mount(file, &target) else { continue };
         mounts.entry(target.clone()).or_insert(mount);
         // Linkers and some programs look only in the default directories.
-        for dir in default_dirs().iter().map(String::as_str).chain([HOOK_DIR]) {
+        for dir in default_dirs().iter().map(String::as_str).chain(own_dirs.into_iter().flatten()) {
             links.insert(format!("{dir}/{name}"), target.clone());
         }
     }
     // A link cannot replace a mount point.
     links.retain(|link, _| !mounts.contains_key(link));
-    let compat = version.and_then(|version| {
-        program.call(Hook::EnableCudaCompat, [format!("--host-driver-version={version}")])
-    });
     if compat.is_some() {
         links.insert(IMAGE_COMPAT_CONFIG.to_owned(), "/dev/null".to_owned());
     }
