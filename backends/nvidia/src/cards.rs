@@ -154,7 +154,10 @@ impl Cards {
         let activity = &self.context.activity;
         for (index, card) in self.cards.iter().enumerate() {
             // An answer for this card would show that an overdue card hangs by itself.
-            let is_needed = |other: &Responsiveness| matches!(other, Responsiveness::Overdue(due) if activity.is_unprobed_since(index, *due));
+            let is_needed = |other: &Responsiveness| match other {
+                Responsiveness::Overdue(due) => activity.is_unprobed_since(index, *due),
+                _ => false,
+            };
             let is_awaited = self.reopen_error.is_some()
                 || (is_due && card.health.has_open_faults())
                 || responsiveness.iter().any(is_needed);
@@ -162,7 +165,7 @@ impl Cards {
                 card.watcher.request_probe(is_awaited);
             }
         }
-        if activity.of_all(Instant::now()).iter().any(|card| *card != Responsiveness::Idle) {
+        if activity.has_open_probe() {
             self.watchdog.arm();
         }
     }

@@ -33,8 +33,9 @@ impl Platform {
     ) -> Result<(Self, Root, Driver), Error> {
         let chosen = setup.options.get("platform").and_then(Value::as_str).unwrap_or("auto");
         let root = Root::configured(setup);
+        let tegra = |root: Root| (Self::single("tegra"), root, Driver::Tegra);
         if chosen == "tegra" {
-            return Ok((Self::single("tegra"), root, Driver::Tegra));
+            return Ok(tegra(root));
         }
         // WSL's NVML loads the rest of the driver by an absolute path, which a pod does not have.
         if let Some(dir) = wsl::library_dir(&root) {
@@ -55,13 +56,13 @@ impl Platform {
                 let root = library.root.clone();
                 let cards = Cards::open(library, setup, sysfs.clone(), host, deadline)?;
                 Ok(match cards.has_integrated_gpu() {
-                    true => (Self::single("tegra"), root, Driver::Tegra),
+                    true => tegra(root),
                     false => (Self::Nvml(cards.into()), root, driver),
                 })
             }
             // A card in a Tegra machine may still be waiting for its driver.
             Err(_) if chosen == "auto" && is_tegra(setup, &root) && !has_card(sysfs) => {
-                Ok((Self::single("tegra"), root, Driver::Tegra))
+                Ok(tegra(root))
             }
             Err(error) => Err(error),
         }

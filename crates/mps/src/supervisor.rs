@@ -149,8 +149,6 @@ impl Supervisor {
     ) -> Result<(), String> {
         let root = self.root.clone();
         let daemon = ControlDaemon { root: &root, resource };
-        let failure =
-            |what: &'static str| move |error| format!("its MPS control daemon {what}: {error}");
         let answer = match daemon.thread_percentage().await {
             Err(error) if error.kind() == io::ErrorKind::TimedOut => {
                 return Err(failure("hangs")(error));
@@ -192,22 +190,27 @@ impl Supervisor {
         self.status.quitting.remove(resource);
         // Starting can take a while, and a client that finds no daemon runs without limits.
         let _ = self.publish();
-
         let usable = self.make_exclusive(resource, wanted, problems).await;
-        let Some(percentage) = thread_percentage(&usable) else { return Ok(()) };
-        let mut cards = Vec::from_iter(&usable);
+        self.start(&daemon, &usable).await
+    }
+
+    /// Starts a control daemon for the `usable` cards, if there are any.
+    async fn start(&mut self, daemon: &ControlDaemon<'_>, usable: &Requests) -> Result<(), String> {
+        let Some(percentage) = thread_percentage(usable) else { return Ok(()) };
+        let resource = daemon.resource;
+        let mut cards = Vec::from_iter(usable);
         cards.sort_by_key(|(_, request)| request.index);
         let cards = Vec::from_iter(
             cards.iter().map(|(card, request)| (card.as_str(), request.share.memory_limit_mib)),
         );
-        host::make_resource_dirs(&root, resource).map_err(failure("has no directory"))?;
+        host::make_resource_dirs(&self.root, resource).map_err(failure("has no directory"))?;
         if let Err(error) = daemon.start(&cards, percentage).await {
             // A card that has failed may be the cause, and setting its mode again would show that.
             self.applied.retain(|card, _| !usable.contains_key(card));
             return Err(failure("does not start")(error));
         }
         info!(resource, cards = cards.len(), "started the MPS control daemon");
-        self.status.served.extend(shares(&usable));
+        self.status.served.extend(shares(usable));
         Ok(())
     }
 
@@ -280,6 +283,11 @@ impl Supervisor {
         served.retain(|_, share| share.resource == resource);
         served
     }
+}
+
+/// Returns a function that turns a control daemon's error into the reason of its cards.
+fn failure(what: &'static str) -> impl Fn(io::Error) -> String {
+    move |error| format!("its MPS control daemon {what}: {error}")
 }
 
 fn shares(requests: &Requests) -> BTreeMap<String, Share> {

@@ -196,7 +196,7 @@ impl EditBuilder {
                 self.shared.program().and_then(|program| program.create_symlinks(&links))
             {
                 hook.name = Some(name.clone());
-                hooks.extend((!hooks.contains(&hook)).then_some(hook));
+                hooks.push(hook);
             }
             let (mounts, env) = Default::default();
             let entry = CdiEntry {

@@ -82,6 +82,11 @@ impl Activity {
         (0..count).map(|card| self.of(card, now)).collect()
     }
 
+    /// Returns whether any card's probe is requested or running.
+    pub(crate) fn has_open_probe(&self) -> bool {
+        self.timings().cards.iter().any(|card| card.waiting_since.is_some())
+    }
+
     /// Returns whether the card is idle, and has not been probed since `instant`.
     pub(crate) fn is_unprobed_since(&self, card: usize, instant: Instant) -> bool {
         let timing = self.timings().cards[card];

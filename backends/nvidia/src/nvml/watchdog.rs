@@ -1,12 +1,11 @@
 //! This module asks for a scan when a probe hangs, because the probe's own thread cannot.
 
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
 use std::{io, thread};
 
 use devplug_sdk::Host;
 
-use super::activity::{Activity, Responsiveness};
+use super::activity::Activity;
 
 pub(crate) struct ProbeWatchdog(mpsc::SyncSender<()>);
 
@@ -16,8 +15,7 @@ impl ProbeWatchdog {
         thread::Builder::new().name("gpu-watchdog".to_owned()).spawn(move || {
             for () in arm_requests {
                 thread::sleep(activity.call_timeout + activity.call_timeout / 10);
-                if activity.of_all(Instant::now()).iter().any(|card| *card != Responsiveness::Idle)
-                {
+                if activity.has_open_probe() {
                     host.wake();
                 }
             }
