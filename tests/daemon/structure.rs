@@ -24,7 +24,10 @@ const CRATES: [(&str, &str); 15] = [
     ("k8s", "sdk inventory"),
     ("dra", "sdk inventory node k8s"),
     ("status", "sdk inventory config node"),
-    ("daemon", "sdk sysfs hotplug worker inventory config import node device-plugin dra status"),
+    (
+        "daemon",
+        "sdk sysfs hotplug worker inventory config import node device-plugin k8s dra status",
+    ),
     ("mps", "nvidia"),
     (
         "devplugd",

@@ -53,6 +53,10 @@ impl Card {
         self.state.as_ref().map_or(&[], State::mig_devices)
     }
 
+    pub(crate) fn identity_and_state(&self) -> Option<(&Identity, &State)> {
+        self.identity.as_ref().zip(self.state.as_ref())
+    }
+
     pub(crate) fn has_been_read(&self) -> bool {
         self.state.is_some()
     }
@@ -92,7 +96,7 @@ impl Card {
         };
         card.set("kind", "gpu");
         card.set_known("index", i64::try_from(index).ok());
-        let Some((identity, state)) = self.identity.as_ref().zip(self.state.as_ref()) else {
+        let Some((identity, state)) = self.identity_and_state() else {
             let reason =
                 self.probe_error().map_or("NVML does not answer for it", ProbeError::reason);
             return vec![Device { withheld: Some(reason.to_owned()), ..card }];

@@ -21,7 +21,7 @@ const IMEX_WARNING: &str = "the driver asks that the IMEX domain be recovered, s
     share memory with other nodes; start nvidia-imex again";
 
 pub(crate) struct Cards {
-    library: Library,
+    pub(crate) library: Library,
     context: Arc<WatcherContext>,
     reports: mpsc::Receiver<(usize, Report)>,
     /// The cards, in the order of NVML's indexes.
@@ -106,6 +106,10 @@ impl Cards {
             }
             self.cards[index].apply(report);
         }
+    }
+
+    pub(crate) fn all(&self) -> &[Card] {
+        &self.cards
     }
 
     /// Returns whether one of the GPUs is part of a Tegra chip.

@@ -7,31 +7,52 @@ mod describe;
 mod driver;
 mod edits;
 mod health;
+mod labels;
 pub mod mps;
 mod nvml;
 mod platform;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
 use devplug_sdk::{
     Backend, Description, DeviceId, DoctorCheck, EditsRequest, Error, ExtendedEdits,
-    ExtendedEditsRequest, Host, ResourceEdits, ScanRequest, Setup, Snapshot,
+    ExtendedEditsRequest, Host, Labeller, Labels, LabelsRequest, ResourceEdits, ScanRequest, Setup,
+    Snapshot,
 };
 use devplug_sysfs::Sysfs;
 
 use edits::{EditBuilder, Target};
+use labels::Machine;
 use platform::Platform;
+
+/// The note that keeps the value of the label `gfd.timestamp`.
+const TIMESTAMP: &str = "timestamp";
 
 /// Finds NVIDIA's GPUs.
 pub struct Nvidia {
     platform: Platform,
     edit_builder: EditBuilder,
+    machine: Machine,
+}
+
+impl Nvidia {
+    fn labels(&mut self, request: LabelsRequest) -> Result<Labels, Error> {
+        let (cards, single) = match &self.platform {
+            Platform::Nvml(cards) => (cards.all(), None),
+            Platform::Single(device) => (&[][..], Some(&device.id)),
+        };
+        match cards.iter().all(|card| card.reading.is_some()) {
+            true => Ok(labels::labels(&self.machine, cards, single, &request.entries)),
+            false => Err(Error::Waiting("NVML has not answered for every GPU yet".to_owned())),
+        }
+    }
 }
 
 impl Backend for Nvidia {
     /// By default this is three minutes, in which the driver can start 16 cards at 10 s each.
     const OPEN_TIMEOUT_FACTOR: u32 = 18;
+    const LABELS: Option<Labeller<Self>> = Some(Self::labels);
 
     fn describe() -> Description {
         describe::description()
@@ -45,16 +66,29 @@ impl Backend for Nvidia {
         let deadline = Instant::now() + (Self::OPEN_TIMEOUT_FACTOR - 1) * setup.timeout;
         let sysfs = Sysfs::open(&setup.sysfs_root)?;
         let (platform, root, driver) = Platform::open(&setup, &sysfs, Arc::clone(&host), deadline)?;
-        Ok(Self { platform, edit_builder: EditBuilder::new(setup, root, driver, sysfs, host) })
+        let mut machine = Machine { product: sysfs.product_name(), ..Machine::default() };
+        if let Platform::Nvml(cards) = &platform {
+            machine.driver_version = Some(cards.library.version.clone());
+            machine.cuda_version = cards.library.cuda_version;
+        }
+        Ok(Self {
+            platform,
+            machine,
+            edit_builder: EditBuilder::new(setup, root, driver, sysfs, host),
+        })
     }
 
-    fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
+    fn scan(&mut self, mut request: ScanRequest) -> Result<Snapshot, Error> {
+        let now = || UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().to_string();
+        self.machine.timestamp = request.notes.entry(TIMESTAMP.into()).or_insert_with(now).clone();
         self.edit_builder.begin_scan(cards::is_due(&request));
         match &mut self.platform {
             Platform::Nvml(cards) => cards.scan(request),
-            Platform::Single(device) => {
-                Ok(Snapshot { devices: vec![(**device).clone()], ..Default::default() })
-            }
+            Platform::Single(device) => Ok(Snapshot {
+                devices: vec![(**device).clone()],
+                notes: request.notes,
+                ..Default::default()
+            }),
         }
     }
 

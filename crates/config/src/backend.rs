@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use devplug_inventory::Entry;
+use devplug_inventory::{Entry, NodeSelector};
 use devplug_sdk::{AbsolutePath, Description, Options, text};
 
 use crate::features::{Builtin, Features};
 use crate::item::{Item, SpannedKey};
-use crate::keys;
 use crate::problem::Problem;
+use crate::{cluster, keys};
 
 /// The settings of a backend that is turned on.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,6 +28,13 @@ pub struct BackendConfig {
     pub options: Options,
     /// The backend runs only while all of these paths exist.
     pub wait_for: Vec<AbsolutePath>,
+    /// The nodes on which the backend runs.
+    pub node_selector: NodeSelector,
+    /// Whether the backend must not scan yet, because its entries depend on the node's labels and
+    /// those are unknown.
+    pub awaits_labels: bool,
+    /// Whether the backend is asked for labels.
+    pub gives_labels: bool,
     /// The longest time between scans.
     pub scan_interval: Duration,
     /// The longest time until the next scan, after a scan that found no change and only healthy
@@ -65,6 +72,7 @@ pub(crate) fn read(
     item: Item,
     features: Features,
     descriptions: &Descriptions,
+    cluster: Option<&cluster::ClusterConfig>,
 ) -> Result<BackendConfig, Problem> {
     let table = item.table()?;
     // A library takes precedence over a built-in backend, because a later release may add one under
@@ -82,6 +90,15 @@ pub(crate) fn read(
     let options = description.as_ref().map(|description| {
         table.options(&description.options, &keys::names(keys::BACKEND), description)
     });
+    // A library may have had an option of this name before the key was the daemon's.
+    let is_option = description.as_ref().map_or(cluster.is_none(), |description| {
+        cluster.is_none() && description.options.iter().any(|field| field.name == "node_selector")
+    });
+    let mut node_selector = NodeSelector::default();
+    if !is_option {
+        cluster::require_for(&table, "node_selector", cluster.is_some())?;
+        node_selector = cluster::read_node_selector(&table, &node_selector)?;
+    }
     let wait_for = table.get("wait_for").map(Item::items).unwrap_or_default();
     let duration = |name: &str| table.duration(keys::BACKEND, name);
     Ok(BackendConfig {
@@ -91,6 +108,9 @@ pub(crate) fn read(
         refusal: None,
         options: options.transpose()?.unwrap_or_default(),
         wait_for: wait_for.into_iter().map(Item::parse).collect::<Result<_, _>>()?,
+        node_selector,
+        awaits_labels: false,
+        gives_labels: cluster.is_some_and(|cluster| cluster.labels),
         scan_interval: duration("scan_interval")?,
         idle_scan_interval: duration("scan_interval")?
             * table.get("scan_interval").map_or(3, |_| 1),

@@ -14,9 +14,9 @@ impl Table<'_> {
     /// Reads the duration under the key `name`. The minimum and the default come from `keys`.
     pub(crate) fn duration(&self, keys: &[Key], name: &str) -> Result<Duration, Problem> {
         let (min, default) = match keys.iter().find(|key| key.name == name) {
-            Some(Key {
-                value_type: ValueType::Duration { min }, default: Some(default), ..
-            }) => (*min, *default),
+            Some(Key { value_type: ValueType::Duration { min }, default, .. }) => {
+                (*min, default.unwrap_or(min))
+            }
             _ => return Err(self.problem(format!("`{name}` is not a duration"))),
         };
         let parse_constant =

@@ -12,6 +12,8 @@ pub struct Features {
     pub backends: &'static [Builtin],
     /// Whether the build has the DRA front end.
     pub dra: bool,
+    /// Whether the build can report to the API server.
+    pub cluster: bool,
 }
 
 /// A backend that is compiled into the daemon.

@@ -1,9 +1,10 @@
-//! This module reads a config file in any of the encodings in which editors save one.
+//! This module reads config files, in any of the encodings in which editors save them.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use crate::directory::{self, FORM_FEED};
 use crate::problem::{Diagnostic, Problem, Severity};
 
 /// This path stands for standard input, and names it in messages.
@@ -18,6 +19,31 @@ pub(crate) fn check_size(bytes: usize, path: &Path) -> Result<(), Vec<Diagnostic
         Err(vec![problem.into_diagnostic(Severity::Error, path, "")])
     } else {
         Ok(())
+    }
+}
+
+/// Returns the text of a config, which is a file, [`STDIN`] or a directory of files.
+pub fn read_config(path: &Path) -> Result<String, Vec<Diagnostic>> {
+    let help = "name the file with `--config`";
+    if !path.is_dir() {
+        return read_text(path, Some(help));
+    }
+    let refuse = |problem: Problem| vec![problem.into_diagnostic(Severity::Error, path, "")];
+    let files = directory::files(path)
+        .map_err(|error| refuse(Problem::new(None, format!("cannot read the config: {error}"))))?;
+    let mut all = String::new();
+    for file in files {
+        let text = read_text(&file, None)?;
+        if let Some(at) = text.find(FORM_FEED) {
+            let problem = Problem::new(Some(at..at + 1), "TOML does not allow a form feed");
+            return Err(vec![problem.into_diagnostic(Severity::Error, &file, &text)]);
+        }
+        all += &directory::part(&file.file_name().unwrap_or_default().to_string_lossy(), &text);
+        check_size(all.len(), path)?;
+    }
+    match all.is_empty() {
+        true => Err(refuse(Problem::new(None, "the directory has no `*.toml` file").help(help))),
+        false => Ok(all),
     }
 }
 

@@ -12,7 +12,8 @@ use devplug_inventory::{Entry, EntryState, Holds};
 use crate::backend::{BackendConfig, Descriptions};
 use crate::config::Config;
 use crate::problem::Diagnostic;
-use crate::reader::parse;
+use crate::reader::parse_with;
+use crate::selection::Selection;
 
 /// A config is kept for this long after it is replaced, because a grant under one of its resource
 /// names may be in progress.
@@ -44,17 +45,23 @@ impl History {
 
     /// Makes `config` the current config, and keeps the one that it replaces as a previous config.
     pub fn replace(&mut self, config: Config, now: Instant) {
-        self.previous.retain(|(previous, _)| previous.text != config.text);
+        self.previous.retain(|(previous, _)| previous.identity() != config.identity());
         let replaced = std::mem::replace(&mut self.current, config);
         self.previous.insert(0, (replaced, Some(now + IN_FLIGHT_GRANT_GRACE)));
     }
 
-    /// Takes the [`texts`](Self::texts) that another daemon saved, and keeps them as previous
-    /// configs. A text that is already known or is not valid is skipped.
-    pub fn merge_saved(&mut self, texts: &[String], descriptions: &Descriptions, now: Instant) {
-        let (known_texts, features) = (self.texts(), self.current.features);
-        let new = texts.iter().filter(|text| !known_texts.contains(text));
-        let configs = new.filter_map(|text| parse(text, Path::new(""), features).ok());
+    /// Takes the [`identities`](Self::identities) that another daemon saved, and keeps them as
+    /// previous configs. A config that is already known or is not valid is skipped.
+    pub fn merge_saved(
+        &mut self,
+        saved: impl Iterator<Item = (String, Selection)>,
+        descriptions: &Descriptions,
+        now: Instant,
+    ) {
+        let (known, features) = (self.identities(), self.current.features);
+        let configs = saved.filter(|one| !known.contains(one)).filter_map(|(text, selection)| {
+            parse_with(&text, Path::new(""), features, &selection, &Descriptions::new()).ok()
+        });
         self.previous.splice(
             0..0,
             configs.map(|mut config| {
@@ -77,9 +84,9 @@ impl History {
         self.current.apply_descriptions(descriptions)
     }
 
-    /// Returns the TOML of every config, newest first.
-    pub fn texts(&self) -> Vec<String> {
-        self.all().map(|config| config.text.clone()).collect()
+    /// Returns the identity of every config, newest first.
+    pub fn identities(&self) -> Vec<(String, Selection)> {
+        self.all().map(Config::identity).collect()
     }
 
     /// Removes the previous configs that nothing depends on. Returns the next time at which a

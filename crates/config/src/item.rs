@@ -139,6 +139,13 @@ impl<'a> Table<'a> {
         self.get(key).ok_or_else(|| self.problem(format!("`{key}` is missing here")))
     }
 
+    /// Reads a whole number of 1 or more.
+    pub(crate) fn count(&self, key: &str) -> Result<Option<usize>, Problem> {
+        let Some(item) = self.get(key) else { return Ok(None) };
+        let count = item.integer()?.try_into().ok().filter(|count| *count > 0);
+        count.map(Some).ok_or_else(|| item.problem(format!("`{key}` must be 1 or more")))
+    }
+
     /// Returns the first key that is not in `known`.
     pub(crate) fn first_unknown_key(&self, known: &[&str]) -> Option<SpannedKey<'a>> {
         self.iter().map(|(key, _)| key).find(|key| !known.contains(key.get_ref()))

@@ -74,6 +74,13 @@ pub const BACKEND: &[Key] = &[
          such key.",
     ),
     key(
+        "node_selector",
+        ValueType::String,
+        "",
+        "The backend runs only on nodes whose labels fit this selector, such as \
+         `\"example.com/pool=dev\"`. It needs `[cluster]`.",
+    ),
+    key(
         "wait_for",
         ValueType::Paths,
         "",
@@ -148,6 +155,13 @@ pub(crate) const RESOURCE: &[Key] = &[
         "\"device-plugin\"",
         "The Kubernetes API through which pods get the resource: the device plugin API or DRA. \
          The setting applies to the whole resource.",
+    ),
+    key(
+        "node_selector",
+        ValueType::String,
+        "",
+        "The entry applies only to nodes whose labels fit this selector, such as \
+         `\"example.com/pool=dev\"`. It needs `[cluster]`.",
     ),
     key(
         "match",
@@ -235,6 +249,53 @@ pub(crate) const RESOURCE: &[Key] = &[
         ValueType::HealthChecks,
         "",
         "The backend's health checks that are turned off for this entry's devices.",
+    ),
+    key(
+        "expect",
+        ValueType::Count { max: None },
+        "",
+        "The number of devices that the node should have for the entries of this name, without \
+         counting replicas. Fewer is a fault of the node.",
+    ),
+    key(
+        "evict_after",
+        ValueType::Duration { min: "0s" },
+        "",
+        "How long a device must have failed before its pods are evicted. Without this key, no pod \
+         is evicted. The setting applies to the whole resource, and needs `[cluster]`.",
+    ),
+];
+
+/// The keys of `[cluster]`.
+pub(crate) const CLUSTER: &[Key] = &[
+    key("labels", ValueType::Boolean, "true", "Whether the node gets labels for its devices."),
+    key(
+        "nfd_dir",
+        ValueType::Path,
+        "",
+        "Node Feature Discovery's directory of feature files, which is usually \
+         `/etc/kubernetes/node-feature-discovery/features.d`. With this key, the labels go there \
+         and not to the Node.",
+    ),
+    key("events", ValueType::Boolean, "true", "Whether the node and its pods get Events."),
+    key(
+        "condition",
+        ValueType::Boolean,
+        "true",
+        "Whether the node gets the condition `DevicesHealthy`.",
+    ),
+    key(
+        "node_devices",
+        ValueType::Boolean,
+        "true",
+        "Whether the node gets a NodeDevices object, and follows the cordons in its spec.",
+    ),
+    key(
+        "max_evicting_nodes",
+        ValueType::Count { max: None },
+        "10",
+        "No pod is evicted while more nodes than this have pods to evict. The nodes are counted \
+         by their NodeDevices objects.",
     ),
 ];
 

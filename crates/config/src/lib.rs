@@ -10,7 +10,9 @@
 
 mod backend;
 mod cdi;
+mod cluster;
 mod config;
+pub mod directory;
 mod dra;
 mod duration;
 mod edits;
@@ -29,17 +31,20 @@ mod reader;
 pub mod reference;
 mod resource;
 pub mod schema;
+mod selection;
 mod selector;
 
 pub use backend::{BackendConfig, Descriptions};
+pub use cluster::ClusterConfig;
 pub use config::{Config, diagnostics};
 pub use dra::DraConfig;
 pub use features::{Builtin, Features};
-pub use file::{STDIN, read_text};
+pub use file::{STDIN, read_config, read_text};
 pub use history::History;
 pub use problem::{Diagnostic, Problem, Severity, most_similar};
 pub use query::parse_query;
 pub use reader::parse;
+pub use selection::{Selection, Unselected};
 
 #[cfg(test)]
 mod tests;

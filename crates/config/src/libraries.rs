@@ -6,7 +6,6 @@
 use crate::backend::{BackendConfig, Descriptions};
 use crate::config::Config;
 use crate::problem::Diagnostic;
-use crate::reader::parse_with;
 
 impl Config {
     /// Parses the config again with the libraries' `descriptions`, and returns the errors that this
@@ -20,12 +19,12 @@ impl Config {
         let (mut accepted, mut refused) = (Descriptions::new(), Vec::new());
         for (key, description) in keys.iter().filter_map(|key| descriptions.get_key_value(key)) {
             accepted.insert(key.clone(), description.clone());
-            if let Err(errors) = parse_with(&self.text, &self.path, self.features, &accepted) {
+            if let Err(errors) = self.parse_again(&self.selection, &accepted) {
                 accepted.remove(key);
                 refused.push((&key.0, description, errors));
             }
         }
-        if let Ok(config) = parse_with(&self.text, &self.path, self.features, &accepted) {
+        if let Ok(config) = self.parse_again(&self.selection, &accepted) {
             *self = config;
         }
         for backend in &mut self.backends {

@@ -213,6 +213,7 @@ fn explain_key(problem: Problem, name: &str, description: &Description) -> Probl
             "it belongs in the backend's own table".to_owned()
         }
         _ if has(keys::METRICS) => "it belongs in `[metrics]`".to_owned(),
+        _ if has(keys::CLUSTER) => "it belongs in `[cluster]`".to_owned(),
         "release_after" => "it belongs in `[dra]`".to_owned(),
         _ => match list {
             Some(list) => format!("it belongs in an item of `{list}`, in the backend's own table"),

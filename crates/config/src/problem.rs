@@ -8,6 +8,8 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use devplug_sdk::text::abridge;
 use serde::{Deserialize, Serialize};
 
+use crate::directory::part_at;
+
 /// A mistake in a file, with its range of bytes if it has one. [`Problem::into_diagnostic`] turns
 /// the range into a line and a column.
 #[derive(Debug, Clone)]
@@ -34,6 +36,9 @@ pub struct Diagnostic {
     pub severity: Severity,
     /// The path of the file.
     pub file: String,
+    /// The name of the file, if the config is a directory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name_in_directory: Option<String>,
     /// The line number, counted from 1. A problem of the whole file has none.
     pub line: Option<usize>,
     /// The column in characters, counted from 1.
@@ -52,7 +57,8 @@ impl Display for Diagnostic {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let line = self.line.map(|line| format!("line {line}: ")).unwrap_or_default();
         let help = self.help.as_ref().map(|help| format!(" ({help})")).unwrap_or_default();
-        write!(f, "{line}{}{help}", self.message)
+        let file = self.name_in_directory.as_ref().map(|name| format!("{name}, "));
+        write!(f, "{}{line}{}{help}", file.unwrap_or_default(), self.message)
     }
 }
 
@@ -137,8 +143,17 @@ impl Problem {
         }
     }
 
-    /// Returns the report of this problem. `text` is the content of the file at `path`.
+    /// Returns the report of this problem. `text` is the content of the file or the directory at
+    /// `path`.
     pub fn into_diagnostic(self, severity: Severity, path: &Path, text: &str) -> Diagnostic {
+        if let Some(span) = self.span()
+            && let Some(part) = part_at(text, span.start)
+            && let Some(name) = part.name
+        {
+            let problem = self.with_span(span.start - part.start..span.end - part.start);
+            let diagnostic = problem.into_diagnostic(severity, &path.join(name), part.text);
+            return Diagnostic { name_in_directory: Some(name.to_owned()), ..diagnostic };
+        }
         let file = path.display().to_string();
         let span = self.span.map(|span| {
             let start = text.floor_char_boundary(span.start);
@@ -164,6 +179,7 @@ impl Problem {
             column: before
                 .map(|before| before.chars().rev().take_while(|c| *c != '\n').count() + 1),
             file,
+            name_in_directory: None,
             message: self.message,
             help: self.help,
         }

@@ -5,15 +5,19 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use devplug_inventory::{Entry, MAX_RESOURCES};
+use devplug_sdk::Labels;
 use toml::de::DeTable;
 
 use crate::backend::{self, BackendConfig, Descriptions};
+use crate::cluster::{self, ClusterConfig};
 use crate::config::Config;
+use crate::directory::{self, Conflict};
 use crate::dra::{self, DraConfig};
 use crate::features::Features;
 use crate::item::{Item, Table};
 use crate::keys::VERSION;
 use crate::problem::{Diagnostic, Problem, Severity};
+use crate::selection::{self, Selection};
 use crate::{cdi, file, metrics, misplaced, resource};
 
 /// At most this many errors are reported, because later ones mostly follow from the first. The same
@@ -21,9 +25,46 @@ use crate::{cdi, file, metrics, misplaced, resource};
 const MAX_ERRORS: usize = 10;
 
 /// Parses and checks `text`, which came from `path`. This function loads no library, so the keys
-/// that depend on one are checked later, by [`Config::apply_descriptions`].
+/// that depend on one are checked later, by [`Config::apply_descriptions`]. The result has the
+/// backends and entries of all nodes until [`Config::select`] is called.
 pub fn parse(text: &str, path: &Path, features: Features) -> Result<Config, Vec<Diagnostic>> {
-    parse_with(text, path, features, &Descriptions::new())
+    parse_with(text, path, features, &Selection::default(), &Descriptions::new())
+}
+
+impl Config {
+    /// Returns the config for a node with these labels, or for one whose labels are unknown. The
+    /// result is `None` if that is this config. Otherwise the descriptions must be applied to it.
+    pub fn select(&self, labels: Option<&Labels>) -> Option<Self> {
+        let selection = Selection::new(&self.node_selectors, labels);
+        let is_new = selection != self.selection;
+        is_new.then(|| self.parse_again(&selection, &Descriptions::new()).ok())?
+    }
+
+    /// Takes the `text` of a directory that is refused with `errors`. Returns the config in which
+    /// the files with errors are as in this config, so that one bad file blocks no other's change.
+    pub fn with_good_files_of(&self, text: &str, errors: &[Diagnostic]) -> Option<Self> {
+        let mut errors = errors.to_vec();
+        loop {
+            let is_refused = |name: &str| {
+                errors.iter().any(|error| error.name_in_directory.as_deref() == Some(name))
+            };
+            let text = directory::keep_old(text, &self.text, is_refused)?;
+            let is_new =
+                |one: &Diagnostic| !one.name_in_directory.as_deref().is_none_or(is_refused);
+            match parse(&text, &self.path, self.features) {
+                Err(more) if more.iter().any(is_new) => errors.extend(more),
+                result => return result.ok(),
+            }
+        }
+    }
+
+    pub(crate) fn parse_again(
+        &self,
+        selection: &Selection,
+        descriptions: &Descriptions,
+    ) -> Result<Self, Vec<Diagnostic>> {
+        parse_with(&self.text, &self.path, self.features, selection, descriptions)
+    }
 }
 
 /// Works like [`parse`], and also checks the keys of the libraries that are in `descriptions`.
@@ -31,14 +72,13 @@ pub(crate) fn parse_with(
     text: &str,
     path: &Path,
     features: Features,
+    selection: &Selection,
     descriptions: &Descriptions,
 ) -> Result<Config, Vec<Diagnostic>> {
     file::check_size(text.len(), path)?;
     let mut reader = Reader::default();
-    let result =
-        DeTable::parse(text).map_err(|error| syntax_problem(&error, text)).and_then(|root| {
-            reader.read(&Table::new(root.get_ref(), 0..0, text), features, descriptions)
-        });
+    let result = parse_files(text)
+        .and_then(|root| reader.read(&Table::new(&root, 0..0, text), features, descriptions));
     reader.errors.extend(result.err());
     let to_diagnostics = |problems: Vec<Problem>, severity: Severity| -> Vec<Diagnostic> {
         problems
@@ -50,12 +90,20 @@ pub(crate) fn parse_with(
     if reader.errors.is_empty() {
         let line_breaks = Vec::from_iter(text.match_indices('\n').map(|(at, _)| at));
         let line = |offset: usize| line_breaks.partition_point(|at| *at < offset) + 1;
-        let lines = reader
+        let mut lines = reader
             .name_offsets
             .into_iter()
-            .map(|(name, all)| (name, all.into_iter().map(line).collect()));
+            .map(|(name, all)| (name, all.into_iter().map(line).collect()))
+            .collect();
+        let node_selectors = selection::selectors(&reader.backends);
+        let unselected = selection.apply(&mut reader.backends, &mut lines);
+        reader.backends.iter_mut().for_each(resource::apply_default_placement);
         Ok(Config {
-            lines: lines.collect(),
+            lines,
+            cluster: reader.cluster,
+            node_selectors,
+            selection: selection.clone(),
+            unselected,
             metrics: reader.metrics,
             dra: reader.dra,
             text: text.to_owned(),
@@ -67,6 +115,28 @@ pub(crate) fn parse_with(
     } else {
         Err(to_diagnostics(reader.errors, Severity::Error))
     }
+}
+
+/// Parses each file of a config, and merges them into one table.
+fn parse_files(text: &str) -> Result<DeTable<'_>, Problem> {
+    let mut root = DeTable::new();
+    for part in directory::parts(text) {
+        let parsed = DeTable::parse(part.text).map_err(|error| {
+            let problem = syntax_problem(&error, part.text);
+            match problem.span().or(part.name.map(|_| 0..0)) {
+                Some(span) => problem.with_span(span.start + part.start..span.end + part.start),
+                None => problem,
+            }
+        })?;
+        let mut table = directory::shift(parsed.into_inner(), part.start);
+        directory::list_entries(&mut table);
+        directory::merge(&mut root, table).map_err(|Conflict { key, earlier, later }| {
+            let other = directory::part_at(text, earlier).and_then(|part| part.name);
+            let message = format!("{} gives `{key}` another value", other.unwrap_or_default());
+            Problem::new(Some(later), message).help("set it in one file, or give it the same value")
+        })?;
+    }
+    Ok(root)
 }
 
 fn syntax_problem(error: &toml::de::Error, text: &str) -> Problem {
@@ -86,6 +156,7 @@ struct Reader {
     name_offsets: BTreeMap<String, Vec<usize>>,
     metrics: Option<SocketAddr>,
     dra: Option<DraConfig>,
+    cluster: Option<ClusterConfig>,
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
 }
@@ -104,7 +175,9 @@ impl Reader {
         {
             return Err(version.problem(format!("this release reads only `version = {VERSION}`")));
         }
-        misplaced::check_keys(root, &["version", "backend", "resource", "dra", "metrics"], None)?;
+        let known = ["version", "backend", "resource", "cluster", "dra", "metrics"];
+        misplaced::check_keys(root, &known, None)?;
+        self.cluster = root.get("cluster").map(|item| cluster::read(item, features)).transpose()?;
         self.dra = root.get("dra").map(|item| dra::read(item, features)).transpose()?;
         self.metrics = root.get("metrics").map(metrics::read).transpose()?;
         let tables =
@@ -118,7 +191,7 @@ impl Reader {
                 .help(format!("add the table `[backend.{name}]`"))
         })?;
         for (name, table) in tables.iter() {
-            match backend::read(&name, table, features, descriptions) {
+            match backend::read(&name, table, features, descriptions, self.cluster.as_ref()) {
                 Ok(backend) => self.backends.push(backend),
                 Err(problem) => self.errors.push(problem),
             }
@@ -151,7 +224,6 @@ impl Reader {
                 self.warnings.extend(variable.and_then(|v| cdi::check_list_variable(v, &entries)));
                 self.add_defaults(index, table)?;
             }
-            self.backends.iter_mut().for_each(resource::apply_default_placement);
         }
         Ok(())
     }
@@ -165,15 +237,19 @@ impl Reader {
         let table = item.table()?;
         let (index, mut entry) =
             resource::read(&table, &self.backends, features, &mut self.warnings)?;
+        for key in ["node_selector", "evict_after"] {
+            cluster::require_for(&table, key, self.cluster.is_some())?;
+        }
         let name = table.require("name")?;
         self.warnings.extend(dra::read_via(&table, &mut entry, self.dra.as_ref())?);
         let (location, earlier) = (table.get("via").unwrap_or(name), &self.backends[index].entries);
         resource::check_same_setting(location, "`via`", &entry, earlier, |entry| {
             Some(entry.via.clone())
         })?;
-        if let Some(earlier) =
-            self.backends[index].entries.iter().find(|earlier| earlier.shadows(&entry))
-        {
+        let shadows = |earlier: &&Entry| {
+            earlier.shadows(&entry) && earlier.node_selector.includes(&entry.node_selector)
+        };
+        if let Some(earlier) = self.backends[index].entries.iter().find(shadows) {
             let message =
                 format!("this entry will get no device: `{}` takes them first", earlier.name);
             self.warnings.push(name.problem(message).help("put the narrower entry first"));
@@ -202,18 +278,21 @@ impl Reader {
         }
         for default in description.default_resources.clone() {
             let entry = Entry::try_from(&default).map_err(|error| table.problem(error))?;
-            self.push_entry(index, entry, table)?;
+            let node_selector = self.backends[index].node_selector.clone();
+            self.push_entry(index, Entry { node_selector, ..entry }, table)?;
         }
         Ok(())
     }
 
     /// Adds `entry` to the backend at `index`, unless another backend has the same resource name.
-    /// The kubelet keeps one device list for each name, so a name belongs to one backend.
+    /// The kubelet keeps one device list for each name, so on each node a name belongs to one backend.
     fn push_entry(&mut self, index: usize, entry: Entry, location: Item) -> Result<(), Problem> {
         for (_, other) in self.backends.iter().enumerate().filter(|(n, _)| *n != index) {
-            if let Some(clashing) =
-                other.entries.iter().find(|clashing| clashing.name.overlaps(&entry.name))
-            {
+            let clashes = |other: &&Entry| {
+                other.name.overlaps(&entry.name)
+                    && other.node_selector.overlaps(&entry.node_selector)
+            };
+            if let Some(clashing) = other.entries.iter().find(clashes) {
                 let message = format!(
                     "`{}` clashes with `{}` of backend `{}`",
                     entry.name, clashing.name, other.name

@@ -33,6 +33,12 @@ pub fn render(backends: &BTreeMap<String, Description>) -> String {
             keys::RESOURCE,
         ),
         (
+            "[cluster]",
+            "This table lets the daemon use the API server. With no keys, it turns on all \
+             [reports to the cluster](cluster.md).",
+            keys::CLUSTER,
+        ),
+        (
             "[dra]",
             "This table sets up the driver for Dynamic Resource Allocation (DRA). An entry with \
              `via = \"dra\"` needs it.",

@@ -7,7 +7,7 @@ use crate::backend::BackendConfig;
 use crate::features::Features;
 use crate::item::{Item, Table};
 use crate::problem::Problem;
-use crate::{cdi, edits, keys, misplaced, selector};
+use crate::{cdi, cluster, edits, keys, misplaced, selector};
 
 /// Returns the index of the entry's backend in `backends`, and the entry.
 pub(crate) fn read(
@@ -22,9 +22,10 @@ pub(crate) fn read(
     misplaced::check_keys(table, &keys::names(keys::RESOURCE), description)?;
     let name = table.require("name")?;
     let index = index.ok_or_else(|| table.problem("`backend` is missing here"))?;
-    let BackendConfig { name: backend, description, .. } = &backends[index];
+    let BackendConfig { name: backend, description, node_selector, .. } = &backends[index];
 
     let mut entry = Entry::new(name.parse()?);
+    entry.node_selector = cluster::read_node_selector(table, node_selector)?;
     if let Some(description) = description {
         read_backend_specific_keys(table, backend, description, &mut entry, warnings)?;
     }
@@ -50,10 +51,16 @@ pub(crate) fn read(
         check_same_setting(item, "placement", &entry, earlier, |entry| entry.placement)?;
     }
     if let Some(item) = table.get("max_request") {
-        let max = item.integer()?.try_into().ok().filter(|max| *max > 0);
-        entry.max_request =
-            Some(max.ok_or_else(|| item.problem("`max_request` must be 1 or more"))?);
+        entry.max_request = table.count("max_request")?;
         check_same_setting(item, "`max_request`", &entry, earlier, |entry| entry.max_request)?;
+    }
+    if let Some(item) = table.get("expect") {
+        entry.expect = table.count("expect")?;
+        check_same_setting(item, "`expect`", &entry, earlier, |entry| entry.expect)?;
+    }
+    if let Some(item) = table.get("evict_after") {
+        entry.evict_after = Some(table.duration(keys::RESOURCE, "evict_after")?);
+        check_same_setting(item, "`evict_after`", &entry, earlier, |entry| entry.evict_after)?;
     }
     entry.config_edits = edits::read(table)?;
     Ok((index, entry))
@@ -91,7 +98,7 @@ fn read_backend_specific_keys(
 }
 
 /// Checks a setting that applies to a whole resource: no earlier entry of the same name may give it
-/// another value.
+/// another value on the same node.
 pub(crate) fn check_same_setting<T: PartialEq>(
     item: Item,
     what: &str,
@@ -99,9 +106,9 @@ pub(crate) fn check_same_setting<T: PartialEq>(
     earlier: &[Entry],
     setting: fn(&Entry) -> Option<T>,
 ) -> Result<(), Problem> {
-    let mut earlier_values =
-        earlier.iter().filter(|other| other.name == entry.name).filter_map(setting);
-    if earlier_values.any(|value| Some(value) != setting(entry)) {
+    let differs = |other: &Entry| setting(other).is_some_and(|value| Some(value) != setting(entry));
+    let mut differing = earlier.iter().filter(|other| other.name == entry.name && differs(other));
+    if differing.any(|other| other.node_selector.overlaps(&entry.node_selector)) {
         return Err(item.problem(format!("an earlier entry of this name has another {what}")));
     }
     Ok(())

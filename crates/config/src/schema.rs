@@ -57,6 +57,7 @@ pub fn render(backends: &BTreeMap<String, Description>) -> Value {
             "version": { "const": VERSION },
             "backend": { "type": "object", "minProperties": 1, "properties": tables, "additionalProperties": library_table },
             "resource": { "type": "array", "items": entry },
+            "cluster": closed_object(properties(keys::CLUSTER, None)),
             "dra": dra,
             "metrics": metrics,
         },

@@ -18,6 +18,7 @@ pub(crate) const FEATURES: Features = Features {
         Builtin::of::<devplug_udev::Udev>("udev"),
     ],
     dra: true,
+    cluster: true,
 };
 const ALL_BACKENDS: &str = "[backend.nvidia]\n[backend.sriov]\n[backend.udev]\n";
 

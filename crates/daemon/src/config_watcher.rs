@@ -1,4 +1,4 @@
-//! This module reloads the config file when it changes.
+//! This module reloads the config when its file, or a file of its directory, changes.
 //!
 //! A thread of its own polls the file. Polling follows any chain of symbolic links, as in a
 //! ConfigMap's volume, and on that thread a slow file system cannot delay any list. inotify only
@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{io, thread};
 
-use devplug_config::{Config, Diagnostic};
+use devplug_config::{Config, Diagnostic, directory};
 use devplug_node::FileVersion;
 use futures_util::StreamExt;
 use inotify::{Inotify, WatchMask, Watches};
@@ -26,7 +26,8 @@ const DEBOUNCE: Duration = Duration::from_millis(250);
 /// the path, or a write by another machine.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
 
-type LoadResult = Result<Config, Vec<Diagnostic>>;
+/// The result of loading the config, and its text if that could be read.
+pub(crate) type LoadResult = (Result<Config, Vec<Diagnostic>>, Option<String>);
 
 /// A message to the polling thread.
 #[derive(PartialEq, Eq)]
@@ -82,29 +83,29 @@ fn poll(
     receiver: &mpsc::Receiver<Command>,
     deliver: impl Fn(LoadResult),
 ) {
-    let (mut loaded, mut last) = (None, (FileVersion::of(&source.path), std::time::Instant::now()));
+    let (mut loaded, mut last) = (None, (versions(&source.path), std::time::Instant::now()));
     let mut was_unreadable = false;
     loop {
         let is_watched = watches.as_mut().is_some_and(|watches| watch(watches, &source.path));
-        let is_up_to_date = is_watched && loaded == Some(FileVersion::of(&source.path));
+        let is_up_to_date = is_watched && loaded == Some(versions(&source.path));
         let command =
             match receiver.recv_timeout(if is_up_to_date { POLL_INTERVAL } else { DEBOUNCE }) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 result => result.ok(),
             };
-        let now = FileVersion::of(&source.path);
+        let now = versions(&source.path);
         if now != last.0 {
-            last = (now, std::time::Instant::now());
+            last = (now.clone(), std::time::Instant::now());
         }
-        let is_new = loaded != Some(now) && last.1.elapsed() >= DEBOUNCE;
-        let is_retry = was_unreadable && command.is_none() && loaded == Some(now);
+        let is_new = loaded.as_ref() != Some(&now) && last.1.elapsed() >= DEBOUNCE;
+        let is_retry = was_unreadable && command.is_none() && loaded.as_ref() == Some(&now);
         if command == Some(Command::Reload) || is_new || is_retry {
-            let result = source.load();
+            let result = source.load_with_text();
             // An error with no line number means that the file could not be read. It may be
             // readable next time.
             let is_unreadable =
                 |errors: &Vec<Diagnostic>| errors.iter().all(|error| error.line.is_none());
-            was_unreadable = result.as_ref().is_err_and(is_unreadable);
+            was_unreadable = result.0.as_ref().is_err_and(is_unreadable);
             if !(is_retry && was_unreadable) {
                 deliver(result);
             }
@@ -113,11 +114,25 @@ fn poll(
     }
 }
 
-/// Watches the file, and also its directory in case another file takes the name. Returns whether
-/// both watches could be added.
+/// Returns `path`, or its files if it is a directory.
+fn files(path: &Path) -> Vec<PathBuf> {
+    directory::files(path).unwrap_or_else(|_| vec![path.to_owned()])
+}
+
+fn versions(path: &Path) -> Vec<Option<FileVersion>> {
+    files(path).iter().map(|file| FileVersion::of(file)).collect()
+}
+
+/// Watches each file, and also its directory in case another file takes the name. Returns whether
+/// all watches could be added.
 fn watch(watches: &mut Watches, path: &Path) -> bool {
-    let dir = std::path::absolute(path).ok().and_then(|path| path.parent().map(PathBuf::from));
     let names = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
     let contents = WatchMask::MODIFY | WatchMask::ATTRIB | WatchMask::MOVE_SELF;
-    dir.is_some_and(|dir| watches.add(dir, names).is_ok()) && watches.add(path, contents).is_ok()
+    let mut watch_file = |file: &PathBuf| {
+        let dir = std::path::absolute(file).ok().and_then(|file| file.parent().map(PathBuf::from));
+        dir.is_some_and(|dir| watches.add(dir, names).is_ok())
+            && watches.add(file, contents).is_ok()
+    };
+    let files = files(path);
+    !files.is_empty() && files.iter().all(&mut watch_file)
 }

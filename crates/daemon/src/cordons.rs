@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use devplug_inventory::Cordon;
 use devplug_node::state::RETRY_INTERVAL;
@@ -21,6 +22,12 @@ pub(crate) struct Saved {
 impl Stored for Saved {
     const VERSION: u32 = 1;
     const NAME: &str = "the list of cordons";
+}
+
+/// Returns a cordon that is set now.
+pub(crate) fn new(backend: String, device: String, reason: String) -> Cordon {
+    let since = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    Cordon { backend, device, reason, since, in_node_devices: None }
 }
 
 pub(crate) struct CordonStore {
@@ -87,6 +94,25 @@ impl CordonStore {
 
     pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<[Cordon]>> {
         self.current.subscribe()
+    }
+
+    /// Replaces the cordons that come from the NodeDevices object, and returns whether that changed
+    /// any. A device's cordon from the command line stays as it is.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn set_from_node_devices(&self, new: Vec<Cordon>) -> bool {
+        let before = self.current();
+        let mut all =
+            Vec::from_iter(before.iter().filter(|one| one.in_node_devices.is_none()).cloned());
+        for cordon in new {
+            if !all.iter().any(|one| one.is_on(&cordon.backend, &cordon.device)) {
+                all.push(cordon);
+            }
+        }
+        let has_changed = all.len() != before.len() || all.iter().any(|one| !before.contains(one));
+        if has_changed {
+            self.current.send_replace(all.into());
+        }
+        has_changed
     }
 
     /// Sets the device's cordon, or removes it if `new` is `None`. Returns whether the change was

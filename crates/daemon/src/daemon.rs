@@ -6,11 +6,12 @@ use std::time::Instant;
 
 use devplug_config::Config;
 use devplug_node::{BlockingQueue, ContainerStarts, NodeContext, Role, ScanProgress};
-use devplug_status::status::{DaemonInfo, Status};
-use devplug_status::{ConfigView, LiveState, NodeSnapshot};
+use devplug_status::status::{DaemonInfo, NodeProblem, NodeProblemKind, Status};
+use devplug_status::{BackendStatus, ConfigView, LiveState, NodeSnapshot};
 use tokio::sync::{Mutex, watch};
 
 use crate::backends::Backends;
+use crate::cluster_state::ClusterState;
 use crate::cordons::CordonStore;
 use crate::counters::Counters;
 use crate::front_ends::FrontEnds;
@@ -25,6 +26,8 @@ pub(crate) struct Daemon {
     pub(crate) config: watch::Sender<Arc<ConfigView>>,
     pub(crate) cordons: CordonStore,
     pub(crate) counters: Counters,
+    pub(crate) cluster: ClusterState,
+    pub(crate) problems: watch::Sender<Vec<NodeProblem>>,
     started: Instant,
     /// Reports are computed one at a time, so that they take one core at most. The queue reads what
     /// they need from a disk.
@@ -49,6 +52,11 @@ impl Daemon {
             config: watch::Sender::new(settings.config.view(config).into()),
             cordons,
             counters: Counters::default(),
+            cluster: ClusterState {
+                config: watch::Sender::new(config.cluster.clone()),
+                ..Default::default()
+            },
+            problems: watch::Sender::default(),
             started: Instant::now(),
             reporting: Arc::default(),
             container_starts: watch::Sender::default(),
@@ -65,12 +73,17 @@ impl Daemon {
         if self.config.borrow().is_fallback {
             return Err("its config is refused, and the last good config stands in".to_owned());
         }
+        let problems = self.problems.borrow();
+        if let Some(one) = problems.iter().find(|one| one.kind == NodeProblemKind::GroupsOverlap) {
+            return Err(one.message.clone());
+        }
         let mut reason = match (self.node.election.role(), self.front_end_obstacle()) {
             (Role::Pending, _) => "it does not serve yet".to_owned(),
             (Role::Leader, Some(obstacle)) => obstacle,
             (Role::Leader, None) if let Some(backend) = self.backends.find_unpublished() => {
                 format!("the resources of backend {backend} are not offered yet")
             }
+            (Role::Leader, None) if self.leads_only_to_report() => "it has no devices".to_owned(),
             (Role::Leader, None) => return Ok("serving"),
             (Role::Superseded, _) => return Ok("standing by for a newer daemon"),
         };
@@ -80,6 +93,17 @@ impl Daemon {
             }
         }
         Err(reason)
+    }
+
+    /// Returns whether no backend has scanned, for another reason than that the node lacks the
+    /// hardware's driver.
+    fn leads_only_to_report(&self) -> bool {
+        let views = self.backends.views.borrow();
+        self.cluster.config.borrow().is_some()
+            && views.values().all(|view| view.report.offers.is_none())
+            && views
+                .values()
+                .any(|view| view.status() == BackendStatus::Failed || view.config.awaits_labels)
     }
 
     fn front_end_obstacle(&self) -> Option<String> {
@@ -132,16 +156,21 @@ impl Daemon {
     }
 
     pub(crate) fn status(&self, with_obstacles: bool) -> Status {
-        let node = self.snapshot();
+        self.status_of(&self.snapshot(), with_obstacles)
+    }
+
+    pub(crate) fn status_of(&self, node: &NodeSnapshot, with_obstacles: bool) -> Status {
         let names = node.backends.iter().map(|(view, _)| &view.config.name);
         let info = DaemonInfo {
             instance: self.settings.layout.instance.to_string(),
             started: self.started,
             readiness: self.readiness(),
+            problems: self.problems.borrow().clone(),
+            cluster: self.cluster.objects.borrow().clone(),
             restarts: names
                 .map(|name| (name.clone(), self.counters.of_backend(name).restarts.get()))
                 .collect(),
         };
-        Status::new(&node, &info, with_obstacles)
+        Status::new(node, &info, with_obstacles)
     }
 }

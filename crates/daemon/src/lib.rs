@@ -6,6 +6,9 @@
 //! socket on which commands reach the daemon, and provide the metrics and the log.
 
 mod backends;
+#[cfg(feature = "cluster")]
+pub mod cluster;
+mod cluster_state;
 mod config_watcher;
 pub mod control;
 mod cordons;
@@ -18,11 +21,13 @@ mod front_ends;
 pub mod fuzzing;
 pub mod logging;
 mod metrics;
+mod node_problems;
 pub mod offline;
 mod path_warnings;
 mod pipeline;
 mod reload;
 mod run;
+mod saved_configs;
 mod settings;
 mod systemd;
 

@@ -9,9 +9,11 @@ use devplug_status::{BackendView, NodeSnapshot, ScanReport};
 use devplug_worker::Supervisor;
 use futures_util::future::join_all;
 use tokio::sync::watch;
+use tracing::warn;
 
 use crate::cordons::CordonStore;
 use crate::pipeline::{Scanner, down_reason};
+use crate::saved_configs::SavedConfigs;
 use crate::settings::Settings;
 
 /// Has each library in the config describe itself in a worker, and checks the config again against
@@ -26,10 +28,24 @@ pub async fn describe_libraries(config: &mut Config, settings: &Settings) -> Vec
     config.apply_descriptions(&known.into_iter().flatten().collect())
 }
 
+/// Returns the part of `config` that is for this node, by the labels that the user gave or else by
+/// those that the daemon last saved.
+pub async fn select(config: Config, settings: &Settings) -> Config {
+    if config.node_selectors.is_empty() {
+        return config;
+    }
+    let saved = SavedConfigs::read(&settings.layout).await;
+    let labels = settings.node_labels.as_ref().or(saved.get().node_labels.as_ref());
+    if labels.is_none() {
+        warn!("no daemon has saved this node's labels; give them with --node-labels");
+    }
+    config.select(labels).unwrap_or(config)
+}
+
 /// Loads the config. A library that does not load is no error here, and shows in the scan as its
 /// backend's failure.
 pub async fn load(settings: &Settings) -> Result<Config, Vec<Diagnostic>> {
-    let mut config = settings.config.load()?;
+    let mut config = select(settings.config.load()?, settings).await;
     describe_libraries(&mut config, settings).await;
     Ok(config)
 }
@@ -40,11 +56,9 @@ pub async fn scan(config: &Config, settings: &Settings) -> NodeSnapshot {
     let scan = async |backend: &BackendConfig| {
         let (config, mut report) = (Arc::new(backend.clone()), ScanReport::default());
         let (holds, leadership) = (watch::channel(Holds::default()).1, watch::channel(false).1);
-        match Scanner::new(Arc::clone(&config), settings, holds, leadership)
-            .scan(Batch::default())
-            .await
-        {
-            Ok(offers) => report.offers = Some(offers),
+        let mut scanner = Scanner::new(Arc::clone(&config), settings, holds, leadership);
+        match scanner.scan(Batch::default()).await {
+            Ok(offers) => (report.offers, report.labels) = (Some(offers), scanner.labels()),
             Err(outage) => report.down = Some(down_reason(&outage)),
         }
         BackendView { config, report, lists: None, cordons: Arc::clone(&cordons) }

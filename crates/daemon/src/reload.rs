@@ -2,56 +2,35 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use devplug_config::{Config, Descriptions, Diagnostic, History};
+use devplug_config::{Config, Descriptions, Diagnostic, History, Selection};
 use devplug_hotplug::Hotplug;
 use devplug_inventory::Holds;
+use devplug_node::State;
 use devplug_node::state::RETRY_INTERVAL;
-use devplug_node::{State, StatePaths, Stored};
+use devplug_sdk::Labels;
 use devplug_status::ConfigView;
-use serde::{Deserialize, Serialize};
 use tokio::signal::unix::Signal;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{sleep, sleep_until, timeout};
 use tracing::{error, info, warn};
 
-use crate::config_watcher::ConfigWatcher;
+use crate::config_watcher::{ConfigWatcher, LoadResult};
 use crate::daemon::Daemon;
 use crate::pipeline::PipelineManager;
+use crate::saved_configs::SavedConfigs;
 use crate::settings::Settings;
 
-/// This name cannot clash with a backend's state file, because no backend's name has a dot.
-const FILE: &str = "config.history";
-
-/// The configs that the leader saves for the next leader.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Saved {
-    /// The text of the config in force, followed by the earlier configs that are still needed.
-    configs: Vec<String>,
-    /// The last good config. This is set only while a library has yet to accept the config in
-    /// force.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    last_good: Option<String>,
-}
-
-impl Stored for Saved {
-    const VERSION: u32 = 1;
-    const NAME: &str = "the history of configs";
-}
-
-impl Saved {
-    fn last_good(&self) -> Option<&String> {
-        self.last_good.as_ref().or(self.configs.first())
-    }
-}
+/// A config that needs the node's labels waits this long for them before it comes into force.
+const LABELS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The config that a daemon starts with.
 pub(crate) struct FirstConfig {
     pub(crate) config: Config,
     /// The errors of the config file, if `config` is the last good config instead.
     refused: Option<Vec<Diagnostic>>,
-    state: State<Saved>,
+    state: State<SavedConfigs>,
 }
 
 impl FirstConfig {
@@ -61,8 +40,7 @@ impl FirstConfig {
         loaded: Result<Config, Vec<Diagnostic>>,
         settings: &Settings,
     ) -> Option<Self> {
-        let mut state = State::<Saved>::new(StatePaths::new(&settings.layout, FILE));
-        state.read().await;
+        let state = SavedConfigs::read(&settings.layout).await;
         let (config, refused) = match loaded {
             Ok(config) => (config, None),
             Err(errors) => (settings.config.parse(state.get().last_good()?).ok()?, Some(errors)),
@@ -71,11 +49,12 @@ impl FirstConfig {
     }
 }
 
-/// The reloader keeps the pipelines and the front ends in step with the config file.
+/// The reloader keeps the pipelines and the front ends in step with the config file, and with
+/// the node's labels.
 pub(crate) struct Reloader {
     daemon: Arc<Daemon>,
     history: History,
-    state: State<Saved>,
+    state: State<SavedConfigs>,
     /// The latest config that was valid, and that its libraries accepted too.
     last_good: Option<String>,
     /// Whether the config that the daemon started with is still in force.
@@ -85,18 +64,25 @@ pub(crate) struct Reloader {
     descriptions: watch::Receiver<Descriptions>,
     holds: watch::Receiver<Holds>,
     leadership: watch::Receiver<bool>,
+    node_labels: watch::Receiver<Option<Labels>>,
     /// Whether to log a reload that changes nothing, as after SIGHUP or a bad file.
     log_unchanged: bool,
 }
 
 impl Reloader {
-    pub(crate) fn start(
+    pub(crate) async fn start(
         FirstConfig { config, refused, state }: FirstConfig,
         hotplug: Hotplug,
         daemon: &Arc<Daemon>,
     ) -> io::Result<Self> {
         let (description_sender, descriptions) = watch::channel(Descriptions::new());
+        let known_labels =
+            daemon.settings.node_labels.as_ref().or(state.get().node_labels.as_ref());
+        daemon.cluster.node_labels.send_replace(known_labels.cloned());
+        let config = select(daemon, config).await;
+        daemon.config.send_replace(daemon.settings.config.view(&config).into());
         let mut reloader = Self {
+            node_labels: daemon.cluster.node_labels.subscribe(),
             last_good: state.get().last_good().cloned(),
             is_first: true,
             state,
@@ -122,18 +108,15 @@ impl Reloader {
     ) -> io::Error {
         self.merge_saved();
         let mut handover: Option<oneshot::Sender<()>> = None;
-        let mut applied: Vec<String> = Vec::new();
+        let mut applied: Vec<(String, Selection)> = Vec::new();
         loop {
             // The holds are copied, because Allocate would wait for as long as they are borrowed.
             let holds = self.holds.borrow_and_update().clone();
             let next = self.history.prune(&holds, Instant::now());
-            let texts = self.history.texts();
-            if texts != applied {
-                self.pipelines.apply(self.history.backends());
-                self.daemon.front_ends.configure(self.history.current());
-                let is_fallback = self.daemon.config.borrow().is_fallback;
-                self.daemon.node.election.set_config(&self.history.current().text, is_fallback);
-                applied = texts;
+            let identities = self.history.identities();
+            if identities != applied {
+                self.apply_history();
+                applied = identities;
             }
             if let Some(handover) = handover.take() {
                 let _ = handover.send(());
@@ -145,12 +128,13 @@ impl Reloader {
             }
             let is_leader = *self.leadership.borrow_and_update();
             if is_leader {
-                let last_good = self.last_good.clone().filter(|text| *text != current.text);
-                self.state.set(Saved { configs: applied.clone(), last_good }).await;
+                let labels =
+                    self.node_labels.borrow().clone().filter(|_| current.cluster.is_some());
+                self.state.set(SavedConfigs::new(&applied, self.last_good.as_ref(), labels)).await;
             }
             tokio::select! {
                 Some(loaded) = self.watcher.next() => {
-                    if self.apply_loaded(loaded) {
+                    if self.apply_loaded(loaded).await {
                         applied.clear();
                     }
                 }
@@ -174,6 +158,7 @@ impl Reloader {
                     self.apply_descriptions();
                     applied.clear();
                 }
+                Ok(()) = self.node_labels.changed() => self.apply_labels(),
                 Ok(()) = self.holds.changed() => {}
                 Ok(()) = self.leadership.changed() => {}
                 () = sleep_until(next.unwrap_or_else(Instant::now).into()), if next.is_some() => {}
@@ -184,10 +169,44 @@ impl Reloader {
         }
     }
 
+    fn apply_history(&mut self) {
+        let (config, daemon) = (self.history.current(), &self.daemon);
+        self.pipelines.apply(self.history.backends());
+        daemon.front_ends.configure(config);
+        daemon.cluster.configure(config);
+        let identity = config
+            .selection
+            .unmatched
+            .iter()
+            .fold(config.text.clone(), |all, one| all + one + "\n");
+        let is_fallback = daemon.config.borrow().is_fallback;
+        daemon.node.election.set_config(&identity, is_fallback, config.cluster.is_some());
+    }
+
+    /// Follows a change of the node's labels, if it changes which selectors fit.
+    fn apply_labels(&mut self) {
+        let selected = self.history.current().select(self.node_labels.borrow().as_ref());
+        let Some(mut config) = selected else { return };
+        info!("the node's labels select another part of the config");
+        let errors = config.apply_descriptions(&self.descriptions.borrow());
+        errors.iter().for_each(|error| self.daemon.settings.log.report(error));
+        self.history.replace(config, Instant::now());
+        self.update_view();
+    }
+
+    /// Shows the config in force again, after a change that left its text as it was.
+    fn update_view(&self) {
+        self.daemon.config.send_modify(|view| {
+            let ConfigView { since, refused, is_fallback, .. } = ConfigView::clone(view);
+            let new = self.daemon.settings.config.view(self.history.current());
+            *view = ConfigView { since, refused, is_fallback, ..new }.into();
+        });
+    }
+
     /// Adds the configs that another daemon saved to the history.
     fn merge_saved(&mut self) {
         self.history.merge_saved(
-            &self.state.get().configs,
+            self.state.get().identities(),
             &self.descriptions.borrow(),
             Instant::now(),
         );
@@ -208,7 +227,8 @@ impl Reloader {
             .last_good
             .as_ref()
             .filter(|text| self.is_first && **text != self.history.current().text)?;
-        let mut config = self.daemon.settings.config.parse(text).ok()?;
+        let config = self.daemon.settings.config.parse(text).ok()?;
+        let mut config = config.select(self.node_labels.borrow().as_ref()).unwrap_or(config);
         config.apply_descriptions(&self.descriptions.borrow()).is_empty().then_some(config)
     }
 
@@ -225,11 +245,7 @@ impl Reloader {
             self.history.replace(config, Instant::now());
             return self.report_fallback(errors);
         }
-        self.daemon.config.send_modify(|view| {
-            let ConfigView { since, refused, is_fallback, .. } = ConfigView::clone(view);
-            let new = self.daemon.settings.config.view(self.history.current());
-            *view = ConfigView { since, refused, is_fallback, ..new }.into();
-        });
+        self.update_view();
         // A file that was refused under a library's previous description may be valid under the new
         // one.
         if self.log_unchanged {
@@ -239,13 +255,12 @@ impl Reloader {
 
     /// Puts a newly loaded config in force, or logs why it is refused. Returns whether that ended a
     /// fallback to the last good config.
-    fn apply_loaded(&mut self, loaded: Result<Config, Vec<Diagnostic>>) -> bool {
+    async fn apply_loaded(&mut self, (loaded, text): LoadResult) -> bool {
         let was_fallback = self.daemon.config.borrow().is_fallback;
-        let loaded = loaded.and_then(|mut config| {
-            let is_new = config.text != self.history.current().text;
-            let errors = config.apply_descriptions(&self.descriptions.borrow());
-            if is_new && !errors.is_empty() { Err(errors) } else { Ok(config) }
-        });
+        let loaded = match loaded {
+            Ok(config) => self.prepare(config).await,
+            refused => refused,
+        };
         let log_unchanged = std::mem::replace(&mut self.log_unchanged, loaded.is_err());
         match loaded {
             Ok(config) if config.text == self.history.current().text => {
@@ -257,17 +272,20 @@ impl Reloader {
                     });
                 }
             }
-            Ok(config) => {
-                config.warnings.iter().for_each(|warning| self.daemon.settings.log.report(warning));
-                info!("the config is reloaded");
-                self.daemon.counters.count_reload(true);
-                self.daemon.config.send_replace(self.daemon.settings.config.view(&config).into());
-                self.history.replace(config, Instant::now());
-                self.is_first = false;
-            }
+            Ok(config) => self.replace(config),
             Err(errors) => {
                 errors.iter().for_each(|error| self.daemon.settings.log.report(error));
-                error!("the config is refused; the last good one stays in force");
+                let current = self.history.current();
+                let rest = text.and_then(|text| current.with_good_files_of(&text, &errors));
+                if let Some(config) = rest.filter(|config| config.text != current.text)
+                    && let Ok(config) = self.prepare(config).await
+                {
+                    self.replace(config);
+                    error!("a file of the config is refused; the other files' changes apply");
+                } else {
+                    error!("the config is refused; the last good one stays in force");
+                }
+                self.daemon.cluster.configure(self.history.current());
                 self.daemon.counters.count_reload(false);
                 let refused = Some((errors, Instant::now()));
                 self.daemon.config.send_modify(|view| Arc::make_mut(view).refused = refused);
@@ -275,4 +293,32 @@ impl Reloader {
         }
         was_fallback && !self.daemon.config.borrow().is_fallback
     }
+
+    /// Returns the part of a valid config that is for this node, unless a library refuses it.
+    async fn prepare(&self, config: Config) -> Result<Config, Vec<Diagnostic>> {
+        let mut config = select(&self.daemon, config).await;
+        let errors = config.apply_descriptions(&self.descriptions.borrow());
+        let is_new = config.text != self.history.current().text;
+        if is_new && !errors.is_empty() { Err(errors) } else { Ok(config) }
+    }
+
+    fn replace(&mut self, config: Config) {
+        config.warnings.iter().for_each(|warning| self.daemon.settings.log.report(warning));
+        info!("the config is reloaded");
+        self.daemon.counters.count_reload(true);
+        self.daemon.config.send_replace(self.daemon.settings.config.view(&config).into());
+        self.history.replace(config, Instant::now());
+        self.is_first = false;
+    }
+}
+
+/// Returns the part of `config` that is for this node. If the node's labels are not known, this
+/// first gives the API server a moment to tell them.
+async fn select(daemon: &Daemon, config: Config) -> Config {
+    let mut labels = daemon.cluster.node_labels.subscribe();
+    if labels.borrow().is_none() && !config.node_selectors.is_empty() {
+        daemon.cluster.configure(&config);
+        let _ = timeout(LABELS_TIMEOUT, labels.wait_for(Option::is_some)).await;
+    }
+    config.select(labels.borrow().as_ref()).unwrap_or(config)
 }

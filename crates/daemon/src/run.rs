@@ -16,7 +16,7 @@ use tracing::{error, info, warn};
 use crate::daemon::Daemon;
 use crate::reload::{FirstConfig, Reloader};
 use crate::settings::Settings;
-use crate::{control, logging, metrics, systemd};
+use crate::{control, logging, metrics, node_problems, systemd};
 
 /// Why the daemon stopped without a signal.
 #[derive(Debug, thiserror::Error)]
@@ -82,7 +82,10 @@ async fn serve(settings: &Settings, first: FirstConfig, rank: Rank) -> io::Resul
     let hotplug = Hotplug::start();
     let daemon = Arc::new(Daemon::start(settings, &first.config).await?);
     let Daemon { node, front_ends, backends, cordons, .. } = &*daemon;
-    let reloader = Reloader::start(first, hotplug, &daemon)?;
+    #[cfg(feature = "cluster")]
+    tokio::spawn(crate::cluster::run(Arc::clone(&daemon)));
+    let reloader = Reloader::start(first, hotplug, &daemon).await?;
+    tokio::spawn(node_problems::watch(Arc::clone(&daemon)));
     tokio::spawn(control::serve(Arc::clone(&daemon)));
     tokio::spawn(metrics::serve(Arc::clone(&daemon)));
     tokio::spawn(systemd::report(

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use devplug_config::{BackendConfig, Config, Diagnostic, Features};
 use devplug_import::Importer;
 use devplug_node::Layout;
-use devplug_sdk::Setup;
+use devplug_sdk::{Labels, Setup};
 use devplug_status::ConfigView;
 use devplug_worker::Launch;
 
@@ -20,6 +20,10 @@ pub struct Settings {
     pub config: ConfigSource,
     /// This node's name in the cluster.
     pub node_name: Option<String>,
+    /// The labels that the user gave in place of the node's own, for the config's selectors.
+    pub node_labels: Option<Labels>,
+    /// The chart's group of nodes that the daemon runs for.
+    pub group: Option<String>,
     /// The paths that the kubelet and the container runtime use, and that of the saved state.
     pub layout: Arc<Layout>,
     /// The directory of the control socket.
@@ -35,7 +39,7 @@ pub struct Settings {
 /// A config file, and how to read it.
 #[derive(Debug, Clone)]
 pub struct ConfigSource {
-    /// The path of the file, or [`devplug_config::STDIN`].
+    /// The path of the file or the directory, or [`devplug_config::STDIN`].
     pub path: PathBuf,
     /// Whether the user named the file. Otherwise the path is the default, and may not exist.
     pub is_named: bool,
@@ -71,12 +75,17 @@ impl Settings {
 impl ConfigSource {
     /// Reads and checks the file. This touches no hardware.
     pub fn load(&self) -> Result<Config, Vec<Diagnostic>> {
-        match &self.importer {
-            Some(importer) => importer.load(&self.path, None, self.features),
-            None => self.parse(&devplug_config::read_text(
-                &self.path,
-                Some("name the file with `--config`"),
-            )?),
+        self.load_with_text().0
+    }
+
+    /// Works like [`load`](Self::load), and also returns the TOML that was read.
+    pub(crate) fn load_with_text(&self) -> (Result<Config, Vec<Diagnostic>>, Option<String>) {
+        if let Some(importer) = &self.importer {
+            return (importer.load(&self.path, None, self.features), None);
+        }
+        match devplug_config::read_config(&self.path) {
+            Ok(text) => (self.parse(&text), Some(text)),
+            Err(errors) => (Err(errors), None),
         }
     }
 

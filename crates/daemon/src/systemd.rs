@@ -22,9 +22,12 @@ pub(crate) async fn report(
     device_plugins: Arc<DevicePluginSet>,
 ) {
     let have_tried = |all: &BTreeMap<String, ScanProgress>| {
-        !all.is_empty() && all.values().all(|progress| *progress != ScanProgress::Pending)
+        all.values().all(|progress| *progress != ScanProgress::Pending)
     };
-    let _ = timeout(START_TIMEOUT, progress.wait_for(have_tried)).await;
+    // The first change sets the backends, of which a node may have none.
+    if progress.changed().await.is_ok() {
+        let _ = timeout(START_TIMEOUT, progress.wait_for(have_tried)).await;
+    }
     if let Err(error) = notify(&[NotifyState::Ready]) {
         warn!(%error, "cannot tell systemd that the daemon has started");
     }

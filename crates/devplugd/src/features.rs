@@ -13,4 +13,5 @@ pub(crate) const FEATURES: Features = Features {
         devplug_config::Builtin::of::<devplug_udev::Udev>("udev"),
     ],
     dra: cfg!(feature = "dra"),
+    cluster: cfg!(feature = "cluster"),
 };

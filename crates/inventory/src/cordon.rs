@@ -17,6 +17,9 @@ pub struct Cordon {
     pub reason: String,
     /// When the cordon was set, in RFC 3339.
     pub since: String,
+    /// How the NodeDevices object names the device, if the cordon comes from there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_node_devices: Option<String>,
 }
 
 impl Cordon {

@@ -1,9 +1,11 @@
 //! This module defines an entry, which is one `[[resource]]` table of the config.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use devplug_sdk::{DefaultResource, Edits, Invalid, Options};
 
+use crate::node_selector::NodeSelector;
 use crate::pattern::Pattern;
 use crate::resource_key::{ResourceKey, Via};
 use crate::selector::{Condition, Selector};
@@ -81,6 +83,13 @@ pub struct Entry {
     pub max_request: Option<usize>,
     /// The names of the backend's checks whose findings this entry ignores.
     pub ignore: Vec<String>,
+    /// The nodes to which the entry applies. This includes the selector of its backend.
+    pub node_selector: NodeSelector,
+    /// The number of devices that the node should have for the entries of this name.
+    pub expect: Option<usize>,
+    /// The time after which the pods of a failed device are evicted. It applies to the whole
+    /// resource.
+    pub evict_after: Option<Duration>,
     /// Whether the entry is still in the config. In a list of entries, the live ones come first.
     pub state: EntryState,
 }
@@ -106,6 +115,9 @@ impl Entry {
             placement: None,
             max_request: None,
             ignore: Vec::new(),
+            node_selector: NodeSelector::default(),
+            expect: None,
+            evict_after: None,
             state: EntryState::Live,
         }
     }

@@ -6,7 +6,8 @@ use std::fmt;
 use devplug_sdk::{Device, ResourceName, Value};
 
 use crate::display::{join, quoted};
-use crate::entry::Entry;
+use crate::entry::{Entry, EntryState};
+use crate::offer::Offer;
 use crate::selector::{Condition, Selector};
 
 /// The result of matching one entry against a device that no earlier entry took.
@@ -54,6 +55,31 @@ impl Entry {
             let attributes = self.name.attributes();
             let lacking = attributes.iter().find(|name| !has(name)).or(attributes.first());
             MatchResult::MissingNameAttribute(lacking.map_or("", String::as_str))
+        })
+    }
+
+    /// Returns whether this entry takes no device whose `attribute` has this value.
+    pub fn rules_out(&self, attribute: &str, value: &Value) -> bool {
+        let accepts = |one: &Condition| one.patterns.iter().any(|pattern| pattern.matches(value));
+        let refuses = |table: &Vec<Condition>| {
+            table.iter().any(|one| one.attribute == attribute && !accepts(one))
+        };
+        let excludes = |table: &Vec<Condition>| {
+            table.iter().all(|one| one.attribute == attribute && accepts(one))
+        };
+        self.matches.as_ref().is_some_and(|tables| tables.0.iter().all(refuses))
+            || self.exclude.as_ref().is_some_and(|tables| tables.0.iter().any(excludes))
+    }
+}
+
+impl Offer {
+    /// Returns the index of the entry that the config gives the device to, even if a pod still
+    /// holds the device in another resource.
+    pub fn intended_entry(&self, entries: &[Entry]) -> Option<usize> {
+        let device = Device { attributes: self.attributes.to_map(), ..self.device.clone() };
+        entries.iter().position(|entry| {
+            entry.state == EntryState::Live
+                && matches!(entry.match_device(&device), MatchResult::Takes(_))
         })
     }
 }

@@ -5,10 +5,18 @@ use std::time::Duration;
 use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::config::KubeConfigOptions;
 use kube::{Client, Config};
+use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const WATCH_SECONDS: u32 = 290;
+/// A watch that the server has not ended after this long is dead.
+pub(crate) const WATCH_LIMIT: Duration = Duration::from_secs(300);
+
+/// A request whose answer is read as plain JSON. That spares the binary the code for whole Nodes
+/// and Pods, of which only a few fields matter.
+pub(crate) type JsonRequest = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 /// The client connects on the first call, and again after a call that got no answer.
 #[derive(Default)]
@@ -50,6 +58,14 @@ impl ApiClient {
             self.0.lock().await.take();
         }
         Err(ApiError { code, reason: format!("cannot {what}: {cause}") })
+    }
+
+    /// Sends `request` as [`call`](Self::call) does.
+    pub(crate) async fn json(&self, what: &str, request: JsonRequest) -> Result<Value, ApiError> {
+        let send = async |client: Client| {
+            client.request(request.map_err(kube::Error::BuildRequest)?).await
+        };
+        self.call(what, send).await
     }
 
     /// Returns a ResourceClaim, or `None` if it does not exist or a later claim has its name.

@@ -22,7 +22,7 @@ pub(crate) fn write_durably(path: &Path, contents: &[u8], modified: SystemTime) 
 
 /// Writes a read-only file for other programs, unless it already has these contents. The file need
 /// not reach the disk, because each start of the daemon writes it.
-pub(crate) fn publish(path: &Path, contents: &[u8]) -> io::Result<()> {
+pub fn publish(path: &Path, contents: &[u8]) -> io::Result<()> {
     match fs::read(path).is_ok_and(|old| old == contents) {
         true => Ok(()),
         false => replace(path, contents, 0o444, |_| Ok(())),

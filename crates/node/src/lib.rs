@@ -37,12 +37,15 @@ pub mod socket;
 pub mod state;
 
 pub use allocations::{AdmissionGuard, AllocationTracker};
+pub use atomic_write::publish;
 pub use backoff::Backoff;
 pub use blocking::BlockingQueue;
 pub use container_starts::ContainerStarts;
 pub use context::NodeContext;
 pub use dir_watch::watch_sockets;
-pub use election::{Candidate, Election, LeaderGuard, Rank, Role, ScanProgress};
+pub use election::{
+    Candidate, Election, LeaderGuard, Rank, Role, ScanProgress, is_instance_running,
+};
 pub use file_id::{FileId, FileVersion};
 pub use front_end::{BackendResources, FrontEnd};
 pub use host_files::{ClaimSpec, HostFiles};

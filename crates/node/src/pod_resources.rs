@@ -37,7 +37,7 @@ type Connection = Option<(Option<FileId>, Client)>;
 type HealthySlots = BTreeMap<ResourceName, SlotSet>;
 
 /// The containers that hold devices. The kubelet does not report init containers.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Holders {
     /// The holders of each slot that the kubelet granted.
     pub slots: BTreeMap<HeldSlot, Vec<Arc<ContainerRef>>>,
@@ -116,6 +116,11 @@ impl PodResourcesClient {
         Arc::clone(&self.holders.borrow())
     }
 
+    /// Subscribes to the holders, which change only at a poll.
+    pub fn watch_holders(&self) -> watch::Receiver<Arc<Holders>> {
+        self.holders.subscribe()
+    }
+
     /// Subscribes to the latest answer to GetAllocatableResources, whoever asked for it.
     pub fn allocatable(&self) -> watch::Receiver<Arc<AllocatableSnapshot>> {
         self.allocatable.subscribe()
@@ -167,7 +172,9 @@ impl PodResourcesClient {
             }
         }
         let slots = holders.slots.keys().cloned().collect();
-        self.holders.send_replace(holders.into());
+        if **self.holders.borrow() != holders {
+            self.holders.send_replace(holders.into());
+        }
         Ok(slots)
     }
 

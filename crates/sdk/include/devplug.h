@@ -22,7 +22,7 @@ extern "C" {
 /* --- The ABI --- */
 
 /* A daemon loads a library of the same major version and no higher minor one. */
-#define DEVPLUG_ABI ((uint32_t)1 << 16 | 2)
+#define DEVPLUG_ABI ((uint32_t)1 << 16 | 3)
 
 /* The daemon's callbacks stay valid as long as the process. Later minor versions append to this
  * struct. */

@@ -9,6 +9,7 @@ use crate::doctor::DoctorCheck;
 use crate::edits::{EditsRequest, ResourceEdits};
 use crate::extended_edits::{ExtendedEdits, ExtendedEditsRequest};
 use crate::invalid::Invalid;
+use crate::labels::{Labels, LabelsRequest};
 use crate::name::{DeviceId, ResourceName};
 use crate::scan::{ScanRequest, Snapshot};
 use crate::value::Options;
@@ -93,6 +94,33 @@ pub trait Backend: Sized {
     /// ```
     const PREPARE: Option<Prepare<Self>> = None;
 
+    /// Returns labels for the node, such as the model of its cards. The function runs after each
+    /// scan if the config asks for labels, and should answer from what the scan has read. Each key
+    /// needs a prefix outside `kubernetes.io` and `k8s.io`. The daemon drops a label that is not
+    /// valid, and after an error it keeps the labels that the node has.
+    ///
+    /// ```
+    /// # use devplug_sdk::*;
+    /// # struct Card;
+    /// impl Backend for Card {
+    ///     const LABELS: Option<Labeller<Self>> = Some(Self::labels);
+    /// #   fn describe() -> Description { Description::default() }
+    /// #   fn open(_: Setup, _: std::sync::Arc<dyn Host>) -> Result<Self, Error> { Ok(Self) }
+    /// #   fn scan(&mut self, _: ScanRequest) -> Result<Snapshot, Error> { Ok(Default::default()) }
+    /// #   fn edits(&mut self, _: EditsRequest) -> Result<ResourceEdits, Error> { Ok(Default::default()) }
+    /// }
+    ///
+    /// impl Card {
+    ///     fn labels(&mut self, request: LabelsRequest) -> Result<Labels, Error> {
+    ///         let cards: usize = request.entries.iter().map(|entry| entry.devices.len()).sum();
+    ///         Ok(Labels::from([("acme.example/cards".into(), cards.to_string())]))
+    ///     }
+    /// }
+    /// assert_eq!(Card.labels(LabelsRequest::default())?["acme.example/cards"], "0");
+    /// # Ok::<(), Error>(())
+    /// ```
+    const LABELS: Option<Labeller<Self>> = None;
+
     /// [`open`](Self::open) may take this many times [`Setup::timeout`]. The default is 6. Raise it
     /// for a driver that takes seconds to start each of many devices.
     const OPEN_TIMEOUT_FACTOR: u32 = DEFAULT_OPEN_TIMEOUT_FACTOR;
@@ -135,6 +163,9 @@ impl Description {
 
 /// The type of [`Backend::PREPARE`].
 pub type Prepare<B> = fn(&mut B, PrepareRequest) -> Result<(), Error>;
+
+/// The type of [`Backend::LABELS`].
+pub type Labeller<B> = fn(&mut B, LabelsRequest) -> Result<Labels, Error>;
 
 /// Names the devices of a container that is about to start.
 #[derive(Debug, Clone, PartialEq, Eq)]

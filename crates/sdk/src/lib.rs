@@ -30,6 +30,7 @@ mod doctor;
 mod edits;
 mod extended_edits;
 mod invalid;
+mod labels;
 mod name;
 mod path;
 mod pci;
@@ -40,7 +41,7 @@ mod value;
 mod version;
 pub mod wire;
 
-pub use backend::{Backend, Error, Host, Prepare, PrepareRequest, Setup};
+pub use backend::{Backend, Error, Host, Labeller, Prepare, PrepareRequest, Setup};
 pub use cdi::CdiKind;
 pub use describe::{Check, DefaultResource, Description, Field, ListVariable, Shape, Trigger};
 pub use device::{Device, Effect, Finding, Health, Locality};
@@ -50,6 +51,7 @@ pub use edits::{
 };
 pub use extended_edits::{CdiHook, ExtendedEdits, ExtendedEditsRequest};
 pub use invalid::Invalid;
+pub use labels::{ConfigEntry, Labels, LabelsRequest};
 pub use name::{DeviceId, ResourceName};
 pub use path::{AbsolutePath, Permissions};
 pub use pci::PciAddress;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Instant;
 
-use devplug_config::{Config, Diagnostic};
+use devplug_config::{Config, Diagnostic, Unselected};
 
 /// The config in force, and the errors of a newer config that was refused.
 #[derive(Debug, Clone)]
@@ -24,6 +24,8 @@ pub struct ConfigView {
     pub is_fallback: bool,
     /// The address on which the metrics are served.
     pub metrics: Option<SocketAddr>,
+    /// The backends and entries that are for other nodes.
+    pub unselected: Vec<Unselected>,
     /// The line numbers of each backend's entries, by the backend's name.
     pub lines: BTreeMap<String, Vec<usize>>,
 }
@@ -40,6 +42,7 @@ impl ConfigView {
             refused: None,
             is_fallback: false,
             metrics: config.metrics,
+            unselected: config.unselected.clone(),
             // The line numbers of the converted TOML do not apply to another plugin's file.
             lines: if is_imported { BTreeMap::new() } else { config.lines.clone() },
         }

@@ -21,7 +21,7 @@ pub struct Replugged {
 
 impl Replugged {
     /// Returns the cause and the advice.
-    pub(crate) fn advice(&self) -> String {
+    pub fn advice(&self) -> String {
         let remedy = match self.needs_new_pod {
             true => "delete the pod, because the kubelet would restart it with the old path",
             false => "restart the container",

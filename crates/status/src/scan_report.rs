@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use devplug_inventory::Offers;
 use devplug_node::ScanProgress;
+use devplug_sdk::Labels;
 use tokio::time::Instant;
 
 /// The result of a backend's scans so far.
@@ -11,6 +12,8 @@ use tokio::time::Instant;
 pub struct ScanReport {
     /// The offers of the last successful scan.
     pub offers: Option<Arc<Offers>>,
+    /// The labels that the backend last gave the node. This is `None` until it has been asked.
+    pub labels: Option<Arc<Labels>>,
     /// When the last successful scan began.
     pub scanned: Option<Instant>,
     /// Whether this daemon is the leader, and the offers reflect what the previous leader saved.
@@ -35,7 +38,15 @@ pub struct DownReason {
 impl Default for ScanReport {
     fn default() -> Self {
         let since = Instant::now();
-        Self { offers: None, scanned: None, is_leader: false, prepares: false, down: None, since }
+        Self {
+            offers: None,
+            labels: None,
+            scanned: None,
+            is_leader: false,
+            prepares: false,
+            down: None,
+            since,
+        }
     }
 }
 

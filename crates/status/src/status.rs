@@ -1,17 +1,20 @@
 //! This module computes the report of `devplugd status`, from which the gauges are computed too.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use devplug_config::Diagnostic;
+use devplug_config::{Diagnostic, Unselected};
 use devplug_inventory::{Cordon, EntryState, ResourceKey, Via};
 use devplug_node::ContainerRef;
 use devplug_sdk::text;
 use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
 
 use crate::backend::{BackendStatus, BackendView, DeviceLists};
 use crate::device::{DeviceView, Disposition, ListedDevice};
 use crate::dra::{Claim, Driver};
+use crate::expectation::Expectation;
 use crate::registration::Registration;
 use crate::replugged::Replugged;
 use crate::snapshot::NodeSnapshot;
@@ -47,6 +50,46 @@ pub struct Status {
     /// The ResourceClaims that the kubelet has asked for.
     #[serde(default)]
     pub claims: Vec<Claim>,
+    /// The resources that have `expect`.
+    #[serde(default)]
+    pub expectations: Vec<Expectation>,
+    /// What is wrong with the way in which the daemon is installed on this node.
+    #[serde(default)]
+    pub problems: Vec<NodeProblem>,
+    /// The state of each kind of object that the daemon reads or writes for `[cluster]`.
+    #[serde(default)]
+    pub cluster: Vec<ClusterObject>,
+}
+
+/// A mistake in the installation that shows only on the node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeProblem {
+    /// Which mistake it is.
+    pub kind: NodeProblemKind,
+    /// The mistake and its fix, in words.
+    pub message: String,
+}
+
+/// The kinds of [`NodeProblem`].
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum NodeProblemKind {
+    /// The node is in two of the chart's groups.
+    GroupsOverlap,
+    /// The kubelet's root directory is not where the daemon was told.
+    KubeletRoot,
+}
+
+/// The state of one kind of object in the cluster.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClusterObject {
+    /// The kind, such as `labels`.
+    pub object: String,
+    /// Why the object may be out of date, or `None` if it is not.
+    pub reason: Option<String>,
 }
 
 /// The config in force.
@@ -67,6 +110,9 @@ pub struct Config {
     /// Whether the daemon started with a refused config, so that the last good one is in force.
     #[serde(default)]
     pub fallback: bool,
+    /// The backends and entries whose `node_selector` does not fit this node.
+    #[serde(default)]
+    pub unselected: Vec<Unselected>,
 }
 
 /// Why and when a config was refused.
@@ -120,6 +166,9 @@ pub struct Resource {
     /// The resource's registration. This is `None` until the resource has a list to register.
     #[serde(rename = "link")]
     pub registration: Option<Registration>,
+    /// The seconds after which the pods of a failed device are evicted, if they are.
+    #[serde(default)]
+    pub evict_after_s: Option<f64>,
     /// The listed devices.
     pub devices: Vec<Device>,
 }
@@ -135,6 +184,10 @@ pub struct Device {
     pub reason: Option<String>,
     /// The seconds since the device's health last changed, or else since it was first listed.
     pub age_s: u64,
+    /// Whether the device is broken or gone. A cordon, a change of the config and an outage of the
+    /// backend make a device unhealthy without that.
+    #[serde(default)]
+    pub failed: bool,
     /// Whether the device or its parent is cordoned.
     pub cordoned: bool,
     /// Whether the device stays in this resource only until its pod lets go.
@@ -178,6 +231,10 @@ pub struct DaemonInfo {
     pub readiness: Result<&'static str, String>,
     /// How often each backend's worker was replaced.
     pub restarts: BTreeMap<String, u64>,
+    /// What is wrong with the installation on this node.
+    pub problems: Vec<NodeProblem>,
+    /// The state of the objects in the cluster.
+    pub cluster: Vec<ClusterObject>,
 }
 
 impl Status {
@@ -209,6 +266,7 @@ impl Status {
                 warnings: config.warnings.clone(),
                 refused: config.refused.as_ref().map(refusal),
                 fallback: config.is_fallback,
+                unselected: config.unselected.clone(),
             },
             backends: node.backends.iter().map(|(view, _)| Backend::of(view, daemon)).collect(),
             resources: node.resources(&all, with_obstacles),
@@ -216,6 +274,13 @@ impl Status {
             cordons: node.cordons.to_vec(),
             drivers: node.live.iter().flat_map(|live| live.drivers.clone()).collect(),
             claims: node.live.iter().flat_map(|live| live.claims.clone()).collect(),
+            expectations: node
+                .backends
+                .iter()
+                .flat_map(|(view, _)| Expectation::of(view))
+                .collect(),
+            problems: daemon.problems.clone(),
+            cluster: daemon.cluster.clone(),
         }
     }
 }
@@ -248,12 +313,23 @@ impl NodeSnapshot {
         }
         let mut resources = Vec::new();
         for (backend, lists) in &self.backends {
+            let working = LazyCell::new(|| working_devices(backend));
             for (name, via) in resource_names(backend, lists) {
                 let key = name.parse().ok().map(|name| ResourceKey { name, via: via.clone() });
                 let in_resource =
                     key.as_ref().and_then(|key| by_resource.remove(key)).unwrap_or_default();
-                let devices =
-                    Vec::from_iter(in_resource.iter().map(|(id, one)| self.device(id, one)));
+                let device = |(id, listed): &(&str, &ListedDevice)| {
+                    let has_failed = match listed.offer() {
+                        Some(offer) => offer.device.health.reason().is_some(),
+                        None => !working.contains(id),
+                    };
+                    self.device(id, listed, has_failed)
+                };
+                let devices = Vec::from_iter(in_resource.iter().map(device));
+                let mut entries = backend.config.entries.iter();
+                let evict_after = entries.find_map(|entry| {
+                    entry.evict_after.filter(|_| key.as_ref().is_some_and(|key| entry.covers(key)))
+                });
                 let listed_devices: Vec<&ListedDevice> =
                     in_resource.iter().map(|(_, listed)| *listed).collect();
                 let allocatable = listed_devices.iter().map(|listed| listed.allocatable()).sum();
@@ -271,6 +347,7 @@ impl NodeSnapshot {
                     },
                     registration: key.and_then(|key| self.registration(&key)),
                     driver: via.driver().map(str::to_owned),
+                    evict_after_s: evict_after.map(|delay| delay.as_secs_f64()),
                     allocatable,
                     devices,
                     name,
@@ -280,13 +357,14 @@ impl NodeSnapshot {
         resources
     }
 
-    fn device(&self, id: &str, listed: &ListedDevice) -> Device {
+    fn device(&self, id: &str, listed: &ListedDevice, failed: bool) -> Device {
         let (holders, held) = self.holders(listed);
         Device {
             id: id.to_owned(),
             healthy: listed.reason().is_none(),
             reason: listed.reason().map(str::to_owned),
             age_s: listed.since.map_or(0, age),
+            failed: failed && listed.reason().is_some(),
             cordoned: listed.cordon.is_some(),
             draining: listed.is_leaving(),
             replicas: listed.replicas(),
@@ -296,6 +374,16 @@ impl NodeSnapshot {
             holders,
         }
     }
+}
+
+/// Returns the devices of the last scan that a config could offer. If such a device has left a
+/// list, it has moved and not failed.
+fn working_devices(backend: &BackendView) -> BTreeSet<&str> {
+    let Some(offers) = &backend.report.offers else { return BTreeSet::new() };
+    let unmatched = offers.unoffered.iter().filter(|one| one.reason.is_none());
+    let devices =
+        offers.offered.iter().map(|one| &one.device).chain(unmatched.map(|one| &one.device));
+    devices.map(|device| device.id.as_str()).collect()
 }
 
 /// Returns the name and the front end of each resource that a backend lists or has an entry for. A

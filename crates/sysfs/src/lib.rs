@@ -1,5 +1,5 @@
-//! This crate gives backends typed readers of sysfs under a given root. Backends call it during a
-//! scan, inside their worker process.
+//! This crate gives backends typed readers of sysfs under a given root, and of the other files in
+//! which a host describes itself. Backends call it during a scan, inside their worker process.
 //!
 //! Nothing here writes. A read that can block says so, and a backend runs such a read, or any other
 //! call that can block, through a [`BackgroundReader`].
@@ -9,6 +9,7 @@ mod device_file;
 mod dir;
 mod host_paths;
 mod iommu;
+pub mod loader_cache;
 mod net;
 mod pci;
 mod rdma;

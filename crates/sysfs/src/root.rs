@@ -28,6 +28,11 @@ impl Sysfs {
         statfs(self.root.path()).is_ok_and(|mount| mount.filesystem_type() == SYSFS_MAGIC)
     }
 
+    /// Returns the machine's model, if its firmware names one.
+    pub fn product_name(&self) -> Option<String> {
+        self.root.optional("class/dmi/id/product_name").ok()?
+    }
+
     /// Returns whether a class has this device, such as `misc` and `tun`.
     pub fn has_device(&self, class: &str, name: &str) -> bool {
         self.root.has(&format!("class/{class}/{name}"))

@@ -5,10 +5,10 @@ use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use devplug_sdk::wire::{DecodeError, ExtendedDescription, Reply, Request};
+use devplug_sdk::wire::{DecodeError, ExtendedDescription, LabelsReply, Reply, Request};
 use devplug_sdk::{
-    Description, DoctorCheck, Error, ExtendedEdits, ExtendedEditsRequest, PrepareRequest,
-    ScanRequest, Setup, Snapshot,
+    Description, DoctorCheck, Error, ExtendedEdits, ExtendedEditsRequest, Labels, LabelsRequest,
+    PrepareRequest, ScanRequest, Setup, Snapshot,
 };
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -165,10 +165,33 @@ impl Supervisor {
     ) -> Result<Result<ExtendedEdits, Error>, Outage> {
         let bytes = self.exchange(request.encode(), self.launch.setup.timeout).await?;
         self.reply_hashes.push(self.hasher.hash_one(&bytes));
-        if let Some(edits) = self.decode(ExtendedEdits::decode, &bytes)? {
-            return Ok(Ok(edits));
+        self.answer_or_failure(ExtendedEdits::decode, &bytes)
+    }
+
+    /// Asks the worker of the last scan for the node's labels. `request` runs only if the backend
+    /// has any. The inner error concerns this request alone.
+    pub async fn labels(
+        &mut self,
+        request: impl FnOnce(&Description) -> LabelsRequest,
+    ) -> Result<Result<Labels, Error>, Outage> {
+        let known = self.extended_description().await?;
+        if !known.has_labels {
+            return Ok(Ok(Labels::new()));
         }
-        match self.decode(Reply::decode, &bytes)? {
+        let request = request(&known.description).encode();
+        let bytes = self.exchange(request, self.launch.setup.timeout).await?;
+        Ok(self.answer_or_failure(LabelsReply::decode, &bytes)?.map(|reply| reply.labels))
+    }
+
+    fn answer_or_failure<T>(
+        &mut self,
+        decode: fn(&[u8]) -> Result<Option<T>, DecodeError>,
+        bytes: &[u8],
+    ) -> Result<Result<T, Error>, Outage> {
+        if let Some(answer) = self.decode(decode, bytes)? {
+            return Ok(Ok(answer));
+        }
+        match self.decode(Reply::decode, bytes)? {
             Reply::Failure(error) => Ok(Err(error)),
             other => Err(self.reject(other)),
         }

@@ -10,6 +10,8 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size) {
     ANSWER(NULL, "driver_version", "%79s", version);
 }
 
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) { ANSWER(NULL, "cuda_version", "%d", version); }
+
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     ENTER(NO_CARD);
     *count = 0;
@@ -146,12 +148,19 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
     return NVML_SUCCESS;
 }
 
+static void read_clique(nvmlDevice_t device, unsigned char *uuid, unsigned *id) {
+    if (!scan(card_of(device), "clique", "%u", id)) return;
+    for (int index = 0; index < 16; index++) uuid[index] = 0xa0 + index;
+}
+
 nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t *info) {
+    read_clique(device, info->clusterUuid, &info->cliqueId);
     ANSWER(device, "fabric", "%hhu %u", &info->state, &info->status);
 }
 
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *info) {
     if (info->version != nvmlGpuFabricInfo_v3) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    read_clique(device, info->clusterUuid, &info->cliqueId);
     ANSWER(device, "fabric", "%hhu %u %hhu", &info->state, &info->status, &info->healthSummary);
 }
 #endif

@@ -59,6 +59,9 @@ nvmlReturn_t nvmlDeviceGetAttributes_v2(nvmlDevice_t device, nvmlDeviceAttribute
     ENTER_SLICE(device);
     attributes->gpuInstanceSliceCount = slice.whole;
     attributes->computeInstanceSliceCount = slice.part;
+    attributes->multiprocessorCount = 14 * slice.part;
+    attributes->sharedCopyEngineCount = slice.whole;
+    attributes->sharedDecoderCount = slice.whole * 2 / 3;
     attributes->memorySizeMB = slice.mebibytes;
     return result;
 }

@@ -4,11 +4,12 @@
  * file means NOT_SUPPORTED. A card exists while it has a `uuid`, and the later cards' indexes go
  * down by one when it disappears.
  *
- *   driver_version
+ *   driver_version, cuda_version
  *   gpuN/{uuid,name,memory,compute_capability,bus_id,minor,mig_mode}
  *   gpuN/{ecc_errors,energy,remap_failed,recovery_action}
  *   gpuN/event_types   the event types that the card supports; absent means all
  *   gpuN/fabric    "STATE STATUS HEALTH"
+ *   gpuN/clique    the ID of its clique; the cluster's UUID is then the bytes from 0xa0 on
  *   gpuN/nvlinkK   "switch", "down" or the far end's bus ID
  *   gpuN/migK      "UUID GI CI PROFILE GI_SLICES CI_SLICES MIB"
  *   events         append "CARD TYPE DATA GI CI" to send an event

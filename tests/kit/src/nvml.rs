@@ -128,6 +128,7 @@ impl FakeNvml {
     /// Installs a copy of NVML under each library's name. NVML itself is written last.
     fn install_in(&self, dir: &str, version: &str, library: &[u8]) -> &Self {
         self.set("driver_version", version);
+        self.set("cuda_version", 12080);
         put(&self.root.join(format!("lib/firmware/nvidia/{version}/gsp_ga10x.bin")), version);
         for (name, major) in [("libnvidia-gpucomp", ""), ("libcuda", "1"), ("libnvidia-ml", "1")] {
             let (dir, file) = (self.root.join(dir), format!("{name}.so.{version}"));

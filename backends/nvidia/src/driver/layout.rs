@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::loader_cache;
+use devplug_sysfs::loader_cache;
+
 use super::root::Root;
 
 /// These directories are searched after those of the usual distributions.

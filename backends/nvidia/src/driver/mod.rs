@@ -1,7 +1,6 @@
 //! This module finds the driver's files on the node, wherever its distribution puts them.
 
 pub(crate) mod layout;
-mod loader_cache;
 pub(crate) mod root;
 
 use std::path::PathBuf;

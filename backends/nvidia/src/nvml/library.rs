@@ -24,6 +24,8 @@ pub(crate) struct Library {
     pub(crate) nvml: &'static Nvml,
     /// The version of the driver.
     pub(crate) version: String,
+    /// The newest CUDA that the driver supports, such as 12040 for 12.4.
+    pub(crate) cuda_version: Option<i32>,
     pub(crate) root: Root,
     /// The path within the driver's root at which the library was found.
     pub(crate) path: PathBuf,
@@ -72,7 +74,8 @@ impl Library {
         identity: Option<(PathBuf, u64)>,
     ) -> Result<Self, Error> {
         let version = nvml.sys_driver_version().map_err(open_error)?;
-        Ok(Self { nvml: Box::leak(Box::new(nvml)), version, root, path, identity })
+        let cuda_version = nvml.sys_cuda_driver_version().ok();
+        Ok(Self { nvml: Box::leak(Box::new(nvml)), version, cuda_version, root, path, identity })
     }
 
     /// Returns whether the library's file has been replaced or removed.

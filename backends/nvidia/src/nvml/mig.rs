@@ -33,6 +33,8 @@ pub(crate) struct MigDevice {
     pub(crate) compute_instance: u32,
     pub(crate) profile: String,
     pub(crate) memory: Size,
+    /// The numbers of its parts, by the names of their labels.
+    pub(crate) counts: [(&'static str, u32); 8],
 }
 
 /// The suffixes of profile names, keyed by the card's own number for a profile. They stay valid for
@@ -94,6 +96,16 @@ impl Profiles {
             gpu_instance,
             compute_instance,
             memory,
+            counts: [
+                ("multiprocessors", attributes.multiprocessor_count),
+                ("slices.gi", gpu_slices),
+                ("slices.ci", compute_slices),
+                ("engines.copy", attributes.shared_copy_engine_count),
+                ("engines.decoder", attributes.shared_decoder_count),
+                ("engines.encoder", attributes.shared_encoder_count),
+                ("engines.jpeg", attributes.shared_jpeg_count),
+                ("engines.ofa", attributes.shared_ofa_count),
+            ],
         })
     }
 }

@@ -9,6 +9,7 @@ use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper_sys::bindings as c;
+use uuid::Uuid;
 
 use super::error::{ProbeError, optional, permitted, supported};
 use super::handle::Handle;
@@ -27,6 +28,7 @@ pub(crate) struct Identity {
     pub(crate) capability: Option<Version>,
     pub(crate) address: Option<PciAddress>,
     pub(crate) locality: Locality,
+    pub(crate) pci_class: Option<u32>,
     /// The same value as in [`State`], for a card that fails before its first reading.
     pub(crate) binding: Option<u64>,
 }
@@ -52,6 +54,9 @@ pub(crate) struct State {
     pub(crate) remap_failed: Option<bool>,
     /// The problem with the card's NVLink fabric, if there is one.
     pub(crate) fabric: Option<String>,
+    /// The NVLink domain that the card has joined, as `<cluster UUID>.<clique ID>`.
+    pub(crate) clique: Option<String>,
+    pub(crate) is_mig_capable: bool,
     /// See [`PciDevice::binding`].
     pub(crate) binding: Option<u64>,
 }
@@ -117,6 +122,7 @@ impl Probe {
             capability: capability.and_then(|c| format!("{}.{}", c.major, c.minor).parse().ok()),
             locality: pci.as_ref().and_then(|pci| pci.locality().ok()).unwrap_or_default(),
             binding: pci.as_ref().and_then(PciDevice::binding),
+            pci_class: pci.as_ref().and_then(|pci| pci.class().ok()),
             id,
             index,
             address,
@@ -141,12 +147,17 @@ impl Probe {
             Some(memory) => Some(Size(memory.total)),
             None => permitted(raw::old_memory(self.gpu.next_call()))?.map(Size),
         };
-        let fabric = optional(raw::fabric(self.gpu.next_call()))?.and_then(fabric_problem);
+        let fabric_info = optional(raw::fabric(self.gpu.next_call()))?;
+        let fabric = fabric_info.and_then(fabric_problem);
         let ecc_errors =
             self.gpu.next_call().total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
+        let ecc_errors = optional(ecc_errors)?;
+        let mig_mode = supported(self.gpu.next_call().mig_mode())?.map(|mode| mode.current);
         Ok(State {
-            ecc_errors: optional(ecc_errors)?,
-            mode: self.mode(memory, &fabric)?,
+            ecc_errors,
+            mode: self.mode(mig_mode.is_some_and(|mode| mode != 0), memory, &fabric)?,
+            is_mig_capable: mig_mode.is_some(),
+            clique: fabric_info.and_then(clique),
             recovery: optional(recovery(self.gpu.next_call()))?,
             remap_failed: optional(raw::remap_failed(self.gpu.next_call()))?,
             memory,
@@ -155,8 +166,13 @@ impl Probe {
         })
     }
 
-    fn mode(&mut self, memory: Option<Size>, fabric: &Option<String>) -> Result<Mode, ProbeError> {
-        if supported(self.gpu.next_call().mig_mode())?.is_none_or(|mode| mode.current == 0) {
+    fn mode(
+        &mut self,
+        is_mig: bool,
+        memory: Option<Size>,
+        fabric: &Option<String>,
+    ) -> Result<Mode, ProbeError> {
+        if !is_mig {
             self.profiles = None;
             let links = match self.links.take() {
                 Some((then, links)) if then == *fabric => links,
@@ -193,6 +209,13 @@ fn recovery(gpu: &Gpu) -> Result<Recovery, NvmlError> {
         6 => Recovery::BusReset,
         _ => Recovery::Reset,
     })
+}
+
+fn clique(info: c::nvmlGpuFabricInfo_v3_t) -> Option<String> {
+    let has_joined = u32::from(info.state) == c::NVML_GPU_FABRIC_STATE_COMPLETED
+        && nvml_try(info.status).is_ok();
+    let uuid = Uuid::from_bytes(info.clusterUuid);
+    (has_joined && !uuid.is_nil()).then(|| format!("{uuid}.{}", info.cliqueId))
 }
 
 fn fabric_problem(info: c::nvmlGpuFabricInfo_v3_t) -> Option<String> {

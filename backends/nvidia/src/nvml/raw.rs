@@ -85,6 +85,7 @@ pub(super) fn fabric(gpu: &Gpu) -> Result<c::nvmlGpuFabricInfo_v3_t> {
         let mut old = c::nvmlGpuFabricInfo_t::zeroed();
         call!(gpu, nvmlDeviceGetGpuFabricInfo, &mut old)?;
         (info.state, info.status, info.healthSummary) = (old.state, old.status, 0);
+        (info.clusterUuid, info.cliqueId) = (old.clusterUuid, old.cliqueId);
     }
     Ok(info)
 }

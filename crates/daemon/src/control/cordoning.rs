@@ -2,17 +2,18 @@
 //! them.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use devplug_inventory::Cordon;
 use devplug_sdk::{DeviceId, Fault};
-use devplug_status::{BackendView, NodeSnapshot, ambiguous};
+use devplug_status::{BackendView, DeviceView, NodeSnapshot, ambiguous};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use tracing::info;
 
 use super::protocol::{CordonChange, DeviceState, Target};
 use crate::backends::ClearFaultsRequest;
+use crate::cordons;
 use crate::daemon::Daemon;
 
 /// `uncordon` waits this long for a backend that is busy in a call to clear its faults.
@@ -27,8 +28,7 @@ pub(super) async fn cordon(
 ) -> Result<CordonChange, String> {
     let (backend, device) = resolve(daemon, target, false)?;
     info!(backend, device, reason, "an admin cordoned a device");
-    let since = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    let cordon = Cordon { backend: backend.clone(), device: device.clone(), reason, since };
+    let cordon = cordons::new(backend.clone(), device.clone(), reason);
     let change = record(daemon, backend, device, Some(cordon)).await;
     wait_until_published(daemon, change, None).await
 }
@@ -38,6 +38,11 @@ pub(super) async fn uncordon(
     target: &Target,
 ) -> Result<CordonChange, String> {
     let (backend, device) = resolve(daemon, target, true)?;
+    let is_in_spec = |one: &Cordon| one.is_on(&backend, &device) && one.in_node_devices.is_some();
+    if daemon.cordons.current().iter().any(is_in_spec) {
+        let advice = "remove it from `spec.cordons` with `kubectl edit nodedevices`";
+        return Err(format!("its cordon comes from the node's NodeDevices object; {advice}"));
+    }
     let outcome = timeout(CLEAR_FAULTS_TIMEOUT, clear_faults(daemon, &backend, &device)).await;
     let outcome =
         outcome.map_err(|_| format!("backend {backend} is stuck in a call; try again"))?;
@@ -51,8 +56,6 @@ pub(super) async fn uncordon(
     wait_until_published(daemon, CordonChange { cleared, ..change }, cleared_at).await
 }
 
-/// Returns the backend's name and the device ID that `target` refers to. A cordoned device is found
-/// even if it is gone.
 fn resolve(
     daemon: &Daemon,
     target: &Target,
@@ -62,7 +65,18 @@ fn resolve(
         return Err("this daemon is not the leader; ask the one that is".to_owned());
     }
     let node = daemon.snapshot();
-    let (all, name) = (node.device_views(), target.device.trim());
+    find_device(&node, &node.device_views(), target, is_uncordon)
+}
+
+/// Returns the backend's name and the device ID that `target` refers to. A cordoned device is found
+/// even if it is gone.
+pub(crate) fn find_device(
+    node: &NodeSnapshot,
+    all: &[DeviceView],
+    target: &Target,
+    is_uncordon: bool,
+) -> Result<(String, String), String> {
+    let name = target.device.trim();
     let is_wanted =
         |backend: &str| target.backend.as_deref().is_none_or(|wanted| wanted == backend);
     let cordoned = node.cordons.iter().map(|cordon| (&*cordon.backend, &*cordon.device));
@@ -70,7 +84,7 @@ fn resolve(
         .iter()
         .filter_map(|view| Some((view.backend_name(), view.device?.parent.as_ref()?.as_str())));
     let mut found = Vec::from_iter(cordoned.chain(parents).filter(|(_, id)| *id == name));
-    match node.find(&all, name) {
+    match node.find(all, name) {
         Ok(views) => found.extend(views.iter().map(|view| (view.backend_name(), view.id))),
         Err(error) if found.is_empty() => return Err(error),
         Err(_) => {}

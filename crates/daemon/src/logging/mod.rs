@@ -110,7 +110,7 @@ pub fn start(LogSettings { format, level }: LogSettings, is_lossy: bool) {
 impl LogSettings {
     /// Logs an error or a warning about the config. The text format quotes the config's line.
     pub fn report(self, diagnostic: &Diagnostic) {
-        let Diagnostic { severity, file, line, column, message, help, rendered } = diagnostic;
+        let Diagnostic { severity, file, line, column, message, help, rendered, .. } = diagnostic;
         match (self.format, severity) {
             (LogFormat::Text, _) => write(format!("{rendered}\n")),
             (LogFormat::Json, Severity::Error) => error!(file, line, column, help, "{message}"),

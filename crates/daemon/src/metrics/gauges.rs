@@ -2,7 +2,7 @@
 
 use devplug_node::ContainerRef;
 use devplug_status::BackendStatus;
-use devplug_status::status::{Device, Status};
+use devplug_status::status::{Device, NodeProblemKind, Status};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -85,6 +85,22 @@ pub(super) fn register(status: &Status, registry: &mut Registry) {
                 replugged.add(&labels(&unnamed), true);
             }
         }
+    }
+    let missing = gauges(
+        "missing_devices",
+        "Devices that a resource's `expect` counts and that are not there",
+    );
+    for expectation in &status.expectations {
+        missing.add(&[("resource", &expectation.resource)], expectation.missing());
+    }
+    let problems = gauges("node_problem", "Whether the installation has this problem on the node");
+    for kind in NodeProblemKind::VARIANTS {
+        problems
+            .add(&[("problem", kind.into())], status.problems.iter().any(|one| one.kind == *kind));
+    }
+    let synced = gauges("cluster_synced", "Whether a kind of object in the cluster is up to date");
+    for one in &status.cluster {
+        synced.add(&[("object", &one.object)], one.reason.is_none());
     }
     register_dra(status, registry);
 }

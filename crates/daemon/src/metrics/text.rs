@@ -15,6 +15,8 @@ pub(crate) fn render(daemon: &Daemon) -> String {
     daemon.front_ends.all().iter().for_each(|front_end| front_end.register_metrics(&mut registry));
     daemon.node.call_durations.register(&mut registry);
     daemon.counters.register(&mut registry);
+    let writes = daemon.cluster.writes.clone();
+    registry.register("cluster_writes", "Writes to the API server for `[cluster]`", writes);
     let dropped = ConstCounter::new(logging::dropped_lines());
     registry.register("dropped_log_lines", "Lines that standard error did not take", dropped);
     let mut text = String::new();

@@ -8,6 +8,7 @@
 mod backend_state;
 mod change_log;
 mod entry_paths;
+mod labeller;
 mod manager;
 mod preparer;
 mod publisher;

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, info, warn};
 
 use super::preparer;
-use super::scanner::{Scanner, check_paths, down_reason};
+use super::scanner::{Scanner, check_preconditions, down_reason};
 use crate::backends::ClearFaultsRequest;
 use crate::counters::BackendCounters;
 use crate::daemon::Daemon;
@@ -124,7 +124,7 @@ impl ScanLoop {
             }
             supervisor.configure(self.daemon.settings.launch(config));
             let Some(key) = config.library_key() else { return Ok(()) };
-            check_paths(config).await?;
+            check_preconditions(config).await?;
             let description = supervisor.describe().await?;
             if config.description.as_ref() == Some(description) {
                 return Ok(());
@@ -161,6 +161,7 @@ impl ScanLoop {
 
         reports.send_modify(|report| {
             report.is_leader = self.scanner.state.is_leader;
+            report.labels = self.scanner.labels();
             report.prepares = config.description.as_ref().is_some_and(|known| known.prepares);
             if report.succeed(&offers, started) {
                 let devices = offers.offered.len() + offers.unoffered.len();
@@ -242,7 +243,7 @@ impl ScanLoop {
     async fn wait_for_restart(&mut self, outage: &Outage) {
         self.scanner.follow_leadership().await;
         self.scanner.state.save().await;
-        let delay = match check_paths(&self.scanner.config).await {
+        let delay = match check_preconditions(&self.scanner.config).await {
             Ok(()) => self.restart_backoff.next_delay(),
             Err(_) => MISSING_PATH_POLL,
         };
@@ -267,6 +268,6 @@ async fn until_a_path_is_removed(
         }
         sleep(EXISTING_PATH_POLL).await;
         let config = Arc::clone(&configs.borrow());
-        check_paths(&config).await?;
+        check_preconditions(&config).await?;
     }
 }

@@ -8,7 +8,7 @@ use devplug_config::BackendConfig;
 use devplug_hotplug::Batch;
 use devplug_inventory::{DeviceAssignment, HealthDamper, Holds, Offers, ResourceKey};
 use devplug_node::{PreparationRequest, StatePaths};
-use devplug_sdk::{Error, ExtendedEditsRequest, Fault, Notes, ScanRequest};
+use devplug_sdk::{Error, ExtendedEditsRequest, Fault, Labels, Notes, ScanRequest};
 use devplug_status::DownReason;
 use devplug_worker::{Outage, Supervisor};
 use tokio::sync::watch;
@@ -17,6 +17,7 @@ use tracing::info;
 
 use super::backend_state::BackendState;
 use super::entry_paths::EntryPaths;
+use super::labeller::Labeller;
 use super::preparer;
 use crate::backends::ClearFaultsRequest;
 use crate::settings::Settings;
@@ -32,6 +33,7 @@ pub(crate) struct Scanner {
     pub(super) holds: watch::Receiver<Holds>,
     damper: HealthDamper,
     entry_paths: EntryPaths,
+    labeller: Labeller,
     /// The devices that the last scan gave to each entry.
     assigned: Vec<ExtendedEditsRequest>,
     /// The last scan's offers, with the config, holds and saved state used to compute them.
@@ -64,6 +66,7 @@ impl Scanner {
             holds,
             damper: HealthDamper::default(),
             entry_paths: EntryPaths::new(settings),
+            labeller: Labeller::default(),
             assigned: Vec::new(),
             last: None,
         }
@@ -76,7 +79,13 @@ impl Scanner {
         if last.is_none_or(|last| last.as_ptr() != Arc::as_ptr(&offers)) {
             self.entry_paths.log_warnings(&self.config, &offers);
         }
+        self.labeller.update(&mut self.supervisor, &self.config, &offers).await?;
         Ok(offers)
+    }
+
+    /// Returns the labels that the backend last gave the node.
+    pub(crate) fn labels(&self) -> Option<Arc<Labels>> {
+        self.labeller.labels.clone()
     }
 
     /// Scans once, for a caller that reports the config's doubtful paths itself.
@@ -84,7 +93,7 @@ impl Scanner {
         &mut self,
         Batch { events, overflowed }: Batch,
     ) -> Result<Arc<Offers>, Outage> {
-        check_paths(&self.config).await?;
+        check_preconditions(&self.config).await?;
         if let Some(refusal) = &self.config.refusal {
             return Err(Error::failed(refusal).into());
         }
@@ -192,8 +201,12 @@ impl Scanner {
     }
 }
 
-/// Fails unless every path of `wait_for` exists.
-pub(super) async fn check_paths(config: &BackendConfig) -> Result<(), Outage> {
+/// Fails unless every path of `wait_for` exists, and the backend's entries are known.
+pub(super) async fn check_preconditions(config: &BackendConfig) -> Result<(), Outage> {
+    if config.awaits_labels {
+        let reason = "its `node_selector` needs the node's labels, which are not known yet";
+        return Err(Error::Waiting(reason.to_owned()).into());
+    }
     for path in &config.wait_for {
         if !tokio::fs::try_exists(path).await.unwrap_or(false) {
             return Err(Error::Waiting(format!("{path} does not exist")).into());

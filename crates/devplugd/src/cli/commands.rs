@@ -46,6 +46,8 @@ pub enum Command {
     Explain(ExplainArgs),
     /// Show the devices by NUMA node and PCIe root, and the links between GPUs
     Topology(ReportArgs),
+    /// Scan once and print the node's labels, one key=value on each line
+    Labels(Output),
     /// Check that the node has what devplugd needs, and say how to fix each problem
     Doctor(Output),
     /// Take a device and its parts out of service; running pods keep them

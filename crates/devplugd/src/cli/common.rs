@@ -10,7 +10,9 @@ use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use devplug_daemon::logging::{LogFormat, LogLevel, LogSettings};
 use devplug_daemon::{ConfigSource, Settings};
 use devplug_import::Importer;
+use devplug_inventory::label;
 use devplug_node::{Instance, Layout};
+use devplug_sdk::Labels;
 use strum::VariantNames;
 
 use crate::features::FEATURES;
@@ -18,7 +20,7 @@ use crate::features::FEATURES;
 #[derive(Debug, Clone, Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Common {
-    /// The config file; - reads standard input
+    /// The config file, or a directory of them; - reads standard input
     #[arg(
         long,
         global = true,
@@ -38,9 +40,15 @@ pub struct Common {
         default_value = "default"
     )]
     pub instance: Instance,
-    /// This node's name in the cluster, which only DRA needs
+    /// This node's name in the cluster, which DRA and `[cluster]` need
     #[arg(long, global = true, env = "NODE_NAME", value_name = "NAME")]
     pub node_name: Option<String>,
+    /// The labels that the config's `node_selector` keys go by, in place of this node's own
+    #[arg(long, global = true, env = "DEVPLUGD_NODE_LABELS", value_name = "KEY=VALUE,...", value_parser = labels)]
+    pub node_labels: Option<Labels>,
+    /// The chart's group of nodes that the daemon runs for; a node must be in one group only
+    #[arg(long, global = true, env = "DEVPLUGD_GROUP", value_name = "NAME", value_parser = group)]
+    pub group: Option<String>,
     /// The kubelet's plugin directory, at the path that it has on the host
     #[arg(long, global = true, env = "DEVPLUGD_PLUGIN_DIR", value_name = "DIR", value_parser = plugin_dir, default_value = "/var/lib/kubelet/device-plugins")]
     pub plugin_dir: PathBuf,
@@ -173,6 +181,8 @@ impl Common {
                 features: FEATURES,
             },
             node_name: self.node_name,
+            node_labels: self.node_labels,
+            group: self.group,
             layout: Arc::new(layout),
             run_dir: self.run_dir,
             sysfs_root: self.sysfs_root,
@@ -194,6 +204,22 @@ where
     T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse::<T>())
+}
+
+/// Parses labels as `kubectl get nodes --show-labels` prints them.
+fn labels(text: &str) -> Result<Labels, String> {
+    let parse = |pair: &str| match pair.split_once('=') {
+        Some((key, value)) if label::is_key(key) && label::is_value(value) => {
+            Ok((key.to_owned(), value.to_owned()))
+        }
+        _ => Err(format!("{pair:?} is no label; write it like example.com/pool=dev")),
+    };
+    text.split(',').map(str::trim).filter(|pair| !pair.is_empty()).map(parse).collect()
+}
+
+fn group(text: &str) -> Result<String, &'static str> {
+    let rule = "use up to 63 letters and digits, with `-` between them";
+    label::is_value(text).then(|| text.to_owned()).ok_or(rule)
 }
 
 /// Parses `--plugin-dir` into an absolute path, because replies to the kubelet name symbolic links

@@ -15,7 +15,7 @@ const GROUPS: [(&str, &[&str]); 6] = [
             "copy-libraries",
         ],
     ),
-    ("Look at a node", &["status", "explain", "topology", "doctor", "metrics"]),
+    ("Look at a node", &["status", "explain", "topology", "labels", "doctor", "metrics"]),
     ("Take a device out of service", &["cordon", "uncordon"]),
     ("Develop a backend", &["verify"]),
     ("Set up a shell", &["completions"]),

@@ -36,6 +36,10 @@ pub async fn check(settings: &Settings, output: &Output) -> Exit {
 /// Loads the config. Unlike in `offline::load`, the errors that come from its libraries count.
 pub(super) async fn load(settings: &Settings) -> Result<Config, Vec<Diagnostic>> {
     let mut config = settings.config.load()?;
+    // Without labels from the user, the parts for all nodes are checked.
+    if let Some(labels) = &settings.node_labels {
+        config = config.select(Some(labels)).unwrap_or(config);
+    }
     let errors = describe_libraries(&mut config, settings).await;
     if errors.is_empty() { Ok(config) } else { Err(errors) }
 }

@@ -39,6 +39,7 @@ pub fn run(command: &Command, settings: &Settings) -> Exit {
         Command::Status { all, output } => block_on(reports::status(settings, *all, output)),
         Command::Explain(args) => block_on(reports::explain(settings, args)),
         Command::Topology(report_args) => block_on(reports::topology(settings, report_args)),
+        Command::Labels(output) => block_on(reports::labels(settings, output)),
         Command::Doctor(output) => block_on(doctor::doctor(settings, output)),
         Command::Cordon { args, reason } => block_on(cordon::cordon(settings, args, Some(reason))),
         Command::Uncordon(args) => block_on(cordon::cordon(settings, args, None)),

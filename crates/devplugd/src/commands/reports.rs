@@ -3,10 +3,11 @@
 use devplug_daemon::control::{self, Request, RequestError};
 use devplug_daemon::{Settings, offline};
 use devplug_node::KubeletDevices;
+use devplug_sdk::Labels;
 use devplug_status::devices::DevicesReport;
 use devplug_status::diff::DiffReport;
 use devplug_status::status::Status;
-use devplug_status::{Filter, NodeSnapshot, text};
+use devplug_status::{BackendStatus, Filter, NodeSnapshot, text};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -42,6 +43,33 @@ async fn diff(settings: &Settings, node: &NodeSnapshot, args: &DevicesArgs) -> E
         }
         Err(error) => output::fail(&error, Exit::BadUsage),
     }
+}
+
+pub async fn labels(settings: &Settings, output: &Output) -> Exit {
+    let Ok(mut config) = settings.log.report_all(offline::load(settings).await) else {
+        return Exit::BadUsage;
+    };
+    config.backends.iter_mut().for_each(|backend| backend.gives_labels = true);
+    let node = offline::scan(&config, settings).await;
+    let mut exit = Exit::Success;
+    for (view, _) in &node.backends {
+        let Some(reason) = view.reason() else { continue };
+        output::print_error(&format!(
+            "note: backend {} gives no labels: {reason}",
+            view.config.name
+        ));
+        if view.status() == BackendStatus::Failed {
+            exit = Exit::Failed;
+        }
+    }
+    let labels: Labels = node.labels().into_values().flat_map(|one| one.labels).collect();
+    if labels.is_empty() && !output.json {
+        return exit;
+    }
+    let lines = |labels: &Labels| {
+        Vec::from_iter(labels.iter().map(|(key, value)| format!("{key}={value}"))).join("\n")
+    };
+    output::print_report(&labels, output, lines, exit)
 }
 
 pub async fn status(settings: &Settings, lists_all: bool, output: &Output) -> Exit {

@@ -13,13 +13,10 @@ use tracing::{debug, info, warn};
 
 use super::pool::Pools;
 use super::writer::{self, Outcome, ResourceSliceWrites, Writer};
-use crate::client::{ApiClient, ApiError};
+use crate::client::{ApiClient, ApiError, WATCH_LIMIT, WATCH_SECONDS};
 
 /// A watch that has lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
-const WATCH_SECONDS: u32 = 290;
-/// A watch that the server has not ended after this long is dead.
-const WATCH_LIMIT: Duration = Duration::from_secs(300);
 /// A restart of the kubelet does not explain this many repairs in a row.
 const MAX_REPAIRS: u32 = 8;
 

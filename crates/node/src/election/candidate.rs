@@ -152,11 +152,17 @@ impl Candidate {
         self.own.scanned.extend(scanned.map(|(backend, _)| backend.clone()));
         self.own.served.clone_from(&candidacy.served);
         let defers = candidacy.is_config_fallback && peers.iter().any(Peer::is_ready);
-        self.own.ready |= is_ready(progress, peers) && !defers;
+        self.own.ready |= is_ready(progress, peers, candidacy.reports_to_cluster) && !defers;
         if self.own.config_digest != candidacy.config_digest {
             self.own.config_digest.clone_from(&candidacy.config_digest);
             self.own.config_count += 1;
         }
+        self.own.group.clone_from(&candidacy.group);
+        let mut groups = peers.iter().filter_map(|peer| peer.announced.group.as_ref());
+        let other = groups.find(|group| self.own.group.as_ref().is_some_and(|own| own != *group));
+        self.election
+            .other_group
+            .send_if_modified(|known| std::mem::replace(known, other.cloned()).as_ref() != other);
         self.election.is_ready.send_replace(self.own.ready);
         self.election
             .is_superseded

@@ -18,6 +18,8 @@ pub struct Election {
     pub(super) overlaps: watch::Sender<()>,
     /// Each [`LeaderGuard`] has a receiver of this channel.
     pub(super) guards: watch::Sender<()>,
+    /// The group of a peer that is in another group than this daemon.
+    pub(super) other_group: watch::Sender<Option<String>>,
     pub(super) candidacy: watch::Sender<Candidacy>,
 }
 
@@ -28,6 +30,9 @@ pub(super) struct Candidacy {
     /// Whether the config is the last good one, because the file is refused.
     pub(super) is_config_fallback: bool,
     pub(super) has_calls_without_backends: bool,
+    pub(super) reports_to_cluster: bool,
+    /// The chart's group of nodes that this daemon runs for.
+    pub(super) group: Option<String>,
     /// The resources that this daemon has served.
     pub(super) served: BTreeSet<ResourceName>,
 }
@@ -81,13 +86,21 @@ impl Election {
         self.overlaps.subscribe()
     }
 
-    /// Sets the text of the config in force. Between two daemons with the same config, a handover
-    /// has no gap. A daemon whose config `is_fallback` takes the lead from no other daemon.
-    pub fn set_config(&self, text: &str, is_fallback: bool) {
+    /// Sets a text that identifies the config in force. Between two daemons with the same config, a
+    /// handover has no gap. A daemon whose config `is_fallback` takes the lead from no other
+    /// daemon, and one that `reports_to_cluster` leads even if it has no devices.
+    pub fn set_config(&self, identity: &str, is_fallback: bool, reports_to_cluster: bool) {
         self.candidacy.send_modify(|candidacy| {
-            (candidacy.config_digest, candidacy.is_config_fallback) =
-                (text::digest(text), is_fallback);
+            candidacy.config_digest = text::digest(identity);
+            candidacy.is_config_fallback = is_fallback;
+            candidacy.reports_to_cluster = reports_to_cluster;
         });
+    }
+
+    /// Tells the peers this daemon's `group`. Returns a channel with a peer's group, if it differs.
+    pub fn announce_group(&self, group: Option<String>) -> watch::Receiver<Option<String>> {
+        self.candidacy.send_modify(|candidacy| candidacy.group = group);
+        self.other_group.subscribe()
     }
 
     /// Records whether the kubelet has calls for this daemon that need no backend, such as

@@ -1,8 +1,8 @@
 //! The daemons of one instance see each other through the files of this module.
 //!
 //! Each daemon keeps `<rank>-<nonce>.peer` locked for as long as it lives, and appends a line to
-//! that file for each fact: `scanned <backend>`, `config <n> <digest>`, `ready`, `overlap <n>` and
-//! `serves <resource>`. Readers skip lines that they do not know.
+//! that file for each fact: `scanned <backend>`, `config <n> <digest>`, `ready`, `overlap <n>`,
+//! `group <name>` and `serves <resource>`. Readers skip lines that they do not know.
 //!
 //! The leader also keeps `serving.peer` locked. When it steps down, it leaves a line `open
 //! <resource>` in that file for each resource that it has bridged.
@@ -16,7 +16,7 @@ use devplug_sdk::ResourceName;
 
 use super::rank::Rank;
 use crate::file_id::FileId;
-use crate::layout::Layout;
+use crate::layout::{Instance, Layout};
 
 pub(super) const SUFFIX: &str = ".peer";
 const LEADER_FILE: &str = "serving.peer";
@@ -28,6 +28,8 @@ pub(super) struct Announcement {
     pub(super) scanned: BTreeSet<String>,
     /// The resources that the daemon has served.
     pub(super) served: BTreeSet<ResourceName>,
+    /// The chart's group of nodes that the daemon runs for.
+    pub(super) group: Option<String>,
     /// The digest of the daemon's config.
     pub(super) config_digest: String,
     /// The number of configs that the daemon has had.
@@ -105,7 +107,9 @@ impl PeerDirectory {
         let config = format!("config {} {}\n", announced.config_count, announced.config_digest);
         let served = announced.served.iter().map(|name| format!("serves {name}\n"));
         let ready = announced.ready.then(|| "ready\n".to_owned());
-        for line in scanned.chain([config]).chain(overlaps).chain(ready).chain(served) {
+        let group = announced.group.as_ref().map(|group| format!("group {group}\n"));
+        for line in scanned.chain(group).chain([config]).chain(overlaps).chain(ready).chain(served)
+        {
             if !written.contains(&line) {
                 file.write_all(line.as_bytes())?;
                 written.insert(line);
@@ -172,6 +176,12 @@ impl Drop for PeerDirectory {
     }
 }
 
+/// Returns whether a daemon of another instance runs on this node.
+pub fn is_instance_running(layout: &Layout, instance: Instance) -> bool {
+    let dir = Layout { instance, ..layout.clone() }.handover_dir();
+    peer_files(&dir).any(|name| read_if_alive(&dir.join(name)).is_some())
+}
+
 fn peer_files(dir: &Path) -> impl Iterator<Item = String> + use<> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
@@ -217,6 +227,7 @@ fn read_if_alive(path: &Path) -> Option<Announcement> {
             .lines()
             .filter_map(|line| line.strip_prefix("serves ")?.parse().ok())
             .collect(),
+        group: text.lines().find_map(|line| line.strip_prefix("group ")).map(str::to_owned),
         overlaps,
         ready: text.lines().any(|line| line == "ready"),
     })

@@ -19,7 +19,14 @@ pub enum ScanProgress {
 
 /// Returns whether this daemon could lead without losing a backend that a ready peer has. A backend
 /// that fails for every daemon, such as a GPU backend on a node with no GPU, delays no upgrade.
-pub(super) fn is_ready(progress: &BTreeMap<String, ScanProgress>, peers: &[Peer]) -> bool {
+///
+/// A daemon that `reports_to_cluster` needs no backend at all, since a node's lack of devices is
+/// worth reporting, and since one config may serve nodes that have none.
+pub(super) fn is_ready(
+    progress: &BTreeMap<String, ScanProgress>,
+    peers: &[Peer],
+    reports_to_cluster: bool,
+) -> bool {
     let is_matched = |peer: &Peer| {
         progress.iter().all(|(backend, progress)| match progress {
             ScanProgress::Pending => false,
@@ -29,7 +36,13 @@ pub(super) fn is_ready(progress: &BTreeMap<String, ScanProgress>, peers: &[Peer]
     };
     let ready: Vec<&Peer> = peers.iter().filter(|peer| peer.is_ready()).collect();
     let has = |wanted: ScanProgress| progress.values().any(|progress| *progress == wanted);
-    (has(ScanProgress::Scanned) || (has(ScanProgress::Retired) && ready.is_empty()))
+    let may_have_none = reports_to_cluster
+        && !has(ScanProgress::Pending)
+        && (!has(ScanProgress::Failed)
+            || ready.iter().all(|peer| peer.announced.scanned.is_empty()));
+    (may_have_none
+        || has(ScanProgress::Scanned)
+        || (has(ScanProgress::Retired) && ready.is_empty()))
         && ready.into_iter().all(is_matched)
 }
 
@@ -41,8 +54,8 @@ mod tests {
 
     #[test]
     fn a_daemon_is_ready_when_it_has_all_that_the_leader_has() {
-        let ready = |ours: [ScanProgress; 2], theirs: Option<&[&str]>| {
-            let progress = ["a", "b"].map(String::from).into_iter().zip(ours).collect();
+        let decide = |ours: &[ScanProgress], theirs: Option<&[&str]>, reports: bool| {
+            let progress = ["a", "b"].map(String::from).into_iter().zip(ours.to_vec()).collect();
             let announced = theirs.map(|scanned| Announcement {
                 scanned: scanned.iter().map(ToString::to_string).collect(),
                 ready: true,
@@ -55,8 +68,13 @@ mod tests {
                     is_newer: false,
                     announced,
                 })),
+                reports,
             )
         };
+        assert!(decide(&[], Some(&["a"]), true) && !decide(&[], None, false));
+        assert!(decide(&[Failed], None, true) && decide(&[Failed], Some(&[]), true));
+        assert!(!decide(&[Failed], Some(&["b"]), true) && !decide(&[Pending], None, true));
+        let ready = |ours: [ScanProgress; 2], theirs| decide(&ours, theirs, false);
         assert!(ready([Scanned, Pending], None), "alone, no backend waits for another");
         assert!(ready([Scanned, Failed], Some(&["a"])));
         assert!(!ready([Scanned, Failed], Some(&["a", "b"])));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use prost::Message;
 
+use super::labels::LabelsReply;
 use super::message::{ExtendedDescription, Reply, Request};
 use super::pb;
 use crate::backend::{Backend, Error, Host};
@@ -29,6 +30,11 @@ fn answer<B: Backend>(
         (Some(pb::request::Call::Edits(request)), Some(backend)) => {
             let request = request.try_into().map_err(Error::failed)?;
             return backend.extended_edits(request).map(ExtendedEdits::encode);
+        }
+        (Some(pb::request::Call::Labels(request)), Some(backend)) => {
+            let labels = B::LABELS.ok_or_else(|| Error::failed("it has no labels"))?;
+            let request = request.try_into().map_err(Error::failed)?;
+            return labels(backend, request).map(|labels| LabelsReply::new(labels).encode());
         }
         (call, _) => Request::from_call(call).map_err(Error::failed)?,
     };

@@ -45,6 +45,7 @@ impl From<Description> for pb::Description {
             triggers: encode_all(description.triggers),
             prepares: description.prepares,
             doctor_check: None,
+            has_labels: false,
             open_timeout_factor: None,
         }
     }

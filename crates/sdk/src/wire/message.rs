@@ -87,6 +87,7 @@ impl Request {
             Call::Scan(request) => Self::Scan(request.try_into()?),
             Call::Edits(request) => Self::Edits(request.try_into()?),
             Call::Prepare(request) => Self::Prepare(request.try_into()?),
+            Call::Labels(_) => return Err(DecodeError::Unknown("call")),
         })
     }
 }
@@ -123,6 +124,7 @@ impl Reply {
             Body::Opened(_) => Self::Opened,
             Body::Snapshot(snapshot) => Self::Snapshot(snapshot.try_into()?),
             Body::Edits(edits) => Self::Edits(edits.try_into()?),
+            Body::Labels(_) => return Err(DecodeError::Unknown("reply")),
         })
     }
 }
@@ -138,6 +140,8 @@ pub struct ExtendedDescription {
     pub doctor_check: Option<DoctorCheck>,
     /// The value of [`Backend::OPEN_TIMEOUT_FACTOR`].
     pub open_timeout_factor: u32,
+    /// Whether the backend has [`Backend::LABELS`]. A library from before ABI 1.3 has not.
+    pub has_labels: bool,
 }
 
 impl ExtendedDescription {
@@ -147,6 +151,7 @@ impl ExtendedDescription {
             description: Description::of::<B>(),
             doctor_check: B::doctor_check(),
             open_timeout_factor: B::OPEN_TIMEOUT_FACTOR,
+            has_labels: B::LABELS.is_some(),
         }
     }
 
@@ -156,6 +161,7 @@ impl ExtendedDescription {
         let wire = pb::Description {
             doctor_check,
             open_timeout_factor: Some(self.open_timeout_factor),
+            has_labels: self.has_labels,
             ..self.description.into()
         };
         pb::Reply { body: Some(pb::reply::Body::Description(wire)) }.encode_to_vec()
@@ -168,6 +174,12 @@ impl ExtendedDescription {
         };
         let doctor_check = wire.doctor_check.take().map(TryInto::try_into).transpose()?;
         let open_timeout_factor = wire.open_timeout_factor.unwrap_or(DEFAULT_OPEN_TIMEOUT_FACTOR);
-        Ok(Some(Self { description: wire.try_into()?, doctor_check, open_timeout_factor }))
+        let has_labels = wire.has_labels;
+        Ok(Some(Self {
+            description: wire.try_into()?,
+            doctor_check,
+            open_timeout_factor,
+            has_labels,
+        }))
     }
 }

@@ -19,6 +19,7 @@ mod convert;
 mod describe;
 mod edits;
 mod extended_edits;
+mod labels;
 mod message;
 mod pb;
 mod scan;
@@ -26,6 +27,7 @@ mod value;
 
 pub use answer::{Answerer, answerer};
 pub use convert::DecodeError;
+pub use labels::LabelsReply;
 pub use message::{ExtendedDescription, Reply, Request};
 pub use scan::INVALID_DEVICE;
 

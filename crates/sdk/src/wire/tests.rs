@@ -198,12 +198,18 @@ fn a_doctor_check_survives_the_wire_and_either_side_may_lack_it() {
     let new = ExtendedDescription {
         description: description.clone(),
         doctor_check: Some(check),
+        has_labels: true,
         open_timeout_factor: 9,
     };
     let old = Reply::Description(description);
     assert_eq!(ExtendedDescription::decode(&new.clone().encode()).unwrap(), Some(new.clone()));
     assert_eq!(Reply::decode(&new.clone().encode()).unwrap(), old);
-    let without = ExtendedDescription { doctor_check: None, open_timeout_factor: 6, ..new };
+    let without = ExtendedDescription {
+        doctor_check: None,
+        open_timeout_factor: 6,
+        has_labels: false,
+        ..new
+    };
     assert_eq!(ExtendedDescription::decode(&old.encode()).unwrap(), Some(without));
     assert_eq!(ExtendedDescription::decode(&Reply::Opened.encode()).unwrap(), None);
 }

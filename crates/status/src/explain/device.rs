@@ -37,6 +37,9 @@ pub struct EntryExplanation {
     pub name: String,
     /// The entry's line in the config file. A default resource has no line.
     pub line: Option<usize>,
+    /// The name of the entry's file, if the config is a directory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name_in_directory: Option<String>,
     /// Whether the entry takes the device.
     pub outcome: Outcome,
     /// The outcome in words.
@@ -83,8 +86,10 @@ impl NodeSnapshot {
                 }
             };
             if resource.is_none_or(|name| is_named(entry, name)) || outcome == Outcome::Takes {
-                let (name, line) = (entry.name.to_string(), self.line(view.backend, index));
-                entries.push(EntryExplanation { name, line, outcome, reason });
+                let (file, line) = self.place(view.backend, index).unzip();
+                let (name, name_in_directory) =
+                    (entry.name.to_string(), file.flatten().map(Into::into));
+                entries.push(EntryExplanation { name, line, name_in_directory, outcome, reason });
             }
         }
         let summary = match resource.filter(|name| !view.is_in(name)) {

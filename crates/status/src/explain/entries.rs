@@ -1,5 +1,6 @@
 //! These functions find the config's entries for an explanation, and cite them.
 
+use devplug_config::directory;
 use devplug_inventory::{Entry, EntryState, MatchResult};
 use devplug_sdk::Device;
 
@@ -10,12 +11,22 @@ impl NodeSnapshot {
     /// Returns an entry's name and line, by which an admin can find it.
     pub(super) fn cite(&self, backend: &BackendView, index: usize) -> String {
         let name = &backend.config.entries[index].name;
-        self.line(backend, index).map_or(name.to_string(), |line| format!("{name} (line {line})"))
+        match self.place(backend, index) {
+            Some((Some(file), line)) => format!("{name} ({file}, line {line})"),
+            Some((None, line)) => format!("{name} (line {line})"),
+            None => name.to_string(),
+        }
     }
 
-    /// Returns an entry's line in the config file. A default resource has no line.
-    pub(super) fn line(&self, backend: &BackendView, index: usize) -> Option<usize> {
-        self.config.lines.get(&backend.config.name)?.get(index).copied()
+    /// Returns an entry's file, if the config is a directory, and its line. A default resource has
+    /// neither.
+    pub(super) fn place(
+        &self,
+        backend: &BackendView,
+        index: usize,
+    ) -> Option<(Option<&str>, usize)> {
+        let line = *self.config.lines.get(&backend.config.name)?.get(index)?;
+        Some(directory::locate(&self.config.text, line))
     }
 }
 

@@ -169,6 +169,10 @@ impl NodeSnapshot {
     }
 
     fn unknown_resource(&self, name: &str) -> String {
+        let mut unselected = self.config.unselected.iter();
+        if let Some(entry) = unselected.find(|one| one.resource.as_deref() == Some(name)) {
+            return format!("{name} is only for nodes with `{}`", entry.node_selector);
+        }
         let entries = self.backends.iter().flat_map(|(backend, _)| live_entries(backend));
         let names: Vec<String> = entries.map(|(_, entry)| entry.name.to_string()).collect();
         let mut message = format!("the config has no resource {:?}", text::abridge(name, 80));

@@ -43,7 +43,9 @@ fn device(explanation: &DeviceExplanation) -> String {
     ))];
     if !explanation.entries.is_empty() {
         let rows = explanation.entries.iter().map(|entry| {
-            let line = entry.line.map_or("default".to_owned(), |line| line.to_string());
+            let file =
+                entry.name_in_directory.as_ref().map(|file| format!("{file}:")).unwrap_or_default();
+            let line = entry.line.map_or("default".to_owned(), |line| format!("{file}{line}"));
             let tone = if entry.outcome == Outcome::Takes { Tone::Heading } else { Tone::Plain };
             (tone, [entry.name.clone(), line, entry.reason.clone()])
         });

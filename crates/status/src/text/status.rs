@@ -7,6 +7,7 @@ use super::table::toned_table;
 use super::tone::Tone;
 use crate::backend::BackendStatus;
 use crate::dra::{Claim, Driver};
+use crate::expectation::Expectation;
 use crate::registration::Registration;
 use crate::replugged::Replugged;
 use crate::status::{Backend, Device, Resource, Status};
@@ -51,6 +52,13 @@ pub fn render(status: &Status, lists_all: bool) -> String {
         let header = ["DRA DRIVER", "KUBELET", "RESOURCESLICES", "DEVICES", "REASON"];
         sections.push(toned_table(header, status.drivers.iter().map(driver)));
     }
+    if !status.config.unselected.is_empty() {
+        let rows = status.config.unselected.iter().take(shown).cloned().map(|one| {
+            (Tone::Plain, [one.resource.unwrap_or("-".to_owned()), one.backend, one.node_selector])
+        });
+        let table = toned_table(["FOR OTHER NODES", "BACKEND", "NODE SELECTOR"], rows);
+        sections.push(table + &more(status.config.unselected.len().saturating_sub(shown), ""));
+    }
     sections.push(summary(status).join("\n"));
     sections.join("\n\n")
 }
@@ -77,6 +85,13 @@ fn summary(status: &Status) -> Vec<String> {
             Tone::Bad.paint(&format!("A newer config was refused {} ago", age(refusal.age_s))),
         );
         lines.extend(refusal.problems.iter().map(|one| Tone::Bad.paint(&format!("  {one}"))));
+    }
+    let problems = status.problems.iter().map(|problem| format!("Problem: {}", problem.message));
+    let missing = status.expectations.iter().filter_map(Expectation::fault);
+    lines.extend(problems.chain(missing).map(|line| Tone::Bad.paint(&line)));
+    let stale = status.cluster.iter().filter_map(|one| Some((one.reason.clone()?, &*one.object)));
+    for (why, objects) in by_cause(stale) {
+        lines.push(Tone::Notice.paint(&format!("Cluster ({}): {why}", objects.join(", "))));
     }
     let obstacles = status.resources.iter().filter_map(|one| Some((one.obstacle.clone()?, one)));
     for (why, resources) in by_cause(obstacles) {

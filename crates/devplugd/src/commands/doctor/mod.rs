@@ -40,7 +40,8 @@ async fn examine(settings: &Settings) -> Report {
     // If the file is refused, a running daemon uses the last good config, so that one is checked.
     let in_force = || settings.config.parse(&status.as_ref().ok()?.config.text).ok();
     let node = match config.ok().or_else(in_force) {
-        Some(mut config) => {
+        Some(config) => {
+            let mut config = offline::select(config, settings).await;
             offline::describe_libraries(&mut config, settings).await;
             Some(offline::scan(&config, settings).await)
         }

@@ -71,7 +71,12 @@ impl Problems {
         for field in
             options.iter().filter(|field| keys::BACKEND.iter().any(|key| key.name == field.name))
         {
-            self.error("description", format!("the option `{}` is a key of the core", field.name));
+            let message = format!("the option `{}` is a key of the core", field.name);
+            match field.name.as_str() {
+                // Released libraries may have this option, which works without `[cluster]`.
+                "node_selector" => self.warning("description", message),
+                _ => self.error("description", message),
+            }
         }
         for default in &description.default_resources {
             let entry = Entry::try_from(default).inspect_err(|e| self.error("description", e));

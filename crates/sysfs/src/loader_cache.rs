@@ -12,7 +12,7 @@ const HEADER_LEN: usize = 48;
 const ENTRY_LEN: usize = 24;
 
 /// Returns the paths of the libraries with this name, whatever their architecture.
-pub(super) fn paths_of(cache: &[u8], name: &str) -> Vec<PathBuf> {
+pub fn paths_of(cache: &[u8], name: &str) -> Vec<PathBuf> {
     let table = memmem::find(cache, MAGIC).map_or(&[][..], |start| &cache[start..]);
     let count = number(table, MAGIC.len()).unwrap_or(0);
     let entries = table.get(HEADER_LEN..).unwrap_or_default().chunks_exact(ENTRY_LEN).take(count);

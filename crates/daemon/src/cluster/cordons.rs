@@ -1,0 +1,60 @@
+//! This module turns the spec of the NodeDevices object into cordons. They are saved like any
+//! others, so that they hold while the API server is away.
+
+use std::convert::Infallible;
+
+use devplug_inventory::Cordon;
+use devplug_k8s::report::{CordonRequest, Fault, FaultKind, NodeDevicesSpec, NodeReport};
+use devplug_sdk::text::abridge;
+use devplug_status::NodeSnapshot;
+
+use crate::control::{Target, find_device};
+use crate::cordons;
+use crate::daemon::Daemon;
+
+/// Returns the cordons that `spec` asks for, and adds those that name no device to `report`.
+pub(super) fn resolve(
+    node: &NodeSnapshot,
+    spec: &NodeDevicesSpec,
+    report: &mut NodeReport,
+) -> Vec<Cordon> {
+    report.observed_generation = spec.generation;
+    let all = std::cell::LazyCell::new(|| node.device_views());
+    let mut cordons = Vec::new();
+    for CordonRequest { device: name, backend, reason } in &spec.cordons {
+        // A cordon stays on the device that it first found, even if that is gone or is renumbered.
+        let known = node.cordons.iter().find(|known| {
+            known.in_node_devices.as_ref() == Some(name)
+                && backend.as_ref().is_none_or(|one| *one == known.backend)
+        });
+        let target = Target { device: name.clone(), backend: backend.clone() };
+        let found = known.cloned().map(Ok).unwrap_or_else(|| {
+            find_device(node, &all, &target, false)
+                .map(|(backend, device)| cordons::new(backend, device, String::new()))
+        });
+        match found {
+            Ok(cordon) => {
+                let reason = reason.clone().filter(|reason| !reason.trim().is_empty());
+                let reason = reason.unwrap_or("its NodeDevices object says so".to_owned());
+                cordons.push(Cordon { reason, in_node_devices: Some(name.clone()), ..cordon });
+            }
+            Err(why) => report.faults.push(Fault {
+                kind: FaultKind::Misconfigured,
+                message: format!("cannot cordon {:?}: {why}", abridge(name, 100)),
+            }),
+        }
+    }
+    cordons
+}
+
+/// Removes the spec's cordons whenever this daemon begins to lead with no `[cluster]`, because
+/// nobody else could lift them.
+pub(super) async fn keep_removed(daemon: &Daemon) -> Infallible {
+    let mut leadership = daemon.node.election.leadership();
+    loop {
+        if *leadership.borrow_and_update() {
+            daemon.cordons.set_from_node_devices(Vec::new());
+        }
+        let _ = leadership.changed().await;
+    }
+}

@@ -1,0 +1,198 @@
+//! This module turns the daemon's status into the report for the cluster.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use devplug_k8s::report::{
+    BackendSummary, DeviceGroup, Fault, FaultKind, NodeReport, PodFault, PodName, ResourceSummary,
+};
+use devplug_node::ContainerRef;
+use devplug_status::status::{Backend, Resource, Status};
+use devplug_status::{BackendStatus, Expectation, NodeSnapshot};
+
+use crate::daemon::Daemon;
+
+/// A backend's labels stay for this long while it cannot confirm them. That is enough for a driver
+/// to be built after a reboot.
+const LABELS_GRACE_S: u64 = 15 * 60;
+/// Evictions are held back if at least this many of a resource's devices have failed, and they are
+/// at least this percentage. Kubernetes has the same thresholds for the nodes of a zone.
+const MANY_DEVICES: usize = 3;
+const MANY_PERCENT: usize = 55;
+
+/// This collects devices into groups, each under a key `K` of the caller's.
+struct Groups<K>(BTreeMap<(K, String, Option<String>, String), DeviceGroup>);
+
+impl<K: Ord> Groups<K> {
+    fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
+    fn add(
+        &mut self,
+        key: K,
+        backend: &str,
+        resource: Option<&String>,
+        reason: &str,
+        id: &str,
+    ) -> &mut DeviceGroup {
+        let (backend, resource, reason) =
+            (backend.to_owned(), resource.cloned(), reason.to_owned());
+        let entry = self.0.entry((key, backend.clone(), resource.clone(), reason.clone()));
+        let group =
+            entry.or_insert(DeviceGroup { backend, resource, reason, ..Default::default() });
+        // Several containers of a pod may hold the same device.
+        if group.devices.last().is_none_or(|last| last != id) {
+            group.devices.push(id.to_owned());
+        }
+        group
+    }
+
+    fn finish(self) -> Vec<DeviceGroup> {
+        self.0.into_values().collect()
+    }
+}
+
+pub(super) fn of(daemon: &Daemon, node: &NodeSnapshot) -> NodeReport {
+    let status = daemon.status_of(node, false);
+    let mut labels = node.labels();
+    for backend in status.backends.iter().filter(|backend| backend.age_s >= LABELS_GRACE_S) {
+        labels.entry(backend.name.clone()).or_default().is_complete = true;
+    }
+    // A backend that has only just been started has no view yet.
+    daemon
+        .backends
+        .progress
+        .borrow()
+        .keys()
+        .for_each(|name| _ = labels.entry(name.clone()).or_default());
+    let is_complete = labels.len() == node.backends.len()
+        && node.backends.iter().all(|(view, _)| match view.report.offers {
+            Some(_) => view.lists.is_some(),
+            None => view.status() != BackendStatus::Starting && !view.config.awaits_labels,
+        });
+    let backend = |one: &Backend| BackendSummary {
+        name: one.name.clone(),
+        status: one.status.into(),
+        reason: one.reason.clone(),
+    };
+    let resource = |one: &Resource| ResourceSummary {
+        name: one.name.clone(),
+        devices: one.devices.len(),
+        capacity: one.capacity,
+        allocatable: one.allocatable,
+    };
+    let mut report = NodeReport {
+        is_complete,
+        labels,
+        backends: status.backends.iter().map(backend).collect(),
+        resources: status.resources.iter().map(resource).collect(),
+        missing: status.expectations.iter().map(Expectation::missing).sum(),
+        faults: faults(&status),
+        config_digest: status.config.digest.clone(),
+        ..NodeReport::default()
+    };
+    add_devices(&mut report, &status);
+    report
+}
+
+fn faults(status: &Status) -> Vec<Fault> {
+    let why_down =
+        |name: &str| status.backends.iter().find(|one| one.name == name)?.reason.as_ref();
+    let missing = status.expectations.iter().filter_map(|one| {
+        let cause = why_down(&one.backend).map(|why| format!("; its backend is down: {why}"));
+        Some((FaultKind::DevicesMissing, one.fault()? + &cause.unwrap_or_default()))
+    });
+    // A backend that has scanned before shows in its devices' health, if it stays down.
+    let failed = status
+        .backends
+        .iter()
+        .filter(|one| one.status == BackendStatus::Failed && one.scan_age_s.is_none());
+    let failed = failed.map(|Backend { name, reason, .. }| {
+        (
+            FaultKind::BackendFailed,
+            format!("backend {name} cannot scan: {}", reason.as_deref().unwrap_or_default()),
+        )
+    });
+    let errors = status.config.refused.iter().flat_map(|refusal| &refusal.problems);
+    let refused =
+        errors.map(|error| (FaultKind::ConfigRefused, format!("the config is refused: {error}")));
+    let problems =
+        status.problems.iter().map(|one| (FaultKind::Misconfigured, one.message.clone()));
+    missing
+        .chain(failed)
+        .chain(refused)
+        .chain(problems)
+        .map(|(kind, message)| Fault { kind, message })
+        .collect()
+}
+
+fn add_devices(report: &mut NodeReport, status: &Status) {
+    let pod = |holder: &ContainerRef| PodName {
+        namespace: holder.namespace.clone(),
+        name: holder.pod.clone(),
+    };
+    let (mut unhealthy, mut cordoned, mut withheld) = (Groups::new(), Groups::new(), Groups::new());
+    for resource in &status.resources {
+        let (backend, name, mut of_pods) = (&resource.backend, Some(&resource.name), Groups::new());
+        let is_down =
+            status.backends.iter().any(|one| one.name == *backend && one.reason.is_some());
+        for device in &resource.devices {
+            // A device that only moves to another resource is unhealthy too, and is no fault.
+            let is_faulty = device.failed || (is_down && !device.cordoned);
+            if let Some(reason) = device.reason.as_ref().filter(|_| is_faulty || device.cordoned) {
+                let groups = if device.cordoned { &mut cordoned } else { &mut unhealthy };
+                groups
+                    .add((), backend, name, reason, &device.id)
+                    .pods
+                    .extend(device.holders.iter().map(pod));
+                for holder in device.holders.iter().filter(|_| is_faulty) {
+                    // While the backend is down, nobody knows whether a device has recovered.
+                    of_pods.add(
+                        (pod(holder), device.failed && !is_down),
+                        backend,
+                        name,
+                        reason,
+                        &device.id,
+                    );
+                }
+            }
+            for replugged in device.replugged.iter().filter(|_| !device.failed) {
+                for holder in &replugged.holders {
+                    of_pods.add(
+                        (pod(holder), false),
+                        backend,
+                        name,
+                        &replugged.advice(),
+                        &device.id,
+                    );
+                }
+            }
+        }
+        let obstacle = eviction_obstacle(resource);
+        report.pod_faults.extend(of_pods.0.into_iter().map(
+            |(((pod, has_failed), ..), devices)| PodFault {
+                pod,
+                devices,
+                evict_after:
+                    resource.evict_after_s.filter(|_| has_failed).map(Duration::from_secs_f64),
+                eviction_obstacle: obstacle.clone(),
+            },
+        ));
+    }
+    status
+        .withheld
+        .iter()
+        .for_each(|one| _ = withheld.add((), &one.backend, None, &one.reason, &one.id));
+    (report.unhealthy, report.cordoned, report.withheld) =
+        (unhealthy.finish(), cordoned.finish(), withheld.finish());
+}
+
+/// When most devices fail at once, the cause is more likely a switch or a driver, and moving the
+/// pods would only spread the harm.
+fn eviction_obstacle(resource: &Resource) -> Option<String> {
+    let (failed, all) =
+        (resource.devices.iter().filter(|one| one.failed).count(), resource.devices.len());
+    (failed >= MANY_DEVICES && failed * 100 >= all * MANY_PERCENT)
+        .then(|| format!("{failed} of the {all} devices of {} have failed", resource.name))
+}
