@@ -9,6 +9,7 @@ mod compat;
 mod docs;
 mod dra;
 mod faults;
+mod fleet;
 mod handover;
 mod holds;
 mod import;

@@ -181,6 +181,7 @@ mod tests {
     use devplug_sdk::ResourceName;
 
     use super::*;
+    use crate::reader::parse;
     use crate::tests::FEATURES;
 
     fn config(entries: &[(&str, &str)]) -> Config {
@@ -221,14 +222,14 @@ mod tests {
         );
 
         let mut next = History::new(config(&[("nvidia", "z")]));
-        next.merge_saved(&history.texts(), &Descriptions::new(), now);
+        next.merge_saved(history.identities().into_iter(), &Descriptions::new(), now);
         next.prune(&Holds::default(), now);
-        assert_eq!(next.texts().len(), 3, "nothing is known of the pods yet");
+        assert_eq!(next.identities().len(), 3, "nothing is known of the pods yet");
         assert_eq!(next.prune(&holds_with("a.com/x"), now), None);
         assert_eq!(entry_states(&next), ["nvidia a.com/z Live", "sriov a.com/x Retired"]);
         next.prune(&holds_with("a.com/z"), now);
         assert_eq!(
-            (entry_states(&next), next.texts().len()),
+            (entry_states(&next), next.identities().len()),
             (vec!["nvidia a.com/z Live".to_owned()], 1)
         );
     }

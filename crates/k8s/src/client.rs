@@ -8,6 +8,7 @@ use kube::{Client, Config};
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
+use tracing::debug;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const WATCH_SECONDS: u32 = 290;
@@ -47,6 +48,7 @@ impl ApiClient {
     where
         F: Future<Output = kube::Result<T>>,
     {
+        debug!(what, "calling the API server");
         let (code, cause) = match timeout(CALL_TIMEOUT, call(self.client().await?)).await {
             Ok(Ok(answer)) => return Ok(answer),
             Ok(Err(kube::Error::Api(status))) => (Some(status.code), status.message),

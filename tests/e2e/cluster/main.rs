@@ -6,6 +6,7 @@ mod claims;
 mod devices;
 mod dra;
 mod faults;
+mod fleet;
 #[allow(dead_code, reason = "the soak suite uses the rest")]
 mod kubelet_log;
 mod node;
@@ -13,5 +14,6 @@ mod nvidia;
 mod operate;
 mod quick_start;
 mod reliability;
+mod reports;
 mod sriov;
 mod vendors;

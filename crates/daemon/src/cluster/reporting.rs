@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use devplug_config::ClusterConfig;
 use devplug_k8s::report::{
-    Identity, NodeDevicesSpec, NodeReport, ReportSettings, Reporter, Writes,
+    Identity, NodeDevicesSpec, NodeReport, RETRY_DELAYS, ReportSettings, Reporter, Writes,
 };
 use devplug_node::{Backoff, is_instance_running};
 use devplug_status::status::ClusterObject;
@@ -19,8 +19,6 @@ use super::{cordons, report};
 use crate::daemon::Daemon;
 use crate::settings::Settings;
 
-const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(20);
 /// A report waits this long for the backends that are starting, so that a restart writes nothing.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 /// Reports are at least this far apart, because each looks at every device.
@@ -44,7 +42,7 @@ fn reporter(
             name.parse().is_ok_and(|name| is_instance_running(&layout, name))
         }),
     };
-    let backoff = Backoff::with_jitter(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY).policy();
+    let backoff = Backoff::with_jitter(RETRY_DELAYS.0, RETRY_DELAYS.1).policy();
     Ok(Reporter::new(identity, report, backoff, writes))
 }
 

@@ -23,4 +23,4 @@ pub use model::{
     BackendSummary, DeviceGroup, Fault, FaultKind, NodeReport, PodFault, PodName, ResourceSummary,
 };
 pub use node_devices::{CordonRequest, NodeDevicesSpec};
-pub use reporter::Reporter;
+pub use reporter::{RETRY_DELAYS, Reporter};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::time::Duration;
 
 use backon::ExponentialBuilder;
 use devplug_sdk::Labels;
@@ -20,6 +21,9 @@ use super::object_watch::ObjectWatch;
 use super::writer::{self, Reports, Writer};
 use crate::client::{ApiClient, ApiError};
 
+/// The first and the longest delay of the backoff for a [`Reporter`]. They are long, because all
+/// nodes lose the API server together.
+pub const RETRY_DELAYS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(20));
 const NODE_WATCH: &str = "node";
 const NODE_DEVICES_WATCH: &str = "node_devices_spec";
 
