@@ -5,6 +5,18 @@ config: |
   [backend.sriov]
   [backend.udev]
 
+# This maps the names of further config files, which end in .toml, to their texts. The daemon merges them
+# in the order of their names. `config` joins them as config.toml, unless it is left at its default.
+configFiles: {}
+
+# This names a ConfigMap in the Helm release's namespace, whose *.toml keys replace the two values above.
+existingConfigMap: ""
+# The chart derives mounts and rights from this TOML in place of the existing ConfigMap. If this is empty,
+# it reads the ConfigMap, which `helm template` and Argo CD cannot do. For example:
+#   [cluster]
+#   [backend.nvidia]
+configOutline: ""
+
 # If this is true, then before an upgrade changes anything, a Job runs `devplugd check` on the new config.
 checkConfig: true
 
@@ -12,6 +24,8 @@ image:
   repository: devplugd
   # The tag defaults to the chart's version.
   tag: ""
+  # A digest, as in sha256:..., pins the image whatever its tag is.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -19,21 +33,18 @@ imagePullSecrets: []
 # /opt/devplugd are copied to the same directory in the pod.
 libraries: []
 
-# Each group of nodes gets its own DaemonSet. A group can override any other value except `instance`.
-# A node must be in at most one group. If you define no group, there is one named `default`. For example:
-#   gpu:
-#     nodeSelector: {example.com/role: gpu}
-#     config: |
-#       [backend.nvidia]
-groups: {}
-
 # If this is true, the chart makes a DeviceClass for each resource that has `via = "dra"`. For example,
 # example.com/dpdk gets the class dpdk.example.com.
 deviceClasses: true
 
-# The instance's name keeps the sockets and files of this installation apart from those of others on the
-# same node. It defaults to <release>-<namespace>. Changing it is like installing another Helm release.
-instance: ""
+# If this is true, admission policies let each pod write only devplugd's fields, and only for its own node.
+# They need Kubernetes 1.30.
+admissionPolicy: true
+# The policies also allow node labels that start with one of these, such as a vendor's `acme.example/`.
+labelPrefixes: []
+
+# If this is true, the pods stop serving and clean their nodes. Set it before you uninstall.
+cleanNodes: false
 
 nodeSelector: {}
 affinity: {}
@@ -42,6 +53,8 @@ tolerations:
   - operator: Exists
 priorityClassName: system-node-critical
 runtimeClassName: ""
+# Every object gets these labels, and so does every pod.
+commonLabels: {}
 podLabels: {}
 podAnnotations: {}
 
@@ -64,8 +77,31 @@ stateDir: /var/lib/devplugd
 # vendor's backend. Each has a `path`. It may also have a `mountPath`, which defaults to the same path,
 # and `readOnly`, which defaults to true.
 hostPaths: []
+# These volumes and mounts are added to the daemon's pod as they are.
+extraVolumes: []
+extraVolumeMounts: []
+# These flags are added to the daemon's command. The probes and `kubectl exec` do not see them, so set
+# paths through `env`.
+extraArgs: []
 # This maps the names of environment variables, such as DEVPLUGD_LOG_FORMAT, to their values.
 env: {}
 # These settings override those in the container's security context. For example, a backend that opens
 # device files needs `privileged: true`.
 securityContext: {}
+
+# Each group of nodes gets its own DaemonSet. A group can override any value above, and none below.
+# A node must be in at most one group. If you define no group, there is one named `default`. For example:
+#   gpu:
+#     nodeSelector: {example.com/role: gpu}
+#     config: |
+#       [backend.nvidia]
+groups: {}
+
+# The instance's name keeps the sockets and files of this installation apart from those of others on the
+# same node. It defaults to <release>-<namespace>. Changing it is like installing another Helm release.
+instance: ""
+
+# This replaces `devplugd` in the objects' names, and in the label app.kubernetes.io/name.
+nameOverride: ""
+# This replaces <release>-devplugd in the objects' names.
+fullnameOverride: ""

@@ -31,7 +31,7 @@ containers:
   - name: check
     image: {{ quote .imageName }}
     imagePullPolicy: {{ .image.pullPolicy }}
-    args: [check]
+    args: [check{{ range .extraArgs }}, {{ quote . }}{{ end }}]
     env: {{- include "devplugd.env" $withoutDriver | nindent 6 }}
     securityContext: {{- include "devplugd.securityContext" $withoutDriver | nindent 6 }}
     resources: {{- toYaml .resources | nindent 6 }}
@@ -42,6 +42,7 @@ containers:
       {{- include "devplugd.librariesMount" . | nindent 6 }}
       {{- end }}
       {{- with $paths }}{{ include "devplugd.hostMounts" . | trim | nindent 6 }}{{ end }}
+      {{- with and .libraryFiles .extraVolumeMounts }}{{ toYaml . | nindent 6 }}{{ end }}
 volumes:
   - name: config
     configMap: {name: {{ quote .configMap }}}
@@ -50,6 +51,7 @@ volumes:
     emptyDir: {}
   {{- end }}
   {{- with $paths }}{{ include "devplugd.hostVolumes" . | trim | nindent 2 }}{{ end }}
+  {{- with and .libraryFiles .extraVolumes }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- end }}
 
 {{/* Turns the group's requirements for a node into preferences, because the group may have no nodes. */}}

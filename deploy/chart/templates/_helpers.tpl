@@ -5,48 +5,44 @@
 {{- end }}
 {{- end }}
 
-{{/* Returns each group's values merged over the Helm release's, with the settings that follow from them. */}}
+{{/* Returns the value of the label app.kubernetes.io/name. */}}
+{{- define "devplugd.name" -}}
+{{- .Values.nameOverride | default "devplugd" }}
+{{- end }}
+
+{{/* Returns the text that the name of each object starts with. */}}
+{{- define "devplugd.fullname" -}}
+{{- $name := include "devplugd.name" . }}
+{{- .Values.fullnameOverride | default (ternary .Release.Name (print .Release.Name "-" $name) (contains $name .Release.Name)) }}
+{{- end }}
+
+{{/* Returns the labels of an object that belongs to no single group. */}}
+{{- define "devplugd.labels" -}}
+{{- $own := dict "app.kubernetes.io/name" (include "devplugd.name" .) "app.kubernetes.io/instance" .Release.Name }}
+{{- toYaml (merge $own (.Values.commonLabels | default dict)) }}
+{{- end }}
+
+{{/*
+Returns each group's values merged over the Helm release's, with the settings that follow from them. With
+--reuse-values, a value is unset in a release that is older than that value, so unset must mean the default.
+*/}}
 {{- define "devplugd.groups" -}}
 {{- $all := dict }}
-{{- $release := ternary .Release.Name (print .Release.Name "-devplugd") (contains "devplugd" .Release.Name) }}
+{{- $release := include "devplugd.fullname" . }}
 {{- range $group, $own := .Values.groups | default (dict "default" dict) }}
-{{- $v := mergeOverwrite (deepCopy (omit $.Values "groups")) ($own | default dict) }}
+{{- $own = $own | default dict }}
+{{- $v := mergeOverwrite (deepCopy (omit $.Values "groups")) $own }}
+{{- if $.Values.groups }}{{ $_ := set $v "group" $group }}{{ end }}
 {{- $_ := set $v "name" (include "devplugd.fit" (ternary $release (print $release "-" $group) (eq $group "default"))) }}
 {{- $_ := set $v "instance" ($.Values.instance | default (include "devplugd.fit" (print $.Release.Name "-" $.Release.Namespace))) }}
-{{- $_ := set $v "selector" (dict "app.kubernetes.io/name" "devplugd" "app.kubernetes.io/instance" $.Release.Name "app.kubernetes.io/component" $group) }}
+{{- $_ := set $v "appName" (include "devplugd.name" $) }}
+{{- $_ := set $v "selector" (dict "app.kubernetes.io/name" $v.appName "app.kubernetes.io/instance" $.Release.Name "app.kubernetes.io/component" $group) }}
+{{- $_ := set $v "labels" (merge (dict) $v.selector ($v.commonLabels | default dict)) }}
 {{- $_ := set $v "imageName" (print $v.image.repository ":" ($v.image.tag | default $.Chart.AppVersion)) }}
-{{- $toml := fromToml $v.config }}
-{{- if hasKey $toml "Error" }}{{ fail (printf "the config of group %s is not TOML: %s" $group $toml.Error) }}{{ end }}
-{{- if not (and $toml.backend (kindIs "map" $toml.backend)) }}{{ fail (printf "the config of group %s turns on no backend; pass a file with --set-file" $group) }}{{ end }}
-{{- if kindIs "map" $toml.metrics }}{{ $_ := set $v "metricsPort" (toString $toml.metrics.listen | trim | regexFind "[0-9]+$" | atoi) }}{{ end }}
-{{- if kindIs "map" $toml.dra }}
-{{- $_ := set $v "driver" (required (printf "in the config of group %s, [dra] has no driver" $group) $toml.dra.driver) }}
-{{- $_ := set $v "resourcesByDra" list }}
-{{- range $toml.resource }}{{ if eq (toString .via) "dra" }}{{ $_ := set $v "resourcesByDra" (append $v.resourcesByDra (pick . "name" "backend")) }}{{ end }}{{ end }}
-{{- end }}
-{{- range ternary $toml.resource (list $toml.resource) (kindIs "slice" $toml.resource) }}
-{{- if and (kindIs "map" .) .nodes }}{{ $_ := set $v "namesDeviceFiles" true }}{{ end }}
-{{- end }}
-{{- $_ := set $v "builtins" dict }}
-{{- $_ := set $v "libraryFiles" list }}
-{{- $_ := set $v "awaited" list }}
-{{- range $name, $table := $toml.backend }}
-{{- if not (kindIs "map" $table) }}{{ fail (printf "in the config of group %s, backend.%s must be a table" $group $name) }}{{ end }}
-{{- if $table.library }}{{ $_ := set $v "libraryFiles" (append $v.libraryFiles (toString $table.library)) }}{{ else }}{{ $_ := set $v.builtins $name $table }}{{ end }}
-{{- with $table.wait_for }}{{ $_ := set $v "awaited" (concat $v.awaited (ternary . (list .) (kindIs "slice" .))) }}{{ end }}
-{{- end }}
-{{- if hasKey $v.builtins "nvidia" }}
-{{- $_ := set $v "driverRoot" ($v.builtins.nvidia.driver_root | default "/host" | clean) }}
-{{- range ternary $toml.resource (list $toml.resource) (kindIs "slice" $toml.resource) }}
-{{- if and (kindIs "map" .) (eq (toString .backend) "nvidia") (kindIs "map" .options) }}
-{{- if eq (toString .options.mps | trim | lower) "true" }}{{ $_ := set $v "mpsRoot" ($v.builtins.nvidia.mps_root | default "/run/nvidia/mps" | clean) }}{{ end }}
-{{- end }}
-{{- end }}
-{{- $_ := set $v "hasSeparateHostRoot" (ne $v.driverRoot "/") }}
-{{- range append ($v.hostPaths | default list) (dict "path" $v.driverRoot) }}
-{{- if hasPrefix "/host/" (print (.mountPath | default .path) "/") }}{{ $_ := set $v "hasSeparateHostRoot" false }}{{ end }}
-{{- end }}
-{{- end }}
+{{- /* The Helm release's digest would silently overrule a group's own image. */}}
+{{- $digest := ternary ($own.image).digest $v.image.digest (not (empty (or ($own.image).repository ($own.image).tag))) }}
+{{- with $digest }}{{ $_ := set $v "imageName" (print $v.imageName "@" .) }}{{ end }}
+{{- include "devplugd.config.read" (dict "v" $v "own" $own "group" $group "namespace" $.Release.Namespace) }}
 {{- $_ := set $all $group $v }}
 {{- end }}
 {{- toYaml $all }}
@@ -77,6 +73,12 @@
   name: plugins-registry
   path: {{ print .kubeletRoot "/plugins_registry" | clean | quote }}
   mountPath: /var/lib/kubelet/plugins_registry
+  readOnly: false
+{{- end }}
+{{- with .nfdDir }}
+- why: Node Feature Discovery reads the node's labels here.
+  name: nfd
+  path: {{ quote . }}
   readOnly: false
 {{- end }}
 {{- if hasKey .builtins "sriov" }}
@@ -188,12 +190,14 @@ seccompProfile: {type: RuntimeDefault}
 {{- define "devplugd.env" -}}
 {{- $env := dict "DEVPLUGD_INSTANCE" .instance "DEVPLUGD_PLUGIN_DIR" .pluginDir "DEVPLUGD_DEV_ROOT" "/host-dev" }}
 {{- if or (eq (toString .driverRoot) "/host") .hasSeparateHostRoot }}{{ $_ := set $env "DEVPLUGD_HOST_ROOT" "/host" }}{{ end }}
+{{- if .isConfigDirectory }}{{ $_ := set $env "DEVPLUGD_CONFIG" "/etc/devplugd" }}{{ end }}
+{{- with .group }}{{ $_ := set $env "DEVPLUGD_GROUP" . }}{{ end }}
 {{- if eq (toString .driverRoot) "/" }}
 {{- $env = merge $env (dict "NVIDIA_VISIBLE_DEVICES" "all" "NVIDIA_DRIVER_CAPABILITIES" (ternary "utility" "compute,utility" (not .mpsRoot))) }}
 {{- end -}}
 - name: DEVPLUGD_POD_UID
   valueFrom: {fieldRef: {fieldPath: metadata.uid}}
-{{- if .driver }}
+{{- if .usesApi }}
 - name: NODE_NAME
   valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
 {{- end }}

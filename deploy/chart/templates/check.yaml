@@ -1,13 +1,14 @@
 {{- range include "devplugd.groups" . | fromYaml }}
 {{- /* With --reuse-values, checkConfig is unset in a release that is older than that value. */}}
-{{- if ne (toString .checkConfig) "false" }}
+{{- if and (ne (toString .checkConfig) "false") (not .cleanNodes) }}
 {{- /* This name keeps the pod out of the selectors of the DaemonSet and the Service. */}}
-{{- $labels := merge (dict "app.kubernetes.io/name" "devplugd-check") .selector }}
+{{- $labels := merge (dict "app.kubernetes.io/name" (print .appName "-check")) .labels }}
 {{- /* No group's name has a dot, so this is never another group's ConfigMap. */}}
-{{- $configMap := print .name ".check" }}
+{{- $configMap := .existingConfigMap | default (print .name ".check") }}
 {{- $pod := include "devplugd.check.pod" (merge (dict "configMap" $configMap) .) }}
 {{- /* A Job's pod cannot be changed, so `kubectl apply` needs a new Job name for each new pod. */}}
 {{- $digest := print (toJson .) $pod | sha256sum | trunc 8 }}
+{{- if not .existingConfigMap }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -19,7 +20,8 @@ metadata:
     helm.sh/hook: pre-upgrade
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-data: {{- toYaml (dict "config.toml" .config) | nindent 2 }}
+data: {{- toYaml .files | nindent 2 }}
+{{- end }}
 ---
 apiVersion: batch/v1
 kind: Job

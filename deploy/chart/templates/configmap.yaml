@@ -1,10 +1,12 @@
 {{- range include "devplugd.groups" . | fromYaml }}
+{{- if not .existingConfigMap }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ quote .name }}
   namespace: {{ quote $.Release.Namespace }}
-  labels: {{- toYaml .selector | nindent 4 }}
-data: {{- toYaml (dict "config.toml" .config) | nindent 2 }}
+  labels: {{- toYaml .labels | nindent 4 }}
+data: {{- toYaml .files | nindent 2 }}
+{{- end }}
 {{- end }}

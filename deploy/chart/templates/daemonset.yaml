@@ -2,7 +2,7 @@
 {{- $paths := include "devplugd.hostPaths" . | fromYamlArray }}
 {{- range $awaited := .awaited }}
 {{- $isMounted := false }}
-{{- range $paths }}{{ $isMounted = or $isMounted (hasPrefix (print (.mountPath | default .path | clean) "/") (print $awaited "/")) }}{{ end }}
+{{- range concat $paths ($v.extraVolumeMounts | default list) }}{{ $isMounted = or $isMounted (hasPrefix (print (.mountPath | default .path | clean) "/") (print $awaited "/")) }}{{ end }}
 {{- if not $isMounted }}{{ fail (printf "group %s waits for %v, which its pod could never see; add the directory to hostPaths" $group $awaited) }}{{ end }}
 {{- end }}
 ---
@@ -11,19 +11,26 @@ kind: DaemonSet
 metadata:
   name: {{ quote .name }}
   namespace: {{ quote $.Release.Namespace }}
-  labels: {{- toYaml .selector | nindent 4 }}
+  labels: {{- toYaml .labels | nindent 4 }}
 spec:
   selector:
     matchLabels: {{- toYaml .selector | nindent 6 }}
+  {{- if .cleanNodes }}
+  # A node cannot be cleaned while its old pod runs, and one node that waits must not hold up the others.
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
+  {{- else }}
   # The new pod starts beside the old and takes over. The old one stays as a standby until the new
   # one has been ready for a while.
   updateStrategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: {{ .maxSurge }}, maxUnavailable: 0}
   minReadySeconds: 10
+  {{- end }}
   template:
     metadata:
-      labels: {{- toYaml (merge (dict) .selector .podLabels) | nindent 8 }}
+      labels: {{- toYaml (merge (dict) .selector .podLabels .labels) | nindent 8 }}
       {{- with .podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -31,7 +38,7 @@ spec:
       # The daemon needs the host's interfaces, routes and udev events. No port is declared, because two
       # pods share this network during an update.
       hostNetwork: true
-      {{- if .driver }}
+      {{- if .usesApi }}
       serviceAccountName: {{ quote .name }}
       {{- else }}
       automountServiceAccountToken: false
@@ -49,7 +56,9 @@ spec:
         - name: devplugd
           image: {{ quote .imageName }}
           imagePullPolicy: {{ .image.pullPolicy }}
-          args: [run]
+          {{- $command := list "run" }}
+          {{- if .cleanNodes }}{{ $command = concat (list "clean" "--wait") (ternary list (list "--nfd-dir" .nfdDir) (not .nfdDir)) }}{{ end }}
+          args: [{{ first $command }}{{ range concat (rest $command) (.extraArgs | default list) }}, {{ quote . }}{{ end }}]
           env: {{- include "devplugd.env" . | nindent 12 }}
           securityContext: {{- include "devplugd.securityContext" . | nindent 12 }}
           resources: {{- toYaml .resources | nindent 12 }}
@@ -73,9 +82,10 @@ spec:
             {{- include "devplugd.librariesMount" . | nindent 12 }}
             {{- end }}
             {{- include "devplugd.hostMounts" $paths | trim | nindent 12 }}
+            {{- with .extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: config
-          configMap: {name: {{ quote .name }}}
+          configMap: {name: {{ .existingConfigMap | default .name | quote }}}
         - name: run
           emptyDir: {}
         {{- if .libraries }}
@@ -83,4 +93,5 @@ spec:
           emptyDir: {}
         {{- end }}
         {{- include "devplugd.hostVolumes" $paths | trim | nindent 8 }}
+        {{- with .extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
 {{- end }}

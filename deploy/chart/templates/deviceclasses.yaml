@@ -26,7 +26,7 @@ apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:
   name: {{ quote $class }}
-  labels: {app.kubernetes.io/name: devplugd, app.kubernetes.io/instance: {{ quote $.Release.Name }}}
+  labels: {{- include "devplugd.labels" $ | nindent 4 }}
 spec:
   selectors:
     - cel:

@@ -1,6 +1,6 @@
 {{- range $v := include "devplugd.groups" . | fromYaml }}
 {{- if .mpsRoot }}
-{{- $selector := merge (dict "app.kubernetes.io/name" "devplugd-mps") .selector }}
+{{- $selector := merge (dict "app.kubernetes.io/name" (print .appName "-mps")) .selector }}
 {{- $paths := list }}
 {{- range include "devplugd.hostPaths" . | fromYamlArray }}{{ if eq .name "driver" }}{{ $paths = append $paths . }}{{ end }}{{ end }}
 ---
@@ -9,7 +9,7 @@ kind: DaemonSet
 metadata:
   name: {{ print .name ".mps" | quote }}
   namespace: {{ quote $.Release.Namespace }}
-  labels: {{- toYaml $selector | nindent 4 }}
+  labels: {{- toYaml (merge (dict) $selector .labels) | nindent 4 }}
 spec:
   selector:
     matchLabels: {{- toYaml $selector | nindent 6 }}
@@ -17,7 +17,7 @@ spec:
   updateStrategy: {type: OnDelete}
   template:
     metadata:
-      labels: {{- toYaml (merge (dict) $selector .podLabels) | nindent 8 }}
+      labels: {{- toYaml (merge (dict) $selector .podLabels .labels) | nindent 8 }}
     spec:
       # MPS knows its clients by their process IDs.
       hostPID: true

@@ -7,7 +7,7 @@ kind: Service
 metadata:
   name: {{ quote .name }}
   namespace: {{ quote $.Release.Namespace }}
-  labels: {{- toYaml .selector | nindent 4 }}
+  labels: {{- toYaml .labels | nindent 4 }}
 spec:
   clusterIP: None
   # The metrics of a pod that is not ready are the ones that show what is wrong.
