@@ -210,3 +210,117 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, severity: warning}
             exp_annotations: {summary: "A pod on a waits for a claim that devplugd refuses."}
+
+  # Node `b` has a new config, `c` has another config after a restart, and `d` is down.
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_allocatable{instance="a",resource="emptied"}'
+        values: 2 2 0x20
+      - series: 'devplugd_allocatable{instance="a",resource="vanished"}'
+        values: 2 2 stale
+      - series: 'devplugd_allocatable{instance="a",resource="never"}'
+        values: 0x22
+      - series: 'devplugd_allocatable{instance="a",resource="fewer"}'
+        values: 2 2 1x20
+      - series: 'devplugd_allocatable{instance="a",resource="cordoned"}'
+        values: 2 2 0x20
+      - series: 'devplugd_devices{instance="a",resource="cordoned",health="cordoned"}'
+        values: 0 0 2x20
+      - series: 'devplugd_allocatable{instance="b",resource="removed"}'
+        values: 2 2 stale
+      - series: 'devplugd_config_reloads_total{instance="b",result="applied"}'
+        values: 0 0 1x20
+      - series: 'devplugd_allocatable{instance="c",resource="removed"}'
+        values: 2 2 stale
+      - series: 'devplugd_config_info{instance="c",digest="1"}'
+        values: 1 1 stale
+      - series: 'devplugd_config_info{instance="c",digest="2"}'
+        values: _ _ 1x20
+      - series: 'devplugd_allocatable{instance="d",resource="unknown"}'
+        values: 2 2 stale
+      - series: 'devplugd_build_info{instance="a"}'
+        values: 1x22
+      - series: 'devplugd_build_info{instance="b"}'
+        values: 1x22
+      - series: 'devplugd_build_info{instance="c"}'
+        values: 1x22
+    alert_rule_test:
+      - {eval_time: 5m, alertname: DevplugdResourceEmpty}
+      - eval_time: 15m
+        alertname: DevplugdResourceEmpty
+        exp_alerts:
+          - exp_labels: {instance: a, resource: emptied, severity: critical}
+            exp_annotations: {summary: "emptied on a had healthy devices, and now has none."}
+          - exp_labels: {instance: a, resource: vanished, severity: critical}
+            exp_annotations: {summary: "vanished on a had healthy devices, and now has none."}
+
+  # A new config that leaves a resource with no device counts.
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_allocatable{instance="a",resource="r"}'
+        values: 2 2 0x20
+      - series: 'devplugd_config_reloads_total{instance="a",result="applied"}'
+        values: 0 0 1x20
+      - series: 'devplugd_build_info{instance="a"}'
+        values: 1x22
+    alert_rule_test:
+      - {eval_time: 5m, alertname: DevplugdResourceEmpty}
+      - eval_time: 15m
+        alertname: DevplugdResourceEmpty
+        exp_alerts:
+          - exp_labels: {instance: a, resource: r, severity: critical}
+            exp_annotations: {summary: "r on a had healthy devices, and now has none."}
+
+  - interval: 1m
+    input_series:
+      - series: 'devplugd_missing_devices{instance="a",resource="r"}'
+        values: 2x60
+      - series: 'devplugd_missing_devices{instance="b",resource="r"}'
+        values: 8 0x59
+      - series: 'devplugd_node_problem{instance="a",problem="groups_overlap"}'
+        values: 1x60
+      - series: 'devplugd_node_problem{instance="a",problem="kubelet_root"}'
+        values: 1x60
+      - series: 'devplugd_node_problem{instance="b",problem="groups_overlap"}'
+        values: 0x60
+      - series: 'devplugd_node_problem{instance="b",problem="kubelet_root"}'
+        values: 0x60
+      - series: 'devplugd_cluster_synced{instance="a",object="labels"}'
+        values: 0x60
+      - series: 'devplugd_cluster_synced{instance="b",object="labels"}'
+        values: 0x5 1x54
+      - series: 'devplugd_cluster_writes_total{instance="a",object="labels"}'
+        values: 0+6x60
+      - series: 'devplugd_cluster_writes_total{instance="b",object="events"}'
+        values: 0 200x59
+    alert_rule_test:
+      - {eval_time: 9m, alertname: DevplugdDevicesMissing}
+      - eval_time: 11m
+        alertname: DevplugdDevicesMissing
+        exp_alerts:
+          - exp_labels: {instance: a, resource: r, severity: warning}
+            exp_annotations: {summary: "r on a lacks 2 of the devices that it expects."}
+      - {eval_time: 1m, alertname: DevplugdGroupsOverlap}
+      - eval_time: 6m
+        alertname: DevplugdGroupsOverlap
+        exp_alerts:
+          - exp_labels: {instance: a, problem: groups_overlap, severity: critical}
+            exp_annotations: {summary: "a is in two of the chart's groups, and offers the devices of only one."}
+      - {eval_time: 4m, alertname: DevplugdWrongKubeletRoot}
+      - eval_time: 6m
+        alertname: DevplugdWrongKubeletRoot
+        exp_alerts:
+          - exp_labels: {instance: a, problem: kubelet_root, severity: warning}
+            exp_annotations: {summary: "The kubelet's root directory on a is not the one that devplugd was given."}
+      - {eval_time: 9m, alertname: DevplugdClusterStale}
+      - eval_time: 11m
+        alertname: DevplugdClusterStale
+        exp_alerts:
+          - exp_labels: {instance: a, object: labels, severity: warning}
+            exp_annotations: {summary: "devplugd on a cannot keep its labels up to date in the cluster."}
+      - {eval_time: 30m, alertname: DevplugdClusterWritesFrequent}
+      - eval_time: 40m
+        alertname: DevplugdClusterWritesFrequent
+        exp_alerts:
+          - exp_labels: {instance: a, object: labels, severity: warning}
+            exp_annotations: {summary: "devplugd on a keeps writing its labels to the API server."}

@@ -88,6 +88,8 @@ env: {}
 # These settings override those in the container's security context. For example, a backend that opens
 # device files needs `privileged: true`.
 securityContext: {}
+# On OpenShift, this names the security context constraint that the pods may use.
+scc: ""
 
 # Each group of nodes gets its own DaemonSet. A group can override any value above, and none below.
 # A node must be in at most one group. If you define no group, there is one named `default`. For example:
@@ -96,6 +98,9 @@ securityContext: {}
 #     config: |
 #       [backend.nvidia]
 groups: {}
+# If this is true, Helm refuses a change that it sees would put a node in two groups, or would take the
+# default DaemonSet from a node that no group selects. For that, it may have to list the nodes.
+checkGroups: true
 
 # The instance's name keeps the sockets and files of this installation apart from those of others on the
 # same node. It defaults to <release>-<namespace>. Changing it is like installing another Helm release.
@@ -105,3 +110,24 @@ instance: ""
 nameOverride: ""
 # This replaces <release>-devplugd in the objects' names.
 fullnameOverride: ""
+
+# If this is true, the chart adds a ResourceQuota that admits the pods' priority classes, as GKE requires.
+priorityQuota: false
+
+# These two objects are for the Prometheus operator, which often selects them by a label. The
+# ServiceMonitor needs a config with a [metrics] table.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  # The interval defaults to Prometheus's own.
+  interval: ""
+prometheusRule:
+  enabled: false
+  labels: {}
+# This ConfigMap is for Grafana's sidecar. It has the label grafana_dashboard: "1", and the labels here.
+dashboard:
+  enabled: false
+  labels: {}
+  annotations: {}
+  # The namespace defaults to the Helm release's.
+  namespace: ""

@@ -10,6 +10,7 @@ expect 'name: "x-a"|io/name: devplugd|"devplugd-kube-system"' --set fullnameOver
 
 # Every object and pod template has the common labels, and no selector has them.
 everything=$(render -f tests/compat/0.1.0/values.yaml --set commonLabels.team=a,commonLabels.'app\.kubernetes\.io/name=b' \
+    --set serviceMonitor.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true \
     --set-literal "groups.mps.config=$(mps $'[cluster]')")
 count() { grep -cE "$1" <<<"$everything"; }
 (($(count '^ +team: a$') == $(count '^kind:|^  template:'))) || die "$everything"$'\n'"commonLabels are not where they belong"
@@ -51,3 +52,30 @@ while read -r version commit; do
             die "a value that $version lacks does not act as its default"
     done
 done <tests/compat/releases
+
+metrics=(--set-literal $'config=backend.udev = {}\nmetrics.listen = 9420')
+expect '!monitoring.coreos.com|!grafana' "${metrics[@]}"
+expect 'kind: ServiceMonitor|port: metrics|targetLabel: node|interval: "1m"|release: a' "${metrics[@]}" \
+    --set serviceMonitor.enabled=true,serviceMonitor.interval=1m,serviceMonitor.labels.release=a
+expect 'nothing to scrape' --set serviceMonitor.enabled=true
+expect 'grafana_dashboard: "1"|namespace: "a"|devplugd.json|{{health}}' --set dashboard.enabled=true,dashboard.namespace=a
+render -s templates/monitoring.yaml --set prometheusRule.enabled=true | sed '1,/^spec:/d' >"$reused/rules.yaml"
+[[ $(tests/lab/tool promtool check rules "$reused/rules.yaml") == *" $(grep -c -- '- alert:' deploy/alerts.yaml) rules found"* ]] ||
+    die "the PrometheusRule lacks some of deploy/alerts.yaml"
+# A query that falls back to zero returns data even if its metric is misspelt.
+while read -r metric; do
+    grep -qw "$metric" docs/metrics.md deploy/alerts.yaml || die "the dashboard has the unknown metric $metric"
+done < <(grep -oP 'devplugd_\w+' deploy/chart/files/dashboard.json | sed -E 's/_(sum|count)$//' | sort -u)
+
+# expect_preset NAME TEXTS [ARG...]
+expect_preset() { expect_all "kind: DaemonSet|$2" -f "deploy/chart/presets/$1.yaml" "${@:3}"; }
+expect_preset k3s 'spc_t|path: "/var/lib/kubelet/pod-resources"'
+expect_preset rke2 'spc_t|path: "/var/lib/kubelet/pod-resources"'
+expect_preset k0s 'path: "/var/lib/k0s/kubelet/pod-resources"|path: "/var/lib/kubelet/device-plugins"'
+expect_preset microk8s 'path: "/var/snap/microk8s/common/var/lib/kubelet/pod-resources"'
+expect_preset talos 'path: "/run/cdi"'
+expect_preset openshift 'spc_t|scc:privileged|AccountName: "devplugd"|AccountName: "devplugd.check"|!kind: ClusterRoleB'
+expect_all 'serviceAccountName: "devplugd"' -s templates/mps.yaml --set scc=privileged --set-literal "config=$(mps '')"
+expect_preset gke 'kind: ResourceQuota|["system-node-critical","other"]' --set groups.a.env.A=1,groups.b.priorityClassName=other
+expect_preset eks '- fargate'
+expect_preset aks '- virtual-kubelet'

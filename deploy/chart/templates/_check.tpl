@@ -12,6 +12,9 @@
 restartPolicy: Never
 # The pod must start on a node that has no CNI yet.
 hostNetwork: true
+{{- if .scc }}
+serviceAccountName: {{ print .name ".check" | quote }}
+{{- end }}
 automountServiceAccountToken: false
 enableServiceLinks: false
 nodeSelector: {kubernetes.io/os: linux}

@@ -205,3 +205,10 @@ seccompProfile: {type: RuntimeDefault}
 - {name: {{ quote $name }}, value: {{ toString $value | quote }}}
 {{- end }}
 {{- end }}
+
+{{/* Returns the part of a RoleBinding that lets the account `account` use OpenShift's SCC `scc`. */}}
+{{- define "devplugd.sccBinding" -}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:openshift:scc:{{ .scc }}"}
+subjects:
+  - {kind: ServiceAccount, name: {{ quote .account }}, namespace: {{ quote .namespace }}}
+{{- end }}

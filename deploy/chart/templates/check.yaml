@@ -8,19 +8,25 @@
 {{- $pod := include "devplugd.check.pod" (merge (dict "configMap" $configMap) .) }}
 {{- /* A Job's pod cannot be changed, so `kubectl apply` needs a new Job name for each new pod. */}}
 {{- $digest := print (toJson .) $pod | sha256sum | trunc 8 }}
-{{- if not .existingConfigMap }}
+{{- /* The Job runs before the upgrade makes anything, so what it needs is made of hooks too. */}}
+{{- $needs := list }}
+{{- if not .existingConfigMap }}{{ $needs = append $needs (dict "apiVersion" "v1" "kind" "ConfigMap" "data" .files) }}{{ end }}
+{{- $name := print .name ".check" }}
+{{- if .scc }}
+{{- $binding := include "devplugd.sccBinding" (dict "scc" .scc "account" $name "namespace" $.Release.Namespace) | fromYaml }}
+{{- $needs = concat $needs (list (dict "apiVersion" "v1" "kind" "ServiceAccount") (merge (dict "apiVersion" "rbac.authorization.k8s.io/v1" "kind" "RoleBinding") $binding)) }}
+{{- end }}
+{{- range $needs }}
 ---
-apiVersion: v1
-kind: ConfigMap
+{{ toYaml . }}
 metadata:
-  name: {{ quote $configMap }}
+  name: {{ quote $name }}
   namespace: {{ quote $.Release.Namespace }}
   labels: {{- toYaml $labels | nindent 4 }}
   annotations:
     helm.sh/hook: pre-upgrade
     helm.sh/hook-weight: "-1"
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
-data: {{- toYaml .files | nindent 2 }}
 {{- end }}
 ---
 apiVersion: batch/v1

@@ -1,3 +1,4 @@
+{{- $warnings := include "devplugd.groups.warnings" . | fromJsonArray }}
 {{- range $group, $v := include "devplugd.groups" . | fromYaml }}
 {{- $paths := include "devplugd.hostPaths" . | fromYamlArray }}
 {{- range $awaited := .awaited }}
@@ -12,6 +13,10 @@ metadata:
   name: {{ quote .name }}
   namespace: {{ quote $.Release.Namespace }}
   labels: {{- toYaml .labels | nindent 4 }}
+  {{- /* `helm template` and Argo CD print no notes, but their diffs show this. */}}
+  {{- with $warnings }}
+  annotations: {{- toYaml (dict "devplugd.io/warning" (join " " .)) | nindent 4 }}
+  {{- end }}
 spec:
   selector:
     matchLabels: {{- toYaml .selector | nindent 6 }}
@@ -38,9 +43,10 @@ spec:
       # The daemon needs the host's interfaces, routes and udev events. No port is declared, because two
       # pods share this network during an update.
       hostNetwork: true
-      {{- if .usesApi }}
+      {{- if or .usesApi .scc }}
       serviceAccountName: {{ quote .name }}
-      {{- else }}
+      {{- end }}
+      {{- if not .usesApi }}
       automountServiceAccountToken: false
       {{- end }}
       enableServiceLinks: false

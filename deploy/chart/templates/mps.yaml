@@ -23,6 +23,9 @@ spec:
       hostPID: true
       # The pod must start on a node that has no CNI yet.
       hostNetwork: true
+      {{- if .scc }}
+      serviceAccountName: {{ quote .name }}
+      {{- end }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       nodeSelector: {{- toYaml (merge (dict) .nodeSelector (dict "kubernetes.io/os" "linux")) | nindent 8 }}

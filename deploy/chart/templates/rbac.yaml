@@ -1,6 +1,5 @@
 {{- range include "devplugd.groups" . | fromYaml }}
-{{- if .usesApi }}
-{{- $name := print .name "." $.Release.Namespace }}
+{{- if or .usesApi .scc }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -8,6 +7,20 @@ metadata:
   name: {{ quote .name }}
   namespace: {{ quote $.Release.Namespace }}
   labels: {{- toYaml .labels | nindent 4 }}
+{{- end }}
+{{- if .scc }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  # A binding's role cannot be changed, so its name has the SCC.
+  name: {{ print .name ".scc." .scc | quote }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- toYaml .labels | nindent 4 }}
+{{ include "devplugd.sccBinding" (dict "scc" .scc "account" .name "namespace" $.Release.Namespace) }}
+{{- end }}
+{{- if .usesApi }}
+{{- $name := print .name "." $.Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
