@@ -35,4 +35,4 @@ expect '"devplugd-a.kube-system.evictions"|!"devplugd-b.kube-system.evictions"' 
 
 expect 'args: [clean, "--wait", "--nfd-dir", "/f"]|maxSurge: 0, maxUnavailable: 100%|!minReady|probe, ready' \
     --set-literal $'config=cluster.nfd_dir = "/f"\nbackend.udev = {}' --set cleanNodes=true
-expect_all 'args: [clean, "--wait"]|!kind: Job|!ClusterRole' --set cleanNodes=true
+expect_all 'args: [clean, "--wait"]|devplugd.io/cleaning: "1"|!kind: Job|!ClusterRole' --set cleanNodes=true

@@ -36,7 +36,8 @@ spec:
   template:
     metadata:
       labels: {{- toYaml (merge (dict) .selector .podLabels .labels) | nindent 8 }}
-      {{- with .podAnnotations }}
+      {{- /* A pod cleans only once, so one that is left from an earlier cleaning must be replaced. */}}
+      {{- with merge (ternary (dict "devplugd.io/cleaning" (toString $.Release.Revision)) dict (not (not .cleanNodes))) (.podAnnotations | default dict) }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
