@@ -5,26 +5,17 @@
 //! like any config. `devplugd import` prints that TOML, and `devplugd sriovdp` runs the daemon with
 //! it.
 //!
-//! `search` finds a plugin's config and settings in a file, in the same way for every plugin. Each
-//! plugin's own module says what they look like, and translates them.
+//! `devplug-manifests` finds a plugin's config and settings in a file, in the same way for every
+//! plugin. Each plugin's own module here says what they look like, and translates them.
 
 mod domain;
 pub mod generic;
 mod importer;
-mod installation;
-mod json;
 pub mod nvidia;
-mod place;
-mod plugin;
-mod problems;
-mod search;
 mod sockets;
-mod sources;
 pub mod sriov;
-mod syntax;
 mod toml_text;
 mod translate;
-mod tree;
 
 pub use domain::parse_domain;
 pub use importer::Importer;

@@ -4,12 +4,11 @@
 use std::path::Path;
 
 use devplug_config::{self as config, Config, Diagnostic, Features, Problem, Severity, misplaced};
-
-use crate::installation::Installation;
-use crate::plugin::Plugin;
-use crate::problems::Problems;
-use crate::search;
-use crate::sources::Sources;
+use devplug_manifests::installation::Installation;
+use devplug_manifests::plugin::Plugin;
+use devplug_manifests::problems::Problems;
+use devplug_manifests::search;
+use devplug_manifests::sources::Sources;
 
 /// At most this many errors or warnings are shown, because nobody reads more.
 const MAX_PROBLEMS: usize = 100;

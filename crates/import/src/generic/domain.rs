@@ -1,10 +1,10 @@
 //! This module finds the domain of the plugin's resources. Its default changed in version 0.2.0.
 
 use devplug_config::Problem;
+use devplug_manifests::installation::{Installation, version};
+use devplug_manifests::tree::Node;
 
 use crate::domain::parse_domain;
-use crate::installation::{Installation, version};
-use crate::tree::Node;
 
 /// Returns the domain that was `given` to the import. Without one, the plugin's own order applies:
 /// its flag, its environment variable, the value `in_file`, and its default.

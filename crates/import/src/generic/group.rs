@@ -2,12 +2,12 @@
 
 use devplug_config::Problem;
 use devplug_inventory::max_replicas;
+use devplug_manifests::json::{Json, Object};
+use devplug_manifests::problems::Problems;
 use devplug_sdk::{AbsolutePath, Permissions};
 use toml::{Table, Value};
 
 use super::usb::{self, Origin};
-use crate::json::{Json, Object};
-use crate::problems::Problems;
 
 /// The length of a device's ID, which is a SHA-1 digest in hex digits.
 const DIGEST_LEN: usize = 40;

@@ -6,19 +6,19 @@ mod group;
 mod usb;
 
 use devplug_config::Problem;
+use devplug_manifests::installation::{Installation, file_name};
+use devplug_manifests::json::{Json, Object};
+use devplug_manifests::place::Place;
+use devplug_manifests::plugin::Plugin;
+use devplug_manifests::problems::Problems;
+use devplug_manifests::sources::Sources;
+use devplug_manifests::syntax::Syntax;
+use devplug_manifests::tree::Node;
 use devplug_sdk::ResourceName;
 use toml::{Table, Value};
 
 use self::usb::Origin;
-use crate::installation::{Installation, file_name};
-use crate::json::{Json, Object};
-use crate::place::Place;
-use crate::plugin::Plugin;
-use crate::problems::Problems;
-use crate::sources::Sources;
-use crate::syntax::Syntax;
 use crate::toml_text::section;
-use crate::tree::Node;
 
 const NAME: &str = "generic-device-plugin";
 /// Each of the plugin's flags can be a key of its file too.

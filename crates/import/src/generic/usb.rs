@@ -2,12 +2,11 @@
 //! quotes is a YAML number first, which the plugin may then read as another ID than was meant.
 
 use devplug_config::{Problem, misplaced};
+use devplug_manifests::json::{Json, Object, misread_warning};
+use devplug_manifests::problems::Problems;
+use devplug_manifests::tree::Value;
 use devplug_sdk::{Field, Kind};
 use toml::Table;
-
-use crate::json::{Json, Object, misread_warning};
-use crate::problems::Problems;
-use crate::tree::Value;
 
 /// Where the plugin gets a device from. It takes a number in a flag for hexadecimal digits, and one
 /// in its file for the ID's value.

@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use devplug_config::Problem;
+use devplug_manifests::installation::Installation;
+use devplug_manifests::json::{Json, Object};
+use devplug_manifests::problems::Problems;
 use devplug_sdk::AbsolutePath;
 
 use super::installations::UNDECIDED;
 use super::keys::{FLAGS, FlagType, Section};
-use crate::installation::Installation;
-use crate::json::{Json, Object};
-use crate::problems::Problems;
 
 /// These environment variables of the plugin have no effect on the generated config.
 const IGNORED_ENVIRONMENT_VARIABLES: [&str; 4] =

@@ -2,9 +2,9 @@
 //! Helm chart, and by the GPU operator. Each gives the plugin environment variables, which override
 //! its config file.
 
-use crate::installation::{Installation, file_name, version};
-use crate::place::Place;
-use crate::tree::{Node, Value};
+use devplug_manifests::installation::{Installation, file_name, version};
+use devplug_manifests::place::Place;
+use devplug_manifests::tree::{Node, Value};
 
 /// Each row has a value of the plugin's chart, and the environment variable that it becomes.
 const CHART_VARIABLES: [(&str, &str); 13] = [

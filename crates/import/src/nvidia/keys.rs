@@ -1,9 +1,8 @@
 //! These tables say which keys NVIDIA's plugin reads, and where they are in its config file.
 
 use devplug_config::Problem;
-
-use crate::json::{Json, Object};
-use crate::problems::Problems;
+use devplug_manifests::json::{Json, Object};
+use devplug_manifests::problems::Problems;
 
 /// The type of a flag's value.
 #[derive(Debug, Clone, Copy)]

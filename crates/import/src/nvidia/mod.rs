@@ -7,18 +7,18 @@ mod sharing;
 mod write;
 
 use devplug_config::Problem;
+use devplug_manifests::installation::Installation;
+use devplug_manifests::json::{Json, Member, Object};
+use devplug_manifests::place::Place;
+use devplug_manifests::plugin::Plugin;
+use devplug_manifests::problems::Problems;
+use devplug_manifests::sources::Sources;
+use devplug_manifests::syntax::Syntax;
+use devplug_manifests::tree::Node;
 
 pub use self::flags::Environment;
 use self::flags::Flags;
 use self::keys::Section;
-use crate::installation::Installation;
-use crate::json::{Json, Member, Object};
-use crate::place::Place;
-use crate::plugin::Plugin;
-use crate::problems::Problems;
-use crate::sources::Sources;
-use crate::syntax::Syntax;
-use crate::tree::Node;
 
 impl Plugin for Environment {
     const SYNTAX: Syntax = Syntax::Yaml;

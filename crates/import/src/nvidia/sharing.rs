@@ -2,10 +2,10 @@
 
 use devplug_config::Problem;
 use devplug_inventory::max_replicas;
+use devplug_manifests::json::Json;
+use devplug_manifests::problems::Problems;
 
 use super::keys::Section;
-use crate::json::Json;
-use crate::problems::Problems;
 
 /// The length of the ID of a GPU or a MIG device.
 const UUID_LEN: usize = 40;

@@ -2,10 +2,9 @@
 //! operator.
 
 use devplug_config::Problem;
-
-use crate::installation::{Installation, file_name};
-use crate::place::Place;
-use crate::tree::{Node, Value};
+use devplug_manifests::installation::{Installation, file_name};
+use devplug_manifests::place::Place;
+use devplug_manifests::tree::{Node, Value};
 
 const NAMES: [&str; 2] = ["sriov-network-device-plugin", "sriov-device-plugin"];
 /// The chart of NVIDIA's network operator copies these keys of a resource to its selector.

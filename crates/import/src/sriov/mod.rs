@@ -13,6 +13,14 @@ use std::collections::BTreeSet;
 
 use devplug_config::Problem;
 use devplug_inventory::MAX_RESOURCES;
+use devplug_manifests::installation::Installation;
+use devplug_manifests::json::Json;
+use devplug_manifests::place::Place;
+use devplug_manifests::plugin::Plugin;
+use devplug_manifests::problems::Problems;
+use devplug_manifests::sources::Sources;
+use devplug_manifests::syntax::Syntax;
+use devplug_manifests::tree::Node;
 use devplug_sdk::text::abridge;
 use toml::{Table, Value};
 
@@ -21,15 +29,7 @@ use self::device_type::DeviceType;
 use self::pool::Pool;
 use self::selector::Selector;
 use crate::domain::parse_domain;
-use crate::installation::Installation;
-use crate::json::Json;
-use crate::place::Place;
-use crate::plugin::Plugin;
-use crate::problems::Problems;
-use crate::sources::Sources;
-use crate::syntax::Syntax;
 use crate::toml_text::{any_of, section};
-use crate::tree::Node;
 
 const RESOURCE_LIST: &str = "resourceList";
 

@@ -5,9 +5,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use devplug_config::Problem;
-
-use crate::installation::Installation;
-use crate::tree::{Node, Value};
+use devplug_manifests::installation::Installation;
+use devplug_manifests::tree::{Node, Value};
 
 /// A policy names its PF's device ID, and the plugin matches the VF's. Each row has the ID of a VF,
 /// and the IDs of the PFs that have such VFs.

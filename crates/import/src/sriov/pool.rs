@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use devplug_config::Problem;
+use devplug_manifests::json::{Json, Object, misread_warning};
+use devplug_manifests::problems::Problems;
 use devplug_sdk::{PciAddress, ResourceName};
 use toml::{Table, Value};
 
 use super::device_type::DeviceType;
 use super::selector::{self, Selector};
 use crate::domain::parse_domain;
-use crate::json::{Json, Object, misread_warning};
-use crate::problems::Problems;
 
 const KEYS: [&str; 6] = [
     "resourceName",

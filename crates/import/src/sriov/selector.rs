@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use devplug_config::{Problem, misplaced};
 use devplug_inventory::Pattern;
+use devplug_manifests::json::{Json, Object, misread_warning};
+use devplug_manifests::problems::Problems;
 use devplug_sdk::{Field, Invalid, Kind};
 use toml::{Table, Value};
 
 use super::device_type::DeviceType;
 use super::indexes::Indexes;
-use crate::json::{Json, Object, misread_warning};
-use crate::problems::Problems;
 use crate::toml_text::any_of;
 
 /// The keys of a selector. For accelerators, the SR-IOV plugin reads only the first four. For

@@ -9,35 +9,38 @@ use crate::tree::{Node, Value};
 /// Linux starts no program with a longer argument.
 const MAX_FLAG_BYTES: usize = 128 << 10;
 
+/// One way in which a file runs the plugin.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Installation {
+pub struct Installation {
     /// A name by which `--key` chooses it, beside the name of its object or release.
-    pub(crate) name: Option<String>,
-    pub(crate) image: Option<String>,
+    pub name: Option<String>,
+    /// The container's image, with its tag.
+    pub image: Option<String>,
     /// The flags, without their dashes.
-    pub(crate) flags: Vec<(String, Node)>,
+    pub flags: Vec<(String, Node)>,
     /// The environment variables. A value that comes from outside the file is null.
-    pub(crate) env: Vec<(String, Node)>,
+    pub env: Vec<(String, Node)>,
     /// The configs that it contains, each with its key, as text or as a tree.
-    pub(crate) configs: Vec<(String, Node)>,
+    pub configs: Vec<(String, Node)>,
     /// The names of the ConfigMaps that may have its config.
-    pub(crate) config_maps: Vec<Node>,
+    pub config_maps: Vec<Node>,
     /// The key of the config that a node gets by default.
-    pub(crate) default_key: Option<String>,
+    pub default_key: Option<String>,
     /// Whether a config that is in the same object or release is its own.
-    pub(crate) mounts_configs: bool,
+    pub mounts_configs: bool,
     /// Whether its flags say all that matters, so that it needs no config file.
-    pub(crate) is_complete: bool,
+    pub is_complete: bool,
     /// The setting that turns the plugin off, if there is one.
-    pub(crate) turned_off: Option<Node>,
+    pub turned_off: Option<Node>,
     /// The problems that count only if this installation is the one that is imported.
-    pub(crate) warnings: Vec<Problem>,
-    pub(crate) errors: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+    /// The errors, which count on the same condition as the warnings.
+    pub errors: Vec<Problem>,
 }
 
 impl Installation {
     /// Reads a container, in the form of a pod or in that of the common charts.
-    pub(crate) fn of_container(place: &Place) -> Self {
+    pub fn of_container(place: &Place) -> Self {
         let (name, image) = (place.container_name(), place.image());
         let mut this = Self { name, image, mounts_configs: true, ..Self::default() };
         for source in place.node.items_at("envFrom") {
@@ -66,7 +69,7 @@ impl Installation {
     }
 
     /// Adds environment variables, which are a list of names and values, or a map.
-    pub(crate) fn read_env(&mut self, env: &Node, place: &Place) {
+    pub fn read_env(&mut self, env: &Node, place: &Place) {
         let value = |variable: &Node| {
             let reference = variable.get("valueFrom.configMapKeyRef");
             let referred = || {
@@ -85,7 +88,7 @@ impl Installation {
     }
 
     /// Adds the flags of a command line. A flag with no value has the value `true`.
-    pub(crate) fn read_flags(&mut self, words: &[Node]) {
+    pub fn read_flags(&mut self, words: &[Node]) {
         fn flag(word: &Node) -> Option<&str> {
             let text = word.scalar()?.strip_prefix('-')?;
             let text = text.strip_prefix('-').unwrap_or(text);
@@ -126,15 +129,17 @@ impl Installation {
     }
 
     /// Returns each value of a flag.
-    pub(crate) fn values_of<'a>(&'a self, flag: &'a str) -> impl Iterator<Item = &'a Node> {
+    pub fn values_of<'a>(&'a self, flag: &'a str) -> impl Iterator<Item = &'a Node> {
         self.flags.iter().filter(move |(name, _)| name == flag).map(|(_, value)| value)
     }
 
-    pub(crate) fn flag<'a>(&'a self, flag: &'a str) -> Option<&'a Node> {
+    /// Returns the last value of a flag.
+    pub fn flag<'a>(&'a self, flag: &'a str) -> Option<&'a Node> {
         self.values_of(flag).last()
     }
 
-    pub(crate) fn variable(&self, variable: &str) -> Option<&Node> {
+    /// Returns the last value of an environment variable.
+    pub fn variable(&self, variable: &str) -> Option<&Node> {
         self.env.iter().rfind(|(name, _)| name == variable).map(|(_, value)| value)
     }
 }
@@ -154,12 +159,12 @@ fn split_script(words: &[Node]) -> Vec<Node> {
 }
 
 /// Returns the last part of a path, which is the key of the file in its ConfigMap.
-pub(crate) fn file_name(path: &Node) -> Option<String> {
+pub fn file_name(path: &Node) -> Option<String> {
     path.scalar()?.rsplit('/').next().map(str::to_owned)
 }
 
 /// Returns the first two numbers of a version such as `v25.10.1`, or of a range such as `~0.17`.
-pub(crate) fn version(text: &str) -> Option<(u32, u32)> {
+pub fn version(text: &str) -> Option<(u32, u32)> {
     let mut numbers = text.trim_start_matches(['v', '~', '=']).split(['.', '-', '@']);
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }

@@ -10,7 +10,9 @@ use crate::sources::Sources;
 use crate::syntax::Syntax;
 use crate::tree::Node;
 
-pub(crate) trait Plugin {
+/// A device plugin whose config can be imported.
+pub trait Plugin {
+    /// The formats of the plugin's config.
     const SYNTAX: Syntax;
     /// The kinds of file that have the plugin's config, for the message that a file has none.
     const FILES: &str;

@@ -18,7 +18,7 @@ use crate::sources::{SECOND_CONFIG, Sources};
 use crate::tree::Node;
 
 /// Returns the TOML for the config that `key` chooses, or for the only one.
-pub(crate) fn translate<P: Plugin>(
+pub fn translate<P: Plugin>(
     plugin: &P,
     key: Option<&str>,
     sources: &mut Sources,

@@ -10,49 +10,64 @@ use devplug_config::Problem;
 
 /// A value with its position among the [sources](crate::sources).
 #[derive(Debug, Clone)]
-pub(crate) struct Node {
-    pub(crate) span: Range<usize>,
-    pub(crate) value: Value,
+pub struct Node {
+    /// The range of bytes.
+    pub span: Range<usize>,
+    /// What stands there.
+    pub value: Value,
 }
 
+/// A value of any of the formats.
 #[derive(Debug, Clone)]
-pub(crate) enum Value {
+pub enum Value {
+    /// `null`, or a value that the file does not tell.
     Null,
+    /// `true` or `false`.
     Boolean(bool),
     /// A number, with its digits as they were written.
     Number(Rc<str>),
+    /// A string.
     Text(Rc<str>),
+    /// The items of a list.
     List(Rc<[Node]>),
+    /// The pairs of a map, in the order of the file.
     Map(Rc<[Pair]>),
 }
 
 /// One key of a map, with its value.
 #[derive(Debug, Clone)]
-pub(crate) struct Pair {
-    pub(crate) key: Rc<str>,
-    pub(crate) key_span: Range<usize>,
-    pub(crate) value: Node,
+pub struct Pair {
+    /// The key, as text.
+    pub key: Rc<str>,
+    /// The key's range of bytes.
+    pub key_span: Range<usize>,
+    /// What stands there.
+    pub value: Node,
 }
 
 impl Node {
-    pub(crate) fn problem(&self, message: impl Display) -> Problem {
+    /// Returns a problem at this value.
+    pub fn problem(&self, message: impl Display) -> Problem {
         Problem::new(Some(self.span.clone()), message)
     }
 
     /// Returns another value at this one's position.
-    pub(crate) fn with(&self, value: Value) -> Self {
+    pub fn with(&self, value: Value) -> Self {
         Self { span: self.span.clone(), value }
     }
 
-    pub(crate) fn with_text(&self, text: &str) -> Self {
+    /// Returns a string at this value's position.
+    pub fn with_text(&self, text: &str) -> Self {
         self.with(Value::Text(text.into()))
     }
 
-    pub(crate) fn with_list(&self, items: impl IntoIterator<Item = Self>) -> Self {
+    /// Returns a list at this value's position.
+    pub fn with_list(&self, items: impl IntoIterator<Item = Self>) -> Self {
         self.with(Value::List(items.into_iter().collect()))
     }
 
-    pub(crate) fn with_map<'a>(&self, pairs: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
+    /// Returns a map at this value's position.
+    pub fn with_map<'a>(&self, pairs: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
         let pair = |(key, value): (&str, Self)| Pair {
             key: key.into(),
             key_span: value.span.clone(),
@@ -61,16 +76,18 @@ impl Node {
         self.with(Value::Map(pairs.into_iter().map(pair).collect()))
     }
 
-    pub(crate) fn is_null(&self) -> bool {
+    /// Returns whether this is `null`.
+    pub fn is_null(&self) -> bool {
         matches!(self.value, Value::Null)
     }
 
-    pub(crate) fn is_map(&self) -> bool {
+    /// Returns whether this is a map.
+    pub fn is_map(&self) -> bool {
         matches!(self.value, Value::Map(_))
     }
 
     /// Returns the text of a string, a number or a boolean.
-    pub(crate) fn scalar(&self) -> Option<&str> {
+    pub fn scalar(&self) -> Option<&str> {
         match &self.value {
             Value::Text(text) | Value::Number(text) => Some(text),
             Value::Boolean(flag) => Some(if *flag { "true" } else { "false" }),
@@ -79,50 +96,54 @@ impl Node {
     }
 
     /// Returns the pairs of a map. Any other value has none.
-    pub(crate) fn pairs(&self) -> &[Pair] {
+    pub fn pairs(&self) -> &[Pair] {
         if let Value::Map(pairs) = &self.value { pairs } else { &[] }
     }
 
     /// Returns the items of a list. Any other value counts as a list of one item.
-    pub(crate) fn items(&self) -> &[Self] {
+    pub fn items(&self) -> &[Self] {
         if let Value::List(items) = &self.value { items } else { std::slice::from_ref(self) }
     }
 
     /// Returns the value at a path such as `spec.values`, unless it is `null` or `""`, which Helm
     /// charts write for what is not set.
-    pub(crate) fn get(&self, path: &str) -> Option<&Self> {
+    pub fn get(&self, path: &str) -> Option<&Self> {
         let found = path.split('.').try_fold(self, Self::member)?;
         (!found.is_null() && found.scalar() != Some("")).then_some(found)
     }
 
     /// Returns the value of one key, which may have dots.
-    pub(crate) fn member(&self, key: &str) -> Option<&Self> {
+    pub fn member(&self, key: &str) -> Option<&Self> {
         self.pairs().iter().rfind(|pair| &*pair.key == key).map(|pair| &pair.value)
     }
 
     /// Returns the value of a key that is written in any case, as Go programs accept it.
-    pub(crate) fn member_in_any_case(&self, key: &str) -> Option<&Self> {
+    pub fn member_in_any_case(&self, key: &str) -> Option<&Self> {
         self.pairs().iter().rfind(|pair| pair.key.eq_ignore_ascii_case(key)).map(|pair| &pair.value)
     }
 
-    pub(crate) fn has_any(&self, paths: &[&str]) -> bool {
+    /// Returns whether any of `paths` is set.
+    pub fn has_any(&self, paths: &[&str]) -> bool {
         paths.iter().any(|path| self.get(path).is_some())
     }
 
-    pub(crate) fn text_at(&self, path: &str) -> Option<&str> {
+    /// Returns the text of the scalar at `path`.
+    pub fn text_at(&self, path: &str) -> Option<&str> {
         self.get(path)?.scalar()
     }
 
-    pub(crate) fn flag_at(&self, path: &str) -> Option<bool> {
+    /// Returns the boolean at `path`, which may be in quotes.
+    pub fn flag_at(&self, path: &str) -> Option<bool> {
         self.text_at(path)?.to_lowercase().parse().ok()
     }
 
     /// Returns the value at `path` if it is `false`.
-    pub(crate) fn if_false(&self, path: &str) -> Option<Self> {
+    pub fn if_false(&self, path: &str) -> Option<Self> {
         self.get(path).filter(|_| self.flag_at(path) == Some(false)).cloned()
     }
 
-    pub(crate) fn items_at(&self, path: &str) -> &[Self] {
+    /// Returns the [items](Self::items) of the value at `path`, or none if it is not set.
+    pub fn items_at(&self, path: &str) -> &[Self] {
         self.get(path).map_or(&[], Self::items)
     }
 

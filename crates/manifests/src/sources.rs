@@ -21,14 +21,16 @@ struct Source {
     base: usize,
 }
 
-pub(crate) struct Sources {
+/// The file, and the embedded texts that have been parsed so far.
+pub struct Sources {
     syntax: Syntax,
     all: Vec<Source>,
     tree_bytes: usize,
 }
 
 impl Sources {
-    pub(crate) fn new(path: &Path, text: &str, syntax: Syntax) -> Self {
+    /// Starts with the `text` of the file at `path`.
+    pub fn new(path: &Path, text: &str, syntax: Syntax) -> Self {
         let file = Source { name: path.display().to_string(), text: text.into(), base: 0 };
         Self { syntax, all: vec![file], tree_bytes: 0 }
     }
@@ -40,7 +42,7 @@ impl Sources {
 
     /// Returns the documents in `node` if it is text, and else `node` itself. Messages call the
     /// text by its `key`.
-    pub(crate) fn documents(&mut self, node: &Node, key: &str) -> Result<Vec<Node>, Problem> {
+    pub fn documents(&mut self, node: &Node, key: &str) -> Result<Vec<Node>, Problem> {
         let Value::Text(text) = &node.value else { return Ok(vec![node.clone()]) };
         self.count(text.len())?;
         let outer = &self.at(node.span.start).name;
@@ -50,8 +52,8 @@ impl Sources {
         self.parse(self.all.len() - 1)
     }
 
-    /// Works like [`documents`](Self::documents), where there must be exactly one.
-    pub(crate) fn document(&mut self, node: &Node, key: &str) -> Result<Node, Problem> {
+    /// Works like [`documents`](Self::documents), but there must be exactly one.
+    pub fn document(&mut self, node: &Node, key: &str) -> Result<Node, Problem> {
         match &self.documents(node, key)?[..] {
             [only] => Ok(only.clone()),
             [] => Err(node.problem("this config is empty")),
@@ -85,7 +87,8 @@ impl Sources {
         &self.all[self.all.partition_point(|source| source.base <= offset) - 1]
     }
 
-    pub(crate) fn diagnostic(&self, problem: Problem, severity: Severity) -> Diagnostic {
+    /// Returns the report of a problem, which names the text that it is in and its line there.
+    pub fn diagnostic(&self, problem: Problem, severity: Severity) -> Diagnostic {
         let Source { name, text, base } = self.at(problem.span().map_or(0, |span| span.start));
         let problem = match problem.span() {
             Some(span) => problem.with_span(span.start - base..span.end.saturating_sub(*base)),

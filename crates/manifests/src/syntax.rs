@@ -19,9 +19,12 @@ const TEMPLATE_HELP: &str =
 /// The formats in which a plugin reads its config. The files around a config are always YAML or
 /// JSON.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Syntax {
+pub enum Syntax {
+    /// JSON, with comments and trailing commas.
     Json,
+    /// YAML, which includes JSON.
     Yaml,
+    /// YAML, JSON or TOML.
     YamlOrToml,
 }
 
