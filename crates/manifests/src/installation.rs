@@ -26,6 +26,8 @@ pub struct Installation {
     pub config_maps: Vec<Node>,
     /// The key of the config that a node gets by default.
     pub default_key: Option<String>,
+    /// The settings of the container that chooses among its configs by a label of the node.
+    pub sidecar: Option<Box<Installation>>,
     /// Whether a config that is in the same object or release is its own.
     pub mounts_configs: bool,
     /// Whether its flags say all that matters, so that it needs no config file.

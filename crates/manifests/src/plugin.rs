@@ -36,11 +36,32 @@ pub trait Plugin {
         Vec::new()
     }
 
+    /// Returns the plugin again if it can give each node another config of a map.
+    fn by_node(&self) -> Option<&dyn ByNode> {
+        None
+    }
+
     /// Returns the TOML for the plugin's config file, if it has one, and its installation.
     fn translate(
         &self,
         config: Option<&Node>,
         installation: &Installation,
+        sources: &mut Sources,
+        problems: &mut Problems,
+    ) -> Result<String, Problem>;
+}
+
+/// A plugin that chooses among the configs of a map on each node. The map's values are texts or
+/// trees, and a ConfigMap alone has no installation.
+pub trait ByNode {
+    /// Returns whether the plugin has several configs in `map`, and is installed so that it chooses.
+    fn chooses_among(&self, map: &[(&str, &Node)], installation: Option<&Installation>) -> bool;
+
+    /// Returns the TOML for all nodes.
+    fn translate_map(
+        &self,
+        map: &[(&str, &Node)],
+        installation: Option<&Installation>,
         sources: &mut Sources,
         problems: &mut Problems,
     ) -> Result<String, Problem>;

@@ -14,7 +14,7 @@ config:
 ";
 const SHARED: &str = "name = 'nvidia.com/gpu'; replicas = 4";
 
-fn flux(chart: &str, rest: &str) -> String {
+pub(super) fn flux(chart: &str, rest: &str) -> String {
     format!(
         "apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease\nmetadata: {{name: r}}\nspec:\n  \
          chart: {{spec: {{chart: {chart}}}}}\n{}",
@@ -32,7 +32,7 @@ fn argo(chart: &str, helm: &str) -> String {
 }
 
 /// Returns each way to keep `values` in Git.
-fn releases(chart: &str, values: &str) -> Vec<String> {
+pub(super) fn releases(chart: &str, values: &str) -> Vec<String> {
     let under = |key: &str| format!("{key}\n{}", indent(values, 2));
     let k3s = format!(
         "kind: HelmChart\nspec:\n  chart: {chart}\n{}",
@@ -151,15 +151,11 @@ fn a_chart_that_flux_refers_to_is_known_by_its_repository_or_its_release() {
 }
 
 #[test]
-fn among_several_configs_the_default_is_named_or_a_key_is_asked_for() {
+fn a_key_chooses_among_several_configs_or_releases() {
     let two = format!("{VALUES}    whole: 'version: v1'\n");
-    assert_eq!(
-        converted("nvidia", &two, &["default one, \"default\"", "among default, whole"]),
-        SHARED
-    );
+    assert_eq!(converted("nvidia --key default", &two, &[]), SHARED);
     assert_eq!(converted("nvidia --key whole", &two, &[]), "name = 'nvidia.com/gpu'");
     refused("nvidia --key hole", &two, &["did you mean `whole`"]);
-    refused("nvidia", &two.replace("default:", "shared:"), &["`--key` among shared, whole"]);
 
     let release = |name: &str, values: &str| {
         flux("nvidia-device-plugin", &format!("values:\n{}", indent(values, 2)))

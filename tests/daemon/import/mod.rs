@@ -3,6 +3,7 @@
 mod files;
 mod generic;
 mod nvidia;
+mod nvidia_maps;
 mod sriov;
 
 use devplug_testkit::{Outcome, put};

@@ -75,7 +75,6 @@ fn json_a_configmap_and_a_file_from_windows_give_the_same() {
         let expected = "name = 'nvidia.com/gpu'; match = { kind = 'gpu' }; replicas = 2";
         assert_eq!((brief(&outcome).as_str(), outcome.stderr.as_str()), (expected, ""), "{text}");
     }
-    assert!(import(&rig, &map, &[]).stderr.contains("choose with `--key` among other, shared"));
 }
 
 #[test]
@@ -186,6 +185,63 @@ fn each_strategy_offers_what_the_plugin_does() {
                 .stdout,
         );
         assert_eq!(counts(&rig.devices()), expected);
+    }
+}
+
+/// Returns the arguments for a node whose config label has `value`, or that has no such label.
+fn labelled(command: &str, value: Option<&str>) -> [String; 3] {
+    let label = value.map(|value| format!("nvidia.com/device-plugin.config={value}"));
+    [command.to_owned(), "--node-labels".to_owned(), label.unwrap_or_default()]
+}
+
+#[test]
+fn each_node_gets_the_resources_of_the_config_that_its_label_names() {
+    let (rig, _nvml) = shaped(Gpus::MixedMig, "");
+    let driver = format!("--env=NVIDIA_DRIVER_ROOT={}", rig.path("driver").display());
+    let map = "
+      default: 'sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2}]}}'
+      twin: 'sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2}]}}'
+      single: 'flags: {migStrategy: single}'
+      mixed: 'flags: {migStrategy: mixed}'
+      renamed: 'sharing: {timeSlicing: {renameByDefault: true, resources: [{name: gpu, replicas: 3}]}}'";
+    let offered = |value: Option<&str>| {
+        let args = labelled("devices", value);
+        counts(&rig.json(&args.each_ref().map(String::as_str))).join(" ").replace("nvidia.com/", "")
+    };
+    let operator = |more: &str| {
+        format!("mig: {{strategy: none}}\ndevicePlugin:\n  config:\n    {more}\n    data:{map}")
+    };
+    // The columns are the nodes with `single`, with `mixed`, and without the label.
+    for (values, single, mixed, unlabelled) in [
+        (format!("config:\n  map:{map}"), "gpu=5", "gpu=1 mig-1g.5gb=3 mig-3g.20gb=1", "gpu=2"),
+        (
+            format!("config:\n  default: single\n  map:{map}"),
+            "gpu=5",
+            "gpu=1 mig-1g.5gb=3 mig-3g.20gb=1",
+            "gpu=5",
+        ),
+        (
+            format!("migStrategy: none\nconfig:\n  fallbackStrategies: [single]\n  map:{map}"),
+            "gpu=1",
+            "gpu=1",
+            "",
+        ),
+        (operator("name: c"), "gpu=1", "gpu=1", "gpu=1"),
+        (operator("default: renamed"), "gpu=1", "gpu=1", "gpu.shared=3"),
+    ] {
+        rig.config(&import(&rig, &values, &[&driver]).stdout);
+        for (value, expected) in [
+            (Some("default"), "gpu=2"),
+            (Some("twin"), "gpu=2"),
+            (Some("renamed"), "gpu.shared=3"),
+            (Some("single"), single),
+            (Some("mixed"), mixed),
+            (None, unlabelled),
+            (Some(""), unlabelled),
+            (Some("unknown"), ""),
+        ] {
+            assert_eq!(offered(value), expected, "{value:?}\n{values}");
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use devplug_manifests::problems::Problems;
 use devplug_sdk::AbsolutePath;
 
 use super::installations::UNDECIDED;
-use super::keys::{FLAGS, FlagType, Section};
+use super::keys::{FLAGS, FlagType, SIDECAR_VARIABLES, Section};
 
 /// These environment variables of the plugin have no effect on the generated config.
 const IGNORED_ENVIRONMENT_VARIABLES: [&str; 4] =
@@ -75,6 +75,7 @@ impl Flags {
                         .push(problem.without_span().with_detail(&format!("it is in {name}"))),
                 },
                 None if IGNORED_ENVIRONMENT_VARIABLES.contains(&name.as_str()) => {}
+                None if SIDECAR_VARIABLES.contains(&name.as_str()) => {}
                 None => {
                     let known = Vec::from_iter(FLAGS.iter().map(|(_, _, names, _)| names[0]));
                     problems.warn(

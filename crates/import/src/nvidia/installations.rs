@@ -6,6 +6,8 @@ use devplug_manifests::installation::{Installation, file_name, version};
 use devplug_manifests::place::Place;
 use devplug_manifests::tree::{Node, Value};
 
+use super::keys::{DEFAULT_CONFIG, FALLBACK_STRATEGIES};
+
 /// Each row has a value of the plugin's chart, and the environment variable that it becomes.
 const CHART_VARIABLES: [(&str, &str); 13] = [
     ("migStrategy", "MIG_STRATEGY"),
@@ -93,33 +95,73 @@ fn is_image(image: &str) -> bool {
     image.contains("nvidia") && image.contains("device-plugin")
 }
 
+fn runs(container: &Node, program: &str) -> bool {
+    let words = container.items_at("command").iter().chain(container.get("name"));
+    words.filter_map(Node::scalar).any(|word| word.contains(program))
+}
+
+/// Reads a container of one of NVIDIA's programs, in which each flag has a variable that it
+/// overrides.
+fn with_flags_as_variables(place: &Place) -> Installation {
+    let mut installation = Installation::of_container(place);
+    for (flag, value) in &installation.flags {
+        let prefix = if ["driver-root", "dev-root"].contains(&&**flag) { "NVIDIA_" } else { "" };
+        let name = format!("{prefix}{}", flag.to_uppercase().replace('-', "_"));
+        installation.env.push((name, value.clone()));
+    }
+    installation
+}
+
+/// Returns the container of the plugin's pod that chooses the config by the node's label, and
+/// copies it to the plugin.
+fn sidecar_container(plugin: &Place) -> Option<Installation> {
+    let pod = plugin.outwards().find(|place| place.key == "containers")?.parent?.node;
+    let lists = ["containers", "initContainers"].into_iter().filter_map(|key| pod.get(key));
+    let mut containers =
+        lists.flat_map(|list| list.items().iter().chain(list.pairs().iter().map(|p| &p.value)));
+    let has_default = |node: &Node| {
+        node.items_at("env").iter().any(|variable| variable.text_at("name") == Some(DEFAULT_CONFIG))
+    };
+    let node = containers.find(|node| runs(node, "config-manager") || has_default(node))?;
+    let mut sidecar = with_flags_as_variables(&Place { node, ..*plugin });
+    // This flag adds to its list each time that it is given.
+    let strategies = Vec::from_iter(sidecar.values_of("fallback-strategies").cloned());
+    if let Some(first) = strategies.first() {
+        sidecar.env.push((FALLBACK_STRATEGIES.to_owned(), first.with_text(&joined(&strategies))));
+    }
+    Some(sidecar)
+}
+
+fn joined(items: &[Node]) -> String {
+    Vec::from_iter(items.iter().filter_map(Node::scalar)).join(",")
+}
+
+/// Returns the sidecar that the chart or the operator adds.
+fn sidecar(default: Option<&Node>, strategies: Node) -> Option<Box<Installation>> {
+    let mut env = vec![(FALLBACK_STRATEGIES.to_owned(), strategies)];
+    env.extend(default.map(|default| (DEFAULT_CONFIG.to_owned(), default.clone())));
+    Some(Box::new(Installation { env, ..Installation::default() }))
+}
+
 fn container(place: &Place) -> Option<Installation> {
     let node = place.node;
-    let words = node.items_at("command").iter().chain(node.get("name"));
-    let words = Vec::from_iter(words.filter_map(Node::scalar));
-    let runs = |program: &str| words.iter().any(|word| word.contains(program));
+    let runs = |program: &str| runs(node, program);
     let has_image = node.has_any(&["image"]) && is_image(&place.image()?);
     if !(has_image || runs("nvidia-device-plugin")) || OTHER_PROGRAMS.into_iter().any(runs) {
         return None;
     }
-    let mut installation = Installation::of_container(place);
-    for (flag, value) in std::mem::take(&mut installation.flags) {
-        let prefix = if ["driver-root", "dev-root"].contains(&&*flag) { "NVIDIA_" } else { "" };
-        installation
-            .env
-            .push((format!("{prefix}{}", flag.to_uppercase().replace('-', "_")), value));
-    }
+    let mut installation = with_flags_as_variables(place);
     // The operator starts the plugin by a script, which finds the driver on the node.
     let is_script =
         |name: &mut Node| name.scalar().is_some_and(|name| name.ends_with("-entrypoint"));
     if let Some(script) = installation.config_maps.extract_if(.., is_script).last() {
         installation.env.insert(0, ("NVIDIA_DRIVER_ROOT".to_owned(), script.with(Value::Null)));
     }
-    // A sidecar chooses the config by the node's label, and copies it to the plugin.
-    let sidecars = place.parent.map_or(&[][..], |pod| pod.node.items_at("containers")).iter();
-    let mut variables = sidecars.flat_map(|sidecar| sidecar.items_at("env"));
-    let default = variables.find(|variable| variable.text_at("name") == Some("DEFAULT_CONFIG"));
-    let default = default.map(|variable| variable.text_at("value").unwrap_or("default").to_owned());
+    installation.sidecar = sidecar_container(place).map(Box::new);
+    let default =
+        installation.sidecar.as_ref().and_then(|sidecar| sidecar.variable(DEFAULT_CONFIG));
+    let default = default
+        .map(|key| key.scalar().filter(|key| !key.is_empty()).unwrap_or("default").to_owned());
     match installation.variable("CONFIG_FILE") {
         Some(path) => installation.default_key = default.or(file_name(path)),
         None => (installation.config_maps, installation.mounts_configs) = (Vec::new(), false),
@@ -133,10 +175,15 @@ fn configs(map: Option<&Node>) -> Vec<(String, Node)> {
 }
 
 fn chart(values: &Node) -> Installation {
+    let strategies = match values.get("config.fallbackStrategies") {
+        Some(list) => list.with_text(&joined(list.items())),
+        None => values.with_text("named,single"),
+    };
     let mut installation = Installation {
         configs: configs(values.get("config.map")),
         config_maps: values.get("config.name").cloned().into_iter().collect(),
         default_key: Some(values.text_at("config.default").unwrap_or("default").to_owned()),
+        sidecar: sidecar(values.get("config.default"), strategies),
         turned_off: values.if_false("devicePlugin.enabled"),
         ..Installation::default()
     };
@@ -185,6 +232,7 @@ fn operator(place: &Place) -> Installation {
         configs: configs(get("data")),
         config_maps: get("name").cloned().into_iter().collect(),
         default_key: get("default").and_then(Node::scalar).map(str::to_owned),
+        sidecar: sidecar(get("default"), values.with_text("empty")),
         turned_off: values.if_false("devicePlugin.enabled"),
         ..Installation::default()
     };

@@ -4,6 +4,12 @@ use devplug_config::Problem;
 use devplug_manifests::json::{Json, Object};
 use devplug_manifests::problems::Problems;
 
+/// These variables belong to the sidecar, which chooses a config by the node's label.
+pub(super) const SIDECAR_VARIABLES: [&str; 3] = [NODE_LABEL, DEFAULT_CONFIG, FALLBACK_STRATEGIES];
+pub(super) const NODE_LABEL: &str = "NODE_LABEL";
+pub(super) const DEFAULT_CONFIG: &str = "DEFAULT_CONFIG";
+pub(super) const FALLBACK_STRATEGIES: &str = "FALLBACK_STRATEGIES";
+
 /// The type of a flag's value.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum FlagType {

@@ -6,15 +6,32 @@ use toml::{Table, Value};
 
 use super::flags::Flags;
 use super::keys::HOOKS;
-use super::sharing::{SharedResource, Sharing};
+use super::settings::Settings;
+use super::sharing::SharedResource;
 use crate::toml_text::{any_of, section};
 
 /// The plugin ignores these XIDs by default.
 const DEFAULT_IGNORED_XIDS: [u32; 6] = [13, 31, 43, 45, 68, 109];
 /// devplugd finds the CDI hooks in these directories by itself.
 const HOOK_DIRS: [&str; 2] = ["/usr/bin/", "/usr/local/nvidia/toolkit/"];
+/// These flags of a config file go into `[backend.nvidia]`.
+pub(super) const BACKEND_FLAGS: [&str; 6] = [
+    "nvidiaDriverRoot",
+    "containerDriverRoot",
+    "nvidiaDevRoot",
+    "deviceDiscoveryStrategy",
+    "mpsRoot",
+    "nvidiaCTKPath",
+];
 
-pub(super) fn write(flags: &Flags, sharing: &Sharing) -> String {
+pub(super) fn write(settings: &Settings) -> String {
+    let backend = backend(&settings.flags, settings.sharing.is_mps);
+    let mut sections = vec![section("[backend.nvidia]", &backend)];
+    sections.extend(entries(settings).iter().map(|entry| section("[[resource]]", entry)));
+    sections.join("\n")
+}
+
+pub(super) fn entries(Settings { flags, sharing }: &Settings) -> Vec<Table> {
     let match_on = |key: &str, value: &str| {
         Some(Value::Table(Table::from_iter([(key.to_owned(), value.into())])))
     };
@@ -35,30 +52,31 @@ pub(super) fn write(flags: &Flags, sharing: &Sharing) -> String {
             entry.extend(packs.then(|| ("placement".into(), "pack".into())));
         }
         entry.extend(grant_settings(flags, shared.is_some() && sharing.is_mps));
-        section("[[resource]]", &entry)
+        entry
     };
 
     let whole_gpus = match_on("kind", "gpu").filter(|_| !flags.has("migStrategy", "single"));
-    let mut sections = vec![
-        section("[backend.nvidia]", &backend(flags, sharing.is_mps)),
-        entry("gpu", whole_gpus, sharing.resources.iter().find(|shared| shared.name == "gpu")),
-    ];
+    let mut entries = vec![entry(
+        "gpu",
+        whole_gpus,
+        sharing.resources.iter().find(|shared| shared.name == "gpu"),
+    )];
     for (shared, profile) in
         sharing.resources.iter().filter_map(|shared| Some((shared, shared.profile()?)))
     {
-        sections.push(entry(
+        entries.push(entry(
             &shared.name,
             match_on("profile", &glob::Pattern::escape(&profile)),
             Some(shared),
         ));
     }
     if flags.has("migStrategy", "mixed") {
-        sections.push(entry("mig-{profile}", match_on("kind", "mig"), None));
+        entries.push(entry("mig-{profile}", match_on("kind", "mig"), None));
     }
-    sections.join("\n")
+    entries
 }
 
-fn backend(flags: &Flags, is_mps: bool) -> Table {
+pub(super) fn backend(flags: &Flags, is_mps: bool) -> Table {
     let mut table = Table::new();
     let host_root = flags.get("nvidiaDriverRoot").unwrap_or("/");
     let container_root = flags.get("containerDriverRoot").unwrap_or(host_root);

@@ -10,30 +10,51 @@ use crate::place::Owner;
 use crate::problems::Problems;
 use crate::tree::Node;
 
+/// A config with its key.
+#[derive(Clone, Copy)]
+pub(super) struct Keyed<'a> {
+    pub(super) key: &'a str,
+    pub(super) node: &'a Node,
+    /// The data of its ConfigMap, if it is in one.
+    pub(super) map: Option<&'a Node>,
+}
+
+impl<'a> From<&'a Config> for Keyed<'a> {
+    fn from(config: &'a Config) -> Self {
+        Self { key: &config.key, node: &config.node, map: config.map.as_ref() }
+    }
+}
+
 pub(super) struct Candidate<'a> {
     pub(super) installation: Option<&'a Installation>,
     /// The object or release of the installation, or else that of the config.
     pub(super) owner: &'a Owner,
-    /// The config with its key.
-    pub(super) config: Option<(&'a str, &'a Node)>,
+    pub(super) config: Option<Keyed<'a>>,
+    /// The configs among which each node gets one, if the candidate stands for all of them.
+    pub(super) map: Vec<(&'a str, &'a Node)>,
     /// The problems of pairing the two.
     pub(super) problems: Problems,
 }
 
 impl<'a> Candidate<'a> {
     pub(super) fn of_config(config: &'a Config) -> Self {
-        let Config { key, node, owner } = config;
-        Self { installation: None, owner, config: Some((key, node)), problems: Problems::default() }
+        let (owner, config) = (&config.owner, Some(config.into()));
+        Self { installation: None, owner, config, map: Vec::new(), problems: Problems::default() }
     }
 
     pub(super) fn key(&self) -> Option<&'a str> {
-        self.config.map(|(key, _)| key).filter(|key| !key.is_empty())
+        self.config.map(|config| config.key).filter(|key| !key.is_empty())
+    }
+
+    /// Returns the names of its object or release, and of its installation.
+    pub(super) fn outer_names(&self) -> impl Iterator<Item = &'a String> + Clone {
+        let owner = Some(&self.owner.name).filter(|name| !name.is_empty());
+        owner.into_iter().chain(self.installation.and_then(|one| one.name.as_ref()))
     }
 
     /// Returns the names by which `--key` can choose the candidate, from the shortest.
     pub(super) fn names(&self) -> Vec<String> {
-        let owner = Some(&self.owner.name).filter(|name| !name.is_empty());
-        let names = owner.into_iter().chain(self.installation.and_then(|one| one.name.as_ref()));
+        let names = self.outer_names();
         let with_key = names.clone().filter_map(|name| Some(format!("{name}/{}", self.key()?)));
         self.key().map(str::to_owned).into_iter().chain(names.cloned()).chain(with_key).collect()
     }
@@ -77,6 +98,7 @@ pub(super) fn all(found: &Found) -> Vec<Candidate<'_>> {
             installation: Some(installation),
             owner,
             config,
+            map: Vec::new(),
             problems: problems.clone(),
         }));
     }
@@ -95,12 +117,15 @@ fn configs_of<'a>(
     found: &'a Found,
     unclaimed: &[&'a Config],
     problems: &mut Problems,
-) -> Vec<(&'a str, &'a Node)> {
+) -> Vec<Keyed<'a>> {
     if !installation.configs.is_empty() {
-        return installation.configs.iter().map(|(key, node)| (key.as_str(), node)).collect();
+        return installation
+            .configs
+            .iter()
+            .map(|(key, node)| Keyed { key, node, map: None })
+            .collect();
     }
-    let keyed =
-        |configs: Vec<&'a Config>| configs.iter().map(|c| (c.key.as_str(), &c.node)).collect();
+    let keyed = |configs: Vec<&'a Config>| configs.into_iter().map(Keyed::from).collect();
     let is_beside = |config: &&Config| config.owner.start == owner.start;
     let is_referred = |config: &&Config| refers_to(installation, config) && !is_beside(config);
     let beside = Vec::from_iter(found.configs.iter().filter(is_beside));

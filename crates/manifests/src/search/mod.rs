@@ -2,6 +2,7 @@
 //! manifests, Helm values or a GitOps release. If the file has several, `--key` chooses.
 
 mod candidates;
+mod maps;
 mod release;
 mod walk;
 
@@ -17,7 +18,8 @@ use crate::problems::Problems;
 use crate::sources::{SECOND_CONFIG, Sources};
 use crate::tree::Node;
 
-/// Returns the TOML for the config that `key` chooses, or for the only one.
+/// Returns the TOML for the config that `key` chooses, or for the only one. A map among whose
+/// configs each node gets one counts as one config.
 pub fn translate<P: Plugin>(
     plugin: &P,
     key: Option<&str>,
@@ -50,6 +52,9 @@ pub fn translate<P: Plugin>(
         }
         _ => all.retain(is_chosen),
     }
+    if let Some(plugin) = plugin.by_node() {
+        all = maps::join(plugin, all, key);
+    }
     let with_others = format!("choose another with `--key` among {}", list(&names(&all)));
     let before = all.len();
     keep_defaults(&mut all);
@@ -80,12 +85,17 @@ fn translate_one(
     if !problems.errors.is_empty() {
         return (None, problems);
     }
-    let config = candidate.config.map(|(key, node)| sources.document(node, key)).transpose();
-    let toml = config.and_then(|config: Option<Node>| {
+    let mut translate = || {
+        if let Some(plugin) = plugin.by_node().filter(|_| !candidate.map.is_empty()) {
+            sources.count(candidate.map.iter().map(|(_, node)| node.size()).sum())?;
+            let installation = candidate.installation;
+            return plugin.translate_map(&candidate.map, installation, sources, &mut problems);
+        }
+        let config = candidate.config.map(|one| sources.document(one.node, one.key)).transpose()?;
         sources.count(config.as_ref().map_or(0, Node::size))?;
         plugin.translate(config.as_ref(), installation, sources, &mut problems)
-    });
-    let toml = toml.map_err(|problem| problems.errors.push(problem)).ok();
+    };
+    let toml = translate().map_err(|problem| problems.errors.push(problem)).ok();
     (toml.filter(|_| problems.errors.is_empty()), problems)
 }
 

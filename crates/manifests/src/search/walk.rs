@@ -25,6 +25,8 @@ pub(super) struct Config {
     pub(super) key: String,
     pub(super) node: Node,
     pub(super) owner: Owner,
+    /// The data of the ConfigMap that it is a key of.
+    pub(super) map: Option<Node>,
 }
 
 #[derive(Default)]
@@ -128,7 +130,8 @@ impl<P: Plugin> Walk<'_, P> {
         for pair in place::data(node).map_or(&[][..], Node::pairs) {
             if matches!(pair.value.value, Value::Text(_)) {
                 let (key, node) = (pair.key.to_string(), pair.value.clone());
-                self.found.texts.push(Config { key, node, owner: owner.clone() });
+                let map = place::data(place.node).cloned();
+                self.found.texts.push(Config { key, node, owner: owner.clone(), map });
             }
         }
         self.visit_children(&Place { owner: &owner, may_be_values: false, ..*place }, false)
@@ -158,9 +161,8 @@ impl<P: Plugin> Walk<'_, P> {
     }
 
     fn visit_text(&mut self, place: &Place, text: &str, is_within: bool) -> Result<(), Problem> {
-        let is_data =
-            place.parent.is_some_and(|parent| ["data", "stringData"].contains(&parent.key));
-        let may_be_embedded = is_data || text.contains('\n') || text.starts_with('{');
+        let may_be_embedded =
+            data_around(place).is_some() || text.contains('\n') || text.starts_with('{');
         if !may_be_embedded
             || is_too_deep(place)
             || self.merged_texts.contains(&place.node.span.start)
@@ -201,6 +203,11 @@ fn is_too_deep(place: &Place) -> bool {
     place.outwards().nth(MAX_DEPTH).is_some()
 }
 
+fn data_around<'a>(place: &Place<'a>) -> Option<&'a Node> {
+    Some(place.parent.filter(|parent| ["data", "stringData"].contains(&parent.key))?.node)
+}
+
 fn config(place: &Place) -> Config {
-    Config { key: place.key.to_owned(), node: place.node.clone(), owner: place.owner.clone() }
+    let (node, owner) = (place.node.clone(), place.owner.clone());
+    Config { key: place.key.to_owned(), node, owner, map: data_around(place).cloned() }
 }
