@@ -260,9 +260,9 @@ fn a_key_chooses_one_config_and_a_releases_name_its_map() {
         let values = indent(&chart("default: a", &numbered(keys)), 2);
         flux("nvdp", &format!("values:\n{values}")).replace("name: r", &format!("name: {name}"))
     };
-    let both = format!("{}---\n{}", release("x", &["a", "b"]), release("y", &["b", "a"]));
-    refused("nvidia", &both, &["`--key` among x, y"]);
-    assert_eq!(selectors("nvidia --key y", &both, &[]), "L=b: 2; L in (a,): 3; !L: 3");
+    let both = format!("{}---\n{}", release("x", &["a", "b"]), release("z", &["b", "a"]));
+    refused("nvidia", &both, &["`--key` among x, z"]);
+    assert_eq!(selectors("nvidia --key z", &both, &[]), "L=b: 2; L in (a,): 3; !L: 3");
     assert_eq!(converted("nvidia --key x/b", &both, &[]), plain);
     assert_eq!(
         converted("nvidia --key settings", &bare(&numbered(&["a", "settings"])), &[]),

@@ -188,10 +188,21 @@ fn each_strategy_offers_what_the_plugin_does() {
     }
 }
 
-/// Returns the arguments for a node whose config label has `value`, or that has no such label.
-fn labelled(command: &str, value: Option<&str>) -> [String; 3] {
+/// Returns the flag for a node whose config label has `value`, or that has no such label.
+fn node_labels(value: Option<&str>) -> String {
     let label = value.map(|value| format!("nvidia.com/device-plugin.config={value}"));
-    [command.to_owned(), "--node-labels".to_owned(), label.unwrap_or_default()]
+    format!("--node-labels={}", label.unwrap_or_default())
+}
+
+/// Returns each resource of such a node, with the number of its replicas.
+fn allocatable(rig: &Rig, value: Option<&str>) -> String {
+    let report = rig.json(&["devices", &node_labels(value)]);
+    let resources = report["resources"].as_array().unwrap().iter().map(|resource| {
+        let devices = resource["devices"].as_array().unwrap().iter();
+        let replicas: u64 = devices.map(|device| device["replicas"].as_u64().unwrap()).sum();
+        format!("{}={replicas}", resource["name"].as_str().unwrap().replace("nvidia.com/", ""))
+    });
+    Vec::from_iter(resources).join(" ")
 }
 
 #[test]
@@ -204,10 +215,6 @@ fn each_node_gets_the_resources_of_the_config_that_its_label_names() {
       single: 'flags: {migStrategy: single}'
       mixed: 'flags: {migStrategy: mixed}'
       renamed: 'sharing: {timeSlicing: {renameByDefault: true, resources: [{name: gpu, replicas: 3}]}}'";
-    let offered = |value: Option<&str>| {
-        let args = labelled("devices", value);
-        counts(&rig.json(&args.each_ref().map(String::as_str))).join(" ").replace("nvidia.com/", "")
-    };
     let operator = |more: &str| {
         format!("mig: {{strategy: none}}\ndevicePlugin:\n  config:\n    {more}\n    data:{map}")
     };
@@ -240,8 +247,24 @@ fn each_node_gets_the_resources_of_the_config_that_its_label_names() {
             (Some(""), unlabelled),
             (Some("unknown"), ""),
         ] {
-            assert_eq!(offered(value), expected, "{value:?}\n{values}");
+            assert_eq!(allocatable(&rig, value), expected, "{value:?}\n{values}");
         }
+    }
+}
+
+#[test]
+fn each_node_is_labelled_with_the_mig_strategy_of_its_config() {
+    let (rig, _nvml) = shaped(Gpus::MixedMig, "");
+    let driver = format!("--env=NVIDIA_DRIVER_ROOT={}", rig.path("driver").display());
+    let strategies = [("none", None), ("single", Some("single")), ("mixed", Some("mixed"))];
+    let map = strategies.map(|(key, _)| format!("{key}: 'flags: {{migStrategy: {key}}}'"));
+    let values = format!("config: {{default: none, map: {{{}}}}}", map.join(", "));
+    rig.config(&import(&rig, &values, &[&driver]).stdout);
+    for (key, expected) in strategies {
+        let labels = rig.run(&["labels", &node_labels(Some(key))]).stdout;
+        let strategy = labels.lines().find_map(|l| l.strip_prefix("nvidia.com/mig.strategy="));
+        assert!(labels.contains("nvidia.com/gpu.present=true"), "{labels}");
+        assert_eq!(strategy, expected, "{labels}");
     }
 }
 

@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use devplug_config::Problem;
+use devplug_inventory::label::{is_key, is_value};
 use devplug_manifests::installation::Installation;
-use devplug_sdk::text::fit;
 
 use super::flags::Environment;
 use super::keys::{DEFAULT_CONFIG, FALLBACK_STRATEGIES, NODE_LABEL};
@@ -64,12 +64,8 @@ impl<'a> Sidecar<'a> {
         let Some(label) = self.variable(NODE_LABEL)? else {
             return Ok("nvidia.com/device-plugin.config");
         };
-        let is_valid = match label.text.split_once('/') {
-            Some((prefix, name)) => fit(prefix, "-.", 253) == prefix && is_label_value(name),
-            None => is_label_value(label.text),
-        };
         let problem = || label.locate(Problem::new(None, "a label cannot have this name"));
-        is_valid.then_some(label.text).ok_or_else(problem)
+        is_key(label.text).then_some(label.text).ok_or_else(problem)
     }
 
     /// Returns whether nothing says what a node without the label gets.
@@ -110,6 +106,7 @@ impl<'a> Sidecar<'a> {
     }
 }
 
-pub(super) fn is_label_value(text: &str) -> bool {
-    fit(text, "-_.", 63) == text
+/// Returns whether a label can choose the config of this key. An empty label chooses none.
+pub(super) fn is_label_value(key: &str) -> bool {
+    !key.is_empty() && is_value(key)
 }
