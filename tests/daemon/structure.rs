@@ -11,14 +11,15 @@ use crate::docs::checkout;
 const MAX_LINES: usize = 4500;
 
 /// Each crate is listed with those that it may depend on, all of which come before it.
-const CRATES: [(&str, &str); 15] = [
+const CRATES: [(&str, &str); 16] = [
     ("sdk", ""),
     ("sysfs", "sdk"),
     ("hotplug", "sdk"),
     ("worker", "sdk"),
     ("inventory", "sdk"),
     ("config", "sdk inventory"),
-    ("import", "sdk inventory config"),
+    ("manifests", "sdk config"),
+    ("import", "sdk inventory config manifests"),
     ("node", "sdk inventory"),
     ("device-plugin", "sdk inventory node"),
     ("k8s", "sdk inventory"),
