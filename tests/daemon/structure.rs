@@ -11,7 +11,7 @@ use crate::docs::checkout;
 const MAX_LINES: usize = 4500;
 
 /// Each crate is listed with those that it may depend on, all of which come before it.
-const CRATES: [(&str, &str); 16] = [
+const CRATES: [(&str, &str); 17] = [
     ("sdk", ""),
     ("sysfs", "sdk"),
     ("hotplug", "sdk"),
@@ -25,9 +25,10 @@ const CRATES: [(&str, &str); 16] = [
     ("k8s", "sdk inventory"),
     ("dra", "sdk inventory node k8s"),
     ("status", "sdk inventory config node"),
+    ("cluster", "sdk inventory node k8s status"),
     (
         "daemon",
-        "sdk sysfs hotplug worker inventory config import node device-plugin k8s dra status",
+        "sdk sysfs hotplug worker inventory config import node device-plugin k8s dra status cluster",
     ),
     ("mps", "nvidia"),
     (

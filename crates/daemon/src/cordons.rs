@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use devplug_inventory::Cordon;
 use devplug_node::state::RETRY_INTERVAL;
@@ -22,12 +21,6 @@ pub(crate) struct Saved {
 impl Stored for Saved {
     const VERSION: u32 = 1;
     const NAME: &str = "the list of cordons";
-}
-
-/// Returns a cordon that is set now.
-pub(crate) fn new(backend: String, device: String, reason: String) -> Cordon {
-    let since = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-    Cordon { backend, device, reason, since, in_node_devices: None }
 }
 
 pub(crate) struct CordonStore {

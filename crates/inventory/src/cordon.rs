@@ -1,5 +1,7 @@
 //! An admin takes a device out of service with a cordon, which makes the device unhealthy.
 
+use std::time::SystemTime;
+
 use devplug_sdk::Device;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +25,12 @@ pub struct Cordon {
 }
 
 impl Cordon {
+    /// Returns a cordon that an admin sets at the time `now`.
+    pub fn new(backend: String, device: String, reason: String, now: SystemTime) -> Self {
+        let since = humantime::format_rfc3339_seconds(now).to_string();
+        Self { backend, device, reason, since, in_node_devices: None }
+    }
+
     /// Returns whether the cordon is on exactly this device.
     pub fn is_on(&self, backend: &str, device: &str) -> bool {
         self.backend == backend && self.device == device

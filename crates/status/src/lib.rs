@@ -8,6 +8,7 @@
 
 mod backend;
 mod config;
+mod cordon_target;
 mod device;
 pub mod devices;
 pub mod diff;
@@ -30,10 +31,8 @@ mod words;
 
 pub use backend::{BackendStatus, BackendView, DeviceLists};
 pub use config::ConfigView;
-pub use device::DeviceView;
 pub use expectation::Expectation;
 pub use filter::Filter;
-pub use lookup::ambiguous;
 pub use scan_report::{DownReason, ScanReport};
 pub use snapshot::{LiveState, NodeSnapshot};
 pub use words::{counted, some_of};

@@ -7,12 +7,16 @@ mod devices;
 mod dra;
 mod faults;
 mod fleet;
+mod helm;
 #[allow(dead_code, reason = "the soak suite uses the rest")]
 mod kubelet_log;
 mod node;
 mod nvidia;
 mod operate;
 mod quick_start;
+#[allow(dead_code, reason = "the deploy suite uses the rest")]
+#[path = "../deploy/release.rs"]
+mod release;
 mod reliability;
 mod reports;
 mod sriov;

@@ -39,7 +39,13 @@ impl<'a> Release<'a> {
                 ]);
             }
         });
-        let values = json!({ "image": { "repository": "localhost/devplugd", "tag": "test" } });
+        Self::of_image(node, name, "devplugd")
+    }
+
+    /// Returns a release as [`new`](Self::new) does, with an image that the node has already.
+    pub fn of_image(node: &'a Node, name: &'a str, image: &str) -> Self {
+        let values =
+            json!({ "image": { "repository": format!("localhost/{image}"), "tag": "test" } });
         Self { node, name, values, args: Vec::new() }
     }
 

@@ -2,18 +2,17 @@
 //! them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use devplug_inventory::Cordon;
 use devplug_sdk::{DeviceId, Fault};
-use devplug_status::{BackendView, DeviceView, NodeSnapshot, ambiguous};
+use devplug_status::{BackendView, NodeSnapshot};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 use tracing::info;
 
 use super::protocol::{CordonChange, DeviceState, Target};
 use crate::backends::ClearFaultsRequest;
-use crate::cordons;
 use crate::daemon::Daemon;
 
 /// `uncordon` waits this long for a backend that is busy in a call to clear its faults.
@@ -28,7 +27,7 @@ pub(super) async fn cordon(
 ) -> Result<CordonChange, String> {
     let (backend, device) = resolve(daemon, target, false)?;
     info!(backend, device, reason, "an admin cordoned a device");
-    let cordon = cordons::new(backend.clone(), device.clone(), reason);
+    let cordon = Cordon::new(backend.clone(), device.clone(), reason, SystemTime::now());
     let change = record(daemon, backend, device, Some(cordon)).await;
     wait_until_published(daemon, change, None).await
 }
@@ -56,6 +55,7 @@ pub(super) async fn uncordon(
     wait_until_published(daemon, CordonChange { cleared, ..change }, cleared_at).await
 }
 
+/// Returns the backend's name and the device ID that `target` refers to.
 fn resolve(
     daemon: &Daemon,
     target: &Target,
@@ -65,49 +65,12 @@ fn resolve(
         return Err("this daemon is not the leader; ask the one that is".to_owned());
     }
     let node = daemon.snapshot();
-    find_device(&node, &node.device_views(), target, is_uncordon)
-}
-
-/// Returns the backend's name and the device ID that `target` refers to. A cordoned device is found
-/// even if it is gone.
-pub(crate) fn find_device(
-    node: &NodeSnapshot,
-    all: &[DeviceView],
-    target: &Target,
-    is_uncordon: bool,
-) -> Result<(String, String), String> {
-    let name = target.device.trim();
-    let is_wanted =
-        |backend: &str| target.backend.as_deref().is_none_or(|wanted| wanted == backend);
-    let cordoned = node.cordons.iter().map(|cordon| (&*cordon.backend, &*cordon.device));
-    let parents = all
-        .iter()
-        .filter_map(|view| Some((view.backend_name(), view.device?.parent.as_ref()?.as_str())));
-    let mut found = Vec::from_iter(cordoned.chain(parents).filter(|(_, id)| *id == name));
-    match node.find(all, name) {
-        Ok(views) => found.extend(views.iter().map(|view| (view.backend_name(), view.id))),
-        Err(error) if found.is_empty() => return Err(error),
-        Err(_) => {}
-    }
-    found.retain(|(backend, _)| is_wanted(backend));
-    if found.iter().any(|(_, id)| *id == name) {
-        found.retain(|(_, id)| *id == name);
-    }
-    let is_cordoned =
-        |(backend, id): &(&str, &str)| node.cordons.iter().any(|c| c.is_on(backend, id));
-    if is_uncordon && found.iter().any(is_cordoned) {
-        found.retain(is_cordoned);
-    }
-    found.sort();
-    found.dedup();
-    match found[..] {
-        [(backend, id)] => Ok((backend.to_owned(), id.to_owned())),
-        [] => {
-            Err(format!("it is no device of backend {:?}", target.backend.as_deref().unwrap_or("")))
-        }
-        [(first, _), .., (last, _)] if first == last => Err(ambiguous(&found)),
-        _ => Err(ambiguous(&found) + ", or --backend"),
-    }
+    node.find_for_cordon(
+        &node.device_views(),
+        &target.device,
+        target.backend.as_deref(),
+        is_uncordon,
+    )
 }
 
 async fn record(

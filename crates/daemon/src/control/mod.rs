@@ -10,7 +10,5 @@ mod protocol;
 mod server;
 
 pub use client::{RequestError, ask, readiness};
-#[cfg(feature = "cluster")]
-pub(crate) use cordoning::find_device;
 pub use protocol::{CordonChange, DeviceState, MAX_REASON, Readiness, Request, Target};
 pub(crate) use server::serve;

@@ -20,7 +20,8 @@ const INTERVAL: Duration = Duration::from_secs(60);
 
 type ByBackend = BTreeMap<String, BackendLabels>;
 
-pub(super) struct FeatureFiles {
+/// The files of one instance.
+pub struct FeatureFiles {
     prefix: String,
     /// The directory that was last written to.
     dir: Option<PathBuf>,
@@ -29,7 +30,8 @@ pub(super) struct FeatureFiles {
 }
 
 impl FeatureFiles {
-    pub(super) fn new(instance: &Instance) -> Self {
+    /// Creates the writer, which writes nothing yet.
+    pub fn new(instance: &Instance) -> Self {
         Self {
             prefix: format!("devplugd.{instance}."),
             dir: None,
@@ -39,7 +41,7 @@ impl FeatureFiles {
     }
 
     /// Keeps the files in `dir` as the latest report says.
-    pub(super) async fn run(
+    pub async fn run(
         &mut self,
         dir: Option<&Path>,
         mut reports: watch::Receiver<Option<Arc<NodeReport>>>,
@@ -54,7 +56,7 @@ impl FeatureFiles {
     }
 
     /// Writes the files in `dir`, and removes those in the previous directory.
-    pub(super) async fn update(&mut self, dir: Option<&Path>, labels: &ByBackend) {
+    pub async fn update(&mut self, dir: Option<&Path>, labels: &ByBackend) {
         let previous = std::mem::replace(&mut self.dir, dir.map(PathBuf::from));
         let emptied =
             previous.filter(|previous| Some(&**previous) != dir).map(|dir| (dir, ByBackend::new()));

@@ -10,8 +10,6 @@ use devplug_node::ContainerRef;
 use devplug_status::status::{Backend, Resource, Status};
 use devplug_status::{BackendStatus, Expectation, NodeSnapshot};
 
-use crate::daemon::Daemon;
-
 /// A backend's labels stay for this long while it cannot confirm them. That is enough for a driver
 /// to be built after a reboot.
 const LABELS_GRACE_S: u64 = 15 * 60;
@@ -53,19 +51,14 @@ impl<K: Ord> Groups<K> {
     }
 }
 
-pub(super) fn of(daemon: &Daemon, node: &NodeSnapshot) -> NodeReport {
-    let status = daemon.status_of(node, false);
+/// Returns the report for a snapshot and its status. `backends` names every backend that runs.
+pub fn of(node: &NodeSnapshot, status: &Status, backends: Vec<String>) -> NodeReport {
     let mut labels = node.labels();
     for backend in status.backends.iter().filter(|backend| backend.age_s >= LABELS_GRACE_S) {
         labels.entry(backend.name.clone()).or_default().is_complete = true;
     }
     // A backend that has only just been started has no view yet.
-    daemon
-        .backends
-        .progress
-        .borrow()
-        .keys()
-        .for_each(|name| _ = labels.entry(name.clone()).or_default());
+    backends.into_iter().for_each(|name| _ = labels.entry(name).or_default());
     let is_complete = labels.len() == node.backends.len()
         && node.backends.iter().all(|(view, _)| match view.report.offers {
             Some(_) => view.lists.is_some(),
@@ -88,11 +81,11 @@ pub(super) fn of(daemon: &Daemon, node: &NodeSnapshot) -> NodeReport {
         backends: status.backends.iter().map(backend).collect(),
         resources: status.resources.iter().map(resource).collect(),
         missing: status.expectations.iter().map(Expectation::missing).sum(),
-        faults: faults(&status),
+        faults: faults(status),
         config_digest: status.config.digest.clone(),
         ..NodeReport::default()
     };
-    add_devices(&mut report, &status);
+    add_devices(&mut report, status);
     report
 }
 

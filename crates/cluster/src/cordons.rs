@@ -1,19 +1,15 @@
 //! This module turns the spec of the NodeDevices object into cordons. They are saved like any
 //! others, so that they hold while the API server is away.
 
-use std::convert::Infallible;
+use std::time::SystemTime;
 
 use devplug_inventory::Cordon;
 use devplug_k8s::report::{CordonRequest, Fault, FaultKind, NodeDevicesSpec, NodeReport};
 use devplug_sdk::text::abridge;
 use devplug_status::NodeSnapshot;
 
-use crate::control::{Target, find_device};
-use crate::cordons;
-use crate::daemon::Daemon;
-
 /// Returns the cordons that `spec` asks for, and adds those that name no device to `report`.
-pub(super) fn resolve(
+pub fn resolve(
     node: &NodeSnapshot,
     spec: &NodeDevicesSpec,
     report: &mut NodeReport,
@@ -27,10 +23,9 @@ pub(super) fn resolve(
             known.in_node_devices.as_ref() == Some(name)
                 && backend.as_ref().is_none_or(|one| *one == known.backend)
         });
-        let target = Target { device: name.clone(), backend: backend.clone() };
         let found = known.cloned().map(Ok).unwrap_or_else(|| {
-            find_device(node, &all, &target, false)
-                .map(|(backend, device)| cordons::new(backend, device, String::new()))
+            let (backend, device) = node.find_for_cordon(&all, name, backend.as_deref(), false)?;
+            Ok::<_, String>(Cordon::new(backend, device, String::new(), SystemTime::now()))
         });
         match found {
             Ok(cordon) => {
@@ -45,16 +40,4 @@ pub(super) fn resolve(
         }
     }
     cordons
-}
-
-/// Removes the spec's cordons whenever this daemon begins to lead with no `[cluster]`, because
-/// nobody else could lift them.
-pub(super) async fn keep_removed(daemon: &Daemon) -> Infallible {
-    let mut leadership = daemon.node.election.leadership();
-    loop {
-        if *leadership.borrow_and_update() {
-            daemon.cordons.set_from_node_devices(Vec::new());
-        }
-        let _ = leadership.changed().await;
-    }
 }

@@ -1,9 +1,11 @@
 //! This module runs a reporter for each `[cluster]` table, and keeps it supplied with reports.
+//! It depends on the Cargo feature `cluster`.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use devplug_cluster::{FeatureFiles, cordons, report};
 use devplug_config::ClusterConfig;
 use devplug_k8s::report::{
     Identity, NodeDevicesSpec, NodeReport, RETRY_DELAYS, ReportSettings, Reporter, Writes,
@@ -14,8 +16,6 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info};
 
-use super::feature_files::FeatureFiles;
-use super::{cordons, report};
 use crate::daemon::Daemon;
 use crate::settings::Settings;
 
@@ -82,7 +82,7 @@ async fn follow(
     config: Option<&ClusterConfig>,
     files: &mut FeatureFiles,
 ) -> Infallible {
-    let Some(config) = config else { return cordons::keep_removed(daemon).await };
+    let Some(config) = config else { return remove_cordons(daemon).await };
     let settings = ReportSettings {
         labels: config.labels && config.nfd_dir.is_none(),
         events: config.events,
@@ -180,7 +180,8 @@ async fn make_report(
     let spec = specs.borrow_and_update().clone();
     let compute = move |daemon: &Daemon| {
         let node = daemon.snapshot();
-        let mut report = report::of(daemon, &node);
+        let backends = daemon.backends.progress.borrow().keys().cloned().collect();
+        let mut report = report::of(&node, &daemon.status_of(&node, false), backends);
         let cordons = spec.map(|spec| cordons::resolve(&node, &spec, &mut report));
         let is_applied = |(view, _): &(devplug_status::BackendView, _)| {
             Arc::ptr_eq(&view.cordons, &node.cordons)
@@ -195,4 +196,16 @@ async fn make_report(
         return None;
     }
     report
+}
+
+/// Removes the spec's cordons whenever this daemon begins to lead with no `[cluster]`, because
+/// nobody else could lift them.
+async fn remove_cordons(daemon: &Daemon) -> Infallible {
+    let mut leadership = daemon.node.election.leadership();
+    loop {
+        if *leadership.borrow_and_update() {
+            daemon.cordons.set_from_node_devices(Vec::new());
+        }
+        let _ = leadership.changed().await;
+    }
 }
