@@ -4,6 +4,7 @@
 
 mod cdi;
 mod chaos;
+mod clean;
 mod commands;
 mod compat;
 mod docs;

@@ -43,6 +43,8 @@ pub struct Holders {
     pub slots: BTreeMap<HeldSlot, Vec<Arc<ContainerRef>>>,
     /// The holders of each claim, by the claim's namespace and name.
     pub claims: BTreeMap<(String, String), Vec<Arc<ContainerRef>>>,
+    /// The namespace and name of every pod, whether or not it holds anything.
+    pub(crate) pods: BTreeSet<(String, String)>,
 }
 
 /// A reference to a container. This type is JSON output, so fields may only be added.
@@ -147,6 +149,7 @@ impl PodResourcesClient {
         let ask = |mut client: Client| async move { client.list(ListPodResourcesRequest {}).await };
         let mut holders = Holders::default();
         for pod in &self.call(&mut connection, ask).await?.pods {
+            holders.pods.insert((pod.namespace.clone(), pod.name.clone()));
             let has_any =
                 |one: &&ContainerResources| !(one.devices.is_empty() && one.claims.is_empty());
             for container in pod.containers.iter().filter(has_any) {

@@ -9,6 +9,9 @@ mod cordoning;
 mod protocol;
 mod server;
 
-pub use client::{RequestError, ask, readiness};
-pub use protocol::{CordonChange, DeviceState, MAX_REASON, Readiness, Request, Target};
+pub use client::{RequestError, ask, cleaner_sockets, daemon_sockets, readiness};
+pub use protocol::{
+    CordonChange, DeviceState, MAX_REASON, Readiness, Request, Target, answer_probe,
+    new_cleaner_socket,
+};
 pub(crate) use server::serve;

@@ -86,6 +86,8 @@ pub enum Command {
         #[arg(long, value_name = "DIR", default_value = "/opt/devplugd")]
         from: PathBuf,
     },
+    /// Remove this instance's files from the node, once its daemon and its pods have gone
+    Clean(CleanArgs),
     /// Convert another device plugin's config, and print it as TOML
     #[command(subcommand)]
     Import(Import),
@@ -176,6 +178,19 @@ pub struct CordonArgs {
     pub backend: Option<String>,
     #[command(flatten)]
     pub output: Output,
+}
+
+#[derive(Debug, Args)]
+pub struct CleanArgs {
+    /// Keep trying until the node is clean, and answer probes until SIGTERM
+    #[arg(long)]
+    pub wait: bool,
+    /// Clean even if pods hold the instance's devices, or the kubelet cannot tell
+    #[arg(long)]
+    pub force: bool,
+    /// Also remove the instance's label files from this directory of Node Feature Discovery
+    #[arg(long, value_name = "DIR")]
+    pub nfd_dir: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]

@@ -13,6 +13,7 @@ const GROUPS: [(&str, &[&str]); 6] = [
             "mps",
             "probe",
             "copy-libraries",
+            "clean",
         ],
     ),
     ("Look at a node", &["status", "explain", "topology", "doctor", "metrics"]),

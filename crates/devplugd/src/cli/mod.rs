@@ -10,8 +10,8 @@ use clap::{CommandFactory, FromArgMatches};
 use devplug_daemon::Settings;
 
 pub use commands::{
-    Cli, Command, CordonArgs, DevicesArgs, ExplainArgs, Import, Output, Probe, ReportArgs,
-    VerifyArgs,
+    CleanArgs, Cli, Command, CordonArgs, DevicesArgs, ExplainArgs, Import, Output, Probe,
+    ReportArgs, VerifyArgs,
 };
 
 /// Parses the process's arguments, or exits.

@@ -1,6 +1,7 @@
 //! This module carries out the command that was parsed.
 
 mod check;
+mod clean;
 mod copy_libraries;
 mod cordon;
 mod doctor;
@@ -47,6 +48,7 @@ pub fn run(command: &Command, settings: &Settings) -> Exit {
         Command::Completions { shell } => print::completions(*shell),
         Command::Verify(args) => block_on(verify::verify(settings, args)),
         Command::Probe { what, timeout } => block_on(probe::probe(settings, *what, *timeout)),
+        Command::Clean(args) => block_on(clean::clean(settings, args)),
         Command::CopyLibraries { dir, from } => copy_libraries::copy_libraries(from, dir),
     }
 }

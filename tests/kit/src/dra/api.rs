@@ -124,6 +124,12 @@ impl ApiServer {
         self.change(|store| store.claims.insert(name.to_owned(), claim));
     }
 
+    /// Reserves a stored claim for a pod.
+    pub fn reserve_claim(&self, name: &str, pod: &str) {
+        let pods = json!([{ "resource": "pods", "name": pod, "uid": format!("uid-{pod}") }]);
+        self.change(|store| store.claims.get_mut(name).unwrap()["status"]["reservedFor"] = pods);
+    }
+
     /// Deletes the claim of this name.
     pub fn delete_claim(&self, name: &str) {
         self.change(|store| store.claims.remove(name));

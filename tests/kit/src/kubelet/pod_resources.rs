@@ -6,7 +6,8 @@ use std::time::Instant;
 use devplug_node::proto::pod_resources::pod_resources_lister_server::PodResourcesLister;
 use devplug_node::proto::pod_resources::{
     AllocatableResourcesRequest, AllocatableResourcesResponse, ContainerDevices,
-    ContainerResources, ListPodResourcesRequest, ListPodResourcesResponse, PodResources,
+    ContainerResources, DynamicResource, ListPodResourcesRequest, ListPodResourcesResponse,
+    PodResources,
 };
 use tonic::{Request, Response, Status};
 
@@ -44,7 +45,8 @@ impl PodResourcesLister for Lister {
         _: Request<ListPodResourcesRequest>,
     ) -> tonic::Result<Response<ListPodResourcesResponse>> {
         self.limit()?;
-        let state = self.shared.lock();
+        let mut state = self.shared.lock();
+        state.pod_lists += 1;
         let shown = state.allocations.iter().filter(|a| a.grant.is_some() && !a.init_container);
         let pods = shown.filter(|_| !state.faults.pods_unknown).map(|allocation| {
             let devices = vec![ContainerDevices {
@@ -59,7 +61,16 @@ impl PodResourcesLister for Lister {
                 containers,
             }
         });
-        Ok(Response::new(ListPodResourcesResponse { pods: pods.collect() }))
+        let others =
+            state.pods.iter().filter(|_| !state.faults.pods_unknown).map(|(pod, claims)| {
+                let namespace = || "default".to_owned();
+                let claim =
+                    |name: &String| DynamicResource { name: name.clone(), namespace: namespace() };
+                let claims = claims.iter().map(claim).collect();
+                let main = ContainerResources { name: "main".to_owned(), devices: vec![], claims };
+                PodResources { name: pod.clone(), namespace: namespace(), containers: vec![main] }
+            });
+        Ok(Response::new(ListPodResourcesResponse { pods: pods.chain(others).collect() }))
     }
 
     async fn get_allocatable_resources(

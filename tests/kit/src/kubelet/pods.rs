@@ -115,8 +115,20 @@ impl Kubelet {
             .for_each(|a| a.init_container = true);
     }
 
+    /// Runs a pod whose container has these DRA claims, and no other devices.
+    pub fn run(&self, pod: &str, claims: &[&str]) {
+        let claims = claims.iter().map(ToString::to_string).collect();
+        self.shared.lock().pods.insert(pod.to_owned(), claims);
+    }
+
+    /// Returns how often PodResources has listed the pods.
+    pub fn pod_lists(&self) -> usize {
+        self.shared.lock().pod_lists
+    }
+
     /// Ends a pod. The plugin is not told.
     pub fn end(&self, pod: &str) {
+        self.shared.lock().pods.remove(pod);
         self.shared.lock().allocations.retain(|allocation| allocation.pod != pod);
     }
 }

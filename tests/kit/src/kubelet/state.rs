@@ -98,6 +98,10 @@ pub(super) struct State {
     pub(super) faults: Faults,
     pub(super) resources: BTreeMap<String, Resource>,
     pub(super) allocations: Vec<Allocation>,
+    /// The pods of [`Kubelet::run`](super::Kubelet::run), each with its DRA claims.
+    pub(super) pods: BTreeMap<String, Vec<String>>,
+    /// The number of PodResources' lists that were answered.
+    pub(super) pod_lists: usize,
     pub(super) panics: Vec<String>,
 }
 
