@@ -1,4 +1,4 @@
-.PHONY: bench build demo gpu-check gpu-check-folder unit test compat chaos e2e e2e-deploy lint semver generate packages version image dist
+.PHONY: bench build demo demo-arm64 gpu-check gpu-check-folder unit test compat chaos e2e e2e-deploy lint semver generate packages version image dist
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 # IMAGE is the image's name. For `make dist`, it must have no tag.
@@ -11,6 +11,11 @@ build: packages
 demo: packages
 	cargo build --locked --workspace --bins $(ALSO)
 	@$(TARGET)/debug/demo
+
+# This cross-builds the demo and the daemon, and runs them under emulation.
+demo-arm64: packages
+	tests/lab/packages lab
+	tests/lab/arm64 demo
 
 # PEERS="nvidia=PATH sriov=PATH generic=PATH" adds columns, and ONLY=start,idle picks benchmarks.
 bench: build
