@@ -2,6 +2,7 @@
 //! no plugin.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -89,6 +90,16 @@ impl KubeletDevices {
             layout: Arc::clone(layout),
             recorded,
         })
+    }
+
+    /// Returns whether the reply for a held slot names a link of this instance, or a CDI kind of
+    /// which it has a spec. This blocks.
+    pub fn names_our_files(&self, held: &HeldSlot) -> bool {
+        let Some(Some(reply)) = self.recorded.get(held) else { return false };
+        let mut paths = reply.grant.nodes.iter().map(|node| Path::new(&node.host_path));
+        let mut kinds = reply.cdi_names().filter_map(|name| Some(name.split_once('=')?.0));
+        paths.any(|path| path.starts_with(self.layout.instance_dir()))
+            || kinds.any(|kind| self.layout.has_spec_of(kind))
     }
 
     /// Returns the device files that each hold's container was granted, as `backend` would find

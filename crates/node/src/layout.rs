@@ -2,6 +2,7 @@
 //! contain some of these names, so those may never change.
 
 use std::fmt;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -60,6 +61,10 @@ impl Layout {
     /// bytes.
     pub const MAX_PLUGIN_DIR_LEN: usize = 107 - "/devplugd-0123456789-01234567.sock".len();
 
+    /// The name of the saved state that records the prepared DRA claims. The dot keeps it apart
+    /// from the saved state of any backend.
+    pub const CLAIMS_STATE: &str = "dra.claims";
+
     /// Returns the socket on which the kubelet takes registrations.
     pub fn kubelet_socket(&self) -> PathBuf {
         self.plugin_dir.join("kubelet.sock")
@@ -81,6 +86,13 @@ impl Layout {
         format!("devplugd-{}-", text::digest(&self.instance.0))
     }
 
+    /// Returns the prefix of the names of a DRA driver's sockets. The kubelet sends the socket's
+    /// path as `:authority`, which h2 refuses unless an `@` makes the directories pass for a user's
+    /// name.
+    pub fn dra_socket_prefix(&self, driver: &str) -> String {
+        format!("devplugd-{}@", text::digest(&format!("{} {driver}", self.instance)))
+    }
+
     /// Returns the directory in which the daemons of this instance find each other. No backend's
     /// name has a dot, so this cannot be a backend's directory.
     pub(crate) fn handover_dir(&self) -> PathBuf {
@@ -89,9 +101,23 @@ impl Layout {
 
     /// Returns the handover directory of each other instance on the node.
     pub(crate) fn other_handover_dirs(&self) -> impl Iterator<Item = PathBuf> {
-        let instances = std::fs::read_dir(self.plugin_dir.join("devplugd")).into_iter().flatten();
-        let all = instances.flatten().map(|instance| instance.path().join(HANDOVER_DIR));
-        all.filter(|dir| *dir != self.handover_dir())
+        self.other_instances().map(|other| other.handover_dir())
+    }
+
+    /// Returns the layout of each other instance that has files on the node.
+    pub fn other_instances(&self) -> impl Iterator<Item = Self> {
+        let dirs = fs::read_dir(self.plugin_dir.join("devplugd")).into_iter().flatten().flatten();
+        let all = dirs.filter_map(|dir| dir.file_name().to_str()?.parse().ok());
+        all.filter(|one| *one != self.instance).map(|instance| Self { instance, ..self.clone() })
+    }
+
+    /// Returns whether a daemon of this instance takes part in the election, in which each keeps a
+    /// file locked. The leader's own lock is not tried, since that could keep it from a new leader.
+    pub fn has_daemon(&self) -> bool {
+        let files = fs::read_dir(self.handover_dir()).into_iter().flatten().flatten();
+        let ranked = files.filter(|file| file.file_name().as_encoded_bytes()[0].is_ascii_digit());
+        let mut open = ranked.flat_map(|file| File::open(file.path()));
+        open.any(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     /// Returns the directory of this instance's saved state.
@@ -104,11 +130,21 @@ impl Layout {
         Some(self.dev_root.join(host_path.strip_prefix("/dev").ok()?))
     }
 
-    /// Returns the path of one of this instance's files or directories. They are in a subdirectory
-    /// of the plugin directory, and so survive the kubelet's clean-up. Each backend has one for its
-    /// links.
+    /// Returns the path at which this process sees one of a backend's files for other programs.
+    pub(crate) fn host_file(&self, host_path: &str) -> PathBuf {
+        self.files_root.join(host_path.trim_start_matches('/'))
+    }
+
+    /// Returns this instance's subdirectory of the plugin directory, which survives the kubelet's
+    /// clean-up.
+    pub fn instance_dir(&self) -> PathBuf {
+        self.plugin_dir.join(format!("devplugd/{}", self.instance))
+    }
+
+    /// Returns the path of one of this instance's files or directories. Each backend has one for
+    /// its links.
     pub(crate) fn instance_path(&self, name: &str) -> PathBuf {
-        self.plugin_dir.join(format!("devplugd/{}/{name}", self.instance))
+        self.instance_dir().join(name)
     }
 
     /// Returns the path of the link that a reply names in place of a device file.
@@ -135,9 +171,14 @@ impl Layout {
         kind.starts_with(&format!("devplugd.{}/", self.instance))
     }
 
+    /// Returns the prefix of the file names of all of this instance's specs.
+    pub fn instance_cdi_prefix(&self) -> String {
+        format!("devplugd.{}+", self.instance)
+    }
+
     /// Returns the prefix of the file names of all of a backend's specs.
     pub(crate) fn cdi_prefix(&self, backend: &str) -> String {
-        format!("devplugd.{}+{backend}+", self.instance)
+        format!("{}{backend}+", self.instance_cdi_prefix())
     }
 
     pub(crate) fn cdi_spec(&self, backend: &str, kind: &str) -> PathBuf {
@@ -153,6 +194,14 @@ impl Layout {
         let name = spec.strip_prefix(&self.cdi_dir).ok().and_then(Path::to_str);
         let parts = name.and_then(|name| name.strip_prefix("devplugd.")?.rsplit_once('+'));
         parts.is_some_and(|(_, suffix)| suffix == Self::cdi_suffix(kind))
+    }
+
+    /// Returns whether this instance has a spec of this CDI kind. This blocks.
+    pub(crate) fn has_spec_of(&self, kind: &str) -> bool {
+        fs::read_dir(&self.cdi_dir).into_iter().flatten().flatten().any(|spec| {
+            spec.file_name().to_string_lossy().starts_with(&self.instance_cdi_prefix())
+                && self.is_spec_of(&spec.path(), kind)
+        })
     }
 
     /// Returns the qualified names of all CDI devices in a grant from `resource`.

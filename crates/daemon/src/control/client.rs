@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use devplug_node::socket;
@@ -10,7 +10,9 @@ use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-use super::protocol::{CONNECTION_TIMEOUT, Readiness, Request, receive, send, socket_prefix};
+use super::protocol::{
+    CLEANER_SUFFIX, CONNECTION_TIMEOUT, Readiness, Request, receive, send, socket_prefix,
+};
 use crate::settings::Settings;
 
 const MAX_REPLY: u64 = 256 << 20;
@@ -34,7 +36,24 @@ impl fmt::Display for RequestError {
     }
 }
 
-/// Asks the instance's newest daemon whether it is ready.
+/// Returns the sockets that the instance's daemons have, or had, oldest first.
+pub fn daemon_sockets(settings: &Settings) -> io::Result<Vec<PathBuf>> {
+    let mut paths = socket::list(&settings.run_dir, &socket_prefix(settings))?;
+    paths.retain(|path| !is_cleaner(path));
+    Ok(paths)
+}
+
+/// Returns the sockets that the instance's `devplugd clean --wait` has, or had.
+pub fn cleaner_sockets(settings: &Settings) -> Vec<PathBuf> {
+    let paths = socket::list(&settings.run_dir, &socket_prefix(settings)).unwrap_or_default();
+    paths.into_iter().filter(|path| is_cleaner(path)).collect()
+}
+
+fn is_cleaner(socket: &Path) -> bool {
+    socket.to_string_lossy().ends_with(CLEANER_SUFFIX)
+}
+
+/// Asks the instance's newest daemon, or its `devplugd clean --wait`, whether it is ready.
 pub async fn readiness(settings: &Settings) -> io::Result<Readiness> {
     let mut last = io::Error::from(ErrorKind::NotFound);
     for path in socket::list(&settings.run_dir, &socket_prefix(settings))?.iter().rev() {
@@ -51,8 +70,7 @@ pub async fn ask<T: DeserializeOwned>(
     settings: &Settings,
     request: &Request,
 ) -> Result<T, RequestError> {
-    let paths = socket::list(&settings.run_dir, &socket_prefix(settings))
-        .map_err(|error| describe_error(settings, &error))?;
+    let paths = daemon_sockets(settings).map_err(|error| describe_error(settings, &error))?;
     let mut chosen: Result<&Path, io::Error> = Err(ErrorKind::NotFound.into());
     for path in paths.iter().rev() {
         match (call::<Readiness>(path, &Request::Readiness, READINESS_TIMEOUT).await, &chosen) {

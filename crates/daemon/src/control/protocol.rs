@@ -1,13 +1,15 @@
 //! This module defines the messages of the control socket, and how they are sent.
 
 use std::io;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use devplug_sdk::text;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
+use tokio::time::timeout;
 
 use crate::settings::Settings;
 
@@ -15,6 +17,8 @@ use crate::settings::Settings;
 pub const MAX_REASON: usize = 500;
 /// A connection may last this long.
 pub(super) const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+/// The socket of `devplugd clean --wait` ends in this. It answers only probes.
+pub(super) const CLEANER_SUFFIX: &str = ".clean.sock";
 
 /// A request to the daemon. Each but `Readiness` is answered with a `Result<_, String>`.
 #[derive(Serialize, Deserialize)]
@@ -102,6 +106,22 @@ pub struct DeviceState {
 /// socket's path may have only 107 bytes.
 pub(super) fn socket_prefix(settings: &Settings) -> String {
     format!("{}-", text::digest(&settings.layout.instance.to_string()))
+}
+
+/// Returns a new path for the socket of `devplugd clean --wait`, which sorts among the daemons'
+/// sockets by age.
+pub fn new_cleaner_socket(settings: &Settings) -> PathBuf {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+    settings.run_dir.join(format!("{}{now:014x}{CLEANER_SUFFIX}", socket_prefix(settings)))
+}
+
+/// Answers a probe with how this process is ready, or why it is not.
+pub async fn answer_probe(mut stream: UnixStream, readiness: Result<String, String>) {
+    let (ready, Ok(reason) | Err(reason)) = (readiness.is_ok(), readiness);
+    let request = timeout(CONNECTION_TIMEOUT, receive(&mut stream, 1 << 10)).await;
+    if matches!(request, Ok(Ok(Request::Readiness))) {
+        let _ = send(&mut stream, &Readiness { ready, reason, serving: false }).await;
+    }
 }
 
 pub(super) fn json_line(message: &impl Serialize) -> io::Result<String> {

@@ -1,14 +1,15 @@
 //! This module brings one backend's files up to date. Each update is called a pass.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use devplug_inventory::{HeldSlot, Holds, ObservedGrant, Offer, Resource, Via};
 use tracing::warn;
 
 use super::directory::{Directory, Failures, Offers, cannot_write, time_limit};
+use super::published::{Published, Recorder, modified};
 use super::{links, observed_grants, specs};
 use crate::allocations::AllocationTracker;
 use crate::atomic_write;
@@ -30,8 +31,9 @@ pub struct HostFiles {
     specs: Directory,
     links: Directory,
     files: BlockingQueue,
-    /// The backend's own files that the last pass wrote.
-    paths: Arc<Mutex<BTreeSet<PathBuf>>>,
+    /// The backend's own files that the last pass wrote, by their host paths.
+    paths: Arc<Mutex<BTreeMap<String, SystemTime>>>,
+    recorder: Arc<Mutex<Recorder>>,
     /// Whether the last pass failed to write one of those files.
     has_unwritten_files: bool,
     /// The holds whose observed grants were reported, each with the reply that it had at the time.
@@ -52,7 +54,7 @@ struct HoldToObserve {
 impl HostFiles {
     /// Creates the state for `backend`. No file is touched until the first pass.
     pub fn new(layout: Arc<Layout>, backend: &str) -> Self {
-        let (specs, links, files, paths, observed) = Default::default();
+        let (specs, links, files, paths, recorder, observed) = Default::default();
         let (backend, has_unwritten_files, has_incomplete_grants) = (backend.into(), false, false);
         Self {
             layout,
@@ -61,6 +63,7 @@ impl HostFiles {
             links,
             files,
             paths,
+            recorder,
             has_unwritten_files,
             observed,
             has_incomplete_grants,
@@ -123,6 +126,8 @@ impl HostFiles {
     pub async fn write(&mut self, resources: &mut [Resource], unlisted: &[Arc<Offer>]) {
         let offers = resources.iter().flat_map(Resource::offers).chain(unlisted).cloned().collect();
         let failed = self.sync(offers, self.observed.values().flatten().cloned().collect()).await;
+        let plugins = resources.iter().filter(|resource| resource.via == Via::Plugin);
+        self.record(plugins.map(|resource| resource.name.to_string()).collect()).await;
         for resource in resources {
             resource.mark_unhealthy(|offer| failed.get(&offer.device.id).cloned());
         }
@@ -148,6 +153,19 @@ impl HostFiles {
         failed
     }
 
+    /// Records these resources, and the files of the last pass. The record is on the links' disk.
+    async fn record(&mut self, resources: BTreeSet<String>) {
+        // The lock is taken only while a pass hangs on the files' disk.
+        let Ok(files) = self.paths.try_lock().map(|files| files.clone()) else { return };
+        let (layout, backend, recorder) =
+            (Arc::clone(&self.layout), Arc::clone(&self.backend), Arc::clone(&self.recorder));
+        let write = move || {
+            let mut recorder = recorder.lock().unwrap_or_else(PoisonError::into_inner);
+            recorder.write(&layout, &backend, Published { resources, files });
+        };
+        let _ = self.links.queue.run(BlockingQueue::TIMEOUT, write).await;
+    }
+
     /// Returns whether the last pass gave up on a directory. Its disk may answer again at any time.
     pub fn is_hung(&self) -> bool {
         self.specs.is_hung || self.links.is_hung
@@ -163,14 +181,17 @@ impl HostFiles {
             let (stale, mut failure) = (std::mem::take(&mut *paths), None);
             for file in offers.iter().flat_map(|offer| &offer.edits).flat_map(|edits| &edits.files)
             {
-                let path = layout.files_root.join(file.path.as_str().trim_start_matches('/'));
+                let path = layout.host_file(file.path.as_str());
                 // A file that cannot be updated is not kept: it could describe another device.
                 match atomic_write::publish(&path, &file.contents) {
-                    Ok(()) => drop(paths.insert(path)),
+                    Ok(()) => {
+                        paths.insert(file.path.to_string(), modified(&path).unwrap_or(UNIX_EPOCH));
+                    }
                     Err(error) => failure = failure.or(Some(cannot_write(&path, &error))),
                 }
             }
-            stale.difference(&paths).for_each(|path| _ = fs::remove_file(path));
+            let stale = stale.keys().filter(|path| !paths.contains_key(*path));
+            stale.for_each(|path| _ = fs::remove_file(layout.host_file(path)));
             failure
         };
         let failure =

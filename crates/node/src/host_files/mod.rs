@@ -10,7 +10,9 @@ mod directory;
 mod links;
 pub(crate) mod observed_grants;
 mod other_instances;
+mod published;
 mod specs;
 
 pub use backend::HostFiles;
 pub use claim::ClaimSpec;
+pub use published::Published;

@@ -35,6 +35,20 @@ impl StatePaths {
         let name = format!("{name}.json");
         Self { file: layout.instance_state_dir().join(&name), copy: layout.instance_path(&name) }
     }
+
+    /// Reads the value once, for a process that does not own it. This blocks.
+    pub fn peek<T: Stored>(&self) -> Result<T, String> {
+        let (mut values, mut failure) = (Vec::new(), None);
+        for path in [&self.copy, &self.file] {
+            match file::read(path) {
+                Ok(value) => values.push(value),
+                Err(ReadError::Absent) => {}
+                Err(cause) => failure = Some(format!("cannot read {}: {cause}", path.display())),
+            }
+        }
+        let latest = values.into_iter().max_by_key(|(_, changed)| *changed);
+        latest.map_or_else(|| failure.map_or(Ok(T::default()), Err), |(value, _)| Ok(value))
+    }
 }
 
 /// A value that is kept in memory, and on disk as far as the disks allow.
