@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_k8s::{ApiClient, ResourceSliceWrites};
-use devplug_node::NodeContext;
+use devplug_node::{KubeletPods, NodeContext};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 
 use crate::devices::Backends;
 use crate::store::ClaimStore;
+
+/// Kubernetes gives a pod this long to terminate, unless the pod asks for another time.
+pub(crate) const POD_GRACE_PERIOD: Duration = Duration::from_secs(30);
 
 /// The settings from the config's `[dra]`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,6 +32,8 @@ pub(crate) struct Context {
     pub(crate) settings: watch::Sender<DraSettings>,
     pub(crate) resource_slice_writes: ResourceSliceWrites,
     pub(crate) refused_claims: Counter,
+    /// Whether claims that an earlier daemon left may be about to be released.
+    pub(crate) is_releasing_stale: watch::Sender<bool>,
     node_name: Option<String>,
 }
 
@@ -41,6 +46,7 @@ impl Context {
             settings: watch::Sender::new(settings),
             resource_slice_writes: ResourceSliceWrites::default(),
             refused_claims: Counter::default(),
+            is_releasing_stale: watch::Sender::default(),
             node,
             node_name,
         }
@@ -48,5 +54,17 @@ impl Context {
 
     pub(crate) fn node_name(&self) -> Result<&str, &'static str> {
         self.node_name.as_deref().ok_or("NODE_NAME is not set")
+    }
+
+    /// Returns how long a claim that an earlier daemon left must be unused. A pod that is deleted by
+    /// force while it terminates leaves PodResources at once, and runs on for its grace period.
+    pub(crate) fn stale_after(&self) -> Duration {
+        self.settings.borrow().release_after.min(POD_GRACE_PERIOD)
+    }
+
+    /// Asks the kubelet for its pods.
+    pub(crate) async fn kubelet_pods(&self) -> Option<KubeletPods> {
+        let NodeContext { allocations, layout, .. } = &self.node;
+        KubeletPods::read(allocations.pod_resources(), layout, self.node_name.as_deref()).await.ok()
     }
 }

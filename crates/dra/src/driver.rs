@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use devplug_k8s::Publication;
 use devplug_node::{RegistrationState, socket};
-use devplug_sdk::text;
 use tokio::sync::watch;
 
 use crate::context::Context;
@@ -41,14 +40,9 @@ impl Driver {
         }
     }
 
-    /// Returns the prefix of the names of this driver's sockets. The kubelet sends the socket's
-    /// path as `:authority`, which h2 refuses unless an `@` makes the directories pass for a user's
-    /// name.
+    /// Returns the prefix of the names of this driver's sockets.
     pub(crate) fn socket_prefix(&self) -> String {
-        format!(
-            "devplugd-{}@",
-            text::digest(&format!("{} {}", self.context.node.layout.instance, self.name))
-        )
+        self.context.node.layout.dra_socket_prefix(&self.name)
     }
 
     /// Returns the sockets that other daemons of this instance have, or had, for this driver.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use devplug_inventory::Via;
-use devplug_node::{BackendResources, FrontEnd, NodeContext};
+use devplug_node::{BackendResources, FrontEnd, NodeContext, socket};
 use devplug_sdk::ResourceName;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
@@ -43,6 +43,7 @@ impl Dra {
     pub async fn open(node: NodeContext, node_name: Option<String>, settings: DraSettings) -> Self {
         let context = Arc::new(Context::new(node, node_name, settings));
         context.store.reload().await;
+        claims::OtherInstances::default().update(&context).await;
         Self { context, drivers: watch::Sender::default() }
     }
 
@@ -117,6 +118,11 @@ impl FrontEnd for Dra {
             (context.store.watch_claims(), context.store.watch_refused());
         let (mut drivers, mut background_tasks) =
             (JoinSet::<Arc<str>>::new(), JoinSet::<Infallible>::new());
+        background_tasks.spawn(claims::OtherInstances::default().follow(Arc::clone(context)));
+        // The kubelet dials a dead socket for ever, and its instance or its driver may never return.
+        let sockets = socket::list(&context.node.layout.registry_dir(), "devplugd-");
+        socket::remove_dead(sockets.unwrap_or_default()).await;
+        let mut has_had_drivers = false;
         loop {
             let mut needed = BTreeSet::from_iter(settings.borrow_and_update().driver.clone());
             needed.extend(claims.borrow_and_update().iter().map(|one| one.driver.as_str().into()));
@@ -125,7 +131,8 @@ impl FrontEnd for Dra {
                 refused.borrow_and_update().iter().map(|one| one.claim.driver.as_str().into()),
             );
             self.reconcile_drivers(needed, &mut drivers);
-            if background_tasks.is_empty() && !drivers.is_empty() {
+            if !drivers.is_empty() && !std::mem::replace(&mut has_had_drivers, true) {
+                background_tasks.spawn(claims::release_stale(Arc::clone(context)));
                 background_tasks.spawn(claims::keep_specs_current(Arc::clone(context)));
                 background_tasks.spawn(claims::keep_record_saved(Arc::clone(context)));
                 background_tasks.spawn(claims::release_orphans(Arc::clone(context)));

@@ -1,7 +1,7 @@
 //! These types are the saved form of the prepared claims.
 
 use devplug_inventory::{HeldSlot, ResourceKey, Via};
-use devplug_node::Stored;
+use devplug_node::{ClaimUse, KubeletPods, Stored};
 use devplug_sdk::text;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +34,10 @@ pub struct Claim {
     pub is_reset: bool,
     /// The claim's devices, in the order of the allocation.
     pub devices: Vec<ClaimDevice>,
+    /// The names of the pods that the claim was reserved for when it was prepared. Earlier releases
+    /// did not record them.
+    #[serde(default)]
+    pub pods: Vec<String>,
 }
 
 /// A device of a claim.
@@ -65,6 +69,17 @@ impl Claim {
     /// Returns whether both records are for the same ResourceClaim and the same driver.
     pub fn is_same_claim(&self, other: &Self) -> bool {
         self.driver == other.driver && self.uid == other.uid
+    }
+
+    /// Returns whether both records have the same namespace and name, which a later ResourceClaim
+    /// can have too.
+    pub(crate) fn has_same_name(&self, other: &Self) -> bool {
+        self.namespace == other.namespace && self.name == other.name
+    }
+
+    /// Returns what the kubelet's pods, if it has answered, show about the claim.
+    pub(crate) fn use_by(&self, pods: Option<&KubeletPods>) -> ClaimUse {
+        pods.map_or(ClaimUse::Unknown, |all| all.claim_use(&self.namespace, &self.name, &self.pods))
     }
 
     /// Returns the slots that the claim holds.

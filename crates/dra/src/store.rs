@@ -1,20 +1,18 @@
 //! This module keeps the record of claims in memory, in the holds and on disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use devplug_node::{BlockingQueue, ClaimSpec, LeaderGuard, NodeContext, State, StatePaths};
+use devplug_node::{BlockingQueue, ClaimSpec, Layout, LeaderGuard, NodeContext, State, StatePaths};
 use tokio::sync::{Mutex, MutexGuard, OwnedMutexGuard, watch};
 use tokio::time::sleep;
 
 use crate::error::ClaimError;
 use crate::record::{Claim, SavedClaims};
 
-/// The dot keeps this name apart from the saved state of any backend.
-const STATE_NAME: &str = "dra.claims";
 /// A transaction waits this long for the lock file. Only a daemon that froze in the middle of a
 /// write keeps the lock for long.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,6 +34,8 @@ pub(crate) struct ClaimStore {
     node: NodeContext,
     claims: watch::Sender<Arc<[Claim]>>,
     refused: watch::Sender<Vec<RefusedClaim>>,
+    /// The claims of stopped instances that pods may still use. They hold their devices too.
+    of_other_instances: watch::Sender<Vec<Claim>>,
     files: Mutex<Files>,
     /// A lock for each claim that is being worked on, by the claim's key.
     claim_locks: Mutex<BTreeMap<String, Weak<Mutex<()>>>>,
@@ -65,11 +65,12 @@ pub(crate) struct ClaimTransaction<'a> {
 
 impl ClaimStore {
     pub(crate) fn new(node: NodeContext) -> Self {
-        let paths = StatePaths::new(&node.layout, STATE_NAME);
+        let paths = StatePaths::new(&node.layout, Layout::CLAIMS_STATE);
         let (claims, refused, claim_locks, lock_queue, spec_queue) = Default::default();
         let path = paths.file.clone();
         let files = Files { record: State::new(paths), lock_queue, spec_queue }.into();
-        Self { path, node, claims, refused, files, claim_locks }
+        let of_other_instances = watch::Sender::default();
+        Self { path, node, claims, refused, of_other_instances, files, claim_locks }
     }
 
     pub(crate) fn claims(&self) -> Arc<[Claim]> {
@@ -86,6 +87,25 @@ impl ClaimStore {
 
     pub(crate) fn watch_refused(&self) -> watch::Receiver<Vec<RefusedClaim>> {
         self.refused.subscribe()
+    }
+
+    pub(crate) fn of_other_instances(&self) -> Vec<Claim> {
+        self.of_other_instances.borrow().clone()
+    }
+
+    /// Replaces the claims of stopped instances. This waits for a claim that is being recorded, which
+    /// holds its devices before it is among the others.
+    pub(crate) async fn set_of_other_instances(&self, claims: Vec<Claim>) {
+        let _files = self.files.lock().await;
+        self.of_other_instances.send_replace(claims);
+        self.hold(self.claims().iter());
+    }
+
+    /// Makes these claims, and those of stopped instances, hold their devices.
+    fn hold<'a>(&self, claims: impl Iterator<Item = &'a Claim>) {
+        let mut held = BTreeSet::from_iter(claims.flat_map(Claim::holds));
+        held.extend(self.of_other_instances.borrow().iter().flat_map(Claim::holds));
+        self.node.allocations.set_claimed(held);
     }
 
     pub(crate) async fn reload(&self) {
@@ -110,7 +130,7 @@ impl ClaimStore {
     }
 
     fn set_in_memory(&self, claims: &[Claim]) {
-        self.node.allocations.set_claimed(claims.iter().flat_map(Claim::holds).collect());
+        self.hold(claims.iter());
         if **self.claims.borrow() != *claims {
             self.claims.send_replace(claims.into());
         }
@@ -191,10 +211,7 @@ impl ClaimTransaction<'_> {
         self.lock.as_ref().map_err(String::clone)?;
         let (before, mut claims) = (self.store.claims(), self.without(&claim.key()));
         claims.push(claim);
-        self.store
-            .node
-            .allocations
-            .set_claimed(before.iter().chain(&claims).flat_map(Claim::holds).collect());
+        self.store.hold(before.iter().chain(&claims));
         let record = &mut self.guard.files.record;
         record.set_within(SavedClaims { claims }, WRITE_TIMEOUT).await;
         let is_saved = record.is_saved();

@@ -1,10 +1,12 @@
 //! These tests run the DRA front end against a stand-in API server and plugin watcher.
 
 mod claims;
+mod clean;
 mod config;
 mod faults;
 mod moves;
 mod operate;
+mod reinstall;
 mod slices;
 
 use std::collections::BTreeMap;

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::ops::Deref;
+use std::os::unix::fs::symlink;
 use std::process::{Child, Command, Stdio};
 
 use devplug_testkit::dra::Relay;
@@ -10,7 +11,7 @@ use devplug_testkit::{Daemon, FakeNvml, Gpus, Signal, eventually, eventually_eq,
 use serde_json::{Value, json};
 
 use crate::claims::{DRIVER, from_manual};
-use crate::node::{Node, PF, QUICK, container};
+use crate::node::{Node, PF, QUICK, container, vf_config};
 
 const FAR_PF: &str = "0000:5e:00.0";
 const VF: [&str; 3] = ["0000:3b:02.0", "0000:5e:02.0", "0000:5e:02.1"];
@@ -253,4 +254,59 @@ fn slices_come_back_whatever_happens_to_them_or_to_the_calls() {
     node.claim("last", "gpu.nvidia.com", &[&FakeNvml::uuid(1)]);
     node.claimant("last", (CLAIM, "last"), "ls /dev/nvidia[0-9]");
     node.expect_output("last", "main", "/dev/nvidia1");
+}
+
+#[test]
+fn a_reinstall_keeps_the_device_of_a_running_pod_and_frees_it_once_the_pod_has_gone() {
+    let mut node = Machine::new();
+    node.claim("old", DPDK, &VF[..1]);
+    node.claimant("old", (CLAIM, "old"), SHOW_VFS);
+    node.expect_output("old", "main", "0000:3b:02.0 10 vfio");
+    node.daemon.stop(Signal::SIGTERM);
+    // The kubelet still shows the claim after a restart, although it has no driver for it.
+    node.lab(&["restart-kubelet"]);
+    let refusal = || node.rig.run(&["clean"]).stderr;
+    eventually_eq(true, || refusal().contains("pod default/old holds the claim old"));
+
+    // Without `[dra]`, the chart gives the daemon neither credentials nor the plugin registry.
+    let without_dra = |node: &Machine, instance: &str, resource: &str| {
+        let config = node.rig.other_config("plugin.toml", &vf_config(resource, ""));
+        let mut command = node.rig.command(&["run", "--log-format=json", &config, instance]);
+        let root = node.rig.path("pod");
+        fs::create_dir_all(&root).unwrap();
+        let _ = symlink("/var/lib/kubelet/pod-resources", root.join("pod-resources"));
+        command.env_remove("KUBECONFIG").env_remove("NODE_NAME").env("DEVPLUGD_KUBELET_ROOT", root);
+        Daemon::start(command)
+    };
+    for (instance, resource) in
+        [("--instance=next", "a.com/vf"), ("--instance=default", "b.com/vf")]
+    {
+        node.daemon = without_dra(&node, instance, resource);
+        node.expect(resource, 2, 2);
+        node.daemon.stop(Signal::SIGTERM);
+    }
+
+    node.lab(&["kubectl", "delete", "pod/old", "--force"]);
+    node.delete("resourceclaim/old");
+    // A pod that uses no device stands in for the daemon's own.
+    node.create(
+        "bystander",
+        json!({ "containers": [container("main", json!({}), "exec sleep 9999")] }),
+    );
+    node.daemon = without_dra(&node, "--instance=default", "b.com/vf");
+    node.expect("b.com/vf", 3, 3);
+    eventually_eq(0, || node.rig.run(&["probe", "ready"]).status);
+    node.daemon.stop(Signal::SIGTERM);
+
+    for instance in ["next", "default"] {
+        let outcome = node.rig.run(&["clean", "--instance", instance]);
+        assert_eq!(outcome.status, 0, "{outcome:?}");
+        assert!(
+            !fs::exists(format!("/var/lib/kubelet/device-plugins/devplugd/{instance}")).unwrap()
+        );
+    }
+    node.daemon = node.rig.daemon();
+    node.claim("new", DPDK, &VF[..1]);
+    node.claimant("new", (CLAIM, "new"), SHOW_VFS);
+    node.expect_output("new", "main", "0000:3b:02.0 10 vfio");
 }

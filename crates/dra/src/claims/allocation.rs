@@ -22,6 +22,19 @@ pub(super) fn results(claim: &ResourceClaim) -> Option<&[Allocated]> {
     claim.status.as_ref()?.allocation.as_ref()?.devices.as_ref()?.results.as_deref()
 }
 
+/// Returns whether the claim that the kubelet asks to prepare shows that a recorded claim of the same
+/// name has ended. The kubelet prepares no claim while it still has an earlier one of that name.
+pub(super) fn supersedes(found: &ResourceClaim, recorded: &Claim) -> bool {
+    found.metadata.uid.as_ref() != Some(&recorded.uid)
+        || results(found).is_some_and(|all| all.iter().all(|one| one.driver != recorded.driver))
+}
+
+/// Returns the names of the pods that a claim is reserved for.
+pub(super) fn pods(claim: &ResourceClaim) -> Vec<String> {
+    let consumers = claim.status.iter().flat_map(|status| status.reserved_for.iter().flatten());
+    consumers.filter(|one| one.resource == "pods").map(|one| one.name.clone()).collect()
+}
+
 /// Returns the name of the request without that of its subrequest, which a container never names.
 fn request(allocated: &Allocated) -> &str {
     allocated.request.split('/').next().unwrap_or_default()

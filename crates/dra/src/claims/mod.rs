@@ -5,9 +5,13 @@
 //! without a record, and the kubelet's next call finishes the work.
 
 mod allocation;
+mod orphans;
+mod other_instances;
 mod prepare;
 mod prepared;
 mod reconcile;
 
+pub(crate) use orphans::{release_orphans, release_stale};
+pub(crate) use other_instances::OtherInstances;
 pub(crate) use prepare::{prepare, unprepare};
-pub(crate) use reconcile::{keep_record_saved, keep_specs_current, release_orphans};
+pub(crate) use reconcile::{keep_record_saved, keep_specs_current};

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::{allocation, prepared};
-use crate::context::Context;
+use crate::context::{Context, POD_GRACE_PERIOD};
 use crate::driver::Driver;
 use crate::error::ClaimError;
 use crate::proto::claims as pb;
@@ -24,6 +24,9 @@ use crate::store::RefusedClaim;
 /// A claim waits this long for its backends' first scans. After a failure, the kubelet would try
 /// again only much later.
 const FIRST_SCAN_TIMEOUT: Duration = Duration::from_secs(5);
+/// A claim waits this long for stale claims to be released, for the same reason. The kubelet waits
+/// for 45 s.
+const STALE_CLAIMS_TIMEOUT: Duration = POD_GRACE_PERIOD.saturating_add(Duration::from_secs(5));
 
 /// Prepares a claim, and keeps track of whether it is refused.
 pub(crate) async fn prepare(
@@ -38,13 +41,23 @@ pub(crate) async fn prepare(
         driver: driver.name.to_string(),
         is_reset: false,
         devices: Vec::new(),
+        pods: Vec::new(),
         uid,
         namespace,
         name,
     };
     let key = new_claim.key();
-    let _claim_lock = store.lock_claim(key.clone()).await;
-    let outcome = try_prepare(&driver, new_claim.clone()).await;
+    let mut is_releasing_stale = driver.context.is_releasing_stale.subscribe();
+    let may_retry = *is_releasing_stale.borrow();
+    let mut _claim_lock = store.lock_claim(key.clone()).await;
+    let mut outcome = try_prepare(&driver, new_claim.clone()).await;
+    if may_retry && matches!(outcome, Err(ClaimError::Refused(_))) {
+        // A stale claim may be what holds the devices, and its release may need this lock.
+        drop(_claim_lock);
+        let _ = timeout(STALE_CLAIMS_TIMEOUT, is_releasing_stale.wait_for(|is| !is)).await;
+        _claim_lock = store.lock_claim(key.clone()).await;
+        outcome = try_prepare(&driver, new_claim.clone()).await;
+    }
     match &outcome {
         Ok(_) => drop(store.set_refusal(&key, None)),
         Err(ClaimError::NotLeader) => {}
@@ -65,6 +78,9 @@ async fn try_prepare(driver: &Driver, new_claim: Claim) -> Result<Vec<pb::Device
     drop(context.node.election.guard().ok_or(ClaimError::NotLeader)?);
     let known = context.store.claims().iter().find(|one| one.is_same_claim(&new_claim)).cloned();
     let found = context.api.claim(&new_claim.namespace, &new_claim.name, &new_claim.uid).await;
+    if let Ok(Some(found)) = &found {
+        release_superseded(context, &new_claim, found).await?;
+    }
     let mut claim = match (known, found) {
         (Some(stale), Ok(Some(found))) if allocation::has_other_devices(&found, &stale) => {
             release(context, &stale.key()).await?;
@@ -98,6 +114,23 @@ async fn try_prepare(driver: &Driver, new_claim: Claim) -> Result<Vec<pb::Device
     Ok(devices)
 }
 
+/// Releases the earlier claims that had the name of `new_claim`. PodResources cannot tell those from
+/// it, so they would seem to be in use for as long as its pod waits for their devices.
+async fn release_superseded(
+    context: &Context,
+    new_claim: &Claim,
+    found: &ResourceClaim,
+) -> Result<(), ClaimError> {
+    for old in context.store.claims().iter().filter(|one| one.has_same_name(new_claim)) {
+        if !old.is_same_claim(new_claim) && allocation::supersedes(found, old) {
+            release(context, &old.key()).await?;
+            let claim = format!("{}/{}", old.namespace, old.name);
+            warn!(claim, "released an earlier claim of the same name");
+        }
+    }
+    Ok(())
+}
+
 /// Records a claim that is not recorded yet.
 async fn record_new_claim(
     driver: &Driver,
@@ -105,6 +138,7 @@ async fn record_new_claim(
     found: Option<ResourceClaim>,
 ) -> Result<Claim, ClaimError> {
     let context = &*driver.context;
+    claim.pods = found.as_ref().map(allocation::pods).unwrap_or_default();
     let allocated = allocation::results_for_driver(found, &driver.name)?;
     let node = context.node_name().map_err(str::to_owned)?;
     let is_wanted =

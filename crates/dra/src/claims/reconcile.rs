@@ -1,18 +1,14 @@
 //! These background tasks look after the recorded claims between the kubelet's calls.
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use devplug_node::ClaimSpec;
 use devplug_node::state::RETRY_INTERVAL;
-use tokio::time::{sleep, timeout};
-use tracing::warn;
+use tokio::time::sleep;
 
-use super::prepare::release;
-use super::{allocation, prepared};
+use super::prepared;
 use crate::context::Context;
-use crate::record::Claim;
 
 /// Rewrites each claim's CDI spec when its devices change, because a container that restarts gets
 /// the spec as it is then. The spec is removed while a device is gone, since its device file may
@@ -50,48 +46,4 @@ pub(crate) async fn keep_record_saved(context: Arc<Context>) -> Infallible {
             () = sleep(RETRY_INTERVAL), if is_behind => {}
         }
     }
-}
-
-/// Releases claims that have gone from the API, because a kubelet that has lost its own record
-/// never unprepares them. A claim must be gone at two checks in a row, since a pod that was deleted
-/// by force may still use it for a while.
-pub(crate) async fn release_orphans(context: Arc<Context>) -> Infallible {
-    let (mut settings, mut orphans) = (context.settings.subscribe(), BTreeSet::<String>::new());
-    loop {
-        let wait = settings.borrow_and_update().release_after;
-        if timeout(wait, settings.changed()).await.is_ok() || !context.node.election.is_leader() {
-            continue;
-        }
-        let earlier_orphans = std::mem::take(&mut orphans);
-        let refused = context.store.refused().into_iter().map(|one| one.claim.key());
-        let keys =
-            BTreeSet::from_iter(context.store.claims().iter().map(Claim::key).chain(refused));
-        for key in keys {
-            let _claim_lock = context.store.lock_claim(key.clone()).await;
-            let Some(claim) = find_orphan(&context, &key).await else { continue };
-            if earlier_orphans.contains(&key) && release(&context, &key).await.is_ok() {
-                context.store.set_refusal(&key, None);
-                warn!(
-                    claim,
-                    "released a claim that is gone, and that the kubelet never unprepared"
-                );
-            } else {
-                orphans.insert(key);
-            }
-        }
-    }
-}
-
-/// Returns the namespace and name of a recorded or refused claim, if the claim has been deleted,
-/// deallocated or allocated other devices.
-async fn find_orphan(context: &Context, key: &str) -> Option<String> {
-    let recorded = context.store.claims().iter().find(|one| one.key() == key).cloned();
-    let mut refused = context.store.refused().into_iter().map(|one| one.claim);
-    let claim = recorded.clone().or_else(|| refused.find(|one| one.key() == key))?;
-    let found = context.api.claim(&claim.namespace, &claim.name, &claim.uid).await.ok()?;
-    let is_gone = found.is_none_or(|found| {
-        allocation::results(&found).is_none()
-            || recorded.is_some_and(|recorded| allocation::has_other_devices(&found, &recorded))
-    });
-    is_gone.then(|| format!("{}/{}", claim.namespace, claim.name))
 }
