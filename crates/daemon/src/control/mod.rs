@@ -10,6 +10,8 @@ mod protocol;
 mod server;
 
 pub use client::{RequestError, ask, cleaner_sockets, daemon_sockets, readiness};
+#[cfg(feature = "cluster")]
+pub(crate) use cordoning::find_device;
 pub use protocol::{
     CordonChange, DeviceState, MAX_REASON, Readiness, Request, Target, answer_probe,
     new_cleaner_socket,

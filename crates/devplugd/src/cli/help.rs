@@ -16,7 +16,7 @@ const GROUPS: [(&str, &[&str]); 6] = [
             "clean",
         ],
     ),
-    ("Look at a node", &["status", "explain", "topology", "doctor", "metrics"]),
+    ("Look at a node", &["status", "explain", "topology", "labels", "doctor", "metrics"]),
     ("Take a device out of service", &["cordon", "uncordon"]),
     ("Develop a backend", &["verify"]),
     ("Set up a shell", &["completions"]),
