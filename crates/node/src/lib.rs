@@ -25,6 +25,7 @@ mod front_end;
 pub mod fuzzing;
 mod host_files;
 mod kubelet_devices;
+mod kubelet_pods;
 mod layout;
 mod metrics;
 mod mounts;
@@ -48,8 +49,9 @@ pub use election::{
 };
 pub use file_id::{FileId, FileVersion};
 pub use front_end::{BackendResources, FrontEnd};
-pub use host_files::{ClaimSpec, HostFiles};
+pub use host_files::{ClaimSpec, HostFiles, Published};
 pub use kubelet_devices::{KubeletDevices, KubeletResource};
+pub use kubelet_pods::{ClaimUse, KubeletPods};
 pub use layout::{Instance, Layout};
 pub use metrics::{CallDurations, CallTimer};
 pub use mounts::{Mount, is_in_container};
