@@ -146,9 +146,29 @@ static void prepare(devplug_view request, devplug_out *out) {
     misbehave("prepare", out);
 }
 
+static void put_label(devplug_out *out, const char *key, const char *value) {
+    devplug_begin(out, DEVPLUG_LABELS_LABELS);
+    devplug_put_text(out, DEVPLUG_MAP_KEY, key);
+    devplug_put_text(out, DEVPLUG_MAP_VALUE, value);
+    devplug_end(out);
+}
+
+/* Gives the first entry's first device as a label, and two labels that the daemon must drop. */
+static void labels(devplug_view request, devplug_out *out) {
+    char id[64] = "";
+    devplug_view entry = {request.at, 0}, device = entry;
+    devplug_next(&request, DEVPLUG_LABELS_REQUEST_ENTRIES, &entry);
+    devplug_next(&entry, DEVPLUG_CONFIG_ENTRY_DEVICES, &device);
+    devplug_copy(device, id, sizeof id);
+    put_label(out, "acme.com/first", id);
+    put_label(out, "acme.com/text", "a\nb=c");
+    put_label(out, "kubernetes.io/hostname", "other");
+    misbehave("labels", out);
+}
+
 #ifdef LATER
 static const devplug_backend faulty = {describe, start, scan, edits, 0 ? prepare : NULL};
 #else
 static const devplug_backend faulty = {describe, start, scan, edits, prepare};
 #endif
-DEVPLUG_EXPORT(faulty)
+DEVPLUG_EXPORT_WITH_LABELS(faulty, labels)

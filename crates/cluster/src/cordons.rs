@@ -4,7 +4,7 @@
 use std::time::SystemTime;
 
 use devplug_inventory::Cordon;
-use devplug_k8s::report::{CordonRequest, Fault, FaultKind, NodeDevicesSpec, NodeReport};
+use devplug_k8s::report::{CordonRequest, NodeDevicesSpec, NodeReport, Problem, ProblemKind};
 use devplug_sdk::text::abridge;
 use devplug_status::NodeSnapshot;
 
@@ -33,8 +33,8 @@ pub fn resolve(
                 let reason = reason.unwrap_or("its NodeDevices object says so".to_owned());
                 cordons.push(Cordon { reason, in_node_devices: Some(name.clone()), ..cordon });
             }
-            Err(why) => report.faults.push(Fault {
-                kind: FaultKind::Misconfigured,
+            Err(why) => report.problems.push(Problem {
+                kind: ProblemKind::Misconfigured,
                 message: format!("cannot cordon {:?}: {why}", abridge(name, 100)),
             }),
         }

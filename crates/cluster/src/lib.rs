@@ -1,4 +1,4 @@
-//! This crate decides what the cluster is told of a node: which devices count as faults, and whose
+//! This crate decides what the cluster is told of a node: which devices count as problems, and whose
 //! pods may be evicted.
 //!
 //! It sits between `devplug-status`, from whose snapshots it makes a report, and `devplug-k8s`,

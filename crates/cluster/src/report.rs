@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use devplug_k8s::report::{
-    BackendSummary, DeviceGroup, Fault, FaultKind, NodeReport, PodFault, PodName, ResourceSummary,
+    BackendSummary, DeviceGroup, NodeReport, PodName, PodProblem, Problem, ProblemKind,
+    ResourceSummary,
 };
 use devplug_node::ContainerRef;
 use devplug_status::status::{Backend, Resource, Status};
@@ -81,7 +82,7 @@ pub fn of(node: &NodeSnapshot, status: &Status, backends: Vec<String>) -> NodeRe
         backends: status.backends.iter().map(backend).collect(),
         resources: status.resources.iter().map(resource).collect(),
         missing: status.expectations.iter().map(Expectation::missing).sum(),
-        faults: faults(status),
+        problems: problems(status),
         config_digest: status.config.digest.clone(),
         ..NodeReport::default()
     };
@@ -89,12 +90,12 @@ pub fn of(node: &NodeSnapshot, status: &Status, backends: Vec<String>) -> NodeRe
     report
 }
 
-fn faults(status: &Status) -> Vec<Fault> {
+fn problems(status: &Status) -> Vec<Problem> {
     let why_down =
         |name: &str| status.backends.iter().find(|one| one.name == name)?.reason.as_ref();
     let missing = status.expectations.iter().filter_map(|one| {
         let cause = why_down(&one.backend).map(|why| format!("; its backend is down: {why}"));
-        Some((FaultKind::DevicesMissing, one.fault()? + &cause.unwrap_or_default()))
+        Some((ProblemKind::DevicesMissing, one.problem()? + &cause.unwrap_or_default()))
     });
     // A backend that has scanned before shows in its devices' health, if it stays down.
     let failed = status
@@ -103,20 +104,20 @@ fn faults(status: &Status) -> Vec<Fault> {
         .filter(|one| one.status == BackendStatus::Failed && one.scan_age_s.is_none());
     let failed = failed.map(|Backend { name, reason, .. }| {
         (
-            FaultKind::BackendFailed,
+            ProblemKind::BackendFailed,
             format!("backend {name} cannot scan: {}", reason.as_deref().unwrap_or_default()),
         )
     });
     let errors = status.config.refused.iter().flat_map(|refusal| &refusal.problems);
     let refused =
-        errors.map(|error| (FaultKind::ConfigRefused, format!("the config is refused: {error}")));
+        errors.map(|error| (ProblemKind::ConfigRefused, format!("the config is refused: {error}")));
     let problems =
-        status.problems.iter().map(|one| (FaultKind::Misconfigured, one.message.clone()));
+        status.problems.iter().map(|one| (ProblemKind::Misconfigured, one.message.clone()));
     missing
         .chain(failed)
         .chain(refused)
         .chain(problems)
-        .map(|(kind, message)| Fault { kind, message })
+        .map(|(kind, message)| Problem { kind, message })
         .collect()
 }
 
@@ -131,15 +132,15 @@ fn add_devices(report: &mut NodeReport, status: &Status) {
         let is_down =
             status.backends.iter().any(|one| one.name == *backend && one.reason.is_some());
         for device in &resource.devices {
-            // A device that only moves to another resource is unhealthy too, and is no fault.
-            let is_faulty = device.failed || (is_down && !device.cordoned);
-            if let Some(reason) = device.reason.as_ref().filter(|_| is_faulty || device.cordoned) {
+            // A device that only moves to another resource is unhealthy too, and is no problem.
+            let is_broken = device.failed || (is_down && !device.cordoned);
+            if let Some(reason) = device.reason.as_ref().filter(|_| is_broken || device.cordoned) {
                 let groups = if device.cordoned { &mut cordoned } else { &mut unhealthy };
                 groups
                     .add((), backend, name, reason, &device.id)
                     .pods
                     .extend(device.holders.iter().map(pod));
-                for holder in device.holders.iter().filter(|_| is_faulty) {
+                for holder in device.holders.iter().filter(|_| is_broken) {
                     // While the backend is down, nobody knows whether a device has recovered.
                     of_pods.add(
                         (pod(holder), device.failed && !is_down),
@@ -163,8 +164,8 @@ fn add_devices(report: &mut NodeReport, status: &Status) {
             }
         }
         let obstacle = eviction_obstacle(resource);
-        report.pod_faults.extend(of_pods.0.into_iter().map(
-            |(((pod, has_failed), ..), devices)| PodFault {
+        report.pod_problems.extend(of_pods.0.into_iter().map(
+            |(((pod, has_failed), ..), devices)| PodProblem {
                 pod,
                 devices,
                 evict_after:

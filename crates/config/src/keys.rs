@@ -255,7 +255,7 @@ pub(crate) const RESOURCE: &[Key] = &[
         ValueType::Count { max: None },
         "",
         "The number of devices that the node should have for the entries of this name, without \
-         counting replicas. Fewer is a fault of the node.",
+         counting replicas. With fewer, the condition `DevicesHealthy` is false.",
     ),
     key(
         "evict_after",

@@ -46,10 +46,16 @@ fn reporter(
     Ok(Reporter::new(identity, report, backoff, writes))
 }
 
-/// Removes this instance's labels, condition and NodeDevices object from the cluster.
-pub async fn withdraw(settings: &Settings) -> Result<(), String> {
-    let reporter = reporter(settings, ReportSettings::default(), Writes::default())?;
-    reporter.remove_unwanted().await.map_err(|error| error.reason)
+/// Removes this instance's labels, condition and NodeDevices object from the cluster. Returns
+/// whether the process has the access for that.
+pub async fn withdraw(settings: &Settings) -> Result<bool, String> {
+    let Ok(reporter) = reporter(settings, ReportSettings::default(), Writes::default()) else {
+        return Ok(false);
+    };
+    if !reporter.has_access().await.map_err(|error| error.reason)? {
+        return Ok(false);
+    }
+    reporter.remove_unwanted().await.map(|()| true).map_err(|error| error.reason)
 }
 
 /// Follows the config's `[cluster]`.
@@ -68,9 +74,10 @@ pub(crate) async fn run(daemon: Arc<Daemon>) {
             daemon.cluster.node_labels.send_replace(daemon.settings.node_labels.clone());
             if daemon.is_leader() {
                 files.update(None, &Default::default()).await;
-                if let Ok(Err(reason)) = timeout(WITHDRAW_TIMEOUT, withdraw(&daemon.settings)).await
-                {
-                    info!(reason, "the reports stay in the cluster");
+                let outcome = timeout(WITHDRAW_TIMEOUT, withdraw(&daemon.settings)).await;
+                if outcome != Ok(Ok(true)) {
+                    let reason = outcome.ok().and_then(Result::err);
+                    info!(reason, "what was reported stays in the cluster");
                 }
             }
         }

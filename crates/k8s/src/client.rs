@@ -84,7 +84,7 @@ impl ApiClient {
         Ok(claim.filter(|claim| claim.metadata.uid.as_deref() == Some(uid)))
     }
 
-    async fn client(&self) -> Result<Client, ApiError> {
+    pub(crate) async fn client(&self) -> Result<Client, ApiError> {
         let mut cached = self.0.lock().await;
         let client = match cached.take() {
             Some(client) => client,

@@ -42,10 +42,10 @@ __attribute__((visibility("default"))) void devplug_v1_call(const devplug_host *
 
 enum {
     DEVPLUG_REQUEST_OPEN = 1, DEVPLUG_REQUEST_SCAN = 2, DEVPLUG_REQUEST_EDITS = 3,
-    DEVPLUG_REQUEST_DESCRIBE = 4, DEVPLUG_REQUEST_PREPARE = 5,
+    DEVPLUG_REQUEST_DESCRIBE = 4, DEVPLUG_REQUEST_PREPARE = 5, DEVPLUG_REQUEST_LABELS = 6,
     DEVPLUG_REPLY_FAILURE = 1, DEVPLUG_REPLY_WAKE = 2, DEVPLUG_REPLY_OPENED = 3,
     DEVPLUG_REPLY_SNAPSHOT = 4, DEVPLUG_REPLY_EDITS = 5, DEVPLUG_REPLY_DESCRIPTION = 6,
-    DEVPLUG_REPLY_PREPARED = 7,
+    DEVPLUG_REPLY_PREPARED = 7, DEVPLUG_REPLY_LABELS = 8,
     DEVPLUG_FAILURE_REASON = 1, DEVPLUG_FAILURE_WAITING = 2,
     DEVPLUG_VALUE_LIST_ITEMS = 1,
     DEVPLUG_VALUE_TABLE_ITEMS = 1,
@@ -58,6 +58,7 @@ enum {
     DEVPLUG_DESCRIPTION_PLACE_NEAR = 7, DEVPLUG_DESCRIPTION_LIST_VARIABLE = 8,
     DEVPLUG_DESCRIPTION_TRIGGERS = 9, DEVPLUG_DESCRIPTION_PREPARES = 10,
     DEVPLUG_DESCRIPTION_DOCTOR_CHECK = 11, DEVPLUG_DESCRIPTION_OPEN_TIMEOUT_FACTOR = 12,
+    DEVPLUG_DESCRIPTION_HAS_LABELS = 13,
     DEVPLUG_DOCTOR_CHECK_NAME = 1, DEVPLUG_DOCTOR_CHECK_FIXES = 2,
     DEVPLUG_DOCTOR_CHECK_DEFAULT_FIX = 3,
     DEVPLUG_DOCTOR_CHECK_FIX_ERROR = 1, DEVPLUG_DOCTOR_CHECK_FIX_ADVICE = 2,
@@ -111,6 +112,11 @@ enum {
     DEVPLUG_MERGE_SET = 0, DEVPLUG_MERGE_JOIN = 1, DEVPLUG_MERGE_JSON_UNION = 2,
     DEVPLUG_VARIABLE_NAME = 1, DEVPLUG_VARIABLE_VALUE = 2, DEVPLUG_VARIABLE_MERGE = 3,
     DEVPLUG_HOST_FILE_PATH = 1, DEVPLUG_HOST_FILE_CONTENTS = 2,
+    DEVPLUG_LABELS_REQUEST_ENTRIES = 1,
+    DEVPLUG_CONFIG_ENTRY_NAME = 1, DEVPLUG_CONFIG_ENTRY_REPLICAS = 2, DEVPLUG_CONFIG_ENTRY_OPTIONS = 3,
+    DEVPLUG_CONFIG_ENTRY_DEVICES = 4, DEVPLUG_CONFIG_ENTRY_RULED_OUT = 5,
+    DEVPLUG_CONFIG_ENTRY_VALUES_VALUES = 1,
+    DEVPLUG_LABELS_LABELS = 1,
     DEVPLUG_MAP_KEY = 1, DEVPLUG_MAP_VALUE = 2
 };
 
@@ -357,8 +363,12 @@ typedef struct {
     void (*prepare)(devplug_view request, devplug_out *out);
 } devplug_backend;
 
-static inline void devplug_answer_(const devplug_backend *backend, const devplug_host *host,
-                                   devplug_view request) {
+/* Reads a LabelsRequest and writes a Labels. It is no member of the struct, because a new member
+ * would make compilers warn of the initializers that lack it. */
+typedef void (*devplug_labeller)(devplug_view request, devplug_out *out);
+
+static inline void devplug_answer_(const devplug_backend *backend, devplug_labeller labels,
+                                   const devplug_host *host, devplug_view request) {
     devplug_out out;
     memset(&out, 0, sizeof out);
     devplug_view rest = request;
@@ -368,6 +378,7 @@ static inline void devplug_answer_(const devplug_backend *backend, const devplug
         devplug_begin(&out, DEVPLUG_REPLY_DESCRIPTION);
         backend->describe(&out);
         devplug_put_number(&out, DEVPLUG_DESCRIPTION_PREPARES, backend->prepare != NULL);
+        devplug_put_number(&out, DEVPLUG_DESCRIPTION_HAS_LABELS, labels != NULL);
     } else if (call == DEVPLUG_REQUEST_OPEN) {
         devplug_begin(&out, DEVPLUG_REPLY_OPENED);
         backend->open(host, body, &out);
@@ -380,6 +391,9 @@ static inline void devplug_answer_(const devplug_backend *backend, const devplug
     } else if (call == DEVPLUG_REQUEST_PREPARE && backend->prepare) {
         devplug_begin(&out, DEVPLUG_REPLY_PREPARED);
         backend->prepare(body, &out);
+    } else if (call == DEVPLUG_REQUEST_LABELS && labels) {
+        devplug_begin(&out, DEVPLUG_REPLY_LABELS);
+        labels(body, &out);
     } else {
         devplug_fail(&out, false, "the backend has no such call");
     }
@@ -390,11 +404,14 @@ static inline void devplug_answer_(const devplug_backend *backend, const devplug
 }
 
 /* Defines the exported functions. Use this macro once, outside any function, with no semicolon. */
-#define DEVPLUG_EXPORT(backend)                                                             \
+#define DEVPLUG_EXPORT(backend) DEVPLUG_EXPORT_WITH_LABELS(backend, NULL)
+
+/* Does the same for a backend that labels its node. `labels` is a devplug_labeller. */
+#define DEVPLUG_EXPORT_WITH_LABELS(backend, labels)                                         \
     uint32_t devplug_abi(void) { return DEVPLUG_ABI; }                                      \
     void devplug_v1_call(const devplug_host *host, const uint8_t *request, size_t length) { \
         devplug_view view = {request, length};                                              \
-        devplug_answer_(&(backend), host, view);                                            \
+        devplug_answer_(&(backend), labels, host, view);                                    \
     }
 
 #ifdef __cplusplus

@@ -53,8 +53,8 @@ impl Expectation {
         self.expected.saturating_sub(self.found)
     }
 
-    /// Returns the fault in words, if devices are missing.
-    pub fn fault(&self) -> Option<String> {
+    /// Returns the problem in words, if devices are missing.
+    pub fn problem(&self) -> Option<String> {
         let Self { resource, expected, found, .. } = self;
         (self.missing() > 0)
             .then(|| format!("{resource} has {found} of {expected} expected devices"))

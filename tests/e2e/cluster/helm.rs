@@ -53,7 +53,7 @@ fn a_fault_shows_everywhere_and_a_label_moves_the_node_under_a_running_pod() {
         node.lab(&["kubectl", "exec", "holder", "--", "printenv", "PCIDEVICE_EXAMPLE_COM_VF"]);
     run(Command::new(format!("{CHECKOUT}/tests/lab/dashboard")).arg("127.0.0.1:9420"));
 
-    let reason = "of example.com/vf: the link of ens1f0 is down";
+    let reason = "of example.com/vf: its PF ens1f0 has no carrier";
     let both = format!("0000:3b:02.0, 0000:3b:02.1 {reason}");
     let start = Instant::now();
     node.rig.tree.carrier(PF, "ens1f0", false);

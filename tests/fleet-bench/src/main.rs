@@ -55,12 +55,12 @@ async fn main() -> Result<()> {
     let start = Instant::now();
     bench.nodes = names.into_iter().map(Node::start).collect();
     bench.await_writes("All nodes start at once", start, [1, 1, 2, 0], "True").await?;
-    for (phase, is_faulty) in
+    for (phase, is_broken) in
         [("A GPU fails on all nodes at once", true), ("All recover at once", false)]
     {
         let start = Instant::now();
-        bench.nodes.iter().for_each(|node| node.set_fault(is_faulty));
-        let (events, health) = if is_faulty { (2, "False") } else { (1, "True") };
+        bench.nodes.iter().for_each(|node| node.set_broken(is_broken));
+        let (events, health) = if is_broken { (2, "False") } else { (1, "True") };
         bench.await_writes(phase, start, [0, 1, 1, events], health).await?;
     }
     bench.restart_api_server().await?;

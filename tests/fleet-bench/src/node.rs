@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use devplug_inventory::label::BackendLabels;
 use devplug_k8s::report::{
-    BackendSummary, DeviceGroup, Identity, NodeReport, PodFault, PodName, RETRY_DELAYS,
+    BackendSummary, DeviceGroup, Identity, NodeReport, PodName, PodProblem, RETRY_DELAYS,
     ReportSettings, Reporter, ResourceSummary, Writes,
 };
 use devplug_node::Backoff;
@@ -63,16 +63,16 @@ impl Node {
             reports: watch::Sender::default(),
             writes,
         };
-        node.set_fault(false);
+        node.set_broken(false);
         let reports = node.reports.subscribe();
         tokio::spawn(async move { reporter.run(reports).await });
         node
     }
 
     /// Makes the pod's GPU fail, or recover.
-    pub fn set_fault(&self, is_faulty: bool) {
+    pub fn set_broken(&self, is_broken: bool) {
         let pod = PodName { namespace: "default".into(), name: self.name.clone() };
-        let failed = is_faulty.then(|| DeviceGroup {
+        let failed = is_broken.then(|| DeviceGroup {
             backend: "nvidia".into(),
             resource: Some(GPUS.into()),
             reason: "XID 79: it has fallen off the bus".into(),
@@ -81,7 +81,7 @@ impl Node {
         });
         let labels =
             (0..LABELS).map(|n| (format!("{GPUS}.label-{n}"), "value".to_owned())).collect();
-        let pod_fault = |devices: DeviceGroup| PodFault {
+        let pod_problem = |devices: DeviceGroup| PodProblem {
             pod,
             devices,
             evict_after: None,
@@ -95,9 +95,9 @@ impl Node {
                 name: GPUS.into(),
                 devices: 8,
                 capacity: 8,
-                allocatable: 8 - usize::from(is_faulty),
+                allocatable: 8 - usize::from(is_broken),
             }],
-            pod_faults: Vec::from_iter(failed.clone().map(pod_fault)),
+            pod_problems: Vec::from_iter(failed.clone().map(pod_problem)),
             unhealthy: Vec::from_iter(failed),
             config_digest: "0123456789".into(),
             observed_generation: Some(1),

@@ -1,4 +1,4 @@
-//! This module creates an Event for each fault that is new, on the node and on the pods that it
+//! This module creates an Event for each problem that is new, on the node and on the pods that it
 //! hits.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,17 +11,17 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::context::{Context, Writing};
-use super::model::{DeviceGroup, FaultKind, NodeReport, PodName};
+use super::model::{DeviceGroup, NodeReport, PodName, ProblemKind};
 use super::writer::Writer;
 use super::{condition, pods};
 use crate::client::ApiError;
 
-/// One round tells the node of at most this many faults. NodeDevices has the rest.
+/// One round tells the node of at most this many problems. NodeDevices has the rest.
 const MAX_NODE_EVENTS: usize = 8;
 const MAX_NOTE_BYTES: usize = 1024;
 const MAX_INSTANCE_BYTES: usize = 128;
 
-/// What tells one fault from another.
+/// What tells one problem from another.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     pod: Option<PodName>,
@@ -37,7 +37,7 @@ struct Notice<'a> {
 }
 
 pub(super) struct EventWriter {
-    /// The faults that have had their Event and still last, each with its devices.
+    /// The problems that have had their Event and still last, each with its devices.
     announced: BTreeMap<Key, BTreeSet<String>>,
     was_unhealthy: bool,
     /// This number goes into an Event's name. It changes only once a round has succeeded, so a
@@ -47,29 +47,29 @@ pub(super) struct EventWriter {
 
 fn notices(report: &NodeReport) -> Vec<Notice<'_>> {
     fn of_devices(pod: Option<PodName>, group: &DeviceGroup) -> Notice<'_> {
-        let (reason, resource) = (FaultKind::DeviceUnhealthy.into(), group.resource.clone());
+        let (reason, resource) = (ProblemKind::DeviceUnhealthy.into(), group.resource.clone());
         let key = Key { pod, reason, resource, cause: group.reason.clone() };
         Notice { key, devices: &group.devices, note: group.message() }
     }
-    let others = report.faults.iter().map(|fault| Notice {
+    let others = report.problems.iter().map(|problem| Notice {
         key: Key {
             pod: None,
-            reason: fault.kind.into(),
+            reason: problem.kind.into(),
             resource: None,
-            cause: fault.message.clone(),
+            cause: problem.message.clone(),
         },
         devices: &[],
-        note: fault.message.clone(),
+        note: problem.message.clone(),
     });
     let of_node = report.unhealthy.iter().map(|group| of_devices(None, group));
     let of_pods =
-        report.pod_faults.iter().map(|one| of_devices(Some(one.pod.clone()), &one.devices));
+        report.pod_problems.iter().map(|one| of_devices(Some(one.pod.clone()), &one.devices));
     others.chain(of_node).chain(of_pods).collect()
 }
 
 impl EventWriter {
     /// Creates the writer of a new leader. If the stored condition already tells of the devices'
-    /// faults, then the previous leader has announced them.
+    /// problems, then the previous leader has announced them.
     pub(super) fn new(context: &Context, report: &NodeReport) -> Self {
         let node = context.node.get().unwrap_or_default();
         let stored = condition::stored(&node);
@@ -106,7 +106,7 @@ impl EventWriter {
 
 impl Writer for EventWriter {
     const OBJECT: &str = "events";
-    /// This is enough for one fault to reach as many pods as a node usually may have.
+    /// This is enough for one problem to reach as many pods as a node usually may have.
     const BURST: usize = 128;
 
     async fn write(

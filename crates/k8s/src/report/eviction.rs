@@ -14,7 +14,7 @@ use tracing::warn;
 
 use super::context::{Context, Writing, patch_params};
 use super::events::{Event, pod_reference};
-use super::model::{NodeReport, PodFault, PodName};
+use super::model::{NodeReport, PodName, PodProblem};
 use super::pods;
 use super::writer::Writer;
 use crate::client::ApiError;
@@ -34,8 +34,8 @@ struct Pending {
     is_done: bool,
 }
 
-fn key(fault: &PodFault) -> (PodName, Option<String>) {
-    (fault.pod.clone(), fault.devices.resource.clone())
+fn key(problem: &PodProblem) -> (PodName, Option<String>) {
+    (problem.pod.clone(), problem.devices.resource.clone())
 }
 
 /// Holding back is shown like a refusal by the server, since it too needs an admin to look.
@@ -51,29 +51,31 @@ impl Writer for Evictor {
         writing: &Writing<'_>,
         report: &NodeReport,
     ) -> Result<Option<Instant>, ApiError> {
-        let faults =
-            Vec::from_iter(report.pod_faults.iter().filter(|fault| fault.evict_after.is_some()));
-        self.pending.retain(|known, _| faults.iter().any(|fault| key(fault) == *known));
+        let problems = Vec::from_iter(
+            report.pod_problems.iter().filter(|problem| problem.evict_after.is_some()),
+        );
+        self.pending.retain(|known, _| problems.iter().any(|problem| key(problem) == *known));
         let (now, mut due, mut next) = (Instant::now(), Vec::new(), None::<Instant>);
-        for fault in faults {
+        for problem in problems {
             let new = || Pending { since: now, wall_clock: Timestamp::now(), is_done: false };
-            let pending = self.pending.entry(key(fault)).or_insert_with(new);
-            let at = pending.since + fault.evict_after.unwrap_or_default();
+            let pending = self.pending.entry(key(problem)).or_insert_with(new);
+            let at = pending.since + problem.evict_after.unwrap_or_default();
             match at <= now {
-                true => due.extend((!pending.is_done).then_some(fault)),
+                true => due.extend((!pending.is_done).then_some(problem)),
                 false => next = Some(next.map_or(at, |next| next.min(at))),
             }
         }
         set_label(writing, !self.pending.is_empty()).await?;
-        if due.iter().any(|fault| fault.eviction_obstacle.is_none()) {
+        if due.iter().any(|problem| problem.eviction_obstacle.is_none()) {
             check_other_nodes(writing.context).await?;
         }
         let mut outcome = Ok(next);
-        for fault in due {
-            let Some(pending) = self.pending.get_mut(&key(fault)).filter(|one| !one.is_done) else {
+        for problem in due {
+            let Some(pending) = self.pending.get_mut(&key(problem)).filter(|one| !one.is_done)
+            else {
                 continue;
             };
-            match evict(writing, fault, pending.wall_clock).await {
+            match evict(writing, problem, pending.wall_clock).await {
                 Ok(()) => pending.is_done = true,
                 Err(error) => outcome = Err(error),
             }
@@ -118,9 +120,13 @@ async fn check_other_nodes(context: &Context) -> Result<(), ApiError> {
     }
 }
 
-async fn evict(writing: &Writing<'_>, fault: &PodFault, seen: Timestamp) -> Result<(), ApiError> {
-    let (context, pod) = (writing.context, &fault.pod);
-    if let Some(why) = &fault.eviction_obstacle {
+async fn evict(
+    writing: &Writing<'_>,
+    problem: &PodProblem,
+    seen: Timestamp,
+) -> Result<(), ApiError> {
+    let (context, pod) = (writing.context, &problem.pod);
+    if let Some(why) = &problem.eviction_obstacle {
         return Err(holding_back(why));
     }
     let Some(uid) = pods::uid(context, pod, seen).await? else { return Ok(()) };
@@ -144,8 +150,8 @@ async fn evict(writing: &Writing<'_>, fault: &PodFault, seen: Timestamp) -> Resu
         }
         Err(error) => return Err(error),
     }
-    let note = format!("evicted, because a device has failed: {}", fault.devices.message());
-    warn!(%pod, reason = fault.devices.message(), "evicted a pod from a failed device");
+    let note = format!("evicted, because a device has failed: {}", problem.devices.message());
+    warn!(%pod, reason = problem.devices.message(), "evicted a pod from a failed device");
     if context.settings.events {
         let event = Event {
             regarding: pod_reference(pod, &uid),

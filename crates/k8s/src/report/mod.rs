@@ -20,7 +20,8 @@ mod writer;
 
 pub use context::{Identity, ReportSettings, Writes};
 pub use model::{
-    BackendSummary, DeviceGroup, Fault, FaultKind, NodeReport, PodFault, PodName, ResourceSummary,
+    BackendSummary, DeviceGroup, NodeReport, PodName, PodProblem, Problem, ProblemKind,
+    ResourceSummary,
 };
 pub use node_devices::{CordonRequest, NodeDevicesSpec};
 pub use reporter::{RETRY_DELAYS, Reporter};

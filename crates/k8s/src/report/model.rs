@@ -14,7 +14,7 @@ const NAMED_DEVICES: usize = 3;
 /// The state of a node's devices.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct NodeReport {
-    /// Whether every backend has tried to scan. Until then, a lack of faults proves nothing.
+    /// Whether every backend has tried to scan. Until then, a lack of problems proves nothing.
     pub is_complete: bool,
     /// The labels of each backend that runs on the node, by its name.
     pub labels: BTreeMap<String, BackendLabels>,
@@ -31,9 +31,9 @@ pub struct NodeReport {
     /// The number of devices that the config expects and that are not there.
     pub missing: usize,
     /// What is wrong, other than the health of devices.
-    pub faults: Vec<Fault>,
+    pub problems: Vec<Problem>,
     /// The pods whose devices have failed or were replugged.
-    pub pod_faults: Vec<PodFault>,
+    pub pod_problems: Vec<PodProblem>,
     /// The digest of the config in force.
     pub config_digest: String,
     /// The generation of the NodeDevices object whose cordons this report reflects.
@@ -89,12 +89,12 @@ pub struct PodName {
     pub name: String,
 }
 
-/// The devices of one pod that share a fault.
+/// The devices of one pod that share a problem.
 #[derive(Debug, Clone, PartialEq)]
-pub struct PodFault {
+pub struct PodProblem {
     /// The pod that holds the devices.
     pub pod: PodName,
-    /// The devices and their fault.
+    /// The devices and their problem.
     pub devices: DeviceGroup,
     /// The delay after which the pod is to be evicted, if it is.
     pub evict_after: Option<Duration>,
@@ -104,17 +104,17 @@ pub struct PodFault {
 
 /// One thing that is wrong with the node.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Fault {
-    /// The kind of fault.
-    pub kind: FaultKind,
-    /// The fault in words.
+pub struct Problem {
+    /// The kind of problem.
+    pub kind: ProblemKind,
+    /// The problem in words.
     pub message: String,
 }
 
-/// The kinds of fault, from the most pressing. Their names are the reasons of Events and of the
+/// The kinds of problem, from the most pressing. Their names are the reasons of Events and of the
 /// condition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
-pub enum FaultKind {
+pub enum ProblemKind {
     /// A device is unhealthy.
     DeviceUnhealthy,
     /// A resource has fewer devices than it expects.
@@ -158,11 +158,12 @@ impl NodeReport {
     /// Returns the node's health, or `None` if it is too early to tell.
     pub(super) fn health(&self) -> Option<Health> {
         let of_devices =
-            self.unhealthy.iter().map(|group| (FaultKind::DeviceUnhealthy, group.message()));
-        let others = self.faults.iter().filter(|fault| fault.kind <= FaultKind::BackendFailed);
+            self.unhealthy.iter().map(|group| (ProblemKind::DeviceUnhealthy, group.message()));
+        let others =
+            self.problems.iter().filter(|problem| problem.kind <= ProblemKind::BackendFailed);
         let total = self.unhealthy.len() + others.clone().count();
-        let all = of_devices.chain(others.map(|fault| (fault.kind, fault.message.clone())));
-        let (kinds, mut messages): (Vec<FaultKind>, Vec<String>) = all.take(3).unzip();
+        let all = of_devices.chain(others.map(|problem| (problem.kind, problem.message.clone())));
+        let (kinds, mut messages): (Vec<ProblemKind>, Vec<String>) = all.take(3).unzip();
         messages.extend((total > kinds.len()).then(|| format!("and {} more", total - kinds.len())));
         match kinds.first() {
             Some(kind) => Some(Health {

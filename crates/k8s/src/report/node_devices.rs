@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::context::{Context, Writing};
-use super::model::{DeviceGroup, FaultKind, NodeReport};
+use super::model::{DeviceGroup, NodeReport, ProblemKind};
 use super::other_instance::OtherInstance;
 use super::writer::Writer;
 use crate::client::ApiError;
@@ -135,20 +135,20 @@ fn refusals(context: &Context) -> Vec<String> {
 }
 
 fn status(report: &NodeReport, instance: &str, refusals: Vec<String>) -> Value {
-    let messages = |is_wanted: fn(FaultKind) -> bool| {
+    let messages = |is_wanted: fn(ProblemKind) -> bool| {
         report
-            .faults
+            .problems
             .iter()
-            .filter(move |fault| is_wanted(fault.kind))
-            .map(|fault| fault.message.clone())
+            .filter(move |problem| is_wanted(problem.kind))
+            .map(|problem| problem.message.clone())
     };
     let refused = Vec::from_iter(
-        messages(|kind| kind == FaultKind::ConfigRefused).map(|text| abridge(&text, 1000)),
+        messages(|kind| kind == ProblemKind::ConfigRefused).map(|text| abridge(&text, 1000)),
     );
-    let problems = messages(|kind| kind != FaultKind::ConfigRefused).chain(refusals);
+    let problems = messages(|kind| kind != ProblemKind::ConfigRefused).chain(refusals);
     let problems = Vec::from_iter(problems.take(MAX_ITEMS).map(|text| abridge(&text, 1000)));
     let health = report.health();
-    let fault =
+    let problem =
         health.as_ref().filter(|health| health.status == "False").map(|health| &health.message);
     let count =
         |groups: &[DeviceGroup]| groups.iter().map(|group| group.devices.len()).sum::<usize>();
@@ -157,7 +157,7 @@ fn status(report: &NodeReport, instance: &str, refusals: Vec<String>) -> Value {
     let digest = &report.config_digest;
     let mut status = json!({
         "healthy": health.as_ref().map_or("Unknown", |health| health.status),
-        "message": fault.or(refused.first()).or(problems.first()).map(|text| abridge(text, MAX_COLUMN)),
+        "message": problem.or(refused.first()).or(problems.first()).map(|text| abridge(text, MAX_COLUMN)),
         "allocatable": abridge(&allocatable.join(","), MAX_COLUMN),
         "instance": instance,
         "version": env!("CARGO_PKG_VERSION"),

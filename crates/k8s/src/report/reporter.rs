@@ -148,12 +148,23 @@ impl Reporter {
         }
     }
 
-    /// Tries once to remove what this instance has written and the settings turn off.
+    /// Returns whether this process has credentials, and may read the Node with them. If it has
+    /// not, it cannot have reported anything either.
+    pub async fn has_access(&self) -> Result<bool, ApiError> {
+        let Context { api, node, .. } = &self.0;
+        if api.client().await.is_err() {
+            return Ok(false);
+        }
+        match node.read(api).await {
+            Err(ApiError { code: Some(403), .. }) => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+
+    /// Tries once to remove what this instance has written and the settings turn off. The
+    /// Node must have been read, as by [`has_access`](Self::has_access).
     pub async fn remove_unwanted(&self) -> Result<(), ApiError> {
         let (context, settings) = (&self.0, self.0.settings);
-        if context.node.get().is_none() {
-            context.node.read(&context.api).await?;
-        }
         let mut outcome = Ok(());
         if !settings.labels {
             let writing = Writing::new(context, LabelWriter::OBJECT, LabelWriter::BURST);

@@ -13,7 +13,7 @@ use super::model::NodeReport;
 use crate::client::ApiError;
 
 /// A writer waits up to this long after a change. That joins changes which come together, and
-/// spreads the writes of nodes that have the same fault at the same moment.
+/// spreads the writes of nodes that have the same problem at the same moment.
 const MAX_JITTER_MS: u64 = 500;
 
 /// The latest report, or `None` while this daemon must not write.

@@ -87,7 +87,7 @@ fn summary(status: &Status) -> Vec<String> {
         lines.extend(refusal.problems.iter().map(|one| Tone::Bad.paint(&format!("  {one}"))));
     }
     let problems = status.problems.iter().map(|problem| format!("Problem: {}", problem.message));
-    let missing = status.expectations.iter().filter_map(Expectation::fault);
+    let missing = status.expectations.iter().filter_map(Expectation::problem);
     lines.extend(problems.chain(missing).map(|line| Tone::Bad.paint(&line)));
     let stale = status.cluster.iter().filter_map(|one| Some((one.reason.clone()?, &*one.object)));
     for (why, objects) in by_cause(stale) {

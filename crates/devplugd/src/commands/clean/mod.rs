@@ -74,7 +74,10 @@ async fn try_clean(settings: &Settings, args: &CleanArgs) -> Result<(), String> 
     let (layout, nfd_dir) = (settings.layout.clone(), args.nfd_dir.clone());
     let remove = move || files::remove(&layout, &records, dead_sockets, nfd_dir.as_deref());
     spawn_blocking(remove).await.map_err(|error| error.to_string())??;
-    // At this point no daemon runs, and all of the instance's files are gone.
+    #[cfg(feature = "cluster")]
+    if devplug_daemon::cluster::withdraw(settings).await? {
+        output::print("Its labels, condition and NodeDevices object are gone.", Exit::Success);
+    }
     output::print(
         &format!("Instance {} is gone from this node.", settings.layout.instance),
         Exit::Success,
