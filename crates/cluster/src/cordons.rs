@@ -8,10 +8,11 @@ use devplug_k8s::report::{CordonRequest, NodeDevicesSpec, NodeReport, Problem, P
 use devplug_sdk::text::abridge;
 use devplug_status::NodeSnapshot;
 
-/// Returns the cordons that `spec` asks for, and adds those that name no device to `report`.
+/// Returns the cordons that `spec` asks of `instance`, and adds those that name no device to `report`.
 pub fn resolve(
     node: &NodeSnapshot,
     spec: &NodeDevicesSpec,
+    instance: &str,
     report: &mut NodeReport,
 ) -> Vec<Cordon> {
     report.observed_generation = spec.generation;
@@ -33,6 +34,8 @@ pub fn resolve(
                 let reason = reason.unwrap_or("its NodeDevices object says so".to_owned());
                 cordons.push(Cordon { reason, in_node_devices: Some(name.clone()), ..cordon });
             }
+            // The device may be another instance's.
+            Err(_) if spec.instance.as_ref().is_some_and(|owner| owner != instance) => {}
             Err(why) => report.problems.push(Problem {
                 kind: ProblemKind::Misconfigured,
                 message: format!("cannot cordon {:?}: {why}", abridge(name, 100)),

@@ -188,8 +188,10 @@ async fn make_report(
     let compute = move |daemon: &Daemon| {
         let node = daemon.snapshot();
         let backends = daemon.backends.progress.borrow().keys().cloned().collect();
-        let mut report = report::of(&node, &daemon.status_of(&node, false), backends);
-        let cordons = spec.map(|spec| cordons::resolve(&node, &spec, &mut report));
+        let status = daemon.status_of(&node, false);
+        let mut report = report::of(&node, &status, backends);
+        let cordons =
+            spec.map(|spec| cordons::resolve(&node, &spec, &status.instance, &mut report));
         let is_applied = |(view, _): &(devplug_status::BackendView, _)| {
             Arc::ptr_eq(&view.cordons, &node.cordons)
         };

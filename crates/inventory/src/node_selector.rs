@@ -9,6 +9,8 @@ use devplug_sdk::{Invalid, Labels};
 use crate::display::join;
 use crate::label;
 
+/// Selectors are compared with each other, which must stay quick.
+const MAX_REQUIREMENTS: usize = 32;
 const SYNTAX: &str = "write conditions like `pool=dev`, `pool!=dev`, `pool in (a,b)`, \
                       `pool notin (a,b)`, `pool` or `!pool`, with commas between them";
 
@@ -108,7 +110,11 @@ impl FromStr for NodeSelector {
             is_in_list = c == '(' || (is_in_list && c != ')');
             c == ',' && !is_in_list
         };
-        text.split(is_separator).map(|one| one.trim().parse()).collect::<Result<_, _>>().map(Self)
+        let all = Vec::from_iter(text.split(is_separator));
+        if all.len() > MAX_REQUIREMENTS {
+            return Err(Invalid::new(text, "a selector", "use up to 32 conditions"));
+        }
+        all.into_iter().map(|one| one.trim().parse()).collect::<Result<_, _>>().map(Self)
     }
 }
 
@@ -218,6 +224,7 @@ mod tests {
         for text in mistakes.split('|') {
             assert!(text.parse::<NodeSelector>().is_err(), "{text}");
         }
+        assert!(["a"; MAX_REQUIREMENTS + 1].join(",").parse::<NodeSelector>().is_err());
     }
 
     #[test]

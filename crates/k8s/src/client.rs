@@ -67,7 +67,7 @@ impl ApiClient {
         let send = async |client: Client| {
             client.request(request.map_err(kube::Error::BuildRequest)?).await
         };
-        self.call(what, send).await
+        self.call(what, send).await.map(Value::Object)
     }
 
     /// Returns a ResourceClaim, or `None` if it does not exist or a later claim has its name.

@@ -63,6 +63,7 @@ fn a_backend_waits_for_unknown_labels_and_the_others_serve() {
     kubelet.expect("example.com/fuse", "fuse");
     eventually_eq("waiting", || status(&rig)["backends"][0]["status"].clone());
     assert_eq!(kubelet.resources(), ["example.com/fuse"]);
+    assert!(rig.run(&["doctor"]).stdout.contains("node: cannot use KUBECONFIG"));
     assert!(
         rig.run(&["status"])
             .stdout

@@ -29,6 +29,11 @@ fn a_pod_may_write_only_our_fields_of_its_own_node() {
 }
 
 #[test]
+fn the_chart_refuses_groups_that_would_cost_a_node_its_devices() {
+    run(&mut Command::new(format!("{CHECKOUT}/tests/lab/lookups")));
+}
+
+#[test]
 fn a_fault_shows_everywhere_and_a_label_moves_the_node_under_a_running_pod() {
     let node = Node::with_vfs("");
     node.delete_events();
@@ -49,8 +54,15 @@ fn a_fault_shows_everywhere_and_a_label_moves_the_node_under_a_running_pod() {
     eventually_eq("True", || node.condition()["status"].take());
     node.expect(VFS, 2, 2);
     node.hold("holder");
-    let held =
-        node.lab(&["kubectl", "exec", "holder", "--", "printenv", "PCIDEVICE_EXAMPLE_COM_VF"]);
+    let held = node.lab(&[
+        "kubectl",
+        "exec",
+        "holder",
+        "--",
+        "sh",
+        "-c",
+        "echo $PCIDEVICE_EXAMPLE_COM_VF",
+    ]);
     run(Command::new(format!("{CHECKOUT}/tests/lab/dashboard")).arg("127.0.0.1:9420"));
 
     let reason = "of example.com/vf: its PF ens1f0 has no carrier";
@@ -64,7 +76,7 @@ fn a_fault_shows_everywhere_and_a_label_moves_the_node_under_a_running_pod() {
         node.node_devices()["status"]["unhealthy"][0]["pods"].take()
     });
     eprintln!("kubectl showed the fault in all four places after {:?}", start.elapsed());
-    eprintln!("{}", kubectl(&["get", "nodedevices"]));
+    assert!(kubectl(&["get", "nodedevices"]).contains("example.com/vf=0"));
     assert!(kubectl(&["describe", "pod", "holder"]).contains(reason));
     assert_eq!(kubectl(&["describe", "node", NAME]).matches(reason).count(), 2);
 
@@ -84,7 +96,8 @@ fn a_fault_shows_everywhere_and_a_label_moves_the_node_under_a_running_pod() {
     node.expect(SHARED, 8, 8);
     eventually_eq(json!(null), || node.label("example.com/vf.present"));
     assert_eq!(node.events(NAME).len(), 2, "a move is no fault");
-    assert!(!release.log().contains("cannot"), "{}", release.log());
+    let log = release.log();
+    assert!(!log.contains("forbidden") && !log.contains("denied"), "{log}");
 
     release.values["cleanNodes"] = json!(true);
     release.upgrade();

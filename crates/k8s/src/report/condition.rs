@@ -29,7 +29,7 @@ pub(super) fn stored(node: &Value) -> &Value {
 }
 
 /// Returns the instance that last wrote the condition.
-fn owner(node: &Value) -> Option<&str> {
+pub(super) fn owner(node: &Value) -> Option<&str> {
     let key = format!(r#"k:{{"type":"{TYPE}"}}"#);
     let mut managers = managed_fields(node).filter(|(_, fields)| {
         !fields["f:status"]["f:conditions"][&key]["f:lastHeartbeatTime"].is_null()

@@ -73,7 +73,8 @@ impl EventWriter {
     pub(super) fn new(context: &Context, report: &NodeReport) -> Self {
         let node = context.node.get().unwrap_or_default();
         let stored = condition::stored(&node);
-        let was_unhealthy = stored["status"] == "False";
+        let is_own = condition::owner(&node) == Some(&context.identity.instance);
+        let was_unhealthy = is_own && stored["status"] == "False";
         let mut writer =
             Self { announced: BTreeMap::new(), was_unhealthy, round: fastrand::u64(..) };
         if was_unhealthy

@@ -113,7 +113,11 @@ async fn check_other_nodes(context: &Context) -> Result<(), ApiError> {
     let params =
         ListParams::default().labels(EVICTING).limit((max + 1).try_into().unwrap_or(u32::MAX));
     let request = Request::new(context.node_devices.collection).list_metadata(&params);
-    let list = context.api.json("count the nodes that have pods to evict", request).await?;
+    let list = match context.api.json("count the nodes that have pods to evict", request).await {
+        // A cluster that does not know NodeDevices has none to count.
+        Err(ApiError { code: Some(404), .. }) => return Ok(()),
+        other => other?,
+    };
     match list["items"].as_array().map_or(0, Vec::len) > max {
         true => Err(holding_back(&format!("more than {max} nodes have pods on failed devices"))),
         false => Ok(()),

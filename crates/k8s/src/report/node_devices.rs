@@ -32,6 +32,9 @@ pub struct NodeDevicesSpec {
     /// The generation of the object, or `None` if it does not exist.
     #[serde(skip)]
     pub generation: Option<i64>,
+    /// The instance that writes the object's status, if one has.
+    #[serde(skip)]
+    pub instance: Option<String>,
 }
 
 /// One item of `spec.cordons`.
@@ -48,7 +51,8 @@ pub struct CordonRequest {
 impl NodeDevicesSpec {
     pub(super) fn of(object: &Value) -> Self {
         let generation = object["metadata"]["generation"].as_i64();
-        Self { generation, ..Self::deserialize(&object["spec"]).unwrap_or_default() }
+        let instance = object["status"]["instance"].as_str().map(str::to_owned);
+        Self { generation, instance, ..Self::deserialize(&object["spec"]).unwrap_or_default() }
     }
 }
 

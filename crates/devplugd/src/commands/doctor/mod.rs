@@ -2,6 +2,7 @@
 
 mod access;
 mod cdi;
+mod cluster;
 mod dra;
 mod events;
 mod hardware;
@@ -54,6 +55,9 @@ async fn examine(settings: &Settings) -> Report {
         hardware::examine(&mut report, settings, node).await;
         cdi::examine(report.check("cdi"), settings, node);
         dra::examine(report.check("dra"), settings, node, status.as_ref().ok());
+    }
+    if let Some(status) = status.as_ref().ok().filter(|status| !status.cluster.is_empty()) {
+        cluster::examine(report.check("cluster"), status);
     }
     report.finish()
 }
