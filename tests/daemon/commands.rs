@@ -78,7 +78,7 @@ fn files_that_are_no_config_are_refused_with_the_cause() {
     for (file, cause) in [
         ("/dev/zero", "larger than the limit of 1 MiB"),
         ("absent", "No such file"),
-        ("sys", "Is a directory"),
+        ("sys", "has no `*.toml` file"),
         ("latin1", "latin1:2:15"),
     ] {
         let outcome = rig.run(&["check", "--config", rig.path(file).to_str().unwrap()]);

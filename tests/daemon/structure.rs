@@ -30,7 +30,7 @@ const CRATES: [(&str, &str); 17] = [
         "daemon",
         "sdk sysfs hotplug worker inventory config import node device-plugin k8s dra status cluster",
     ),
-    ("mps", "nvidia"),
+    ("mps", "mps-files"),
     (
         "devplugd",
         "sdk hotplug worker inventory config import node status daemon mps nvidia sriov udev",
@@ -179,7 +179,10 @@ fn crates_depend_on_each_other_one_way() {
         assert_eq!(&dependencies(&dir) - &allowed, BTreeSet::new(), "{dir:?}");
     }
     for dir in directories("backends") {
-        assert!(dependencies(&dir).iter().all(|name| name == "sdk" || name == "sysfs"), "{dir:?}");
+        // A backend may have crates of its own in its directory, which depend on nothing of ours.
+        for name in dependencies(&dir).iter().filter(|name| *name != "sdk" && *name != "sysfs") {
+            assert_eq!(dependencies(&dir.join(name)), BTreeSet::new(), "{dir:?}");
+        }
     }
 }
 

@@ -146,6 +146,7 @@ static void prepare(devplug_view request, devplug_out *out) {
     misbehave("prepare", out);
 }
 
+#ifdef DEVPLUG_EXPORT_WITH_LABELS
 static void put_label(devplug_out *out, const char *key, const char *value) {
     devplug_begin(out, DEVPLUG_LABELS_LABELS);
     devplug_put_text(out, DEVPLUG_MAP_KEY, key);
@@ -165,10 +166,15 @@ static void labels(devplug_view request, devplug_out *out) {
     put_label(out, "kubernetes.io/hostname", "other");
     misbehave("labels", out);
 }
+#endif
 
 #ifdef LATER
 static const devplug_backend faulty = {describe, start, scan, edits, 0 ? prepare : NULL};
 #else
 static const devplug_backend faulty = {describe, start, scan, edits, prepare};
 #endif
+#ifdef DEVPLUG_EXPORT_WITH_LABELS
 DEVPLUG_EXPORT_WITH_LABELS(faulty, labels)
+#else
+DEVPLUG_EXPORT(faulty)
+#endif

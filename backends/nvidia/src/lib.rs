@@ -8,7 +8,7 @@ mod driver;
 mod edits;
 mod health;
 mod labels;
-pub mod mps;
+mod mps;
 mod nvml;
 mod platform;
 

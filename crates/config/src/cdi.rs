@@ -44,15 +44,27 @@ pub(crate) fn check_list_variable(
 ) -> Option<Problem> {
     let is_alternative =
         |value: &Value| alternatives.iter().any(|other| value.as_str() == Some(other));
-    let (entry, location) = entries.iter().find(|(entry, _)| {
+    let needs_variable = |entry: &Entry| {
         let chosen = entry.options.get(option).map(Value::items).unwrap_or_default();
         !entry.cdi.is_on() && !chosen.iter().any(is_alternative)
-    })?;
-    let resources = match entries.iter().find(|(other, _)| other.name != entry.name) {
-        Some((other, _)) => format!("`{}` and `{}`", entry.name, other.name),
-        None if entry.name.as_literal().is_none() => format!("two resources of `{}`", entry.name),
-        None => return None,
     };
+    let can_share_a_node = |one: usize, other: usize| {
+        let (earlier, later) = (entries[one.min(other)].0, entries[one.max(other)].0);
+        let takes_all = !earlier.node_selector.is_empty() && earlier.shadows(later);
+        earlier.name != later.name
+            && !takes_all
+            && earlier.node_selector.overlaps(&later.node_selector)
+    };
+    let mut candidates = entries.iter().enumerate().filter(|(_, (entry, _))| needs_variable(entry));
+    let (resources, location) = candidates.find_map(|(index, (entry, location))| {
+        match (0..entries.len()).find(|other| can_share_a_node(index, *other)) {
+            Some(other) => {
+                Some((format!("`{}` and `{}`", entry.name, entries[other].0.name), location))
+            }
+            None if entry.name.as_literal().is_some() => None,
+            None => Some((format!("two resources of `{}`", entry.name), location)),
+        }
+    })?;
     let message = format!(
         "a container that asks for {resources} may get only one: the kubelet keeps one value of {name}"
     );

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use devplug_nvidia::mps::files::{CONTROL, MpsRoot, SMI};
+use devplug_mps_files::{CONTROL, MpsRoot, SMI};
 
 /// A program may wait this long for a busy driver.
 const PROGRAM_TIMEOUT: Duration = Duration::from_secs(60);

@@ -11,7 +11,7 @@ use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{XattrFlags, lsetxattr};
 use tracing::warn;
 
-use devplug_nvidia::mps::files::{MpsRoot, Request};
+use devplug_mps_files::{MpsRoot, Request};
 
 /// SELinux lets any container use files with this label.
 const CONTAINER_LABEL: &[u8] = b"system_u:object_r:container_file_t:s0";

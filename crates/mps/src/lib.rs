@@ -8,5 +8,5 @@ mod control;
 mod host;
 mod supervisor;
 
-pub use devplug_nvidia::mps::files::DEFAULT_ROOT;
+pub use devplug_mps_files::DEFAULT_ROOT;
 pub use supervisor::supervise;

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use crate::control::{ControlDaemon, set_exclusive};
 use crate::host;
-use devplug_nvidia::mps::files::{MpsRoot, Request, Share, Status};
+use devplug_mps_files::{MpsRoot, Request, Share, Status};
 
 /// The requests are read this often. The daemon writes them one by one, so a change counts only
 /// once it has lasted this long.

@@ -38,7 +38,7 @@ fn silent_clients_do_not_keep_a_scrape_waiting() {
 
 /// Returns the metrics of a daemon that has had every kind of event.
 fn eventful() -> String {
-    let rig = rig_with_vfs("");
+    let rig = rig_with_vfs("expect = 4\n[cluster]");
     rig.tree.pf("0000:5e:00.0", "e\"t\\h", 0);
     rig.tree.vf("0000:5e:00.0", 0, Some("iavf"));
     rig.tree.carrier("0000:5e:00.0", "e\"t\\h", false);
@@ -77,6 +77,10 @@ fn they_count_what_happened_and_the_manual_and_the_alerts_name_exactly_these() {
         worker_restarts_total{backend="sriov"} 1
         config_reloads_total{result="refused"} 1
         config_reloads_total{result="applied"} 0
+        missing_devices{resource="example.com/vf"} 1
+        node_problem{problem="kubelet_root"} 0
+        cluster_synced{object="node"} 0
+        cluster_writes_total{object="labels"} 0
         config_refused 1"#;
     for line in expected.lines() {
         expect_all(&metrics, &[&format!("\ndevplugd_{}\n", line.trim())]);

@@ -23,7 +23,7 @@ use devplug_sysfs::Sysfs;
 
 use crate::driver::Driver;
 use crate::driver::root::Root;
-use crate::mps::client::{MpsClient, SharedCard};
+use crate::mps::{MpsClient, SharedCard};
 use crate::nvml::{Identity, MigDevice};
 use device_files::{Capabilities, DeviceFiles, UVM};
 use driver_files::DriverFiles;

@@ -39,6 +39,15 @@ impl Reporter {
         backoff: ExponentialBuilder,
         writes: Writes,
     ) -> Self {
+        // Each series must exist from the start, because one that begins at 1 shows no increase.
+        let kinds = [
+            LabelWriter::OBJECT,
+            ConditionWriter::OBJECT,
+            NodeDevicesWriter::OBJECT,
+            EventWriter::OBJECT,
+            Evictor::OBJECT,
+        ];
+        kinds.into_iter().for_each(|object| drop(writes.get_or_create(&[("object", object)])));
         Self(Context {
             api: ApiClient::default(),
             node: ObjectWatch::new("/api/v1/nodes", &identity.node),

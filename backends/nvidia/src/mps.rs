@@ -1,5 +1,9 @@
-//! This module is the backend's side of MPS: it requests cards from the supervisor, and gives
-//! containers the way to the control daemon.
+//! This module shares cards through NVIDIA's Multi-Process Service (MPS).
+//!
+//! CUDA programs lose their card when its MPS control daemon dies, so the control daemons belong to
+//! a supervisor that outlives devplugd's restarts. The backend asks it for each card's limits with
+//! a file, and reads the outcome from another. Only the serving daemon writes a backend's files, so
+//! a command that merely tries a config changes no card.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -12,9 +16,9 @@ use devplug_sdk::{
     Version,
 };
 
-use super::files::{DEFAULT_ROOT, MpsRoot, PROGRAMS, Request, Share, Status, encode};
 use crate::driver::root::{Root, path_option};
 use crate::nvml::Identity;
+use devplug_mps_files::{DEFAULT_ROOT, MpsRoot, PROGRAMS, Request, Share, Status, encode};
 
 /// The supervisor's status is read this often, so that a failure does not wait for the next scan.
 const STATUS_POLL: Duration = Duration::from_millis(500);

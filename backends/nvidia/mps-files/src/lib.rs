@@ -1,4 +1,5 @@
-//! This module defines the files through which the backend and the supervisor talk.
+//! This crate defines the files through which the NVIDIA backend and the MPS supervisor talk. It is
+//! all that the supervisor knows of the backend.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -18,7 +19,8 @@ const VERSION: u32 = 1;
 pub const CONTROL: &str = "nvidia-cuda-mps-control";
 /// This program sets the compute mode.
 pub const SMI: &str = "nvidia-smi";
-pub(super) const PROGRAMS: [&str; 3] = [CONTROL, "nvidia-cuda-mps-server", SMI];
+/// The programs of the driver that MPS needs.
+pub const PROGRAMS: [&str; 3] = [CONTROL, "nvidia-cuda-mps-server", SMI];
 
 /// How a control daemon shares one card. None of this can change while the daemon has clients.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,7 +106,8 @@ impl MpsRoot {
         self.0.join(".requests")
     }
 
-    pub(super) fn request_file(&self, card: &str) -> PathBuf {
+    /// Returns the path of the request for the card with this UUID.
+    pub fn request_file(&self, card: &str) -> PathBuf {
         self.request_dir().join(format!("{card}.json"))
     }
 
@@ -132,7 +135,7 @@ impl MpsRoot {
     }
 
     /// Returns the status, or `None` if no supervisor is running.
-    pub(super) fn live_status(&self) -> Option<Status> {
+    pub fn live_status(&self) -> Option<Status> {
         let is_locked = File::open(self.lock_file()).ok()?.try_lock_shared().is_err();
         is_locked.then(|| self.last_status())
     }
@@ -146,7 +149,7 @@ impl MpsRoot {
 }
 
 /// Returns the contents of a file. A request's file with no data withdraws the request.
-pub(super) fn encode<T: Serialize>(data: Option<&T>) -> serde_json::Result<Vec<u8>> {
+pub fn encode<T: Serialize>(data: Option<&T>) -> serde_json::Result<Vec<u8>> {
     serde_json::to_vec_pretty(&Versioned { version: VERSION, data })
 }
 
