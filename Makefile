@@ -1,4 +1,4 @@
-.PHONY: bench build demo demo-arm64 gpu-check gpu-check-folder unit test compat chaos e2e e2e-deploy lint semver generate packages version image dist
+.PHONY: bench bench-fleet build demo demo-arm64 gpu-check gpu-check-folder unit test compat chaos e2e e2e-deploy lint semver generate packages version image dist
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 # IMAGE is the image's name. For `make dist`, it must have no tag.
@@ -22,6 +22,10 @@ bench: build
 	tests/lab/packages lab
 	cargo build --locked --profile stand-in -p devplug-bench
 	$(TARGET)/stand-in/bench $(if $(ONLY),--only $(ONLY)) devplugd=$(TARGET)/release/devplugd $(PEERS)
+
+bench-fleet: packages
+	tests/lab/packages lab
+	tests/lab/fleet
 
 GPU_CHECK = $(TARGET)/gpu-check
 gpu-check: gpu-check-folder

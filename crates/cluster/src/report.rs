@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use devplug_k8s::report::{
-    BackendSummary, DeviceGroup, NodeReport, PodName, PodProblem, Problem, ProblemKind,
+    BackendSummary, DeviceGroup, Eviction, NodeReport, PodName, PodProblem, Problem, ProblemKind,
     ResourceSummary,
 };
 use devplug_node::ContainerRef;
@@ -14,10 +14,6 @@ use devplug_status::{BackendStatus, Expectation, NodeSnapshot};
 /// A backend's labels stay for this long while it cannot confirm them. That is enough for a driver
 /// to be built after a reboot.
 const LABELS_GRACE_S: u64 = 15 * 60;
-/// Evictions are held back if at least this many of a resource's devices have failed, and they are
-/// at least this percentage. Kubernetes has the same thresholds for the nodes of a zone.
-const MANY_DEVICES: usize = 3;
-const MANY_PERCENT: usize = 55;
 
 /// This collects devices into groups, each under a key `K` of the caller's.
 struct Groups<K>(BTreeMap<(K, String, Option<String>, String), DeviceGroup>);
@@ -129,11 +125,8 @@ fn add_devices(report: &mut NodeReport, status: &Status) {
     let (mut unhealthy, mut cordoned, mut withheld) = (Groups::new(), Groups::new(), Groups::new());
     for resource in &status.resources {
         let (backend, name, mut of_pods) = (&resource.backend, Some(&resource.name), Groups::new());
-        let is_down =
-            status.backends.iter().any(|one| one.name == *backend && one.reason.is_some());
         for device in &resource.devices {
-            // A device that only moves to another resource is unhealthy too, and is no problem.
-            let is_broken = device.failed || (is_down && !device.cordoned);
+            let is_broken = device.failed || !(device.moved || device.cordoned);
             if let Some(reason) = device.reason.as_ref().filter(|_| is_broken || device.cordoned) {
                 let groups = if device.cordoned { &mut cordoned } else { &mut unhealthy };
                 groups
@@ -141,14 +134,7 @@ fn add_devices(report: &mut NodeReport, status: &Status) {
                     .pods
                     .extend(device.holders.iter().map(pod));
                 for holder in device.holders.iter().filter(|_| is_broken) {
-                    // While the backend is down, nobody knows whether a device has recovered.
-                    of_pods.add(
-                        (pod(holder), device.failed && !is_down),
-                        backend,
-                        name,
-                        reason,
-                        &device.id,
-                    );
+                    of_pods.add((pod(holder), device.failed), backend, name, reason, &device.id);
                 }
             }
             for replugged in device.replugged.iter().filter(|_| !device.failed) {
@@ -163,14 +149,12 @@ fn add_devices(report: &mut NodeReport, status: &Status) {
                 }
             }
         }
-        let obstacle = eviction_obstacle(resource);
+        let eviction = eviction(resource, status);
         report.pod_problems.extend(of_pods.0.into_iter().map(
             |(((pod, has_failed), ..), devices)| PodProblem {
                 pod,
                 devices,
-                evict_after:
-                    resource.evict_after_s.filter(|_| has_failed).map(Duration::from_secs_f64),
-                eviction_obstacle: obstacle.clone(),
+                eviction: eviction.filter(|_| has_failed),
             },
         ));
     }
@@ -182,11 +166,15 @@ fn add_devices(report: &mut NodeReport, status: &Status) {
         (unhealthy.finish(), cordoned.finish(), withheld.finish());
 }
 
-/// When most devices fail at once, the cause is more likely a switch or a driver, and moving the
-/// pods would only spread the harm.
-fn eviction_obstacle(resource: &Resource) -> Option<String> {
-    let (failed, all) =
-        (resource.devices.iter().filter(|one| one.failed).count(), resource.devices.len());
-    (failed >= MANY_DEVICES && failed * 100 >= all * MANY_PERCENT)
-        .then(|| format!("{failed} of the {all} devices of {} have failed", resource.name))
+fn eviction(resource: &Resource, status: &Status) -> Option<Eviction> {
+    let after = Duration::from_secs_f64(resource.evict_after_s?);
+    let expectation = status.expectations.iter().find(|one| one.resource == resource.name);
+    let listed = resource.devices.iter().filter(|one| !one.moved);
+    let mut backends = status.backends.iter();
+    Some(Eviction {
+        after,
+        devices: listed.clone().count().max(expectation.map_or(0, |one| one.expected)),
+        working: listed.filter(|one| !one.failed).count(),
+        is_backend_down: backends.any(|one| one.name == resource.backend && one.reason.is_some()),
+    })
 }

@@ -29,9 +29,10 @@ pub(crate) struct Part<'a> {
 pub fn files(dir: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in fs::read_dir(dir)? {
-        let name = entry?.file_name().to_string_lossy().into_owned();
-        if !name.starts_with('.') && name.to_ascii_lowercase().ends_with(".toml") {
-            files.push(dir.join(name));
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().to_ascii_lowercase();
+        if !name.starts_with('.') && name.ends_with(".toml") && !entry.path().is_dir() {
+            files.push(entry.path());
         }
     }
     files.sort();
@@ -41,7 +42,7 @@ pub fn files(dir: &Path) -> io::Result<Vec<PathBuf>> {
 /// Returns the text for one file of a directory.
 pub(crate) fn part(name: &str, text: &str) -> String {
     let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-    format!("{HEADER}{}\n{text}{end}", name.replace(char::is_control, "?"))
+    format!("{HEADER}{name}\n{text}{end}")
 }
 
 /// Splits a config's text into its files. There is always at least one.
@@ -71,14 +72,9 @@ pub fn locate(text: &str, line: usize) -> (Option<&str>, usize) {
         .map_or((None, line), |part| (part.name, text[part.start..offset].lines().count() + 1))
 }
 
-/// Returns the text of the directory `new`, with the files that are `refused` as they are in `old`.
-pub(crate) fn keep_old(new: &str, old: &str, refused: impl Fn(&str) -> bool) -> Option<String> {
-    let by_name = |text| -> Option<BTreeMap<&str, &str>> {
-        parts(text).into_iter().map(|part| Some((part.name?, part.text))).collect()
-    };
-    let (new, old) = (by_name(new)?, by_name(old)?);
-    let choose = |(name, text)| Some(part(name, if refused(name) { old.get(name)? } else { text }));
-    Some(new.into_iter().filter_map(choose).collect())
+/// Returns the files of a directory's text by name, or `None` for the text of a single file.
+pub(crate) fn by_name(text: &str) -> Option<BTreeMap<&str, &str>> {
+    parts(text).into_iter().map(|part| Some((part.name?, part.text))).collect()
 }
 
 /// Moves a file's values to where they are in the whole text.

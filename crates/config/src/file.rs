@@ -22,29 +22,59 @@ pub(crate) fn check_size(bytes: usize, path: &Path) -> Result<(), Vec<Diagnostic
     }
 }
 
+/// A config that cannot be read whole.
+#[derive(Debug)]
+pub struct Unreadable {
+    /// Why it cannot be read.
+    pub errors: Vec<Diagnostic>,
+    /// The text of a directory, in which the files with those errors are empty.
+    pub text: Option<String>,
+}
+
+impl From<Vec<Diagnostic>> for Unreadable {
+    fn from(errors: Vec<Diagnostic>) -> Self {
+        Self { errors, text: None }
+    }
+}
+
 /// Returns the text of a config, which is a file, [`STDIN`] or a directory of files.
-pub fn read_config(path: &Path) -> Result<String, Vec<Diagnostic>> {
+pub fn read_config(path: &Path) -> Result<String, Unreadable> {
     let help = "name the file with `--config`";
     if !path.is_dir() {
-        return read_text(path, Some(help));
+        return Ok(read_text(path, Some(help))?);
     }
     let refuse = |problem: Problem| vec![problem.into_diagnostic(Severity::Error, path, "")];
     let files = directory::files(path)
         .map_err(|error| refuse(Problem::new(None, format!("cannot read the config: {error}"))))?;
-    let mut all = String::new();
+    if files.is_empty() {
+        return Err(
+            refuse(Problem::new(None, "the directory has no `*.toml` file").help(help)).into()
+        );
+    }
+    let (mut all, mut errors) = (String::new(), Vec::new());
     for file in files {
-        let text = read_text(&file, None)?;
-        if let Some(at) = text.find(FORM_FEED) {
-            let problem = Problem::new(Some(at..at + 1), "TOML does not allow a form feed");
-            return Err(vec![problem.into_diagnostic(Severity::Error, &file, &text)]);
-        }
-        all += &directory::part(&file.file_name().unwrap_or_default().to_string_lossy(), &text);
+        let name =
+            file.file_name().unwrap_or_default().to_string_lossy().replace(char::is_control, "?");
+        let text =
+            read_part(&file).unwrap_or_else(|found| {
+                let name_in_directory = Some(name.clone());
+                errors.extend(found.into_iter().map(|error| Diagnostic {
+                    name_in_directory: name_in_directory.clone(),
+                    ..error
+                }));
+                String::new()
+            });
+        all += &directory::part(&name, &text);
         check_size(all.len(), path)?;
     }
-    match all.is_empty() {
-        true => Err(refuse(Problem::new(None, "the directory has no `*.toml` file").help(help))),
-        false => Ok(all),
-    }
+    if errors.is_empty() { Ok(all) } else { Err(Unreadable { errors, text: Some(all) }) }
+}
+
+fn read_part(file: &Path) -> Result<String, Vec<Diagnostic>> {
+    let text = read_text(file, None)?;
+    let Some(at) = text.find(FORM_FEED) else { return Ok(text) };
+    let problem = Problem::new(Some(at..at + 1), "TOML does not allow a form feed");
+    Err(vec![problem.into_diagnostic(Severity::Error, file, &text)])
 }
 
 /// Returns the text of a file, or of [`STDIN`]. If it cannot be read, `help` is added to the error.

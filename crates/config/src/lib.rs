@@ -39,7 +39,7 @@ pub use cluster::ClusterConfig;
 pub use config::{Config, diagnostics};
 pub use dra::DraConfig;
 pub use features::{Builtin, Features};
-pub use file::{STDIN, read_config, read_text};
+pub use file::{STDIN, Unreadable, read_config, read_text};
 pub use history::History;
 pub use problem::{Diagnostic, Problem, Severity, most_similar};
 pub use query::parse_query;

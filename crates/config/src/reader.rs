@@ -1,6 +1,6 @@
 //! This module reads a whole config, and checks its tables against each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::Path;
 
@@ -23,6 +23,8 @@ use crate::{cdi, file, metrics, misplaced, resource};
 /// At most this many errors are reported, because later ones mostly follow from the first. The same
 /// limit applies to warnings.
 const MAX_ERRORS: usize = 10;
+/// Each change that is tried on its own parses the whole config.
+const MAX_SEPARATE_CHANGES: usize = 32;
 
 /// Parses and checks `text`, which came from `path`. This function loads no library, so the keys
 /// that depend on one are checked later, by [`Config::apply_descriptions`]. The result has the
@@ -41,21 +43,34 @@ impl Config {
     }
 
     /// Takes the `text` of a directory that is refused with `errors`. Returns the config in which
-    /// the files with errors are as in this config, so that one bad file blocks no other's change.
+    /// the files whose changes do not fit are as in this config, so that they block no other change.
     pub fn with_good_files_of(&self, text: &str, errors: &[Diagnostic]) -> Option<Self> {
-        let mut errors = errors.to_vec();
-        loop {
-            let is_refused = |name: &str| {
-                errors.iter().any(|error| error.name_in_directory.as_deref() == Some(name))
-            };
-            let text = directory::keep_old(text, &self.text, is_refused)?;
-            let is_new =
-                |one: &Diagnostic| !one.name_in_directory.as_deref().is_none_or(is_refused);
-            match parse(&text, &self.path, self.features) {
-                Err(more) if more.iter().any(is_new) => errors.extend(more),
-                result => return result.ok(),
+        let (old, new) = (directory::by_name(&self.text)?, directory::by_name(text)?);
+        let parse_with_changes = |applied: &[&str]| {
+            let mut files = old.clone();
+            files.retain(|name, _| !applied.contains(name));
+            files.extend(applied.iter().filter_map(|name| Some((*name, *new.get(name)?))));
+            let text =
+                String::from_iter(files.iter().map(|(name, text)| directory::part(name, text)));
+            parse(&text, &self.path, self.features).ok()
+        };
+        let is_refused =
+            |name: &str| errors.iter().any(|one| one.name_in_directory.as_deref() == Some(name));
+        let names = BTreeSet::from_iter(old.keys().chain(new.keys()).copied());
+        let changed =
+            names.into_iter().filter(|name| old.get(name) != new.get(name) && !is_refused(name));
+        let changed = Vec::from_iter(changed);
+        // Changes may depend on each other, so they are first tried together.
+        parse_with_changes(&changed).or_else(|| {
+            let mut applied = Vec::new();
+            for name in changed.into_iter().take(MAX_SEPARATE_CHANGES) {
+                applied.push(name);
+                if parse_with_changes(&applied).is_none() {
+                    applied.pop();
+                }
             }
-        }
+            parse_with_changes(&applied)
+        })
     }
 
     pub(crate) fn parse_again(

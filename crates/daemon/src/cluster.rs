@@ -19,7 +19,7 @@ use tracing::{error, info};
 use crate::daemon::Daemon;
 use crate::settings::Settings;
 
-/// A report waits this long for the backends that are starting, so that a restart writes nothing.
+/// A leader's first report waits this long for the backends that are starting, so that a restart writes nothing.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 /// Reports are at least this far apart, because each looks at every device.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
@@ -150,19 +150,26 @@ async fn make_reports(
         (daemon.node.election.leadership(), daemon.backends.views.subscribe());
     let (mut config, mut problems) = (daemon.config.subscribe(), daemon.problems.subscribe());
     let mut holders = daemon.node.allocations.pod_resources().watch_holders();
-    let mut incomplete_since: Option<Instant> = None;
+    let mut leader_since: Option<Instant> = None;
     loop {
         let mut is_waiting = false;
-        if !*leadership.borrow_and_update() {
+        let is_leader = *leadership.borrow_and_update();
+        leader_since = is_leader.then(|| leader_since.unwrap_or_else(Instant::now));
+        if !is_leader {
             reports.send_replace(None);
-            incomplete_since = None;
         } else if let Some(report) = make_report(daemon, &mut specs).await {
             is_waiting = !report.is_complete || report.labels.values().any(|one| !one.is_complete);
-            incomplete_since =
-                (!report.is_complete).then(|| incomplete_since.unwrap_or_else(Instant::now));
-            let is_due = incomplete_since.is_none_or(|since| since.elapsed() >= START_TIMEOUT);
-            if is_due && daemon.is_leader() && reports.borrow().as_deref() != Some(&report) {
-                reports.send_replace(Some(report.into()));
+            let last = reports.borrow().clone();
+            // The pods that a report names may be evicted, so their names must be fresh.
+            if !report.pod_problems.is_empty() && last.as_deref() != Some(&report) {
+                daemon.node.allocations.refresh().await;
+            }
+            let has_waited = leader_since.is_some_and(|since| since.elapsed() >= START_TIMEOUT);
+            if (report.is_complete || last.is_some() || has_waited)
+                && !holders.has_changed().unwrap_or(false)
+                && last.as_deref() != Some(&report)
+            {
+                reports.send_replace(daemon.is_leader().then(|| report.into()));
             }
         }
         let earliest = sleep(MIN_INTERVAL);
@@ -173,7 +180,7 @@ async fn make_reports(
             _ = problems.changed() => {}
             _ = holders.changed() => {}
             Ok(()) = specs.changed() => {}
-            () = sleep(START_TIMEOUT), if is_waiting => {}
+            () = sleep(START_TIMEOUT / 2), if is_waiting => {}
         }
         earliest.await;
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use devplug_config::{Config, Descriptions, Diagnostic, History, Selection};
+use devplug_config::{Config, Descriptions, Diagnostic, History, Problem, Selection, Severity};
 use devplug_hotplug::Hotplug;
 use devplug_inventory::Holds;
 use devplug_node::State;
@@ -67,6 +67,8 @@ pub(crate) struct Reloader {
     node_labels: watch::Receiver<Option<Labels>>,
     /// Whether to log a reload that changes nothing, as after SIGHUP or a bad file.
     log_unchanged: bool,
+    /// Whether the file is refused only because the node's labels are not known yet.
+    awaits_labels: bool,
 }
 
 impl Reloader {
@@ -94,6 +96,7 @@ impl Reloader {
             holds: daemon.node.allocations.holds(),
             leadership: daemon.node.election.leadership(),
             log_unchanged: false,
+            awaits_labels: false,
         };
         refused.into_iter().for_each(|errors| reloader.report_fallback(errors));
         Ok(reloader)
@@ -173,7 +176,7 @@ impl Reloader {
         let (config, daemon) = (self.history.current(), &self.daemon);
         self.pipelines.apply(self.history.backends());
         daemon.front_ends.configure(config);
-        daemon.cluster.configure(config);
+        self.configure_cluster();
         let identity = config
             .selection
             .unmatched
@@ -183,8 +186,18 @@ impl Reloader {
         daemon.node.election.set_config(&identity, is_fallback, config.cluster.is_some());
     }
 
+    /// A config that awaits the node's labels keeps its own `[cluster]`, through which they come.
+    fn configure_cluster(&self) {
+        if !self.awaits_labels {
+            self.daemon.cluster.configure(self.history.current());
+        }
+    }
+
     /// Follows a change of the node's labels, if it changes which selectors fit.
     fn apply_labels(&mut self) {
+        if self.awaits_labels {
+            self.watcher.reload();
+        }
         let selected = self.history.current().select(self.node_labels.borrow().as_ref());
         let Some(mut config) = selected else { return };
         info!("the node's labels select another part of the config");
@@ -257,6 +270,7 @@ impl Reloader {
     /// fallback to the last good config.
     async fn apply_loaded(&mut self, (loaded, text): LoadResult) -> bool {
         let was_fallback = self.daemon.config.borrow().is_fallback;
+        self.awaits_labels = false;
         let loaded = match loaded {
             Ok(config) => self.prepare(config).await,
             refused => refused,
@@ -276,7 +290,10 @@ impl Reloader {
             Err(errors) => {
                 errors.iter().for_each(|error| self.daemon.settings.log.report(error));
                 let current = self.history.current();
-                let rest = text.and_then(|text| current.with_good_files_of(&text, &errors));
+                // A daemon that started with a bad file stays unready, which stops the rollout.
+                let rest = text
+                    .filter(|_| !was_fallback)
+                    .and_then(|text| current.with_good_files_of(&text, &errors));
                 if let Some(config) = rest.filter(|config| config.text != current.text)
                     && let Ok(config) = self.prepare(config).await
                 {
@@ -285,18 +302,29 @@ impl Reloader {
                 } else {
                     error!("the config is refused; the last good one stays in force");
                 }
-                self.daemon.cluster.configure(self.history.current());
                 self.daemon.counters.count_reload(false);
                 let refused = Some((errors, Instant::now()));
                 self.daemon.config.send_modify(|view| Arc::make_mut(view).refused = refused);
             }
         }
+        self.configure_cluster();
         was_fallback && !self.daemon.config.borrow().is_fallback
     }
 
-    /// Returns the part of a valid config that is for this node, unless a library refuses it.
-    async fn prepare(&self, config: Config) -> Result<Config, Vec<Diagnostic>> {
+    /// Returns the part of a valid config that is for this node, unless a library refuses it or
+    /// the node's labels are unknown.
+    async fn prepare(&mut self, config: Config) -> Result<Config, Vec<Diagnostic>> {
         let mut config = select(&self.daemon, config).await;
+        // A pod that predates `[cluster]` may never get the labels, and must serve on.
+        if config.selection.awaits_labels && !self.history.current().selection.awaits_labels {
+            self.awaits_labels = true;
+            let problem = Problem::new(
+                None,
+                "`node_selector` needs the node's labels, which are not known yet",
+            )
+            .help("the config applies once the API server has told them");
+            return Err(vec![problem.into_diagnostic(Severity::Error, &config.path, "")]);
+        }
         let errors = config.apply_descriptions(&self.descriptions.borrow());
         let is_new = config.text != self.history.current().text;
         if is_new && !errors.is_empty() { Err(errors) } else { Ok(config) }

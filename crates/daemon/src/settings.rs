@@ -85,7 +85,7 @@ impl ConfigSource {
         }
         match devplug_config::read_config(&self.path) {
             Ok(text) => (self.parse(&text), Some(text)),
-            Err(errors) => (Err(errors), None),
+            Err(unreadable) => (Err(unreadable.errors), unreadable.text),
         }
     }
 

@@ -141,6 +141,7 @@ impl<'a> DeviceAssignment<'a> {
                 common.flat_map(device_files).map(|file| file.host_path.clone()).collect(),
             );
             for (rank, mut device, attributes) in devices {
+                let is_broken = device.health != Health::Healthy;
                 let mut edits = all_edits(entry, &answer, &device.id);
                 let former_aliases = edits.as_mut().map(take_former_aliases).unwrap_or_default();
                 if let (Some(reason), Health::Healthy) =
@@ -163,6 +164,7 @@ impl<'a> DeviceAssignment<'a> {
                     max_request: entry.max_request,
                     moving_out: self.moves.blocked.contains_key(&device.id),
                     rank,
+                    is_broken,
                     edits: edits.ok(),
                     cdi_hooks: Arc::clone(&cdi_hooks),
                     former_aliases,

@@ -248,6 +248,7 @@ impl HeldHardware {
             _ if !has_all_files => Health::Unhealthy("one of its device files is gone".to_owned()),
             _ => Health::Healthy,
         };
+        former.is_broken = !has_all_files || sources.iter().any(|offer| offer.is_broken);
         let mut edits = Edits { files: Vec::new(), ..former.edits.take()? };
         edits.nodes.retain(|file| file.alias.is_none());
         edits

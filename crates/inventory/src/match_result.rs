@@ -3,11 +3,11 @@
 
 use std::fmt;
 
-use devplug_sdk::{Device, ResourceName, Value};
+use devplug_sdk::{Device, DeviceId, ResourceName, Value};
 
 use crate::display::{join, quoted};
 use crate::entry::{Entry, EntryState};
-use crate::offer::Offer;
+use crate::offer::Offers;
 use crate::selector::{Condition, Selector};
 
 /// The result of matching one entry against a device that no earlier entry took.
@@ -72,14 +72,24 @@ impl Entry {
     }
 }
 
-impl Offer {
-    /// Returns the index of the entry that the config gives the device to, even if a pod still
-    /// holds the device in another resource.
-    pub fn intended_entry(&self, entries: &[Entry]) -> Option<usize> {
-        let device = Device { attributes: self.attributes.to_map(), ..self.device.clone() };
-        entries.iter().position(|entry| {
-            entry.state == EntryState::Live
-                && matches!(entry.match_device(&device), MatchResult::Takes(_))
+impl Offers {
+    /// Returns each usable device with the index of the entry that the config gives it to. That
+    /// holds even if a pod still has the device in another resource, or the scan is older than
+    /// `entries`.
+    pub fn intended<'a>(
+        &'a self,
+        entries: &'a [Entry],
+    ) -> impl Iterator<Item = (&'a DeviceId, usize)> {
+        let offered = self.offered.iter().map(|one| (&one.device, &one.attributes));
+        let unmatched = self.unoffered.iter().filter(|one| one.reason.is_none());
+        let all = offered.chain(unmatched.map(|one| (&one.device, &one.attributes)));
+        all.filter_map(|(device, attributes)| {
+            let whole = Device { attributes: attributes.to_map(), ..device.clone() };
+            let takes = |entry: &Entry| {
+                entry.state == EntryState::Live
+                    && matches!(entry.match_device(&whole), MatchResult::Takes(_))
+            };
+            Some((&device.id, entries.iter().position(takes)?))
         })
     }
 }

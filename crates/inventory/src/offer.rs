@@ -19,6 +19,8 @@ pub struct Offer {
     /// The device, whose attributes have moved to `attributes`. The device is unhealthy if `edits`
     /// is `None`.
     pub device: Device,
+    /// Whether the scan found the device itself unhealthy, and not only impossible to grant.
+    pub is_broken: bool,
     /// The attributes of the device.
     pub attributes: Attributes,
     /// The name of the resource that the device is in.

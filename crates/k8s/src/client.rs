@@ -55,6 +55,7 @@ impl ApiClient {
             Ok(Err(error)) => (None, root_cause(error)),
             Err(_) => (None, format!("no answer within {CALL_TIMEOUT:?}")),
         };
+        debug!(code, cause, "a call has failed");
         if matches!(code, None | Some(401)) {
             // The client's connections may be dead, or its credentials may have been replaced.
             self.0.lock().await.take();

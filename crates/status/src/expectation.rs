@@ -25,8 +25,8 @@ impl Expectation {
     pub(crate) fn of(view: &BackendView) -> Vec<Self> {
         let entries = &view.config.entries;
         let intended = LazyCell::new(|| {
-            let offers = view.report.offers.iter().flat_map(|offers| &offers.offered);
-            Vec::from_iter(offers.filter_map(|offer| offer.intended_entry(entries)))
+            let all = view.report.offers.iter().flat_map(|offers| offers.intended(entries));
+            Vec::from_iter(all.map(|(_, index)| index))
         });
         // An earlier entry for some nodes may take all devices there, and then none is missing.
         let is_shadowed = |index: usize, entry: &Entry| {

@@ -1,7 +1,7 @@
 //! This module computes the report of `devplugd status`, from which the gauges are computed too.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use devplug_config::{Diagnostic, Unselected};
@@ -188,6 +188,9 @@ pub struct Device {
     /// backend make a device unhealthy without that.
     #[serde(default)]
     pub failed: bool,
+    /// Whether the device is unhealthy only because the config has taken it out of this resource.
+    #[serde(default)]
+    pub moved: bool,
     /// Whether the device or its parent is cordoned.
     pub cordoned: bool,
     /// Whether the device stays in this resource only until its pod lets go.
@@ -313,17 +316,23 @@ impl NodeSnapshot {
         }
         let mut resources = Vec::new();
         for (backend, lists) in &self.backends {
-            let working = LazyCell::new(|| working_devices(backend));
+            let scanned = LazyCell::new(|| scanned_devices(backend));
             for (name, via) in resource_names(backend, lists) {
                 let key = name.parse().ok().map(|name| ResourceKey { name, via: via.clone() });
                 let in_resource =
                     key.as_ref().and_then(|key| by_resource.remove(key)).unwrap_or_default();
                 let device = |(id, listed): &(&str, &ListedDevice)| {
-                    let has_failed = match listed.offer() {
-                        Some(offer) => offer.device.health.reason().is_some(),
-                        None => !working.contains(id),
+                    let (failed, moved) = match listed.offer() {
+                        Some(offer) => (offer.is_broken, false),
+                        None => {
+                            scanned.get(id).map_or((true, false), |is_usable| (false, *is_usable))
+                        }
                     };
-                    self.device(id, listed, has_failed)
+                    Device {
+                        failed,
+                        moved: moved && backend.reason().is_none(),
+                        ..self.device(id, listed)
+                    }
                 };
                 let devices = Vec::from_iter(in_resource.iter().map(device));
                 let mut entries = backend.config.entries.iter();
@@ -357,14 +366,15 @@ impl NodeSnapshot {
         resources
     }
 
-    fn device(&self, id: &str, listed: &ListedDevice, failed: bool) -> Device {
+    fn device(&self, id: &str, listed: &ListedDevice) -> Device {
         let (holders, held) = self.holders(listed);
         Device {
             id: id.to_owned(),
             healthy: listed.reason().is_none(),
             reason: listed.reason().map(str::to_owned),
             age_s: listed.since.map_or(0, age),
-            failed: failed && listed.reason().is_some(),
+            failed: false,
+            moved: false,
             cordoned: listed.cordon.is_some(),
             draining: listed.is_leaving(),
             replicas: listed.replicas(),
@@ -376,14 +386,12 @@ impl NodeSnapshot {
     }
 }
 
-/// Returns the devices of the last scan that a config could offer. If such a device has left a
-/// list, it has moved and not failed.
-fn working_devices(backend: &BackendView) -> BTreeSet<&str> {
-    let Some(offers) = &backend.report.offers else { return BTreeSet::new() };
-    let unmatched = offers.unoffered.iter().filter(|one| one.reason.is_none());
-    let devices =
-        offers.offered.iter().map(|one| &one.device).chain(unmatched.map(|one| &one.device));
-    devices.map(|device| device.id.as_str()).collect()
+/// Returns the devices of the last scan, each with whether some config could offer it.
+fn scanned_devices(backend: &BackendView) -> BTreeMap<&str, bool> {
+    let Some(offers) = &backend.report.offers else { return BTreeMap::new() };
+    let offered = offers.offered.iter().map(|one| (one.device.id.as_str(), true));
+    let others = offers.unoffered.iter().map(|one| (one.device.id.as_str(), one.reason.is_none()));
+    offered.chain(others).collect()
 }
 
 /// Returns the name and the front end of each resource that a backend lists or has an entry for. A

@@ -26,7 +26,9 @@ fn the_files_count_in_the_order_of_their_names_however_they_were_saved() {
         ),
     );
     put(&rig.path("conf.d/15-empty.toml"), "");
-    for ignored in [".20.toml.swp", ".#20.toml", "20.toml~", "20.toml.bak", "README.md"] {
+    for ignored in
+        [".20.toml.swp", ".#20.toml", "old.toml/a.toml", "20.toml~", "20.toml.bak", "README.md"]
+    {
         put(&rig.path("conf.d").join(ignored), "not TOML");
     }
     let devices = rig.json(&["devices", &flag(&rig)]);
@@ -82,6 +84,16 @@ fn a_bad_file_keeps_its_last_good_version_and_blocks_no_other_files_change() {
     kubelet.expect(SHARED, SECOND);
     assert_eq!((kubelet.seen(VFS).summary().as_str(), kubelet.seen(VFS).lists), (FIRST, 1));
     assert!(rig.run(&["status"]).stdout.contains("a.toml, line 1: "));
+
+    // A file that cannot be read, and one that conflicts with a file that is unchanged.
+    let good = [
+        ("a.toml", &*team(VFS, 0)),
+        ("b.toml", &team(SHARED, 0).replace("index = 0", "index = 9")),
+    ];
+    swap("..4", &[&good[..], &[("0.toml", "backend.sriov.damping = \"1s\"")]].concat());
+    kubelet.expect(SHARED, "");
+    assert!(rig.run(&["status"]).stdout.contains("c.toml, cannot read the config"));
+    fs::remove_file(rig.path("conf.d/0.toml")).unwrap();
 
     swap("..3", &[("a.toml", &team(VFS, 0)), ("b.toml", &team(SHARED, 1)), ("c.toml", "")]);
     eventually_eq(json!(null), || status(&rig)["config"]["refused"].clone());

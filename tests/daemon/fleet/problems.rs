@@ -28,3 +28,23 @@ fn a_node_in_two_groups_is_not_ready_until_one_of_them_has_left() {
     telco.stop(Signal::SIGTERM);
     eventually_eq(true, || status(&rig)["ready"].clone());
 }
+
+#[test]
+fn only_a_device_that_is_broken_or_gone_has_failed() {
+    let rig = rig_with_vfs("");
+    let (kubelet, _daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(VFS, BOTH);
+    kubelet.allocate("holder", VFS, &[FIRST]).unwrap();
+    let expect = |reason: &str, failed: bool| {
+        eventually_eq((true, json!(failed)), || {
+            let device = status(&rig)["resources"][0]["devices"][0].take();
+            (device["reason"].to_string().contains(reason), device["failed"].clone())
+        });
+    };
+    rig.config(&sriov(&entry(VFS, "sriov", "nodes = \"/dev/typo\"")));
+    expect("/dev/typo", false);
+    rig.tree.carrier(PF, "ens1f0", false);
+    expect("no carrier", true);
+    (0..2).for_each(|index| rig.tree.remove_vf(PF, index));
+    expect("it is gone", true);
+}

@@ -72,6 +72,17 @@ fn a_backend_waits_for_unknown_labels_and_the_others_serve() {
 }
 
 #[test]
+fn a_daemon_that_cannot_get_the_labels_keeps_the_config_that_it_serves() {
+    let rig = rig_with_vfs("");
+    let (kubelet, daemon) = (rig.kubelet(), rig.daemon());
+    kubelet.expect(VFS, BOTH);
+    rig.config(&pools());
+    daemon.expect_log("needs the node's labels", "help", "once the API server");
+    daemon.await_scans("sriov");
+    assert_eq!((kubelet.seen(VFS).lists, &status(&rig)["ready"]), (1, &json!(true)));
+}
+
+#[test]
 fn the_last_labels_serve_after_a_restart_and_a_held_device_stays_in_its_old_resource() {
     let rig = rig_with_vfs("");
     let (kubelet, mut daemon) = (rig.config(&pools()).kubelet(), rig.daemon_with(&[NO_LABELS]));

@@ -1,12 +1,13 @@
 //! These tests run `[cluster]` against the real API server, with an administrator's rights.
 
 use std::ops::Deref;
+use std::time::UNIX_EPOCH;
 
 use devplug_testkit::{Daemon, Signal, entry, eventually, eventually_eq, put};
 use serde_json::json;
 
 use crate::fleet::{NAME, kubectl};
-use crate::node::{Node, PF, QUICK, VFS};
+use crate::node::{Node, PF, QUICK, VFS, vf_config};
 
 const OTHER_PF: &str = "0000:5e:00.0";
 const FIRST: &str = "0000:3b:02.0";
@@ -141,9 +142,13 @@ fn a_handover_and_a_restart_write_nothing_and_other_programs_labels_stay() {
 #[test]
 fn cordons_and_labels_hold_while_the_api_server_is_away_and_a_second_instance_stands_back() {
     let selected = entry("example.com/dev", "sriov", "node_selector = \"example.com/pool=dev\"");
-    let node = Reporting::new("", &(selected + &entry(VFS, "sriov", "")));
+    let node = Reporting::new("", "");
     kubectl(&["label", "node", NAME, "example.com/pool=dev"]);
-    let mut daemon = node.start();
+    node.rig.config(&vf_config(VFS, ""));
+    let mut daemon = node.rig.daemon();
+    node.expect(VFS, 4, 4);
+    node.configure("", &(selected + &entry(VFS, "sriov", "")));
+    node.expect_health("True");
     node.set_cordons(
         json!([{ "device": OTHER_PF, "reason": "new optics" }, { "device": "0000:99:00.0" }]),
     );
@@ -188,7 +193,7 @@ fn eviction_honours_a_budget_and_holds_back_when_many_devices_or_nodes_fail() {
     kubectl(&["create", "pdb", "guard", "--selector=app=guarded", "--min-available=1"]);
     let other = json!({
         "apiVersion": "devplugd.io/v1", "kind": "NodeDevices",
-        "metadata": { "name": "other", "labels": { "devplugd.io/evicting": "true" } },
+        "metadata": { "name": "other", "labels": { "devplugd.io/evicting": UNIX_EPOCH.elapsed().unwrap().as_secs().to_string() } },
     });
     put(&node.rig.path("other.json"), other.to_string());
     kubectl(&["create", "-f", node.rig.path("other.json").to_str().unwrap()]);
@@ -199,8 +204,10 @@ fn eviction_honours_a_budget_and_holds_back_when_many_devices_or_nodes_fail() {
     eventually_eq(json!(null), || node.node_devices()["status"]["problems"].take());
     node.rig.tree.carrier(PF, "ens1f0", false);
     node.expect_problem("held back: more than 1 nodes");
-    kubectl(&["delete", "nodedevices", "other"]);
+    // A node that has long stopped renewing its label does not count.
+    kubectl(&["label", "nodedevices", "other", "--overwrite", "devplugd.io/evicting=1"]);
     node.expect_problem("disruption budget");
+    kubectl(&["delete", "nodedevices", "other"]);
     assert_eq!(node.pods(), "bystander holder");
     kubectl(&["delete", "pdb", "guard"]);
     eventually_eq("bystander", || node.pods());

@@ -10,14 +10,23 @@ use tracing::{Event, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::layer::Context;
 
-/// The time of each call so far, and whether it was a write.
+/// Each call and each failure so far, with its time.
 #[derive(Clone, Default)]
-pub struct Calls(Arc<Mutex<Vec<(Instant, bool)>>>);
+pub struct Calls(Arc<Mutex<Vec<(Instant, Kind)>>>);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Read,
+    Write,
+    /// The server's flow control has turned a call away.
+    Throttled,
+}
 
 /// The calls of one phase.
 pub struct Tally {
     pub reads: usize,
     pub writes: usize,
+    pub throttled: usize,
     /// The most calls in one second.
     pub peak: usize,
 }
@@ -25,23 +34,33 @@ pub struct Tally {
 impl Calls {
     pub fn since(&self, start: Instant) -> Tally {
         let calls = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut writes, mut by_second) = (0, BTreeMap::<u64, usize>::new());
-        for (at, is_write) in calls.iter().filter(|(at, _)| *at >= start) {
-            writes += usize::from(*is_write);
+        let recent = || calls.iter().filter(|(at, _)| *at >= start);
+        let count = |wanted: Kind| recent().filter(|(_, kind)| *kind == wanted).count();
+        let mut by_second: BTreeMap<u64, usize> = BTreeMap::new();
+        for (at, _) in recent().filter(|(_, kind)| *kind != Kind::Throttled) {
             *by_second.entry((*at - start).as_secs()).or_default() += 1;
         }
-        let reads = by_second.values().sum::<usize>() - writes;
-        Tally { reads, writes, peak: by_second.into_values().max().unwrap_or(0) }
+        Tally {
+            reads: count(Kind::Read),
+            writes: count(Kind::Write),
+            throttled: count(Kind::Throttled),
+            peak: by_second.into_values().max().unwrap_or(0),
+        }
     }
 }
 
-struct Verb(Option<String>);
+struct Classifier(Option<Kind>);
 
-impl Visit for Verb {
+impl Visit for Classifier {
     fn record_str(&mut self, field: &Field, value: &str) {
         if field.name() == "what" {
-            self.0 = value.split(' ').next().map(str::to_owned);
+            let is_read = ["read ", "watch ", "count "].iter().any(|verb| value.starts_with(verb));
+            self.0 = Some(if is_read { Kind::Read } else { Kind::Write });
         }
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.0 = (field.name() == "code" && value == 429).then_some(Kind::Throttled);
     }
 
     fn record_debug(&mut self, _: &Field, _: &dyn Debug) {}
@@ -53,11 +72,9 @@ impl<S: Subscriber> Layer<S> for Calls {
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut verb = Verb(None);
-        event.record(&mut verb);
-        if let Some(verb) = verb.0 {
-            let is_write = !["read", "watch", "count"].contains(&verb.as_str());
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).push((Instant::now(), is_write));
-        }
+        let mut classifier = Classifier(None);
+        event.record(&mut classifier);
+        let call = classifier.0.map(|kind| (Instant::now(), kind));
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).extend(call);
     }
 }

@@ -49,9 +49,9 @@ async fn main() -> Result<()> {
     }
 
     println!(
-        "| Phase | Seconds | Writes for each node | Reads for each node | Most calls in one second |"
+        "| Phase | Seconds | Writes for each node | Reads for each node | Of those, turned away | Most calls in one second |"
     );
-    println!("|---|---|---|---|---|");
+    println!("|---|---|---|---|---|---|");
     let start = Instant::now();
     bench.nodes = names.into_iter().map(Node::start).collect();
     bench.await_writes("All nodes start at once", start, [1, 1, 2, 0], "True").await?;
@@ -149,13 +149,14 @@ impl Bench {
     }
 
     fn print(&self, phase: &str, start: Instant, took: Duration) {
-        let Tally { reads, writes, peak } = self.calls.since(start);
+        let Tally { reads, writes, throttled, peak } = self.calls.since(start);
         let each = |count: usize| count as f64 / self.nodes.len() as f64;
         println!(
-            "| {phase} | {:.0} | {:.2} | {:.2} | {peak} |",
+            "| {phase} | {:.0} | {:.2} | {:.2} | {:.2} | {peak} |",
             took.as_secs_f64(),
             each(writes),
-            each(reads)
+            each(reads),
+            each(throttled)
         );
     }
 }

@@ -81,12 +81,7 @@ impl Node {
         });
         let labels =
             (0..LABELS).map(|n| (format!("{GPUS}.label-{n}"), "value".to_owned())).collect();
-        let pod_problem = |devices: DeviceGroup| PodProblem {
-            pod,
-            devices,
-            evict_after: None,
-            eviction_obstacle: None,
-        };
+        let pod_problem = |devices: DeviceGroup| PodProblem { pod, devices, eviction: None };
         let report = NodeReport {
             is_complete: true,
             labels: [("nvidia".into(), BackendLabels { labels, is_complete: true })].into(),

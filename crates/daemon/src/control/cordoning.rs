@@ -37,11 +37,6 @@ pub(super) async fn uncordon(
     target: &Target,
 ) -> Result<CordonChange, String> {
     let (backend, device) = resolve(daemon, target, true)?;
-    let is_in_spec = |one: &Cordon| one.is_on(&backend, &device) && one.in_node_devices.is_some();
-    if daemon.cordons.current().iter().any(is_in_spec) {
-        let advice = "remove it from `spec.cordons` with `kubectl edit nodedevices`";
-        return Err(format!("its cordon comes from the node's NodeDevices object; {advice}"));
-    }
     let outcome = timeout(CLEAR_FAULTS_TIMEOUT, clear_faults(daemon, &backend, &device)).await;
     let outcome =
         outcome.map_err(|_| format!("backend {backend} is stuck in a call; try again"))?;
@@ -55,7 +50,8 @@ pub(super) async fn uncordon(
     wait_until_published(daemon, CordonChange { cleared, ..change }, cleared_at).await
 }
 
-/// Returns the backend's name and the device ID that `target` refers to.
+/// Returns the backend's name and the device ID that `target` refers to, if a command may change
+/// its cordon.
 fn resolve(
     daemon: &Daemon,
     target: &Target,
@@ -65,12 +61,18 @@ fn resolve(
         return Err("this daemon is not the leader; ask the one that is".to_owned());
     }
     let node = daemon.snapshot();
-    node.find_for_cordon(
+    let (backend, device) = node.find_for_cordon(
         &node.device_views(),
         &target.device,
         target.backend.as_deref(),
         is_uncordon,
-    )
+    )?;
+    let is_in_spec = |one: &Cordon| one.is_on(&backend, &device) && one.in_node_devices.is_some();
+    if daemon.cordons.current().iter().any(is_in_spec) {
+        let advice = "remove it from `spec.cordons` with `kubectl edit nodedevices`";
+        return Err(format!("its cordon comes from the node's NodeDevices object; {advice}"));
+    }
+    Ok((backend, device))
 }
 
 async fn record(

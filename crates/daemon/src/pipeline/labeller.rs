@@ -72,10 +72,6 @@ fn request(entries: &[Entry], description: &Description, offers: &Offers) -> Lab
     };
     let live = entries.iter().take_while(|entry| entry.state == EntryState::Live);
     let mut described = Vec::from_iter(live.map(describe));
-    for offer in &offers.offered {
-        if let Some(entry) = offer.intended_entry(entries).and_then(|at| described.get_mut(at)) {
-            entry.devices.push(offer.device.id.clone());
-        }
-    }
+    offers.intended(entries).for_each(|(id, index)| described[index].devices.push(id.clone()));
     LabelsRequest::new(described)
 }

@@ -8,7 +8,7 @@ use kube::core::Request;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::context::{MANAGER_PREFIX, Writing, managed_fields, patch_params, timestamp};
+use super::context::{MANAGER_PREFIX, Writing, managed_fields, patch_params};
 use super::model::{Health, NodeReport};
 use super::other_instance::OtherInstance;
 use super::writer::Writer;
@@ -88,7 +88,9 @@ impl Writer for ConditionWriter {
             .iter()
             .all(|(key, value)| stored[key] == *value);
         // The stored time counts, so that a restart writes nothing.
-        let age = timestamp(&stored["lastHeartbeatTime"])
+        let age = stored["lastHeartbeatTime"]
+            .as_str()
+            .and_then(|time| time.parse().ok())
             .map(|last| now.duration_since(last).unsigned_abs());
         if let Some(rest) = age.and_then(|age| self.interval.checked_sub(age)).filter(|_| is_same) {
             return Ok(Some(Instant::now() + rest));

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use backon::ExponentialBuilder;
-use k8s_openapi::jiff::Timestamp;
 use kube::api::PatchParams;
 use leaky_bucket::RateLimiter;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use serde_json::Value;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tracing::{debug, info, warn};
 
 use super::object_watch::ObjectWatch;
@@ -59,6 +58,9 @@ pub(super) struct Context {
     /// The last error of each watch and writer that is running, by its name.
     pub(super) errors: watch::Sender<BTreeMap<&'static str, Option<ApiError>>>,
     pub(super) writes: Writes,
+    /// A node has one write under way at a time, which bounds the server's queue by the number of
+    /// nodes.
+    pub(super) write_lock: Mutex<()>,
 }
 
 impl Context {
@@ -108,7 +110,22 @@ impl<'a> Writing<'a> {
 
     /// Sends a write. The message of an error starts with "cannot" and `what`.
     pub(super) async fn send(&self, what: &str, request: JsonRequest) -> Result<Value, ApiError> {
+        self.pace().await;
+        self.send_now(what, request).await
+    }
+
+    /// Waits until the rate allows another write.
+    pub(super) async fn pace(&self) {
         self.limiter.acquire_one().await;
+    }
+
+    /// Sends a write for which the caller has called [`pace`](Self::pace).
+    pub(super) async fn send_now(
+        &self,
+        what: &str,
+        request: JsonRequest,
+    ) -> Result<Value, ApiError> {
+        let _lock = self.context.write_lock.lock().await;
         debug!(object = self.object, what, "writing to the cluster");
         self.counter.inc();
         self.context.api.json(what, request).await
@@ -123,8 +140,4 @@ pub(super) fn patch_params(manager: String) -> PatchParams {
 pub(super) fn managed_fields(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
     let entries = object["metadata"]["managedFields"].as_array().into_iter().flatten();
     entries.filter_map(|entry| Some((entry["manager"].as_str()?, &entry["fieldsV1"])))
-}
-
-pub(super) fn timestamp(value: &Value) -> Option<Timestamp> {
-    value.as_str()?.parse().ok()
 }

@@ -80,7 +80,9 @@ impl EventWriter {
         if was_unhealthy
             && report.health().is_some_and(|health| stored["message"] == health.message)
         {
-            notices(report).into_iter().for_each(|notice| writer.record(notice));
+            let others = [ProblemKind::ConfigRefused, ProblemKind::Misconfigured].map(<&str>::from);
+            let told = notices(report).into_iter().filter(|one| !others.contains(&one.key.reason));
+            told.for_each(|notice| writer.record(notice));
         }
         writer
     }
@@ -93,7 +95,7 @@ impl EventWriter {
         let regarding = match &notice.key.pod {
             None => node_reference(writing.context),
             Some(pod) => {
-                let Some(uid) = pods::uid(writing.context, pod, Timestamp::MAX).await? else {
+                let Some(uid) = pods::uid(writing.context, pod).await? else {
                     return Ok(());
                 };
                 pod_reference(pod, &uid)

@@ -20,7 +20,7 @@ mod writer;
 
 pub use context::{Identity, ReportSettings, Writes};
 pub use model::{
-    BackendSummary, DeviceGroup, NodeReport, PodName, PodProblem, Problem, ProblemKind,
+    BackendSummary, DeviceGroup, Eviction, NodeReport, PodName, PodProblem, Problem, ProblemKind,
     ResourceSummary,
 };
 pub use node_devices::{CordonRequest, NodeDevicesSpec};

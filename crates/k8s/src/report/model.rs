@@ -96,10 +96,21 @@ pub struct PodProblem {
     pub pod: PodName,
     /// The devices and their problem.
     pub devices: DeviceGroup,
-    /// The delay after which the pod is to be evicted, if it is.
-    pub evict_after: Option<Duration>,
-    /// Why the pod must not be evicted at present, in spite of `evict_after`.
-    pub eviction_obstacle: Option<String>,
+    /// What decides on the pod's eviction. This is `None` if the pod is not to be evicted.
+    pub eviction: Option<Eviction>,
+}
+
+/// The facts about a resource that decide when the pods of its failed devices are evicted.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Eviction {
+    /// How long a device must have failed.
+    pub after: Duration,
+    /// How many devices the resource lists, or expects if that is more.
+    pub devices: usize,
+    /// How many of those have not failed.
+    pub working: usize,
+    /// Whether the backend is down, so that nobody knows whether a device has recovered.
+    pub is_backend_down: bool,
 }
 
 /// One thing that is wrong with the node.

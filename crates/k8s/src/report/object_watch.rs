@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
@@ -22,6 +23,8 @@ pub(super) struct ObjectWatch {
     /// The URL path of the object's collection.
     pub(super) collection: &'static str,
     name: String,
+    /// The latest resource version that `stored` reflects.
+    version: AtomicU64,
     /// The object. This is `None` until it has been read, and JSON's null while it does not exist.
     pub(super) stored: watch::Sender<Option<Arc<Value>>>,
 }
@@ -32,7 +35,12 @@ fn resource_version(object: &Value) -> &str {
 
 impl ObjectWatch {
     pub(super) fn new(collection: &'static str, name: &str) -> Self {
-        Self { collection, name: name.to_owned(), stored: watch::Sender::default() }
+        Self {
+            collection,
+            name: name.to_owned(),
+            version: AtomicU64::new(0),
+            stored: watch::Sender::default(),
+        }
     }
 
     /// Returns the object, if it is known to exist.
@@ -42,11 +50,15 @@ impl ObjectWatch {
 
     /// Keeps `object` unless a later version is known. The reply to a write can overtake the watch.
     pub(super) fn update(&self, object: Value) {
-        let number = |object: &Value| resource_version(object).parse::<u64>().ok();
-        let known = self.get().and_then(|known| number(&known));
-        if known.zip(number(&object)).is_none_or(|(known, new)| known < new) {
+        if self.advance(&object) {
             self.stored.send_replace(Some(object.into()));
         }
+    }
+
+    /// Returns whether `object` is later than all that was seen before.
+    fn advance(&self, object: &Value) -> bool {
+        let Ok(version) = resource_version(object).parse() else { return true };
+        self.version.fetch_max(version, Ordering::Relaxed) < version
     }
 
     /// Reads the object, and returns the resource version from which to watch it.
@@ -56,6 +68,7 @@ impl ObjectWatch {
             api.json(&self.describe("read"), Request::new(self.collection).list(&params)).await?;
         let object = list["items"].get_mut(0).map(Value::take).unwrap_or_default();
         self.stored.send_replace(Some(object.into()));
+        self.version.store(resource_version(&list).parse().unwrap_or(0), Ordering::Relaxed);
         Ok(resource_version(&list).to_owned())
     }
 
@@ -111,7 +124,9 @@ impl ObjectWatch {
                 }
                 Ok(WatchEvent::Deleted(object)) => {
                     *from = resource_version(&object).to_owned();
-                    self.stored.send_replace(Some(Value::Null.into()));
+                    if self.advance(&object) {
+                        self.stored.send_replace(Some(Value::Null.into()));
+                    }
                 }
                 Ok(WatchEvent::Bookmark(mark)) => *from = mark.metadata.resource_version,
                 // A server that was restored from a backup may not know the version at all.

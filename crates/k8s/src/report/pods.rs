@@ -1,11 +1,10 @@
 //! This module looks up the pods that hold devices. The kubelet tells only their names, and an
 //! Event or an eviction needs the UID.
 
-use k8s_openapi::jiff::Timestamp;
 use kube::api::GetParams;
 use kube::core::Request;
 
-use super::context::{Context, timestamp};
+use super::context::Context;
 use super::model::PodName;
 use crate::client::ApiError;
 
@@ -13,21 +12,16 @@ pub(super) fn collection(pod: &PodName) -> Request {
     Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace))
 }
 
-/// Returns the pod's UID, or `None` if the pod has ended or is ending. A pod that is on another
-/// node or was created after `seen` only has the name of the one that was seen.
-pub(super) async fn uid(
-    context: &Context,
-    pod: &PodName,
-    seen: Timestamp,
-) -> Result<Option<String>, ApiError> {
+/// Returns the pod's UID, or `None` if the pod has ended or is ending. A pod on another node only
+/// has the name of the one that the kubelet told of.
+pub(super) async fn uid(context: &Context, pod: &PodName) -> Result<Option<String>, ApiError> {
     let request = collection(pod).get(&pod.name, &GetParams::default());
     let stored = match context.api.json(&format!("read the pod {pod}"), request).await {
         Err(ApiError { code: Some(404), .. }) => return Ok(None),
         other => other?,
     };
     let (metadata, phase) = (&stored["metadata"], &stored["status"]["phase"]);
-    let is_same = stored["spec"]["nodeName"] == context.identity.node
-        && timestamp(&metadata["creationTimestamp"]).is_none_or(|created| created <= seen);
+    let is_same = stored["spec"]["nodeName"] == context.identity.node;
     let is_ending =
         !metadata["deletionTimestamp"].is_null() || phase == "Succeeded" || phase == "Failed";
     Ok(metadata["uid"].as_str().filter(|_| is_same && !is_ending).map(str::to_owned))

@@ -53,6 +53,7 @@ impl Reporter {
             node: ObjectWatch::new("/api/v1/nodes", &identity.node),
             node_devices: ObjectWatch::new(node_devices::COLLECTION, &identity.node),
             errors: watch::Sender::default(),
+            write_lock: Default::default(),
             identity,
             settings,
             backoff,
@@ -153,7 +154,7 @@ impl Reporter {
             never = writer::run(context, reports.clone(), ConditionWriter::default()), if settings.condition => never,
             never = writer::run(context, reports.clone(), NodeDevicesWriter::default()), if settings.node_devices => never,
             never = writer::run(context, reports.clone(), events), if settings.events => never,
-            never = writer::run(context, reports.clone(), Evictor::default()) => never,
+            never = writer::run(context, reports.clone(), Evictor::new(reports.clone())) => never,
         }
     }
 
