@@ -11,8 +11,6 @@ spec:
       served: true
       storage: true
       subresources: {status: {}}
-      selectableFields:
-        - jsonPath: .status.healthy
       additionalPrinterColumns:
         - {name: Healthy, type: string, jsonPath: .status.healthy}
         - {name: Devices, type: integer, jsonPath: .status.counts.devices}

@@ -106,13 +106,12 @@ impl Bench {
             (0..4).all(|kind| node.writes()[kind] >= before[index][kind] + expected[kind])
                 && node.is_synced()
         };
-        let selector = format!("--field-selector=status.healthy={health}");
+        let get = ["kubectl", "get", "nodedevices", "-ojsonpath={.items[*].status.healthy}"];
         loop {
             self.await_all(start, is_done).await?;
             let took = start.elapsed();
-            let names =
-                self.lab(&["kubectl", "get", "nodedevices", &selector, "-oname"], "").await?;
-            if names.lines().count() == self.nodes.len() && self.nodes.iter().all(Node::is_synced) {
+            let shown = self.lab(&get, "").await?.matches(health).count();
+            if shown == self.nodes.len() && self.nodes.iter().all(Node::is_synced) {
                 self.print(phase, start, took);
                 return Ok(());
             }
