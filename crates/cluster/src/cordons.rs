@@ -8,7 +8,8 @@ use devplug_k8s::report::{CordonRequest, NodeDevicesSpec, NodeReport, Problem, P
 use devplug_sdk::text::abridge;
 use devplug_status::NodeSnapshot;
 
-/// Returns the cordons that `spec` asks of `instance`, and adds those that name no device to `report`.
+/// Returns the cordons that `spec` asks of `instance`, and adds those that name no device to
+/// `report`.
 pub fn resolve(
     node: &NodeSnapshot,
     spec: &NodeDevicesSpec,

@@ -43,7 +43,8 @@ impl Config {
     }
 
     /// Takes the `text` of a directory that is refused with `errors`. Returns the config in which
-    /// the files whose changes do not fit are as in this config, so that they block no other change.
+    /// the files whose changes do not fit are as in this config, so that they block no other
+    /// change.
     pub fn with_good_files_of(&self, text: &str, errors: &[Diagnostic]) -> Option<Self> {
         let (old, new) = (directory::by_name(&self.text)?, directory::by_name(text)?);
         let parse_with_changes = |applied: &[&str]| {
@@ -300,7 +301,8 @@ impl Reader {
     }
 
     /// Adds `entry` to the backend at `index`, unless another backend has the same resource name.
-    /// The kubelet keeps one device list for each name, so on each node a name belongs to one backend.
+    /// The kubelet keeps one device list for each name, so on each node a name belongs to one
+    /// backend.
     fn push_entry(&mut self, index: usize, entry: Entry, location: Item) -> Result<(), Problem> {
         for (_, other) in self.backends.iter().enumerate().filter(|(n, _)| *n != index) {
             let clashes = |other: &&Entry| {

@@ -19,7 +19,8 @@ use tracing::{error, info};
 use crate::daemon::Daemon;
 use crate::settings::Settings;
 
-/// A leader's first report waits this long for the backends that are starting, so that a restart writes nothing.
+/// A leader's first report waits this long for the backends that are starting, so that a restart
+/// writes nothing.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 /// Reports are at least this far apart, because each looks at every device.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);

@@ -56,8 +56,8 @@ impl Context {
         self.node_name.as_deref().ok_or("NODE_NAME is not set")
     }
 
-    /// Returns how long a claim that an earlier daemon left must be unused. A pod that is deleted by
-    /// force while it terminates leaves PodResources at once, and runs on for its grace period.
+    /// Returns how long a claim that an earlier daemon left must be unused. A pod that is deleted
+    /// by force while it terminates leaves PodResources at once, and runs on for its grace period.
     pub(crate) fn stale_after(&self) -> Duration {
         self.settings.borrow().release_after.min(POD_GRACE_PERIOD)
     }

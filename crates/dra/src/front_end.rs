@@ -119,7 +119,8 @@ impl FrontEnd for Dra {
         let (mut drivers, mut background_tasks) =
             (JoinSet::<Arc<str>>::new(), JoinSet::<Infallible>::new());
         background_tasks.spawn(claims::OtherInstances::default().follow(Arc::clone(context)));
-        // The kubelet dials a dead socket for ever, and its instance or its driver may never return.
+        // The kubelet dials a dead socket for ever, and its instance or its driver may never
+        // return.
         let sockets = socket::list(&context.node.layout.registry_dir(), "devplugd-");
         socket::remove_dead(sockets.unwrap_or_default()).await;
         let mut has_had_drivers = false;

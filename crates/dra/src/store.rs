@@ -93,8 +93,8 @@ impl ClaimStore {
         self.of_other_instances.borrow().clone()
     }
 
-    /// Replaces the claims of stopped instances. This waits for a claim that is being recorded, which
-    /// holds its devices before it is among the others.
+    /// Replaces the claims of stopped instances. This waits for a claim that is being recorded,
+    /// which holds its devices before it is among the others.
     pub(crate) async fn set_of_other_instances(&self, claims: Vec<Claim>) {
         let _files = self.files.lock().await;
         self.of_other_instances.send_replace(claims);

@@ -104,7 +104,8 @@ impl<'a> DeviceAssignment<'a> {
         assignment
     }
 
-    /// Makes the devices of some entries unhealthy. `obstacles` gives the reason by an entry's index.
+    /// Makes the devices of some entries unhealthy. `obstacles` gives the reason by an entry's
+    /// index.
     #[must_use]
     pub fn with_obstacles(self, obstacles: BTreeMap<usize, String>) -> Self {
         Self { obstacles, ..self }

@@ -91,8 +91,8 @@ impl HeldHardware {
         hardware.observed = observed;
     }
 
-    /// Moves each hold on a vanished alias to the device file that had that alias before. The device
-    /// must be in the hold's resource, because the pod asked for a device of that kind.
+    /// Moves each hold on a vanished alias to the device file that had that alias before. The
+    /// device must be in the hold's resource, because the pod asked for a device of that kind.
     pub(crate) fn follow_former_aliases(&mut self, holds: &Holds, offers: &[Arc<Offer>]) {
         self.0.values_mut().for_each(|hardware| hardware.renamed.clear());
         let mut current: BTreeMap<(ResourceKey, &str), &DeviceId> = BTreeMap::new();
@@ -192,8 +192,8 @@ impl HeldHardware {
         index
     }
 
-    /// Returns whether a device file of the hold has another alias now, or belongs to another device
-    /// than `offer`, which has the hold's ID.
+    /// Returns whether a device file of the hold has another alias now, or belongs to another
+    /// device than `offer`, which has the hold's ID.
     pub(crate) fn has_moved(&self, held: &HeldSlot, offer: &Offer, offers: &[Arc<Offer>]) -> bool {
         let has = |offer: &Offer, alias| {
             offer.device_files().any(|file| file.alias.as_ref() == Some(alias))

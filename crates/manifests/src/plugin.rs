@@ -54,7 +54,8 @@ pub trait Plugin {
 /// A plugin that chooses among the configs of a map on each node. The map's values are texts or
 /// trees, and a ConfigMap alone has no installation.
 pub trait ByNode {
-    /// Returns whether the plugin has several configs in `map`, and is installed so that it chooses.
+    /// Returns whether the plugin has several configs in `map`, and is installed so that it
+    /// chooses.
     fn chooses_among(&self, map: &[(&str, &Node)], installation: Option<&Installation>) -> bool;
 
     /// Returns the TOML for all nodes.

@@ -214,8 +214,8 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Puts the cards in exclusive mode, so that no program can use them except through MPS. Returns
-    /// those that the resource's control daemon can have.
+    /// Puts the cards in exclusive mode, so that no program can use them except through MPS.
+    /// Returns those that the resource's control daemon can have.
     async fn make_exclusive(
         &mut self,
         resource: &str,

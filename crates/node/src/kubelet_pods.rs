@@ -25,7 +25,8 @@ pub enum ClaimUse {
     PodRemains(String),
     /// The list of pods is not complete.
     Unknown,
-    /// The claim's pods were not recorded, and its namespace has pods that may have init containers.
+    /// The claim's pods were not recorded, and its namespace has pods that may have init
+    /// containers.
     Unlisted,
     /// No pod has the claim.
     Unused,

@@ -34,8 +34,8 @@ impl Replugged {
 }
 
 impl NodeSnapshot {
-    /// Returns the containers that have a dead file of the device. A device that is still absent has
-    /// none, because a restart would not help.
+    /// Returns the containers that have a dead file of the device. A device that is still absent
+    /// has none, because a restart would not help.
     pub(crate) fn replugged(&self, listed: &ListedDevice) -> Option<Replugged> {
         let (live, key) = (self.live.as_ref()?, listed.resource.resource_key());
         let present = listed.slots.iter().filter(|(_, slot)| slot.offer.is_some());

@@ -8,8 +8,8 @@ use super::*;
 
 const RECORD: &str = "state/default/dra.claims.json";
 
-/// Returns a cluster whose daemon was stopped while the pod `old` had the claim `claim` on the first
-/// VF. Another pod shows that the kubelet knows its pods.
+/// Returns a cluster whose daemon was stopped while the pod `old` had the claim `claim` on the
+/// first VF. Another pod shows that the kubelet knows its pods.
 pub(super) fn uninstalled() -> Cluster {
     let mut cluster = cluster("");
     cluster.kubelet.run("bystander", &[]);

@@ -3,11 +3,11 @@
 use std::ops::Deref;
 use std::time::UNIX_EPOCH;
 
-use devplug_testkit::{Daemon, Signal, entry, eventually, eventually_eq, put};
+use devplug_testkit::{Daemon, FakeNvml, Signal, Usb, entry, eventually, eventually_eq, put};
 use serde_json::json;
 
 use crate::fleet::{NAME, kubectl};
-use crate::node::{Node, PF, QUICK, VFS, vf_config};
+use crate::node::{Node, PF, QUICK, VFS, container, vf_config};
 
 const OTHER_PF: &str = "0000:5e:00.0";
 const FIRST: &str = "0000:3b:02.0";
@@ -216,4 +216,45 @@ fn eviction_honours_a_budget_and_holds_back_when_many_devices_or_nodes_fail() {
             .starts_with(&format!("DeviceEviction: evicted, because a device has failed: {FIRST}"))
     );
     eventually_eq(json!(null), || node.node_devices()["metadata"]["labels"].take());
+}
+
+#[test]
+fn a_pod_hears_of_a_replug_and_of_an_xid_which_evicts_it() {
+    let node = Reporting::new("", "");
+    let nvml = node.rig.nvml(2);
+    nvml.install();
+    let modem = entry("example.com/modem", "udev", "match.subsystem = \"tty\"");
+    let gpus = entry("nvidia.com/gpu", "nvidia", "evict_after = \"2s\"");
+    let backends =
+        format!("[backend.nvidia]\ndriver_root = \"$RIG/driver\"\n[backend.udev]\n{QUICK}\n");
+    node.configure("", &(backends + &modem + &gpus));
+    node.mknod("/dev/ttyUSB0", "1:5");
+    let adapter = Usb { bus: 1, port: 1, serial: Some("A"), tty: 0 };
+    let plugged = node.rig.tree.plug(adapter);
+    let _daemon = node.start();
+    eventually_eq("NVIDIA-A100-SXM4-40GB", || node.label("nvidia.com/gpu.product"));
+    node.expect("nvidia.com/gpu", 2, 2);
+    node.expect("example.com/modem", 1, 1);
+    let limits = json!({ "nvidia.com/gpu": 2, "example.com/modem": 1 });
+    node.create("holder", json!({ "containers": [container("main", limits, "exec sleep 9999")] }));
+    eventually_eq("Running", || node.pod("holder", "{.status.phase}"));
+    let expect_event = |text: &str| {
+        eventually(text, || {
+            let events = node.events("holder");
+            if events.iter().any(|event| event.contains(text)) { Ok(()) } else { Err(events) }
+        });
+    };
+
+    node.rig.tree.unplug(&plugged);
+    expect_event("of example.com/modem: it is gone");
+    node.rig.tree.plug(adapter);
+    expect_event("of example.com/modem: it was replugged");
+    node.expect_health("True");
+    nvml.xid(1, 79);
+    expect_event(&format!("DeviceUnhealthy: {} of nvidia.com/gpu: ", FakeNvml::uuid(1)));
+    expect_event(&format!(
+        "DeviceEviction: evicted, because a device has failed: {}",
+        FakeNvml::uuid(1)
+    ));
+    eventually_eq("", || node.pods());
 }

@@ -22,8 +22,9 @@ pub(super) fn results(claim: &ResourceClaim) -> Option<&[Allocated]> {
     claim.status.as_ref()?.allocation.as_ref()?.devices.as_ref()?.results.as_deref()
 }
 
-/// Returns whether the claim that the kubelet asks to prepare shows that a recorded claim of the same
-/// name has ended. The kubelet prepares no claim while it still has an earlier one of that name.
+/// Returns whether the claim that the kubelet asks to prepare shows that a recorded claim of the
+/// same name has ended. The kubelet prepares no claim while it still has an earlier one of that
+/// name.
 pub(super) fn supersedes(found: &ResourceClaim, recorded: &Claim) -> bool {
     found.metadata.uid.as_ref() != Some(&recorded.uid)
         || results(found).is_some_and(|all| all.iter().all(|one| one.driver != recorded.driver))

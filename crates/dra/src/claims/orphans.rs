@@ -1,5 +1,6 @@
 //! These background tasks release the claims that the kubelet never unprepares. That happens if it
-//! has lost its own record, if another instance answered its call, or if it cannot reach the driver.
+//! has lost its own record, if another instance answered its call, or if it cannot reach the
+//! driver.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -101,8 +102,8 @@ fn recorded(context: &Context, key: &str) -> Option<Claim> {
     context.store.claims().iter().find(|one| one.key() == key).cloned()
 }
 
-/// Judges a recorded or refused claim. It has ended if it has been deleted, deallocated or allocated
-/// other devices.
+/// Judges a recorded or refused claim. It has ended if it has been deleted, deallocated or
+/// allocated other devices.
 async fn judge(context: &Context, claim: &Claim, pods: Option<&KubeletPods>) -> Verdict {
     let usage = claim.use_by(pods);
     if matches!(usage, ClaimUse::Listed(_)) {

@@ -1,4 +1,5 @@
-//! This module holds the devices of claims that another instance prepared before it was uninstalled.
+//! This module holds the devices of claims that another instance prepared before it was
+//! uninstalled.
 //!
 //! The kubelet's checkpoint shows what a replaced device plugin has granted, but only the other
 //! instance's record shows its claims. That record is read, and never changed.
@@ -24,7 +25,8 @@ const STOP_TIME: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(crate) struct OtherInstances {
     queue: BlockingQueue,
-    /// The time since which no pod has had each of the claims that hold devices, by the claim's key.
+    /// The time since which no pod has had each of the claims that hold devices, by the claim's
+    /// key.
     unused_since: BTreeMap<String, Instant>,
 }
 

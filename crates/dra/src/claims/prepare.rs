@@ -114,8 +114,8 @@ async fn try_prepare(driver: &Driver, new_claim: Claim) -> Result<Vec<pb::Device
     Ok(devices)
 }
 
-/// Releases the earlier claims that had the name of `new_claim`. PodResources cannot tell those from
-/// it, so they would seem to be in use for as long as its pod waits for their devices.
+/// Releases the earlier claims that had the name of `new_claim`. PodResources cannot tell those
+/// from it, so they would seem to be in use for as long as its pod waits for their devices.
 async fn release_superseded(
     context: &Context,
     new_claim: &Claim,

@@ -33,8 +33,9 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    /// Returns the selectors of each entry. What a container gets depends on the first selector that
-    /// matches. So the order is kept, and only adjacent selectors with equal options share an entry.
+    /// Returns the selectors of each entry. What a container gets depends on the first selector
+    /// that matches. So the order is kept, and only adjacent selectors with equal options share an
+    /// entry.
     pub(super) fn entries(&self) -> impl Iterator<Item = &[Selector]> {
         self.selectors.chunk_by(|a, b| a.options == b.options)
     }

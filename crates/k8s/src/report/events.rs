@@ -158,7 +158,8 @@ impl Writer for EventWriter {
     }
 }
 
-/// The kubelet, too, gives a node's name in place of its UID, and `kubectl describe` looks for that.
+/// The kubelet, too, gives a node's name in place of its UID, and `kubectl describe` looks for
+/// that.
 fn node_reference(context: &Context) -> Value {
     let name = &context.identity.node;
     json!({ "apiVersion": "v1", "kind": "Node", "name": name, "uid": name })

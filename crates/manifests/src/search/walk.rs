@@ -193,7 +193,8 @@ impl<P: Plugin> Walk<'_, P> {
     }
 }
 
-/// Returns whether a map with a `kind` is a Kubernetes object. Charts use that key for other things.
+/// Returns whether a map with a `kind` is a Kubernetes object. Charts use that key for other
+/// things.
 fn is_object(place: &Place) -> bool {
     place.node.has_any(&["apiVersion", "metadata"])
         || (place.parent.is_none() && place.node.has_any(&["data", "spec"]))

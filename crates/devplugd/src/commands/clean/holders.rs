@@ -49,7 +49,8 @@ pub(super) async fn refuse_if_held(settings: &Settings, records: &Records) -> Re
         return Err(format!("{}; delete the pods first, or use --force", named.join(", ")));
     }
 
-    // The checkpoint keeps pods that have ended, so it counts only while the kubelet's list may not.
+    // The checkpoint keeps pods that have ended, so it counts only while the kubelet's list may
+    // not.
     let has_claims = !records.claims.as_ref().is_ok_and(Vec::is_empty);
     if !pods.is_complete && (has_claims || kubelet.holds.iter().any(is_ours)) {
         return Err(unknown("the kubelet has not listed its pods since it started"));

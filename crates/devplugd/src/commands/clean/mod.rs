@@ -31,8 +31,8 @@ pub async fn clean(settings: &Settings, args: &CleanArgs) -> Exit {
     outcome.map_or_else(|error| output::fail(&error, Exit::Failed), |()| Exit::Success)
 }
 
-/// Tries until the node is clean, and answers probes until a signal comes. A DaemonSet would restart
-/// a command that exits.
+/// Tries until the node is clean, and answers probes until a signal comes. A DaemonSet would
+/// restart a command that exits.
 async fn clean_and_stay(settings: &Settings, args: &CleanArgs) -> Result<(), String> {
     let stop = devplug_daemon::stop_signal().map_err(|error| error.to_string())?;
     let outcome = watch::Sender::new(Err("the node is being cleaned".to_owned()));

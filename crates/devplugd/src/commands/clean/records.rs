@@ -9,7 +9,8 @@ use devplug_inventory::ResourceKey;
 use devplug_node::{Layout, Published, StatePaths, Stored};
 use serde::{Deserialize, Serialize};
 
-/// The part of the record of claims that is needed here. A build without DRA cleans up after it too.
+/// The part of the record of claims that is needed here. A build without DRA cleans up after it
+/// too.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct SavedClaims {
     claims: Vec<Claim>,
