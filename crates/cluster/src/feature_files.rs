@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use devplug_inventory::label::BackendLabels;
 use devplug_k8s::report::NodeReport;
-use devplug_node::{BlockingQueue, Instance, publish};
+use devplug_node::{BlockingQueue, Layout, publish};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::warn;
@@ -31,9 +31,9 @@ pub struct FeatureFiles {
 
 impl FeatureFiles {
     /// Creates the writer, which writes nothing yet.
-    pub fn new(instance: &Instance) -> Self {
+    pub fn new(layout: &Layout) -> Self {
         Self {
-            prefix: format!("devplugd.{instance}."),
+            prefix: layout.feature_file_prefix(),
             dir: None,
             queue: BlockingQueue::default(),
             is_failing: false,

@@ -10,7 +10,7 @@ use devplug_config::ClusterConfig;
 use devplug_k8s::report::{
     Identity, NodeDevicesSpec, NodeReport, RETRY_DELAYS, ReportSettings, Reporter, Writes,
 };
-use devplug_node::{Backoff, is_instance_running};
+use devplug_node::Backoff;
 use devplug_status::status::ClusterObject;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -40,7 +40,8 @@ fn reporter(
         node,
         instance: layout.instance.to_string(),
         is_running: Box::new(move |name: &str| {
-            name.parse().is_ok_and(|name| is_instance_running(&layout, name))
+            let mut others = layout.other_instances();
+            others.any(|other| other.instance.to_string() == name && other.has_daemon())
         }),
     };
     let backoff = Backoff::with_jitter(RETRY_DELAYS.0, RETRY_DELAYS.1).policy();
@@ -62,7 +63,7 @@ pub async fn withdraw(settings: &Settings) -> Result<bool, String> {
 /// Follows the config's `[cluster]`.
 pub(crate) async fn run(daemon: Arc<Daemon>) {
     let mut configs = daemon.cluster.config.subscribe();
-    let mut files = FeatureFiles::new(&daemon.settings.layout.instance);
+    let mut files = FeatureFiles::new(&daemon.settings.layout);
     loop {
         let config = configs.borrow_and_update().clone();
         tokio::select! {

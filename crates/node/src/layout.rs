@@ -125,6 +125,11 @@ impl Layout {
         self.state_dir.join(&self.instance.0)
     }
 
+    /// Returns the prefix of the names of this instance's files for Node Feature Discovery.
+    pub fn feature_file_prefix(&self) -> String {
+        format!("devplugd.{}.", self.instance)
+    }
+
     /// Returns the path at which this process sees one of the host's device files.
     pub(crate) fn local_device_file(&self, host_path: &Path) -> Option<PathBuf> {
         Some(self.dev_root.join(host_path.strip_prefix("/dev").ok()?))

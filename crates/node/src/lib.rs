@@ -44,9 +44,7 @@ pub use blocking::BlockingQueue;
 pub use container_starts::ContainerStarts;
 pub use context::NodeContext;
 pub use dir_watch::watch_sockets;
-pub use election::{
-    Candidate, Election, LeaderGuard, Rank, Role, ScanProgress, is_instance_running,
-};
+pub use election::{Candidate, Election, LeaderGuard, Rank, Role, ScanProgress};
 pub use file_id::{FileId, FileVersion};
 pub use front_end::{BackendResources, FrontEnd};
 pub use host_files::{ClaimSpec, HostFiles, Published};

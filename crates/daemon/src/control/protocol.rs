@@ -108,11 +108,15 @@ pub(super) fn socket_prefix(settings: &Settings) -> String {
     format!("{}-", text::digest(&settings.layout.instance.to_string()))
 }
 
-/// Returns a new path for the socket of `devplugd clean --wait`, which sorts among the daemons'
-/// sockets by age.
-pub fn new_cleaner_socket(settings: &Settings) -> PathBuf {
+/// Returns a new path for a control socket. An instance's sockets sort by age.
+pub(super) fn new_socket(settings: &Settings, suffix: &str) -> PathBuf {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-    settings.run_dir.join(format!("{}{now:014x}{CLEANER_SUFFIX}", socket_prefix(settings)))
+    settings.run_dir.join(format!("{}{now:014x}{suffix}", socket_prefix(settings)))
+}
+
+/// Returns a new path for the socket of `devplugd clean --wait`.
+pub fn new_cleaner_socket(settings: &Settings) -> PathBuf {
+    new_socket(settings, CLEANER_SUFFIX)
 }
 
 /// Answers a probe with how this process is ready, or why it is not.

@@ -5,7 +5,6 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use devplug_node::socket;
 use futures_util::future::OptionFuture;
@@ -17,7 +16,7 @@ use tracing::warn;
 
 use super::cordoning;
 use super::protocol::{
-    CONNECTION_TIMEOUT, Readiness, Request, json_line, receive, send, socket_prefix,
+    CONNECTION_TIMEOUT, Readiness, Request, json_line, new_socket, receive, send, socket_prefix,
 };
 use crate::daemon::Daemon;
 use crate::metrics;
@@ -58,8 +57,7 @@ pub(crate) fn serve(daemon: Arc<Daemon>) -> impl Future<Output = ()> {
 
 fn bind(settings: &Settings) -> io::Result<(UnixListener, SocketFile)> {
     DirBuilder::new().recursive(true).mode(0o755).create(&settings.run_dir)?;
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-    let path = settings.run_dir.join(format!("{}{now:014x}.sock", socket_prefix(settings)));
+    let path = new_socket(settings, ".sock");
     let listener = UnixListener::bind(&path)?;
     fs::set_permissions(&path, PermissionsExt::from_mode(0o600))?;
     let others = socket::list(&settings.run_dir, &socket_prefix(settings))?

@@ -15,7 +15,6 @@ mod readiness;
 
 pub use candidate::Candidate;
 pub use leadership::{Election, LeaderGuard, Role};
-pub use peers::is_instance_running;
 pub(crate) use peers::served_by_other_instances;
 pub use rank::Rank;
 pub use readiness::ScanProgress;

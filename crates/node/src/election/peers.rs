@@ -16,7 +16,7 @@ use devplug_sdk::ResourceName;
 
 use super::rank::Rank;
 use crate::file_id::FileId;
-use crate::layout::{Instance, Layout};
+use crate::layout::Layout;
 
 pub(super) const SUFFIX: &str = ".peer";
 const LEADER_FILE: &str = "serving.peer";
@@ -174,12 +174,6 @@ impl Drop for PeerDirectory {
     fn drop(&mut self) {
         let _ = fs::remove_file(self.dir.join(&self.name));
     }
-}
-
-/// Returns whether a daemon of another instance runs on this node.
-pub fn is_instance_running(layout: &Layout, instance: Instance) -> bool {
-    let dir = Layout { instance, ..layout.clone() }.handover_dir();
-    peer_files(&dir).any(|name| read_if_alive(&dir.join(name)).is_some())
 }
 
 fn peer_files(dir: &Path) -> impl Iterator<Item = String> + use<> {

@@ -20,7 +20,7 @@ pub(super) fn remove(
     nfd_dir: Option<&Path>,
 ) -> Result<(), String> {
     let specs = list(&layout.cdi_dir, |name| name.starts_with(&layout.instance_cdi_prefix()))?;
-    let label_prefix = format!("devplugd.{}.", layout.instance);
+    let label_prefix = layout.feature_file_prefix();
     let labels =
         nfd_dir.map(|dir| list(dir, |name| name.starts_with(&label_prefix))).transpose()?;
     let state = list(&layout.instance_state_dir(), is_state)?;
