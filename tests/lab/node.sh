@@ -75,9 +75,19 @@ END
     chmod +x "$state/cni/loopback"
 }
 
+containerd_command=(containerd --config "$state/containerd.toml")
+# The kubelet refuses a loopback --node-ip, but takes one as the node's name.
+kubelet_command=(kubelet --config "$state/kubelet.yaml" --kubeconfig "$KUBECONFIG"
+    --container-runtime-endpoint unix:///run/containerd/containerd.sock
+    --hostname-override 127.0.0.1 -v "${KUBELET_VERBOSITY:-2}")
+
 start_containerd() {
+    daemon "${containerd_command[@]}"
+    import_base_images
+}
+
+import_base_images() {
     local root=/var/lib/busybox
-    daemon containerd --config "$state/containerd.toml"
     mkdir -p "$root"/{bin,tmp} && cp "$debs/usr/bin/busybox" "$root/bin"
     "$root/bin/busybox" --install "$root/bin"
     await containerd ctr version
@@ -115,9 +125,6 @@ stop() {
 
 start_kubelet() {
     stopped kubelet || die "the kubelet is running already"
-    # The kubelet refuses a loopback --node-ip, but takes one as the node's name.
-    daemon kubelet --config "$state/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
-        --container-runtime-endpoint unix:///run/containerd/containerd.sock \
-        --hostname-override 127.0.0.1 -v "${KUBELET_VERBOSITY:-2}"
+    daemon "${kubelet_command[@]}"
     await "the kubelet" busybox wget -qO- http://127.0.0.1:10248/healthz
 }
