@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         container_log_dir: nowhere.clone(),
         dev_root: nowhere,
     };
-    let grants = devplug_node::fuzzing::read_checkpoint(input, &layout);
+    let grants = devplug_host_files::fuzzing::read_checkpoint(input, &layout);
     let recorded = BTreeSet::from_iter(grants.iter().map(|(held, _)| held.clone()));
     let (mut holds, now) = (Holds::default(), Instant::now());
     holds.observe(&KubeletRecords { recorded: Some(recorded), ..KubeletRecords::default() }, now);

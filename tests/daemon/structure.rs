@@ -11,7 +11,7 @@ use crate::docs::checkout;
 const MAX_LINES: usize = 4500;
 
 /// Each crate is listed with those that it may depend on, all of which come before it.
-const CRATES: [(&str, &str); 17] = [
+const CRATES: [(&str, &str); 19] = [
     ("sdk", ""),
     ("sysfs", "sdk"),
     ("hotplug", "sdk"),
@@ -21,19 +21,23 @@ const CRATES: [(&str, &str); 17] = [
     ("manifests", "sdk config"),
     ("import", "sdk inventory config manifests"),
     ("node", "sdk inventory"),
+    ("host-files", "sdk inventory node"),
     ("device-plugin", "sdk inventory node"),
     ("k8s", "sdk inventory"),
-    ("dra", "sdk inventory node k8s"),
-    ("status", "sdk inventory config node"),
+    ("dra", "sdk inventory node host-files k8s"),
+    ("status", "sdk inventory config node host-files"),
+    ("logging", "config device-plugin status"),
     ("cluster", "sdk inventory node k8s status"),
     (
         "daemon",
-        "sdk sysfs hotplug worker inventory config import node device-plugin k8s dra status cluster",
+        "sdk sysfs hotplug worker inventory config import node host-files device-plugin k8s dra \
+         status logging cluster",
     ),
     ("mps", "mps-files"),
     (
         "devplugd",
-        "sdk hotplug worker inventory config import node status daemon mps nvidia sriov udev",
+        "sdk hotplug worker inventory config import node host-files status logging daemon mps \
+         nvidia sriov udev",
     ),
 ];
 

@@ -10,7 +10,8 @@ use std::{fs, io};
 
 use devplug_inventory::label::BackendLabels;
 use devplug_k8s::report::NodeReport;
-use devplug_node::{BlockingQueue, Layout, publish};
+use devplug_node::atomic_write::publish;
+use devplug_node::{BlockingQueue, Layout};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::warn;

@@ -3,7 +3,7 @@
 //!
 //! The module `pipeline` carries each backend's devices from a uevent, through its worker and
 //! `devplug-inventory`, to the front ends. The other modules reload the config, serve the control
-//! socket on which commands reach the daemon, and provide the metrics and the log.
+//! socket on which commands reach the daemon, and provide the metrics.
 
 mod backends;
 #[cfg(feature = "cluster")]
@@ -19,7 +19,6 @@ mod dra;
 mod front_ends;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-pub mod logging;
 mod metrics;
 mod node_problems;
 pub mod offline;

@@ -16,7 +16,7 @@ use tracing::{error, info, warn};
 use crate::daemon::Daemon;
 use crate::reload::{FirstConfig, Reloader};
 use crate::settings::Settings;
-use crate::{control, logging, metrics, node_problems, systemd};
+use crate::{control, metrics, node_problems, systemd};
 
 /// Why the daemon stopped without a signal.
 #[derive(Debug, thiserror::Error)]
@@ -63,7 +63,7 @@ fn set_up_process() {
     // A task that panics would otherwise be gone for good while the process lives on.
     std::panic::set_hook(Box::new(|panic| {
         error!(panic = panic.to_string(), "the daemon panicked");
-        logging::flush();
+        devplug_logging::flush();
         std::process::exit(1);
     }));
     // A handover needs about five file descriptors for each resource.

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use devplug_config::{BackendConfig, Config, Diagnostic, Features};
 use devplug_import::Importer;
+use devplug_logging::LogSettings;
 use devplug_node::Layout;
 use devplug_sdk::{Labels, Setup};
 use devplug_status::ConfigView;
 use devplug_worker::Launch;
-
-use crate::logging::LogSettings;
 
 /// The settings of the daemon, and of the commands that look at the same node.
 #[derive(Debug, Clone)]

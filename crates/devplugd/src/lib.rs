@@ -12,7 +12,7 @@ pub mod fuzzing;
 
 use std::process::ExitCode;
 
-use devplug_daemon::logging;
+use devplug_logging as logging;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {

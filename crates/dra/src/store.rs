@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use devplug_node::{BlockingQueue, ClaimSpec, Layout, LeaderGuard, NodeContext, State, StatePaths};
+use devplug_host_files::ClaimSpec;
+use devplug_node::{BlockingQueue, Layout, LeaderGuard, NodeContext, State, StatePaths};
 use tokio::sync::{Mutex, MutexGuard, OwnedMutexGuard, watch};
 use tokio::time::sleep;
 

@@ -102,7 +102,8 @@ impl AllocationTracker {
         &self.pod_resources
     }
 
-    pub(crate) fn recorded(&self) -> Arc<Recorded> {
+    /// Returns the contents of the checkpoint when it could last be read.
+    pub fn recorded(&self) -> Arc<Recorded> {
         Arc::clone(&self.recorded.borrow())
     }
 

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use tempfile::Builder;
 
 /// Writes a file so that it survives a power cut, and creates its directory if need be.
-pub(crate) fn write_durably(path: &Path, contents: &[u8], modified: SystemTime) -> io::Result<()> {
+pub fn write_durably(path: &Path, contents: &[u8], modified: SystemTime) -> io::Result<()> {
     // A file's name is durable only once its directory is synced. The same goes for the name of
     // each directory that has to be created.
     let existing = path.ancestors().skip(1).position(Path::exists).unwrap_or(0);
@@ -47,7 +47,7 @@ fn replace(
 
 /// Overwrites a JSON file within the blocks that it already has, which works on a full disk. The
 /// single write is not atomic, so this is only for when an atomic replacement has failed.
-pub(crate) fn overwrite(path: &Path, json: &[u8]) -> io::Result<File> {
+pub fn overwrite(path: &Path, json: &[u8]) -> io::Result<File> {
     let metadata = fs::metadata(path)?;
     let length = usize::try_from(metadata.len()).ok().filter(|length| *length >= json.len());
     let mut padded = json.to_vec();
@@ -62,7 +62,7 @@ pub(crate) fn overwrite(path: &Path, json: &[u8]) -> io::Result<File> {
 }
 
 /// Creates or replaces the symbolic link at `path`.
-pub(crate) fn link_atomically(path: &Path, target: &Path) -> io::Result<()> {
+pub fn link_atomically(path: &Path, target: &Path) -> io::Result<()> {
     let link = Builder::new().make_in(create_parent(path)?, |temporary| symlink(target, temporary));
     link.map_err(without_temporary_name)?.persist(path)?;
     Ok(())

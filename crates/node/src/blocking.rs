@@ -22,7 +22,8 @@ impl BlockingQueue {
     /// A disk that takes this long is treated as hung.
     pub const TIMEOUT: Duration = Duration::from_secs(2);
 
-    pub(crate) fn timeout_error() -> io::Error {
+    /// Returns the error of work that took too long.
+    pub fn timeout_error() -> io::Error {
         io::Error::new(io::ErrorKind::TimedOut, "the disk does not answer")
     }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use nix::time::ClockId;
 
 /// Returns a time a second before the boot, because the kernel's clock for files lags.
-pub(crate) fn boot_time() -> SystemTime {
+pub fn boot_time() -> SystemTime {
     let uptime = ClockId::CLOCK_BOOTTIME.now().map(Duration::from);
     uptime.map_or(UNIX_EPOCH, |uptime| SystemTime::now() - uptime - Duration::from_secs(1))
 }

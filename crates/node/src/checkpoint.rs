@@ -51,22 +51,23 @@ struct Allocation {
 
 /// A reply to Allocate. The kubelet replays it whenever the container that holds the slot starts.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Reply {
-    pub(crate) grant: Arc<ContainerAllocateResponse>,
+pub struct Reply {
+    /// The reply as the plugin gave it.
+    pub grant: Arc<ContainerAllocateResponse>,
     /// Whether the reply covers other devices besides that of the slot.
-    pub(crate) has_other_devices: bool,
+    pub has_other_devices: bool,
 }
 
 impl Reply {
     /// Returns the qualified names of the CDI devices in the reply.
-    pub(crate) fn cdi_names(&self) -> impl Iterator<Item = &str> {
+    pub fn cdi_names(&self) -> impl Iterator<Item = &str> {
         let annotated = self.grant.annotations.values().flat_map(|names| names.split(','));
         self.grant.cdi_devices.iter().map(|device| &*device.name).chain(annotated)
     }
 }
 
 /// The slots that the checkpoint names, each with its reply if that can be decoded.
-pub(crate) type Recorded = BTreeMap<HeldSlot, Option<Reply>>;
+pub type Recorded = BTreeMap<HeldSlot, Option<Reply>>;
 
 /// A reader of the checkpoint, which reads the file again only when it has changed.
 #[derive(Debug)]
@@ -101,7 +102,7 @@ impl Checkpoint {
 
 /// Returns the checkpoint's allocations, and the slots that were healthy when it was written. This
 /// blocks.
-pub(crate) fn read_all(plugin_dir: &Path) -> (Recorded, Vec<HeldSlot>) {
+pub fn read_all(plugin_dir: &Path) -> (Recorded, Vec<HeldSlot>) {
     let bytes = std::fs::read(plugin_dir.join(FILE_NAME)).unwrap_or_default();
     let file = serde_json::from_slice::<CheckpointFile<Registrations>>(&bytes);
     let registered = file.iter().flat_map(|file| &file.data.registered_devices);
@@ -109,7 +110,8 @@ pub(crate) fn read_all(plugin_dir: &Path) -> (Recorded, Vec<HeldSlot>) {
     (parse(&bytes).unwrap_or_default(), healthy.collect())
 }
 
-pub(crate) fn parse(bytes: &[u8]) -> Option<Recorded> {
+/// Returns the allocations in a checkpoint, or `None` if its format is unknown.
+pub fn parse(bytes: &[u8]) -> Option<Recorded> {
     let file: CheckpointFile<CheckpointData> = serde_json::from_slice(bytes).ok()?;
     let mut recorded = Recorded::new();
     for Allocation { resource, ids_by_numa_node, reply } in

@@ -131,12 +131,12 @@ impl Layout {
     }
 
     /// Returns the path at which this process sees one of the host's device files.
-    pub(crate) fn local_device_file(&self, host_path: &Path) -> Option<PathBuf> {
+    pub fn local_device_file(&self, host_path: &Path) -> Option<PathBuf> {
         Some(self.dev_root.join(host_path.strip_prefix("/dev").ok()?))
     }
 
     /// Returns the path at which this process sees one of a backend's files for other programs.
-    pub(crate) fn host_file(&self, host_path: &str) -> PathBuf {
+    pub fn host_file(&self, host_path: &str) -> PathBuf {
         self.files_root.join(host_path.trim_start_matches('/'))
     }
 
@@ -148,7 +148,7 @@ impl Layout {
 
     /// Returns the path of one of this instance's files or directories. Each backend has one for
     /// its links.
-    pub(crate) fn instance_path(&self, name: &str) -> PathBuf {
+    pub fn instance_path(&self, name: &str) -> PathBuf {
         self.instance_dir().join(name)
     }
 
@@ -160,7 +160,7 @@ impl Layout {
     /// Returns the CDI kind of a resource. Unless the backend has `chosen` a kind, the vendor is
     /// one of our own, since `nvidia.com/gpu` is the kind of NVIDIA's specs. The class starts with
     /// a letter and has no dot, as CDI 0.5.0 demands.
-    pub(crate) fn cdi_kind(&self, resource: &ResourceName, chosen: Option<&CdiKind>) -> String {
+    pub fn cdi_kind(&self, resource: &ResourceName, chosen: Option<&CdiKind>) -> String {
         if let Some(kind) = chosen {
             return kind.to_string();
         }
@@ -172,7 +172,7 @@ impl Layout {
     }
 
     /// Returns whether this instance generated `kind`, as opposed to a backend choosing it.
-    pub(crate) fn is_own_cdi_kind(&self, kind: &str) -> bool {
+    pub fn is_own_cdi_kind(&self, kind: &str) -> bool {
         kind.starts_with(&format!("devplugd.{}/", self.instance))
     }
 
@@ -182,11 +182,12 @@ impl Layout {
     }
 
     /// Returns the prefix of the file names of all of a backend's specs.
-    pub(crate) fn cdi_prefix(&self, backend: &str) -> String {
+    pub fn cdi_prefix(&self, backend: &str) -> String {
         format!("{}{backend}+", self.instance_cdi_prefix())
     }
 
-    pub(crate) fn cdi_spec(&self, backend: &str, kind: &str) -> PathBuf {
+    /// Returns the path of a backend's spec of this CDI kind.
+    pub fn cdi_spec(&self, backend: &str, kind: &str) -> PathBuf {
         self.cdi_dir.join(self.cdi_prefix(backend) + &Self::cdi_suffix(kind))
     }
 
@@ -195,14 +196,14 @@ impl Layout {
     }
 
     /// Returns whether `spec` is the path of some instance's spec of this CDI kind.
-    pub(crate) fn is_spec_of(&self, spec: &Path, kind: &str) -> bool {
+    pub fn is_spec_of(&self, spec: &Path, kind: &str) -> bool {
         let name = spec.strip_prefix(&self.cdi_dir).ok().and_then(Path::to_str);
         let parts = name.and_then(|name| name.strip_prefix("devplugd.")?.rsplit_once('+'));
         parts.is_some_and(|(_, suffix)| suffix == Self::cdi_suffix(kind))
     }
 
     /// Returns whether this instance has a spec of this CDI kind. This blocks.
-    pub(crate) fn has_spec_of(&self, kind: &str) -> bool {
+    pub fn has_spec_of(&self, kind: &str) -> bool {
         fs::read_dir(&self.cdi_dir).into_iter().flatten().flatten().any(|spec| {
             spec.file_name().to_string_lossy().starts_with(&self.instance_cdi_prefix())
                 && self.is_spec_of(&spec.path(), kind)
@@ -226,7 +227,7 @@ impl Layout {
     }
 
     /// Returns the path at which another program keeps its spec of this kind, by CDI's convention.
-    pub(crate) fn conventional_cdi_spec(&self, kind: &str) -> PathBuf {
+    pub fn conventional_cdi_spec(&self, kind: &str) -> PathBuf {
         self.cdi_dir.join(format!("{}.json", kind.replace('/', "-")))
     }
 
@@ -240,13 +241,11 @@ impl Layout {
     pub fn cdi_annotation(prefix: &str, resource: &ResourceName) -> String {
         format!("{prefix}devplugd_{}", text::digest(resource.as_str()))
     }
-}
 
-#[cfg(test)]
-impl Layout {
-    pub(crate) fn within(dir: &Path, instance: &str) -> Self {
+    /// Returns a layout in which every directory is `dir`, for tests.
+    pub fn within(dir: &Path, instance: &str) -> Self {
         Self {
-            instance: instance.parse().unwrap(),
+            instance: Instance(instance.to_owned()),
             plugin_dir: dir.into(),
             kubelet_root: dir.into(),
             state_dir: dir.into(),

@@ -1,19 +1,18 @@
 //! This crate has what the two front ends share on the host.
 //!
-//! It sits between the daemon's pipelines and the front ends, and depends on neither. Before a
-//! pipeline passes a list to each [`FrontEnd`], [`HostFiles`] writes the CDI specs and links that
-//! the list needs. In the other direction, the [`AllocationTracker`] collects which devices pods
-//! hold, from the front ends and from the kubelet. The [`Election`] decides which daemon may do all
-//! that.
+//! It sits between the daemon's pipelines and the front ends, and depends on neither. A pipeline
+//! passes its lists to each [`FrontEnd`]. In the other direction, the [`AllocationTracker`] collects
+//! which devices pods hold, from the front ends and from the kubelet. The [`Election`] decides which
+//! daemon may do all that.
 //!
 //! [`Layout`] names every path, and [`State`] saves what must outlast a restart.
 
 mod allocations;
-mod atomic_write;
+pub mod atomic_write;
 mod backoff;
 mod blocking;
 mod boot;
-mod checkpoint;
+pub mod checkpoint;
 mod container_starts;
 mod context;
 pub mod diagnostics;
@@ -23,8 +22,6 @@ mod file_id;
 mod front_end;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-mod host_files;
-mod kubelet_devices;
 mod kubelet_pods;
 mod layout;
 mod metrics;
@@ -33,22 +30,19 @@ mod pod_resources;
 mod prepare;
 pub mod proto;
 mod registration;
-mod replugs;
 pub mod socket;
 pub mod state;
 
 pub use allocations::{AdmissionGuard, AllocationTracker};
-pub use atomic_write::publish;
 pub use backoff::Backoff;
 pub use blocking::BlockingQueue;
+pub use boot::boot_time;
 pub use container_starts::ContainerStarts;
 pub use context::NodeContext;
 pub use dir_watch::watch_sockets;
 pub use election::{Candidate, Election, LeaderGuard, Rank, Role, ScanProgress};
 pub use file_id::{FileId, FileVersion};
 pub use front_end::{BackendResources, FrontEnd};
-pub use host_files::{ClaimSpec, HostFiles, Published};
-pub use kubelet_devices::{KubeletDevices, KubeletResource};
 pub use kubelet_pods::{ClaimUse, KubeletPods};
 pub use layout::{Instance, Layout};
 pub use metrics::{CallDurations, CallTimer};
@@ -56,5 +50,4 @@ pub use mounts::{Mount, is_in_container};
 pub use pod_resources::{AllocatableSnapshot, ContainerRef, Holders, PodResourcesClient};
 pub use prepare::{PreparationRequest, PreparationSender};
 pub use registration::RegistrationState;
-pub use replugs::{NewestFile, ReplugTracker};
 pub use state::{State, StatePaths, Stored};

@@ -92,11 +92,12 @@ pub struct PodResourcesClient {
     connection: Mutex<Connection>,
     rate_limit: RateLimiter,
     /// A call fails if it takes longer than this.
-    pub(crate) timeout: Duration,
+    pub timeout: Duration,
 }
 
 impl PodResourcesClient {
-    pub(crate) fn new(socket: PathBuf) -> Self {
+    /// Creates a client, which connects at its first call.
+    pub fn new(socket: PathBuf) -> Self {
         let unknown =
             AllocatableSnapshot { asked: Instant::now(), healthy: None, recent: BTreeMap::new() };
         Self {
@@ -148,7 +149,7 @@ impl PodResourcesClient {
     }
 
     /// Returns the slots that running pods hold.
-    pub(crate) async fn list(&self) -> Result<BTreeSet<HeldSlot>, String> {
+    pub async fn list(&self) -> Result<BTreeSet<HeldSlot>, String> {
         let mut connection = self.connection.lock().await;
         self.rate_limit.acquire_one().await;
         let ask = |mut client: Client| async move { client.list(ListPodResourcesRequest {}).await };
@@ -182,7 +183,7 @@ impl PodResourcesClient {
     }
 
     /// Calls GetAllocatableResources, and keeps no record of the answer.
-    pub(crate) async fn get_allocatable(
+    pub async fn get_allocatable(
         &self,
         connection: &mut Connection,
     ) -> Result<HealthySlots, String> {

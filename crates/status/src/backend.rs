@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use devplug_config::BackendConfig;
+use devplug_host_files::NewestFile;
 use devplug_inventory::{
     Cordon, DeviceListTracker, HeldSlot, Holds, ObservedGrant, Resource, SlotId, Unoffered,
 };
-use devplug_node::NewestFile;
 use devplug_sdk::Health;
 use serde::{Deserialize, Serialize};
 use strum::{Display, IntoStaticStr, VariantArray};

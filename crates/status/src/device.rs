@@ -4,8 +4,8 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use devplug_host_files::NewestFile;
 use devplug_inventory::{Attributes, Cordon, HeldSlot, Offer, Resource, Slot, SlotRange};
-use devplug_node::NewestFile;
 use devplug_sdk::{Device, Health, Value};
 use serde_json::json;
 

@@ -1,6 +1,7 @@
 //! This module works out which containers started before their device was last plugged in.
 
-use devplug_node::{ContainerRef, NewestFile};
+use devplug_host_files::NewestFile;
+use devplug_node::ContainerRef;
 use serde::{Deserialize, Serialize};
 
 use crate::device::ListedDevice;

@@ -6,7 +6,6 @@ use prometheus_client::registry::Registry;
 
 use super::gauges;
 use crate::daemon::Daemon;
-use crate::logging;
 
 /// Returns all metrics in Prometheus's text format.
 pub(crate) fn render(daemon: &Daemon) -> String {
@@ -17,7 +16,7 @@ pub(crate) fn render(daemon: &Daemon) -> String {
     daemon.counters.register(&mut registry);
     let writes = daemon.cluster.writes.clone();
     registry.register("cluster_writes", "Writes to the API server for `[cluster]`", writes);
-    let dropped = ConstCounter::new(logging::dropped_lines());
+    let dropped = ConstCounter::new(devplug_logging::dropped_lines());
     registry.register("dropped_log_lines", "Lines that standard error did not take", dropped);
     let mut text = String::new();
     // Writing to a string cannot fail.

@@ -4,8 +4,8 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use devplug_host_files::NewestFile;
 use devplug_inventory::{HeldSlot, LEAVING_REASON, Resource, ResourceKey, Unoffered};
-use devplug_node::NewestFile;
 use devplug_sdk::{DeviceId, Health};
 use tracing::{info, warn};
 

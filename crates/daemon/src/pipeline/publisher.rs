@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_config::BackendConfig;
+use devplug_host_files::{HostFiles, ReplugTracker};
 use devplug_inventory::{Cordon, DeviceListTracker, Holds, Listing, Offers, Resource};
-use devplug_node::{
-    BackendResources, FrontEnd, HostFiles, PreparationSender, ReplugTracker, ScanProgress,
-};
+use devplug_node::{BackendResources, FrontEnd, PreparationSender, ScanProgress};
 use devplug_status::{BackendView, DeviceLists, ScanReport};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};

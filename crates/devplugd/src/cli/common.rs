@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use clap::Args;
 use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
-use devplug_daemon::logging::{LogFormat, LogLevel, LogSettings};
 use devplug_daemon::{ConfigSource, Settings};
 use devplug_import::Importer;
 use devplug_inventory::label;
+use devplug_logging::{LogFormat, LogLevel, LogSettings};
 use devplug_node::{Instance, Layout};
 use devplug_sdk::Labels;
 use strum::VariantNames;

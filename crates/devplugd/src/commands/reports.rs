@@ -2,7 +2,7 @@
 
 use devplug_daemon::control::{self, Request, RequestError};
 use devplug_daemon::{Settings, offline};
-use devplug_node::KubeletDevices;
+use devplug_host_files::KubeletDevices;
 use devplug_sdk::Labels;
 use devplug_status::devices::DevicesReport;
 use devplug_status::diff::DiffReport;

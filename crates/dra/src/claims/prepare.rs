@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use devplug_host_files::ClaimSpec;
 use devplug_inventory::SlotId;
 use devplug_k8s::names;
-use devplug_node::{ClaimSpec, PreparationRequest, PreparationSender};
+use devplug_node::{PreparationRequest, PreparationSender};
 use devplug_sdk::ResourceName;
 use futures_util::future::join_all;
 use k8s_openapi::api::resource::v1::ResourceClaim;

@@ -6,9 +6,10 @@
 
 use std::collections::BTreeMap;
 
+use devplug_host_files::ClaimSpec;
 use devplug_inventory::{Grant, Offer, SlotId};
 use devplug_k8s::names;
-use devplug_node::{ClaimSpec, Layout};
+use devplug_node::Layout;
 
 use crate::devices::{Backends, devices_of};
 use crate::proto::claims::Device;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use devplug_node::ClaimSpec;
+use devplug_host_files::ClaimSpec;
 use devplug_node::state::RETRY_INTERVAL;
 use tokio::time::sleep;
 

@@ -39,12 +39,14 @@ struct Header {
 
 /// The reason why a file yields no value.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum ReadError {
+pub enum ReadError {
+    /// There is no such file.
     #[error("it does not exist")]
     Absent,
     /// The read failed, though the file itself may be fine.
     #[error(transparent)]
     Unreadable(#[from] io::Error),
+    /// A later release wrote the file.
     #[error("it has format version {0}, from a newer release")]
     Newer(u32),
     /// The contents are not what any release writes.
@@ -53,7 +55,7 @@ pub(crate) enum ReadError {
 }
 
 /// Parses the contents of a file.
-pub(crate) fn decode<T: Stored>(bytes: &[u8]) -> Result<T, ReadError> {
+pub fn decode<T: Stored>(bytes: &[u8]) -> Result<T, ReadError> {
     match serde_json::from_slice(bytes)? {
         Header { version } if version > T::VERSION => Err(ReadError::Newer(version)),
         _ => Ok(serde_json::from_slice::<Versioned<T>>(bytes)?.value),
@@ -61,7 +63,7 @@ pub(crate) fn decode<T: Stored>(bytes: &[u8]) -> Result<T, ReadError> {
 }
 
 /// Returns the contents of a file with this value.
-pub(crate) fn encode<T: Stored>(value: &T) -> serde_json::Result<Vec<u8>> {
+pub fn encode<T: Stored>(value: &T) -> serde_json::Result<Vec<u8>> {
     serde_json::to_vec_pretty(&Versioned { version: T::VERSION, value })
 }
 

@@ -5,7 +5,7 @@
 //! the time of the change as their modification time, and the later one counts. So a value outlasts
 //! the loss of either file, and reaches the next daemon if either can be written.
 
-pub(crate) mod file;
+pub mod file;
 mod value;
 
 pub use file::Stored;

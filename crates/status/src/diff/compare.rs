@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use devplug_host_files::{KubeletDevices, KubeletResource};
 use devplug_inventory::{Resource, Slot, SlotId, Via};
-use devplug_node::{KubeletDevices, KubeletResource};
 use devplug_sdk::ResourceName;
 
 use super::report::{Change, DiffReport, NotCompared, ResourceDiff};

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use devplug_host_files::{KubeletDevices, KubeletResource};
 use devplug_inventory::SlotId;
-use devplug_node::{KubeletDevices, KubeletResource};
 use devplug_sdk::{PciAddress, ResourceName};
 
 use crate::device::DeviceView;

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use devplug_daemon::Settings;
+use devplug_host_files::KubeletDevices;
 use devplug_inventory::HeldSlot;
-use devplug_node::{ClaimUse, KubeletDevices, KubeletPods};
+use devplug_node::{ClaimUse, KubeletPods};
 
 use super::records::Records;
 

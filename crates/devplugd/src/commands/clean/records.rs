@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use devplug_config::Config;
 use devplug_daemon::Settings;
+use devplug_host_files::Published;
 use devplug_inventory::ResourceKey;
-use devplug_node::{Layout, Published, StatePaths, Stored};
+use devplug_node::{Layout, StatePaths, Stored};
 use serde::{Deserialize, Serialize};
 
 /// The part of the record of claims that is needed here. A build without DRA cleans up after it

@@ -10,11 +10,11 @@ use std::{fs, io};
 use serde_json::Value;
 use tracing::info;
 
-use crate::atomic_write;
+use devplug_node::atomic_write;
 
 /// Removes `names` from the spec at `path`, and removes the spec if no device is left. A file that
 /// is not a spec of this `kind` is left alone.
-pub(super) fn take_over(path: &Path, kind: &str, names: &BTreeSet<String>) -> io::Result<()> {
+pub(crate) fn take_over(path: &Path, kind: &str, names: &BTreeSet<String>) -> io::Result<()> {
     let spec = fs::read(path).ok().and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
     let Some(mut spec) = spec.filter(|spec| spec["kind"] == kind) else { return Ok(()) };
     let Some(devices) = spec["devices"].as_array_mut() else { return Ok(()) };

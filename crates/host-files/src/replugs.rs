@@ -13,11 +13,11 @@ use std::time::{Instant, SystemTime};
 use devplug_inventory::{HeldSlot, Holds, Offer, Resource};
 use walkdir::WalkDir;
 
-use crate::allocations::AllocationTracker;
-use crate::blocking::BlockingQueue;
-use crate::checkpoint::Reply;
-use crate::host_files::observed_grants::leads_to;
-use crate::layout::Layout;
+use crate::observed_grants::leads_to;
+use devplug_node::AllocationTracker;
+use devplug_node::BlockingQueue;
+use devplug_node::Layout;
+use devplug_node::checkpoint::Reply;
 
 /// The newest device file of a held slot.
 #[derive(Debug, Clone, PartialEq, Eq)]

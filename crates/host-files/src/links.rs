@@ -11,27 +11,27 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use devplug_inventory::Offer;
 
-use super::directory::{Failures, cannot_write, entries};
-use crate::atomic_write;
-use crate::boot::boot_time;
-use crate::checkpoint::Reply;
-use crate::layout::Layout;
+use crate::directory::{Failures, cannot_write, entries};
+use devplug_node::Layout;
+use devplug_node::atomic_write;
+use devplug_node::boot_time;
+use devplug_node::checkpoint::Reply;
 
 /// This type tells whether a device file is still the one that a link or a spec was written for.
-pub(super) struct DeviceFileAges<'a> {
+pub(crate) struct DeviceFileAges<'a> {
     layout: &'a Layout,
     boot: SystemTime,
 }
 
 impl<'a> DeviceFileAges<'a> {
-    pub(super) fn new(layout: &'a Layout) -> Self {
+    pub(crate) fn new(layout: &'a Layout) -> Self {
         Self { layout, boot: boot_time() }
     }
 
     /// Returns whether the host's `device_file` is older than `file`, and both are of this boot.
     /// The kernel creates a new device file for each device that gets the name. Returns `None` if
     /// either file is missing.
-    pub(super) fn predates(&self, device_file: &Path, file: &Path) -> Option<bool> {
+    pub(crate) fn predates(&self, device_file: &Path, file: &Path) -> Option<bool> {
         let written = fs::symlink_metadata(file).and_then(|file| file.modified()).ok()?;
         let device_file = fs::metadata(self.layout.local_device_file(device_file)?).ok()?;
         let changed = Duration::new(
@@ -47,7 +47,7 @@ impl<'a> DeviceFileAges<'a> {
 
 /// Creates the links of `offers` and removes all others, because a link from before this daemon
 /// started may lead to another device's file.
-pub(super) fn sync(
+pub(crate) fn sync(
     layout: &Layout,
     backend: &str,
     offers: &[Arc<Offer>],

@@ -38,7 +38,7 @@ fn lock() -> MutexGuard<'static, Queue> {
 }
 
 /// Returns how many lines have been dropped.
-pub(crate) fn dropped_lines() -> u64 {
+pub fn dropped_lines() -> u64 {
     lock().dropped
 }
 

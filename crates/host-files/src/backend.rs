@@ -8,14 +8,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use devplug_inventory::{HeldSlot, Holds, ObservedGrant, Offer, Resource, Via};
 use tracing::warn;
 
-use super::directory::{Directory, Failures, Offers, cannot_write, time_limit};
-use super::published::{Published, Recorder, modified};
-use super::{links, observed_grants, specs};
-use crate::allocations::AllocationTracker;
-use crate::atomic_write;
-use crate::blocking::BlockingQueue;
-use crate::checkpoint::{Recorded, Reply};
-use crate::layout::Layout;
+use crate::directory::{Directory, Failures, Offers, cannot_write, time_limit};
+use crate::published::{Published, Recorder, modified};
+use crate::{links, observed_grants, specs};
+use devplug_node::AllocationTracker;
+use devplug_node::BlockingQueue;
+use devplug_node::Layout;
+use devplug_node::atomic_write;
+use devplug_node::checkpoint::{Recorded, Reply};
 
 /// A function that brings one kind of a backend's files up to date.
 type SyncFn = fn(&Layout, &str, &[Arc<Offer>], &[Reply]) -> Failures;

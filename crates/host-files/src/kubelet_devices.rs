@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use devplug_inventory::{HeldSlot, Holds, KubeletRecords, ObservedGrant, SlotId};
 use devplug_sdk::ResourceName;
 
-use crate::checkpoint::{self, Recorded};
-use crate::host_files::observed_grants;
-use crate::layout::Layout;
-use crate::pod_resources::{Holders, PodResourcesClient};
+use crate::observed_grants;
+use devplug_node::Layout;
+use devplug_node::checkpoint::{self, Recorded};
+use devplug_node::{Holders, PodResourcesClient};
 
 /// A command can wait longer than the daemon for a busy kubelet's long answer.
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,4 +1,4 @@
-//! This module sets up the log, which goes to standard error.
+//! This crate sets up the log, which goes to standard error.
 
 mod queue;
 
@@ -13,7 +13,7 @@ use tracing::{error, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-pub(crate) use queue::dropped_lines;
+pub use queue::dropped_lines;
 pub use queue::flush;
 
 /// How the log is written.

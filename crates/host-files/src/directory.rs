@@ -10,32 +10,32 @@ use std::{fs, io};
 use devplug_inventory::Offer;
 use devplug_sdk::DeviceId;
 
-use crate::blocking::BlockingQueue;
+use devplug_node::BlockingQueue;
 
 /// Each device adds this much to the deadline of a pass.
 const TIME_PER_DEVICE: Duration = Duration::from_millis(1);
 
 /// The devices that lack a file, each with the reason.
-pub(super) type Failures = BTreeMap<DeviceId, String>;
-pub(super) type Offers = Arc<[Arc<Offer>]>;
+pub(crate) type Failures = BTreeMap<DeviceId, String>;
+pub(crate) type Offers = Arc<[Arc<Offer>]>;
 
 /// A directory whose files a container cannot start without.
 #[derive(Debug, Default)]
-pub(super) struct Directory {
-    pub(super) queue: BlockingQueue,
+pub(crate) struct Directory {
+    pub(crate) queue: BlockingQueue,
     /// The offers and the failures of the last pass that finished.
     last: (Offers, Failures),
     /// Whether the last pass gave up on the directory.
-    pub(super) is_hung: bool,
+    pub(crate) is_hung: bool,
     /// Whether the directory could not be read before this pass. The pass then writes nothing,
     /// because the files may be the only record of what some pod holds.
-    pub(super) is_unread: bool,
+    pub(crate) is_unread: bool,
 }
 
 impl Directory {
     /// Runs `sync` with a deadline. If it hangs, each device for which `needs` is true fails,
     /// unless an earlier pass has written its files.
-    pub(super) async fn sync(
+    pub(crate) async fn sync(
         &mut self,
         (dir, offers): (&Path, &Offers),
         needs: fn(&Offer) -> bool,
@@ -67,14 +67,14 @@ impl Directory {
 }
 
 /// Returns how long a pass over these devices may take.
-pub(super) fn time_limit<T>(devices: &Arc<[T]>) -> Duration {
+pub(crate) fn time_limit<T>(devices: &Arc<[T]>) -> Duration {
     BlockingQueue::TIMEOUT + TIME_PER_DEVICE * u32::try_from(devices.len()).unwrap_or(u32::MAX)
 }
 
-pub(super) fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> {
+pub(crate) fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-pub(super) fn cannot_write(path: &Path, error: &io::Error) -> String {
+pub(crate) fn cannot_write(path: &Path, error: &io::Error) -> String {
     format!("cannot write {}: {error}", path.display())
 }

@@ -10,12 +10,12 @@ use devplug_sdk::DeviceId;
 use serde_json::Value;
 use tracing::info;
 
-use super::cdi::{SpecBuilder, host_paths};
-use super::directory::{Failures, cannot_write, entries};
-use super::other_instances;
-use crate::atomic_write;
-use crate::checkpoint::Reply;
-use crate::layout::Layout;
+use crate::cdi::{SpecBuilder, host_paths};
+use crate::directory::{Failures, cannot_write, entries};
+use crate::other_instances;
+use devplug_node::Layout;
+use devplug_node::atomic_write;
+use devplug_node::checkpoint::Reply;
 
 /// The ID of a device that needs a spec, and the name of its entry there. A device with no entry
 /// needs only the spec's shared edits.
@@ -24,7 +24,7 @@ type DependentDevice<'a> = (&'a DeviceId, Option<&'a DeviceId>);
 /// Writes one spec for each CDI kind, so that a device which moves between resources of one kind is
 /// never in two specs. A device that is gone is left out, and the backend's other specs are
 /// removed.
-pub(super) fn sync(
+pub(crate) fn sync(
     layout: &Layout,
     backend: &str,
     offers: &[Arc<Offer>],

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use devplug_inventory::{HeldSlot, ObservedGrant, TrackedDeviceFile};
 use serde_json::Value;
 
-use super::cdi::host_paths;
-use super::links::DeviceFileAges;
-use crate::checkpoint::Reply;
-use crate::layout::Layout;
+use crate::cdi::host_paths;
+use crate::links::DeviceFileAges;
+use devplug_node::Layout;
+use devplug_node::checkpoint::Reply;
 
 /// Returns the device files that the reply names, directly or through links. If there is no reply,
 /// the slot's ID may be the name of a link.

@@ -8,11 +8,11 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::directory::entries;
-use crate::atomic_write;
-use crate::file_id::FileVersion;
-use crate::layout::Layout;
-use crate::state::{Stored, file};
+use crate::directory::entries;
+use devplug_node::FileVersion;
+use devplug_node::Layout;
+use devplug_node::atomic_write;
+use devplug_node::state::{Stored, file};
 
 const EXTENSION: &str = "published";
 
@@ -22,7 +22,7 @@ pub struct Published {
     /// The names of the backend's device plugin resources.
     pub resources: BTreeSet<String>,
     /// The host path of each file for other programs, with the time at which it was written.
-    pub(super) files: BTreeMap<String, SystemTime>,
+    pub(crate) files: BTreeMap<String, SystemTime>,
 }
 
 impl Stored for Published {
@@ -46,14 +46,14 @@ impl Published {
 
 /// The writer of one backend's record.
 #[derive(Debug, Default)]
-pub(super) struct Recorder {
+pub(crate) struct Recorder {
     /// What was last written, and the version that this gave the file.
     last: Option<(Published, FileVersion)>,
 }
 
 impl Recorder {
     /// Writes the record if it has changed. A write that fails is tried again by the next pass.
-    pub(super) fn write(&mut self, layout: &Layout, backend: &str, current: Published) {
+    pub(crate) fn write(&mut self, layout: &Layout, backend: &str, current: Published) {
         let path = layout.instance_path(&format!("{backend}.{EXTENSION}"));
         let is_current = self.last.as_ref().is_some_and(|(last, version)| {
             *last == current && FileVersion::of(&path) == Some(*version)
@@ -77,6 +77,6 @@ fn read(path: &Path) -> Option<Published> {
     file::decode(&fs::read(path).ok()?).ok()
 }
 
-pub(super) fn modified(path: &Path) -> Option<SystemTime> {
+pub(crate) fn modified(path: &Path) -> Option<SystemTime> {
     fs::symlink_metadata(path).and_then(|file| file.modified()).ok()
 }

@@ -12,7 +12,7 @@ const FILLER_ENV: &str = "DEVPLUGD_CDI=1";
 
 /// The builder collects the entries of a spec. Of two entries with one name, the first counts.
 #[derive(Default)]
-pub(super) struct SpecBuilder<'a> {
+pub(crate) struct SpecBuilder<'a> {
     shared: Option<ContainerEdits<'a>>,
     devices: BTreeMap<&'a DeviceId, ContainerEdits<'a>>,
 }
@@ -74,18 +74,18 @@ struct Mount<'a> {
 
 impl<'a> SpecBuilder<'a> {
     /// Adds the default entry for a device, which has its device files and mounts.
-    pub(super) fn add_device(&mut self, id: &'a DeviceId, edits: &'a Edits) {
+    pub(crate) fn add_device(&mut self, id: &'a DeviceId, edits: &'a Edits) {
         self.devices.entry(id).or_insert_with(|| convert(&edits.nodes, &edits.mounts, &[]));
     }
 
     /// Adds an entry that also has the environment variables, in place of any with the same name.
-    pub(super) fn add_device_with_env(&mut self, id: &'a DeviceId, edits: &'a Edits) {
+    pub(crate) fn add_device_with_env(&mut self, id: &'a DeviceId, edits: &'a Edits) {
         self.devices.insert(id, convert(&edits.nodes, &edits.mounts, &edits.env));
     }
 
     /// Adds an entry that a backend has written itself, with those of `hooks` that belong to it. An
     /// entry with no name applies to the whole spec.
-    pub(super) fn add_entry(&mut self, entry: &'a CdiEntry, hooks: &'a [CdiHook]) {
+    pub(crate) fn add_entry(&mut self, entry: &'a CdiEntry, hooks: &'a [CdiHook]) {
         let edits = || {
             let own =
                 hooks.iter().filter(|hook| hook.kind == entry.kind && hook.name == entry.name);
@@ -106,13 +106,13 @@ impl<'a> SpecBuilder<'a> {
         };
     }
 
-    pub(super) fn names(&self) -> BTreeSet<String> {
+    pub(crate) fn names(&self) -> BTreeSet<String> {
         self.devices.keys().map(|id| id.file_name()).collect()
     }
 
     /// Returns the spec as JSON, or `None` if it has no devices, since a runtime refuses such a
     /// spec.
-    pub(super) fn render(&self, kind: &str) -> Option<serde_json::Result<Vec<u8>>> {
+    pub(crate) fn render(&self, kind: &str) -> Option<serde_json::Result<Vec<u8>>> {
         let devices = self.devices.iter();
         let devices =
             devices.map(|(id, edits)| Device { name: id.file_name(), container_edits: edits });
@@ -127,7 +127,7 @@ impl<'a> SpecBuilder<'a> {
 }
 
 /// Returns the host paths of the device files in an entry of a spec that was read back.
-pub(super) fn host_paths(entry: &serde_json::Value) -> impl Iterator<Item = &str> {
+pub(crate) fn host_paths(entry: &serde_json::Value) -> impl Iterator<Item = &str> {
     let device_files = entry["containerEdits"]["deviceNodes"].as_array().into_iter().flatten();
     device_files.filter_map(|device_file| device_file["hostPath"].as_str())
 }

@@ -6,10 +6,10 @@ use std::{fs, io};
 use devplug_inventory::Grant;
 use devplug_sdk::{DeviceId, Edits, Merge, Variable};
 
-use super::cdi::SpecBuilder;
-use crate::atomic_write;
-use crate::blocking::BlockingQueue;
-use crate::layout::Layout;
+use crate::cdi::SpecBuilder;
+use devplug_node::BlockingQueue;
+use devplug_node::Layout;
+use devplug_node::atomic_write;
 
 /// A spec with what a claim's containers need in addition to each device's own CDI entry.
 #[derive(Debug)]
