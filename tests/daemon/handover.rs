@@ -1,7 +1,9 @@
-use devplug_testkit::{Daemon, Kubelet, Signal, beside, eventually_eq, put};
+use devplug_testkit::{Daemon, Kubelet, Signal, eventually_eq, put};
 
 use crate::*;
 
+/// A handover takes two registrations: the old leader's bridge, and the new leader's own.
+const AFTER_HANDOVER: usize = 3;
 /// The new daemon's list, which differs from the old daemon's.
 const SECOND: &str = "0000:3b:02.1";
 
@@ -25,72 +27,19 @@ fn expect_alone(kubelet: &Kubelet, list: &str, registrations: usize) {
 }
 
 #[test]
-fn the_newer_daemon_takes_over_with_one_registration_and_the_olds_exit_changes_nothing() {
+fn the_newer_daemon_takes_over_and_the_olds_exit_changes_nothing() {
     let (rig, kubelet, mut old) = incumbent(&[]);
     kubelet.faults(|faults| faults.teardown = std::time::Duration::from_millis(50));
     let new = newcomer(&rig, "", &[]);
     old.expect_log("standing by", "reason", "a newer daemon serves");
-    expect_alone(&kubelet, SECOND, 2);
+    expect_alone(&kubelet, SECOND, AFTER_HANDOVER);
     assert_eq!(old.stop(Signal::SIGTERM).code(), Some(0));
     new.await_scans("sriov");
-    expect_alone(&kubelet, SECOND, 2);
+    expect_alone(&kubelet, SECOND, AFTER_HANDOVER);
     assert_eq!(
         (sockets(&rig), new.records("").iter().filter(|r| r["level"] == "WARN").count()),
         (1, 0)
     );
-}
-
-#[test]
-fn with_one_config_no_call_fails_in_a_handover() {
-    let (rig, kubelet, mut old) = incumbent(&[]);
-    let admit = || {
-        kubelet.admit("pod", VFS, 1).unwrap();
-        kubelet.end("pod");
-    };
-    beside(1, admit, || {
-        for registrations in 2..=3 {
-            let new = rig.daemon();
-            eventually_eq(registrations, || kubelet.seen(VFS).registrations);
-            old.expect_log("standing by", "reason", "a newer daemon serves");
-            new.await_scans("sriov");
-            assert!(std::mem::replace(&mut old, new).stop(Signal::SIGTERM).success());
-        }
-    });
-    expect_alone(&kubelet, BOTH, 3);
-    assert!(old.records("").iter().all(|record| record["level"] != "WARN"), "{}", old.log());
-    // The kubelet notices the exit of a daemon that became the leader in a bridged handover.
-    old.stop(Signal::SIGKILL);
-    eventually_eq(0, || kubelet.seen(VFS).healthy().len());
-}
-
-#[test]
-fn a_kubelet_that_allows_no_bridge_gets_an_ordinary_handover() {
-    let rig = rig_with_vfs("");
-    let kubelet = rig.kubelet();
-    kubelet.faults(|faults| faults.keyed_by_socket = true);
-    let _old = rig.daemon();
-    kubelet.expect(VFS, BOTH);
-    kubelet.faults(|faults| faults.teardown = std::time::Duration::from_millis(50));
-    let new = rig.daemon();
-    new.expect_count("registered with the kubelet", 1);
-    new.await_scans("sriov");
-    expect_alone(&kubelet, BOTH, 2);
-}
-
-#[test]
-fn a_bridged_name_that_the_newcomer_does_not_serve_is_withdrawn() {
-    let rig = rig_with_vfs("");
-    rig.config(&sriov(&entry("b.com/{driver}", "sriov", "")));
-    let (kubelet, _old) = (rig.kubelet(), rig.daemon());
-    kubelet.expect("b.com/iavf", BOTH);
-    let other = crate::rig();
-    other.tree.pf(PF, "ens1f0", 0);
-    other.tree.vf(PF, 0, Some("igbvf"));
-    let _new = rig.daemon_with(&["--sysfs-root", other.path("sys").to_str().unwrap()]);
-    kubelet.expect("b.com/igbvf", "0000:3b:02.0");
-    eventually_eq((0, false), || {
-        (kubelet.seen("b.com/iavf").healthy().len(), kubelet.reaches("b.com/iavf"))
-    });
 }
 
 #[test]
@@ -116,14 +65,14 @@ fn the_incumbent_serves_until_the_newcomer_can_scan() {
     old.await_scans("sriov");
     expect_alone(&kubelet, BOTH, 1);
     put(&rig.path("ready"), "");
-    expect_alone(&kubelet, SECOND, 2);
+    expect_alone(&kubelet, SECOND, AFTER_HANDOVER);
 }
 
 #[test]
 fn a_backend_that_the_incumbent_lacks_too_holds_up_no_handover() {
     let (rig, kubelet, _old) = incumbent(&[]);
     let _new = newcomer(&rig, "[backend.nvidia]\ndriver_root = \"$RIG/none\"", &[]);
-    expect_alone(&kubelet, SECOND, 2);
+    expect_alone(&kubelet, SECOND, AFTER_HANDOVER);
 }
 
 #[test]
@@ -134,19 +83,20 @@ fn an_old_pod_that_restarts_does_not_take_over_again() {
     old.stop(Signal::SIGKILL);
     let old = rig.daemon_with(&["--pod-uid=old"]);
     old.expect_log("standing by", "reason", "a newer daemon serves");
-    expect_alone(&kubelet, SECOND, 2);
+    expect_alone(&kubelet, SECOND, AFTER_HANDOVER);
 
     new.stop(Signal::SIGKILL);
-    expect_alone(&kubelet, BOTH, 3);
+    expect_alone(&kubelet, BOTH, 4);
     let _new = newcomer(&rig, "", &["--pod-uid=new"]);
-    expect_alone(&kubelet, SECOND, 4);
+    expect_alone(&kubelet, SECOND, 6);
 }
 
 #[test]
 fn a_frozen_incumbent_is_passed_and_what_its_waking_breaks_is_healed() {
     for (keyed_by_socket, kubelet_restarts) in [(false, false), (true, false), (false, true)] {
-        let (rig, mut kubelet, old) = incumbent(&[]);
-        kubelet.faults(|faults| faults.keyed_by_socket = keyed_by_socket);
+        let rig = rig_with_vfs("");
+        let (mut kubelet, old) = (crate::bridge::kubelet(&rig, keyed_by_socket), rig.daemon());
+        kubelet.expect(VFS, BOTH);
         old.process().freeze();
         let new = newcomer(&rig, "", &[]);
         kubelet.expect(VFS, SECOND);

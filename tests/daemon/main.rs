@@ -2,6 +2,7 @@
 //! made-up sysfs trees.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod bridge;
 mod cdi;
 mod chaos;
 mod clean;
@@ -23,6 +24,7 @@ mod reload;
 mod service;
 mod sriov;
 mod structure;
+mod swap;
 mod udev;
 mod vendors;
 mod workers;

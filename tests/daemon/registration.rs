@@ -15,8 +15,9 @@ fn it_waits_for_a_late_kubelet_and_follows_each_restart() {
         kubelet.admit("pod", VFS, 2).unwrap();
         kubelet.end("pod");
         assert_eq!((kubelet.seen(VFS).registrations, sockets(&rig)), (1, 1));
+        kubelet.stop();
         kubelet.faults(|faults| faults.keyed_by_socket = round % 2 == 0);
-        kubelet.restart();
+        kubelet.start();
     }
     assert_eq!(daemon.records("").iter().filter(|record| record["level"] == "ERROR").count(), 0);
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use devplug_node::ScanProgress;
+use devplug_node::{OfferedDevices, ScanProgress};
 use devplug_sdk::{DeviceId, Fault};
 use devplug_status::BackendView;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -36,6 +36,13 @@ impl Backends {
         let scanned = progress.iter().filter(|(_, progress)| **progress == ScanProgress::Scanned);
         let mut names = scanned.map(|(name, _)| name);
         names.find(|name| views.get(*name).is_none_or(|view| view.lists.is_none())).cloned()
+    }
+
+    /// Returns the devices that the latest scans gave to resources.
+    pub(crate) fn offered_devices(&self) -> OfferedDevices {
+        let views = self.views.borrow();
+        let scans = views.values().flat_map(|view| &view.report.offers);
+        OfferedDevices::new(scans.flat_map(|scan| &scan.offered).map(AsRef::as_ref))
     }
 
     /// Returns how many slots the backends other than `backend` list.

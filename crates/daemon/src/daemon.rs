@@ -15,7 +15,7 @@ use crate::cluster_state::ClusterState;
 use crate::cordons::CordonStore;
 use crate::counters::Counters;
 use crate::front_ends::FrontEnds;
-use crate::settings::Settings;
+use crate::settings::{RunSettings, Settings};
 
 /// The parts of a running daemon that its tasks share.
 pub(crate) struct Daemon {
@@ -38,11 +38,15 @@ pub(crate) struct Daemon {
 
 impl Daemon {
     /// Returns once the daemon knows what pods hold, and which devices are cordoned.
-    pub(crate) async fn start(settings: &Settings, config: &Config) -> io::Result<Self> {
+    pub(crate) async fn start(
+        settings: &Settings,
+        run: &RunSettings,
+        config: &Config,
+    ) -> io::Result<Self> {
         let node = NodeContext::start(Arc::clone(&settings.layout)).await;
         let (cordons, front_ends) = tokio::join!(
             CordonStore::open(&settings.layout),
-            FrontEnds::start(&node, settings, config)
+            FrontEnds::start(&node, settings, run, config)
         );
         Ok(Self {
             settings: settings.clone(),

@@ -5,13 +5,14 @@ use std::io;
 use std::sync::Arc;
 
 use devplug_config::Config;
-use devplug_device_plugin::DevicePluginSet;
+use devplug_device_plugin::{DevicePluginSet, Options};
+use devplug_import::resource_of_socket;
 use devplug_node::{FrontEnd, NodeContext};
 use devplug_status::dra::{Claim, Driver};
 
 #[cfg(feature = "dra")]
 use crate::dra;
-use crate::settings::Settings;
+use crate::settings::{RunSettings, Settings};
 
 pub(crate) struct FrontEnds {
     pub(crate) device_plugins: Arc<DevicePluginSet>,
@@ -24,10 +25,12 @@ impl FrontEnds {
     pub(crate) async fn start(
         node: &NodeContext,
         settings: &Settings,
+        run: &RunSettings,
         config: &Config,
     ) -> io::Result<Self> {
+        let options = Options { has_bridge: run.has_bridge, resource_of_socket };
         Ok(Self {
-            device_plugins: DevicePluginSet::start(node.clone())?.into(),
+            device_plugins: DevicePluginSet::start(node.clone(), options)?.into(),
             #[cfg(feature = "dra")]
             dra: devplug_dra::Dra::open(
                 node.clone(),

@@ -32,4 +32,4 @@ mod systemd;
 
 pub use path_warnings::path_warnings;
 pub use run::{RunError, run, stop_signal};
-pub use settings::{ConfigSource, Settings};
+pub use settings::{ConfigSource, RunSettings, Settings};

@@ -2,21 +2,27 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use devplug_hotplug::Hotplug;
 use devplug_node::{Candidate, Rank};
 use futures_util::future::select_all;
 use nix::sys::resource::Resource::RLIMIT_NOFILE;
 use nix::sys::resource::{getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 use tracing::{error, info, warn};
 
 use crate::daemon::Daemon;
 use crate::reload::{FirstConfig, Reloader};
-use crate::settings::Settings;
+use crate::settings::{RunSettings, Settings};
 use crate::{control, metrics, node_problems, systemd};
+
+/// A daemon that stops gives its resources this long to leave the kubelet.
+const WITHDRAWAL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Why the daemon stopped without a signal.
 #[derive(Debug, thiserror::Error)]
@@ -29,20 +35,29 @@ pub enum RunError {
     Fatal(#[from] io::Error),
 }
 
-/// Serves until SIGTERM or SIGINT. `pod_uid` overrides the UID that the mounts show.
+/// Serves until SIGTERM or SIGINT.
 ///
 /// Run this on a single-threaded runtime, before the process has other threads. A worker dies with
 /// the thread that started it, and the DRA front end must not run in parallel with the pipelines.
-pub async fn run(settings: &Settings, pod_uid: Option<&str>) -> Result<(), RunError> {
+pub async fn run(settings: &Settings, run: &RunSettings) -> Result<(), RunError> {
     set_up_process();
-    let rank = Rank::load_or_create(&settings.layout, pod_uid);
+    let rank = Rank::load_or_create(&settings.layout, run.pod_uid.as_deref());
     let loaded = settings.log.report_all(settings.config.load());
     let first = FirstConfig::choose(loaded, settings).await.ok_or(RunError::Config)?;
-    let stop = stop_signal()?;
+    let (mut stop, hangups) = (pin!(stop_signal()?), signal(SignalKind::hangup())?);
+    info!(version = env!("CARGO_PKG_VERSION"), instance = %settings.layout.instance, config = settings.config.path.to_str(), "starting");
+    // Events are collected from before the first scan, so that no change falls between the two.
+    let hotplug = Hotplug::start();
+    let daemon = tokio::select! {
+        () = &mut stop => return Ok(()),
+        daemon = Daemon::start(settings, run, &first.config) => Arc::new(daemon?),
+    };
     tokio::select! {
-        () = stop => Ok(()),
-        Err(error) = serve(settings, first, rank) => Err(error.into()),
+        () = stop => {}
+        Err(error) = serve(&daemon, first, rank, hotplug, hangups) => return Err(error.into()),
     }
+    let _ = timeout(WITHDRAWAL_TIMEOUT, daemon.front_ends.device_plugins.until_withdrawn()).await;
+    Ok(())
 }
 
 /// Begins to catch SIGTERM and SIGINT, and returns a future that is ready after the first of them.
@@ -74,20 +89,27 @@ fn set_up_process() {
     }
 }
 
-async fn serve(settings: &Settings, first: FirstConfig, rank: Rank) -> io::Result<Infallible> {
-    let hangups = signal(SignalKind::hangup())?;
-    let (layout, config) = (&settings.layout, &settings.config);
-    info!(version = env!("CARGO_PKG_VERSION"), instance = %layout.instance, config = config.path.to_str(), "starting");
-    // Events are collected from before the first scan, so that no change falls between the two.
-    let hotplug = Hotplug::start();
-    let daemon = Arc::new(Daemon::start(settings, &first.config).await?);
-    let Daemon { node, front_ends, backends, cordons, .. } = &*daemon;
+async fn serve(
+    daemon: &Arc<Daemon>,
+    first: FirstConfig,
+    rank: Rank,
+    hotplug: Hotplug,
+    hangups: Signal,
+) -> io::Result<Infallible> {
+    let Daemon {
+        settings: Settings { layout, config, .. },
+        node,
+        front_ends,
+        backends,
+        cordons,
+        ..
+    } = &**daemon;
     #[cfg(feature = "cluster")]
-    tokio::spawn(crate::cluster::run(Arc::clone(&daemon)));
-    let reloader = Reloader::start(first, hotplug, &daemon).await?;
-    tokio::spawn(node_problems::watch(Arc::clone(&daemon)));
-    tokio::spawn(control::serve(Arc::clone(&daemon)));
-    tokio::spawn(metrics::serve(Arc::clone(&daemon)));
+    tokio::spawn(crate::cluster::run(Arc::clone(daemon)));
+    let reloader = Reloader::start(first, hotplug, daemon).await?;
+    tokio::spawn(node_problems::watch(Arc::clone(daemon)));
+    tokio::spawn(control::serve(Arc::clone(daemon)));
+    tokio::spawn(metrics::serve(Arc::clone(daemon)));
     tokio::spawn(systemd::report(
         backends.progress.subscribe(),
         Arc::clone(&front_ends.device_plugins),
@@ -106,7 +128,7 @@ async fn serve(settings: &Settings, first: FirstConfig, rank: Rank) -> io::Resul
     let candidate =
         Candidate::new(Arc::clone(layout), Arc::clone(&node.election), rank, front_ends.clone());
     tokio::select! {
-        never = candidate.run(backends.progress.subscribe(), before_leading) => Ok(never),
+        never = candidate.run(backends.progress.subscribe(), || backends.offered_devices(), before_leading) => Ok(never),
         error = reloader.run(hangups, handover_requests) => Err(error),
         (error, ..) = select_all(front_ends.iter().map(|front_end| front_end.run())) => Err(error),
         never = cordons.keep_saved(node.election.leadership()) => Ok(never),

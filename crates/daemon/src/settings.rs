@@ -35,6 +35,16 @@ pub struct Settings {
     pub log: LogSettings,
 }
 
+/// The settings that only the daemon has.
+#[derive(Debug, Clone)]
+pub struct RunSettings {
+    /// The UID of the daemon's pod, in place of the one that the mounts show.
+    pub pod_uid: Option<String>,
+    /// Whether the daemon may make a registration fail on purpose, as a bridge needs up to
+    /// Kubernetes 1.36.
+    pub has_bridge: bool,
+}
+
 /// A config file, and how to read it.
 #[derive(Debug, Clone)]
 pub struct ConfigSource {

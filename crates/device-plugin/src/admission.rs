@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 const THREAD_NAME: &str = "admission";
 /// No pod is being admitted once the kubelet has made no call for this long.
-const QUIET_PERIOD: Duration = Duration::from_millis(50);
+pub(crate) const QUIET_PERIOD: Duration = Duration::from_millis(50);
 const QUIET_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Returns whether the caller runs on the admission thread, and so may not wait for anything.

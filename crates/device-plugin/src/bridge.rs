@@ -1,74 +1,105 @@
-//! A bridge passes a resource to the next leader with no moment in which the kubelet would reject a
-//! pod.
+//! A bridge lets a resource register anew, here or in the next leader, with no moment in which the
+//! kubelet would reject a pod.
 //!
-//! Up to 1.36, the kubelet stops a resource when its stream ends only if it still has a client on
-//! record for the name, and a registration that fails erases that record. So the daemon that steps
-//! down makes a registration that fails, ends its stream, and answers on its open connection until
-//! the next leader has registered. Any other kubelet hangs up at that point, which makes it an
-//! ordinary handover.
+//! Kubelets after 1.36 keep a resource going for as long as any of its streams is open, so there an
+//! overlap of two registrations is enough. Earlier ones drop the newest registration when any
+//! stream ends, unless a failed registration has erased their record of it. For those, the daemon
+//! makes a registration fail, ends its streams, and answers on a connection that stays open.
+//!
+//! Only its behaviour tells which kind a kubelet is. So the daemon registers a second time, ends
+//! its first stream, and sees which of the two connections the kubelet closes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use devplug_node::FileId;
 use devplug_node::socket::dial;
 use devplug_sdk::ResourceName;
 use futures_util::future::join_all;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
+use crate::admission::QUIET_PERIOD;
 use crate::context::Context;
 use crate::endpoint::Endpoint;
 use crate::list::ListStream;
 use crate::plugin::{BridgeState, PluginState};
 use crate::proto::{self as pb, device_plugin_server::DevicePlugin};
-use crate::register::call_register;
+use crate::register::{self, call_register};
 use crate::service::Reply;
 
-const REGISTER_TIMEOUT: Duration = Duration::from_millis(400);
-/// The kubelet must have seen the stream end before the next registration, and gives no sign of
-/// that.
-const STREAM_END_WAIT: Duration = Duration::from_millis(200);
+const REGISTER_TIMEOUT: Duration = Duration::from_secs(2);
+/// An earlier kubelet gives no sign of having seen a stream end. It gets several times as long as
+/// it took to register, within these bounds.
+const SHORTEST_STREAM_END_WAIT: Duration = Duration::from_millis(200);
+const LONGEST_STREAM_END_WAIT: Duration = Duration::from_secs(1);
 /// This is the longest that [`open`] takes, with some time to spare.
-const OPEN_TIMEOUT: Duration = Duration::from_millis(700);
-/// The connection of an open bridge stays for this long.
-const LIFETIME: Duration = Duration::from_secs(3);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(7);
+/// The connection of a bridge to the next leader stays for this long.
+pub(crate) const LIFETIME: Duration = Duration::from_secs(5);
 /// The next leader withdraws a resource that it does not serve after this long, which is before the
 /// bridge's connection closes.
-const WITHDRAW_AFTER: Duration = Duration::from_secs(2);
+const WITHDRAW_AFTER: Duration = Duration::from_secs(4);
 
-/// Asks the plugin's registrar for a bridge. Returns the resource's name if the bridge is open.
-pub(crate) async fn request(plugin: &PluginState) -> Option<ResourceName> {
-    if !(plugin.registration.borrow().is_registered && plugin.resource.borrow().has_healthy()) {
-        return None;
-    }
-    plugin.bridge.send_replace(BridgeState::Requested);
+/// Waits for the bridge that was requested. Returns the resource's name if the bridge is open.
+pub(crate) async fn until_open(plugin: &PluginState) -> Option<ResourceName> {
     let mut state = plugin.bridge.subscribe();
     let _ = timeout(OPEN_TIMEOUT, state.wait_for(|state| *state != BridgeState::Requested)).await;
     (*plugin.bridge.borrow() == BridgeState::Open).then(|| plugin.name.clone())
 }
 
-/// Turns the registration on `endpoint` into a bridge, if the kubelet allows that.
-pub(crate) async fn open(plugin: &PluginState, endpoint: Endpoint) -> BridgeState {
-    register_briefly(
-        &plugin.context,
-        &plugin.name,
-        RefusingService { accepts_registration: false },
-    )
-    .await;
-    endpoint.end_streams();
-    if timeout(STREAM_END_WAIT, endpoint.until_connections(|count| count.open == 0)).await.is_ok() {
-        return BridgeState::Closed;
+/// Ends the registration on `first`. Returns an endpoint that the kubelet calls instead until the
+/// next registration, and that can be dropped after that. Returns `None` if the kubelet has stopped
+/// the resource.
+pub(crate) async fn open(
+    plugin: &Arc<PluginState>,
+    kubelet: Option<FileId>,
+    first: Endpoint,
+) -> Option<Endpoint> {
+    let (start, mut second) = (Instant::now(), None);
+    timeout(REGISTER_TIMEOUT, register::attempt(plugin, kubelet, &mut second)).await.ok()?.ok()?;
+    let second = second?;
+    let wait = (4 * start.elapsed()).clamp(SHORTEST_STREAM_END_WAIT, LONGEST_STREAM_END_WAIT);
+    // The kubelet may have picked the first connection for a call that it has yet to make.
+    tokio::join!(erase_record(&plugin.context, &plugin.name), sleep(QUIET_PERIOD));
+    first.end_streams();
+    let overlaps = tokio::select! {
+        biased;
+        () = second.until_hung_up() => return None,
+        () = first.until_hung_up() => true,
+        () = sleep(wait) => false,
+    };
+    if !overlaps {
+        second.end_streams();
+        timeout(wait, second.until_hung_up()).await.err()?;
     }
-    plugin.release_leader_guard();
-    endpoint.unlink();
+    second.unlink();
+    Some(second)
+}
+
+/// Keeps the connection of a bridge for `time`.
+pub(crate) fn close_after(bridge: Endpoint, time: Duration) {
     tokio::spawn(async move {
-        sleep(LIFETIME).await;
-        drop(endpoint);
+        sleep(time).await;
+        drop(bridge);
     });
-    BridgeState::Open
+}
+
+/// Makes a registration fail, unless the admin has turned that off. Up to 1.36, the kubelet then
+/// ignores the end of every stream of `name`, until a registration succeeds.
+pub(crate) async fn erase_record(context: &Context, name: &ResourceName) {
+    if context.options.has_bridge {
+        register_briefly(context, name, RefusingService { accepts_registration: false }).await;
+    }
+}
+
+/// Makes the kubelet stop a resource whose streams it ignores. It does so for a registration that
+/// succeeds and whose stream then fails.
+pub(crate) async fn withdraw(context: &Context, name: &ResourceName) {
+    register_briefly(context, name, RefusingService { accepts_registration: true }).await;
 }
 
 /// The resources that the previous leader bridged, and that this one does not serve yet.
@@ -86,10 +117,8 @@ impl InheritedBridges {
         let (context, untaken) = (Arc::clone(context), remaining.clone());
         let withdrawal = tokio::spawn(async move {
             sleep(WITHDRAW_AFTER).await;
-            // The kubelet stops a resource whose registration succeeds and whose stream then fails.
-            let service = RefusingService { accepts_registration: true };
             let names = untaken.send_replace(BTreeSet::new());
-            join_all(names.iter().map(|name| register_briefly(&context, name, service))).await;
+            join_all(names.iter().map(|name| withdraw(&context, name))).await;
         });
         Self { remaining, _withdrawal: AbortOnDropHandle::new(withdrawal) }
     }

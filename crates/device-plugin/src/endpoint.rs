@@ -23,6 +23,8 @@ pub(crate) struct Activity {
     /// The latest list, and when it was sent.
     pub(crate) last_sent: watch::Sender<Option<(Arc<Resource>, Instant)>>,
     pub(crate) has_allocated: watch::Sender<bool>,
+    /// Whether the kubelet has another plugin's devices under the resource's name.
+    pub(crate) is_contested: watch::Sender<bool>,
     /// Cancelling this token ends the streams.
     pub(crate) closing: CancellationToken,
 }
@@ -60,6 +62,11 @@ impl Endpoint {
     pub(crate) async fn until_connections(&self, condition: impl FnMut(&OpenCount) -> bool) {
         // The wait cannot fail, because the server has the sender.
         let _ = self.server.connections().wait_for(condition).await;
+    }
+
+    /// Returns when the kubelet has no connection any more.
+    pub(crate) async fn until_hung_up(&self) {
+        self.until_connections(|count| count.open == 0).await;
     }
 
     pub(crate) async fn until_streams(&self, condition: impl FnMut(&OpenCount) -> bool) {

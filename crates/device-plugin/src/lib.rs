@@ -12,13 +12,16 @@ mod disconnects;
 mod endpoint;
 mod list;
 mod metrics;
+mod other_sockets;
 mod plugin;
 mod plugin_set;
 pub mod proto;
 mod register;
 mod registrar;
+mod rivals;
 mod service;
 mod watchdog;
 
 pub use admission::is_admission_thread;
+pub use context::Options;
 pub use plugin_set::DevicePluginSet;

@@ -23,7 +23,16 @@ pub(crate) fn stream(plugin: &PluginState, activity: &Arc<Activity>) -> ListStre
     // A long list takes a while to build, so that is not done on the admission thread.
     let builder = build_lists(plugin.resource.clone(), Arc::clone(activity), sender);
     let builder = AbortOnDropHandle::new(plugin.context.admission.main_runtime.spawn(builder));
-    unfold((lists, open, builder), async |mut parts| Some((Ok(parts.0.recv().await?), parts)))
+    // The stream of a bridge stays open after the resource is withdrawn.
+    let next = async |mut parts: (mpsc::Receiver<pb::ListAndWatchResponse>, _, _)| match parts
+        .0
+        .recv()
+        .await
+    {
+        Some(list) => Some((Ok(list), parts)),
+        None => std::future::pending().await,
+    };
+    unfold((lists, open, builder), next)
         .take_until(activity.closing.clone().cancelled_owned())
         .boxed()
 }

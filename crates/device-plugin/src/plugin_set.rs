@@ -8,9 +8,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use devplug_inventory::{Resource, Via};
+use devplug_inventory::{LEAVING_REASON, Resource, Via};
 use devplug_node::{
-    BackendResources, FrontEnd, NodeContext, PreparationSender, RegistrationState, socket,
+    BackendResources, FrontEnd, NodeContext, OfferedDevices, PreparationSender, RegistrationState,
+    socket,
 };
 use devplug_sdk::ResourceName;
 use futures_util::future::join_all;
@@ -19,8 +20,8 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::bridge::{self, InheritedBridges};
-use crate::context::Context;
-use crate::plugin::PluginState;
+use crate::context::{Context, Options};
+use crate::plugin::{BridgeState, PluginState};
 use crate::registrar::Registrar;
 
 /// The kernel closes all files of a killed process within this time.
@@ -38,6 +39,8 @@ struct Plugins {
     by_backend: BTreeMap<String, BTreeMap<ResourceName, RunningPlugin>>,
     /// The bridges that the previous leader left. This is `Some` while this daemon leads.
     inherited: Option<InheritedBridges>,
+    /// The devices of the next leader, from the start of a handover.
+    next_leader: Option<OfferedDevices>,
 }
 
 /// A plugin with its registrar. Dropping it ends the resource's registration, with no last list.
@@ -51,8 +54,14 @@ struct RunningPlugin {
 
 impl DevicePluginSet {
     /// Starts the admission thread. Nothing is registered until it is offered.
-    pub fn start(node: NodeContext) -> io::Result<Self> {
-        Ok(Self { context: Context::start(node)?.into(), plugins: Mutex::default() })
+    pub fn start(node: NodeContext, options: Options) -> io::Result<Self> {
+        Ok(Self { context: Context::start(node, options)?.into(), plugins: Mutex::default() })
+    }
+
+    /// Returns once every resource has been withdrawn, and has left the kubelet.
+    pub async fn until_withdrawn(&self) {
+        self.context.tasks.close();
+        self.context.tasks.wait().await;
     }
 
     /// Returns once the admission thread has shown that it is not stuck.
@@ -96,8 +105,26 @@ impl DevicePluginSet {
         let state = Arc::new(PluginState::new(&self.context, backend, lists.subscribe(), preparer));
         self.context.node.election.announce_resource(&resource.name);
         let plugin = Arc::clone(&state);
-        let registrar = tokio::spawn(async move { Registrar::new(plugin).run(is_bridged).await });
+        let registrar =
+            self.context.tasks.spawn(async move { Registrar::new(plugin).run(is_bridged).await });
         RunningPlugin { _registrar: AbortOnDropHandle::new(registrar), lists, state }
+    }
+
+    /// Limits each resource that has devices in common with the `next` leader to those devices, and
+    /// asks for its bridge. Returns the plugins of those resources.
+    fn request_bridges(&self, next: &OfferedDevices) -> Vec<Arc<PluginState>> {
+        let mut plugins = self.plugins();
+        plugins.next_leader = Some(next.clone());
+        let request = |RunningPlugin { lists, state, .. }: &RunningPlugin| {
+            let resource = Arc::clone(&lists.borrow());
+            let common = common_part(&resource, next);
+            (state.registration.borrow().is_registered && common.has_healthy()).then(|| {
+                lists.send_replace(common.into());
+                state.bridge.send_replace(BridgeState::Requested);
+                Arc::clone(state)
+            })
+        };
+        plugins.by_backend.values().flat_map(BTreeMap::values).filter_map(request).collect()
     }
 
     /// Removes the sockets that crashed daemons of this instance have left. The directory is listed
@@ -111,10 +138,17 @@ impl DevicePluginSet {
     }
 }
 
+/// Returns `resource` with only those devices healthy that the `next` leader has in it too.
+fn common_part(resource: &Resource, next: &OfferedDevices) -> Resource {
+    let mut common = resource.clone();
+    common.mark_unhealthy(|offer| (!next.includes(offer)).then(|| LEAVING_REASON.to_owned()));
+    common
+}
+
 #[async_trait]
 impl FrontEnd for DevicePluginSet {
     fn offer(&self, backend: &str, offered: Option<&BackendResources>) {
-        let Plugins { by_backend, inherited } = &mut *self.plugins();
+        let Plugins { by_backend, inherited, next_leader } = &mut *self.plugins();
         let mut previous = by_backend.remove(backend).unwrap_or_default();
         let Some(BackendResources { resources, preparer }) = offered else { return };
         // The kubelet learns of PreStartContainer only from a registration, so a change needs a new
@@ -123,7 +157,11 @@ impl FrontEnd for DevicePluginSet {
         let serve = |resource: &Arc<Resource>| {
             let plugin = match previous.remove(&resource.name) {
                 Some(plugin) => {
-                    plugin.lists.send_replace(Arc::clone(resource));
+                    let is_bridging = *plugin.state.bridge.borrow() != BridgeState::None;
+                    plugin.lists.send_replace(match next_leader.as_ref().filter(|_| is_bridging) {
+                        Some(next) => common_part(resource, next).into(),
+                        None => Arc::clone(resource),
+                    });
                     plugin
                 }
                 None => {
@@ -147,19 +185,18 @@ impl FrontEnd for DevicePluginSet {
         });
     }
 
-    async fn hand_over(&self, may_bridge: bool) -> BTreeSet<ResourceName> {
+    async fn hand_over(&self, next: Option<&OfferedDevices>) -> BTreeSet<ResourceName> {
         let inherited = self.plugins().inherited.take();
         let mut bridged = inherited.map(InheritedBridges::into_remaining).unwrap_or_default();
-        // A pod whose admission straddled the handover would fail for good.
+        // A pod whose admission straddled the end of a registration would fail for good.
         self.context.admission.until_quiet().await;
-        if may_bridge {
-            let plugins = self.states();
-            bridged.extend(
-                join_all(plugins.iter().map(|one| bridge::request(one)))
-                    .await
-                    .into_iter()
-                    .flatten(),
-            );
+        let requested = next.map(|next| self.request_bridges(next)).unwrap_or_default();
+        let opened = join_all(requested.iter().map(|one| bridge::until_open(one))).await;
+        let are_all_open = opened.iter().all(Option::is_some);
+        bridged.extend(opened.into_iter().flatten());
+        // The other resources end next. A wait would lengthen the gap of a bridge that failed.
+        if are_all_open && requested.len() < self.states().len() {
+            self.context.admission.until_quiet().await;
         }
         bridged
     }

@@ -1,14 +1,14 @@
 //! A registrar keeps one resource registered with the kubelet, whatever breaks the connection.
 //!
 //! Up to 1.36 the kubelet keys registrations by name alone, and when any stream of a name ends it
-//! drops the newest. So a registrar has one socket at a time, and registers only after the kubelet
-//! has torn down the previous registration.
+//! drops the newest. So a registrar registers only after the kubelet has torn down the previous
+//! registration, or over a bridge.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use devplug_node::{Backoff, FileId};
+use devplug_node::{AllocatableSnapshot, Backoff, FileId};
 use futures_util::future::{FutureExt, OptionFuture};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -20,6 +20,7 @@ use crate::endpoint::Endpoint;
 use crate::metrics::DisconnectCause;
 use crate::plugin::{BridgeState, PluginState};
 use crate::register::{self, RegisterError};
+use crate::rivals::{Departure, Rivals};
 use crate::watchdog::Watchdog;
 
 /// The kubelet gets this long to hang up, and as long again to forget the devices.
@@ -28,8 +29,17 @@ const TEARDOWN_TIMEOUT: Duration = Duration::from_millis(250);
 const ASSUMED_TEARDOWN: Duration = Duration::from_millis(30);
 /// A registration that ends sooner, with no pod admitted, counts as a failed attempt.
 const STABLE_AFTER: Duration = Duration::from_millis(250);
+/// The kubelet has finished its calls over a bridge this long after the next registration.
+const LAST_CALLS: Duration = Duration::from_secs(1);
 const FIRST_DELAY: Duration = Duration::from_millis(2);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
+
+/// Why a registration has to end.
+enum Ending {
+    Lost(DisconnectCause),
+    RivalLeft(Departure),
+    Handover,
+}
 
 enum State {
     /// The kubelet may still be tearing down the previous registration, which would mark a new one
@@ -50,6 +60,8 @@ pub(crate) struct Registrar {
     plugin: Arc<PluginState>,
     /// The socket of the latest attempt. A stream may arrive on it in any state.
     endpoint: Option<Endpoint>,
+    /// The rivals of the registration, while there is one.
+    rivals: Option<Rivals>,
     /// The kubelet's socket at the latest attempt.
     kubelet: Option<FileId>,
     /// The plugin directory's inode at the latest attempt.
@@ -68,6 +80,7 @@ impl Registrar {
     pub(crate) fn new(plugin: Arc<PluginState>) -> Self {
         Self {
             endpoint: None,
+            rivals: None,
             kubelet: FileId::of(&plugin.layout().kubelet_socket()),
             directory: None,
             backoff: Backoff::with_jitter(FIRST_DELAY, LONGEST_DELAY),
@@ -132,8 +145,7 @@ impl Registrar {
 
     async fn await_teardown(&self, is_observable: bool) -> State {
         if let Some(endpoint) = &self.endpoint {
-            let _ = timeout(TEARDOWN_TIMEOUT, endpoint.until_connections(|count| count.open == 0))
-                .await;
+            let _ = timeout(TEARDOWN_TIMEOUT, endpoint.until_hung_up()).await;
         }
         let (start, pod_resources) =
             (Instant::now(), self.plugin.context.node.allocations.pod_resources());
@@ -193,24 +205,84 @@ impl Registrar {
     }
 
     async fn serve(&mut self) -> State {
-        let Some(endpoint) = self.endpoint.take() else { return State::Ready };
+        let since = Instant::now();
+        let (Some(ending), Some(endpoint)) = (self.until_ending().await, self.endpoint.take())
+        else {
+            return State::Ready;
+        };
+        self.rivals = None;
+        match ending {
+            Ending::Lost(DisconnectCause::OtherPlugin) => self.reclaim(endpoint).await,
+            Ending::Lost(cause) => self.disconnect(endpoint, cause, since),
+            Ending::RivalLeft(Departure::OfEarlier) => self.register_anew(endpoint).await,
+            Ending::RivalLeft(Departure::OfLater) => {
+                // An earlier kubelet now stops the resource, which a registration must not overtake.
+                let _ = timeout(ASSUMED_TEARDOWN, self.until_unallocatable()).await;
+                self.reclaim(endpoint).await
+            }
+            Ending::Handover => {
+                let bridge = bridge::open(&self.plugin, self.kubelet, endpoint).await;
+                let state = bridge.map_or(BridgeState::Closed, |bridge| {
+                    self.plugin.release_leader_guard();
+                    bridge::close_after(bridge, bridge::LIFETIME);
+                    BridgeState::Open
+                });
+                self.plugin.bridge.send_replace(state);
+                State::HandedOver
+            }
+        }
+    }
+
+    async fn until_ending(&mut self) -> Option<Ending> {
+        let (endpoint, kubelet) = (self.endpoint.as_ref()?, self.kubelet);
         self.reporter.registered();
-        let (since, kubelet) = (Instant::now(), self.kubelet);
+        let rivals = &*self.rivals.insert(Rivals::new(&self.plugin, endpoint).await);
         let mut bridge_state = self.plugin.bridge.subscribe();
         let is_socket_lost = |now: FileId| Some(now) != kubelet || !endpoint.path().exists();
-        let cause = tokio::select! {
+        Some(tokio::select! {
             biased;
-            () = endpoint.until_streams(|count| count.open == 0) => DisconnectCause::Stream,
+            () = endpoint.until_streams(|count| count.open == 0) => Ending::Lost(DisconnectCause::Stream),
             // While there is no kubelet to register with, the connection that exists is the best
             // there is.
-            () = until_kubelet(&self.plugin, is_socket_lost) => DisconnectCause::Socket,
-            _ = self.overlaps.changed() => DisconnectCause::Overlap,
-            cause = self.watchdog.until_mismatch(&endpoint) => cause,
-            true = bridge_state.wait_for(|state| *state == BridgeState::Requested).map(|result| result.is_ok()) => {
-                self.plugin.bridge.send_replace(bridge::open(&self.plugin, endpoint).await);
-                return State::HandedOver;
-            }
+            () = until_kubelet(&self.plugin, is_socket_lost) => Ending::Lost(DisconnectCause::Socket),
+            _ = self.overlaps.changed() => Ending::Lost(DisconnectCause::Overlap),
+            departure = rivals.until_departure(endpoint) => Ending::RivalLeft(departure),
+            cause = self.watchdog.until_mismatch(endpoint, rivals) => Ending::Lost(cause),
+            true = bridge_state.wait_for(|state| *state == BridgeState::Requested).map(|result| result.is_ok()) => Ending::Handover,
+        })
+    }
+
+    /// Takes the name back from a rival.
+    async fn reclaim(&mut self, endpoint: Endpoint) -> State {
+        let kubelet = self.kubelet;
+        let state = self.register_anew(endpoint).await;
+        self.reporter.disconnected(DisconnectCause::OtherPlugin, kubelet);
+        state
+    }
+
+    /// Replaces the registration on `endpoint`, with no gap if the kubelet allows that.
+    async fn register_anew(&mut self, endpoint: Endpoint) -> State {
+        let Some(bridge) = bridge::open(&self.plugin, self.kubelet, endpoint).await else {
+            return State::AwaitingTeardown { is_observable: false };
         };
+        let state = self.attempt().await;
+        bridge::close_after(bridge, LAST_CALLS);
+        state
+    }
+
+    async fn until_unallocatable(&self) {
+        let pod_resources = self.plugin.context.node.allocations.pod_resources();
+        let has_any = |all: Arc<AllocatableSnapshot>| {
+            all.of(&self.plugin.name).is_none_or(|ids| !ids.is_empty())
+        };
+        while has_any(pod_resources.fresh_allocatable().await) {
+            sleep(FIRST_DELAY).await;
+        }
+    }
+
+    /// Ends a registration that began at `since`.
+    fn disconnect(&mut self, endpoint: Endpoint, cause: DisconnectCause, since: Instant) -> State {
+        let kubelet = self.kubelet;
         if cause != DisconnectCause::Stream {
             endpoint.end_streams();
         }
@@ -243,6 +315,14 @@ impl Registrar {
 
     fn directory_inode(&self) -> Option<(u64, u64)> {
         FileId::of(&self.plugin.layout().plugin_dir).map(FileId::inode)
+    }
+}
+
+impl Drop for Registrar {
+    fn drop(&mut self) {
+        if let Some((rivals, endpoint)) = self.rivals.take().zip(self.endpoint.take()) {
+            rivals.leave(endpoint);
+        }
     }
 }
 

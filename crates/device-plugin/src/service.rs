@@ -95,7 +95,7 @@ impl Service {
         let PluginState { name, resource, context, bridge, .. } = &*self.plugin;
         let admission = context.node.allocations.lock_admission();
         // The devices of a withdrawn resource may be on offer elsewhere by now. Over a bridge they
-        // are not, as the next leader has the same config, but it may have seen a leaving slot
+        // are not, as the next leader offers them alike, but it may have seen a leaving slot
         // released.
         let is_withdrawn = resource.has_changed().is_err();
         let is_leaving =

@@ -13,6 +13,7 @@ use tracing::warn;
 use crate::endpoint::Endpoint;
 use crate::metrics::DisconnectCause;
 use crate::plugin::PluginState;
+use crate::rivals::Rivals;
 
 /// The kubelet has this long to take in a list.
 const LIST_GRACE: Duration = Duration::from_secs(1);
@@ -48,7 +49,11 @@ impl Watchdog {
     }
 
     /// Returns when the resource should be registered again.
-    pub(crate) async fn until_mismatch(&mut self, endpoint: &Endpoint) -> DisconnectCause {
+    pub(crate) async fn until_mismatch(
+        &mut self,
+        endpoint: &Endpoint,
+        rivals: &Rivals,
+    ) -> DisconnectCause {
         let plugin = Arc::clone(&self.plugin);
         let pod_resources = plugin.context.node.allocations.pod_resources();
         let mut snapshots = pod_resources.allocatable();
@@ -59,7 +64,7 @@ impl Watchdog {
             match (taken_since, first) {
                 (_, Comparison::Unknown) | (None, Comparison::Equal) => {}
                 (Some(since), Comparison::OtherPlugin) => {
-                    if since.elapsed() >= self.reclaim_backoff.current()
+                    if since.elapsed() >= self.reclaim_delay(rivals)
                         && !plugin.resource.borrow().retired
                     {
                         self.reclaim_backoff.next_delay();
@@ -76,9 +81,10 @@ impl Watchdog {
                     {
                         (_, Comparison::Equal) => {}
                         (Comparison::OtherPlugin, _) | (_, Comparison::OtherPlugin) => {
-                            let retry_in = self.reclaim_backoff.current();
+                            let retry_in = self.reclaim_delay(rivals);
                             warn!(resource = %plugin.name, ?retry_in, "another plugin claims this name");
                             plugin.set_obstacle("another plugin claims this name");
+                            endpoint.activity.is_contested.send_replace(true);
                             taken_since = Some(Instant::now());
                         }
                         _ => {
@@ -90,6 +96,11 @@ impl Watchdog {
             }
         }
         std::future::pending().await
+    }
+
+    /// A plugin that devplugd replaces is most likely being swapped back in, which takes a while.
+    fn reclaim_delay(&self, rivals: &Rivals) -> Duration {
+        if rivals.has_later() { LONGEST_RECLAIM_DELAY } else { self.reclaim_backoff.current() }
     }
 
     /// Compares the kubelet's devices with the list that was sent, which may be a moment behind the

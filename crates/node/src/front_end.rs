@@ -9,6 +9,7 @@ use devplug_inventory::Resource;
 use devplug_sdk::ResourceName;
 use prometheus_client::registry::Registry;
 
+use crate::offered_devices::OfferedDevices;
 use crate::prepare::PreparationSender;
 
 /// The resources of one backend, for all front ends. Each resource's `via` says which one serves
@@ -36,10 +37,10 @@ pub trait FrontEnd: Send + Sync {
     /// the previous leader for the `bridged` resources.
     async fn take_over(&self, bridged: &BTreeSet<ResourceName>);
 
-    /// Gets ready for the next leader, just before this daemon steps down. If it `may_bridge`, the
-    /// front end may go on answering for some resources until that leader has registered them.
-    /// Returns those resources.
-    async fn hand_over(&self, _may_bridge: bool) -> BTreeSet<ResourceName> {
+    /// Gets ready for the next leader, just before this daemon steps down. If that leader's
+    /// devices are known, the front end may go on granting them until it has registered their
+    /// resources. Returns those resources.
+    async fn hand_over(&self, _next: Option<&OfferedDevices>) -> BTreeSet<ResourceName> {
         BTreeSet::new()
     }
 

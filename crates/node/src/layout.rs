@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -84,6 +85,16 @@ impl Layout {
     /// resource, since a socket's path may have only 107 bytes.
     pub fn socket_prefix(&self) -> String {
         format!("devplugd-{}-", text::digest(&self.instance.0))
+    }
+
+    /// Returns the sockets that other plugins and instances have, or had.
+    pub fn other_plugins_sockets(&self) -> Vec<PathBuf> {
+        let prefix = self.socket_prefix();
+        let is_other = |name: &str| name != "kubelet.sock" && !name.starts_with(&prefix);
+        // The registry has storage drivers too. A device plugin's socket there is named for its
+        // resource.
+        let in_registry = sockets(&self.registry_dir(), |name| name.contains('_'));
+        [sockets(&self.plugin_dir, is_other), in_registry].concat()
     }
 
     /// Returns the prefix of the names of a DRA driver's sockets. The kubelet sends the socket's
@@ -255,6 +266,15 @@ impl Layout {
             container_log_dir: dir.into(),
         }
     }
+}
+
+fn sockets(dir: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let files = fs::read_dir(dir).into_iter().flatten().flatten();
+    let sockets = files.filter(|file| file.file_type().is_ok_and(|kind| kind.is_socket()));
+    let wanted = sockets.filter(|file| is_wanted(&file.file_name().to_string_lossy()));
+    let mut paths = Vec::from_iter(wanted.map(|file| file.path()));
+    paths.sort();
+    paths
 }
 
 #[cfg(test)]

@@ -148,6 +148,15 @@ pub async fn is_listening(socket: &Path) -> bool {
         .is_err_and(|error| matches!(error.kind(), ConnectionRefused | NotFound))
 }
 
+/// Returns those of `sockets` on which a process listens.
+pub async fn listening(sockets: Vec<PathBuf>) -> Vec<PathBuf> {
+    let mut live = Vec::new();
+    for path in sockets {
+        live.extend(is_listening(&path).await.then_some(path));
+    }
+    live
+}
+
 /// Returns the sockets in `dir` whose names start with `prefix`, in the order of their names.
 pub fn list(dir: &Path, prefix: &str) -> io::Result<Vec<PathBuf>> {
     let is_wanted = |name: &str| name.starts_with(prefix) && name.ends_with(".sock");

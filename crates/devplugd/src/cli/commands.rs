@@ -4,7 +4,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use devplug_daemon::RunSettings;
 use devplug_daemon::control::MAX_REASON;
 use devplug_import::{Importer, generic, nvidia, parse_domain, sriov};
 
@@ -250,7 +252,7 @@ pub struct SriovFlags {
     #[arg(long, value_name = "DOMAIN", value_parser = parse_domain)]
     resource_prefix: Option<String>,
     /// Grant device files to containers through CDI; it overrides the file [default: false]
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", value_parser = clap::builder::BoolishValueParser::new(), action = clap::ArgAction::Set)]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", value_parser = BoolishValueParser::new(), action = ArgAction::Set)]
     use_cdi: Option<bool>,
     /// Health checks to turn off for all pools, such as `link`
     #[arg(long, env = "DEVPLUGD_IGNORE", value_name = "CHECK", value_delimiter = ',')]
@@ -271,7 +273,11 @@ pub struct DaemonArgs {
     /// The UID of the daemon's pod, which keeps its rank in the election across restarts [default:
     /// found from the mounts]
     #[arg(long, env = "DEVPLUGD_POD_UID", value_name = "UID")]
-    pub pod_uid: Option<String>,
+    pod_uid: Option<String>,
+    /// Make a registration fail on purpose, so that a kubelet up to 1.36 has no gap in a handover or
+    /// a swap
+    #[arg(long, env = "DEVPLUGD_BRIDGE", value_name = "BOOL", value_parser = BoolishValueParser::new(), action = ArgAction::Set, default_value = "true")]
+    bridge: bool,
 }
 
 #[derive(Debug, Args)]
@@ -279,6 +285,12 @@ pub struct Output {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+impl DaemonArgs {
+    pub fn settings(&self) -> RunSettings {
+        RunSettings { pod_uid: self.pod_uid.clone(), has_bridge: self.bridge }
+    }
 }
 
 impl Import {

@@ -26,7 +26,7 @@ use exit::Exit;
 pub fn run(command: &Command, settings: &Settings) -> Exit {
     match command {
         Command::Run(daemon_args) | Command::Sriovdp { daemon_args, .. } => {
-            block_on(serve::daemon(settings, daemon_args.pod_uid.as_deref()))
+            block_on(serve::daemon(settings, &daemon_args.settings()))
         }
         Command::Worker { backend, library } => {
             serve::worker(settings, backend, library.as_deref())

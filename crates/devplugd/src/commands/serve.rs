@@ -3,13 +3,13 @@
 
 use std::path::Path;
 
-use devplug_daemon::{RunError, Settings};
+use devplug_daemon::{RunError, RunSettings, Settings};
 use tracing::error;
 
 use super::exit::Exit;
 
-pub async fn daemon(settings: &Settings, pod_uid: Option<&str>) -> Exit {
-    match devplug_daemon::run(settings, pod_uid).await {
+pub async fn daemon(settings: &Settings, run: &RunSettings) -> Exit {
+    match devplug_daemon::run(settings, run).await {
         Ok(()) => Exit::Success,
         Err(RunError::Config) => Exit::BadUsage,
         Err(RunError::Fatal(error)) => {

@@ -19,9 +19,12 @@ use super::readiness::{ScanProgress, is_ready};
 use crate::dir_watch;
 use crate::front_end::FrontEnd;
 use crate::layout::Layout;
+use crate::offered_devices::OfferedDevices;
 
-/// A leader that has not stepped down after this long is frozen.
+/// A leader that has not begun to step down after this long is frozen.
 const STEP_DOWN_TIMEOUT: Duration = Duration::from_secs(2);
+/// A leader that has begun gets this long in all, because it has to wait for a busy kubelet.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
 /// After the peer directory is deleted, each daemon needs one of its polls to announce itself
 /// again.
 const REJOIN_TIME: Duration = Duration::from_millis(1500);
@@ -71,11 +74,13 @@ impl Candidate {
         }
     }
 
-    /// Takes part in the election, given the `progress` of each backend. `before_leading` runs each
-    /// time that this daemon has won, before anything registers.
+    /// Takes part in the election, given the `progress` of each backend and the `offers` of their
+    /// latest scans. `before_leading` runs each time that this daemon has won, before anything
+    /// registers.
     pub async fn run(
         mut self,
         mut progress: watch::Receiver<BTreeMap<String, ScanProgress>>,
+        offers: impl Fn() -> OfferedDevices,
         mut before_leading: impl AsyncFnMut(),
     ) -> Infallible {
         self.announce();
@@ -94,13 +99,17 @@ impl Candidate {
                 continue;
             }
             self.signal_overlaps(&peers);
+            let was_ready = self.own.ready;
             self.update_announcement(&progress.borrow_and_update(), &peers);
+            if self.own.ready && !was_ready && !peers.is_empty() {
+                self.own.offers = Some(offers());
+            }
             let is_announced = self.announce();
             let has_failed_backend =
                 progress.borrow().values().any(|one| *one == ScanProgress::Failed);
             if !self.should_lead(&peers, is_announced, has_failed_backend) {
                 self.stand_by(&peers).await;
-            } else if self.may_lead(is_announced) && !self.election.is_leader() {
+            } else if self.may_lead(&peers, is_announced) && !self.election.is_leader() {
                 let bridged = self.directory.take_bridged();
                 let front_ends =
                     join_all(self.front_ends.iter().map(|one| one.take_over(&bridged)));
@@ -112,7 +121,7 @@ impl Candidate {
 
             let recheck =
                 rechecks.pop().filter(|_| !peers.is_empty()).map(|delay| Instant::now() + delay);
-            let give_up = self.waiting_since.map(|since| since + STEP_DOWN_TIMEOUT);
+            let give_up = self.waiting_since.map(|since| since + self.step_down_timeout(&peers));
             let next = recheck.into_iter().chain(give_up).min();
             tokio::select! {
                 Ok(()) = peer_events.changed() => rechecks = RECHECK_DELAYS.into(),
@@ -207,8 +216,13 @@ impl Candidate {
             && (!is_announced || self.directory.lock_leader())
     }
 
+    fn step_down_timeout(&self, peers: &[Peer]) -> Duration {
+        let has_begun = |peer: &Peer| peer.announced.successors.contains(&self.directory.name);
+        if peers.iter().any(has_begun) { HANDOVER_TIMEOUT } else { STEP_DOWN_TIMEOUT }
+    }
+
     /// Returns whether the previous leader has stepped down, or has run out of time to do so.
-    fn may_lead(&mut self, is_announced: bool) -> bool {
+    fn may_lead(&mut self, peers: &[Peer], is_announced: bool) -> bool {
         if !is_announced || self.directory.lock_leader() {
             self.waiting_since = None;
             if std::mem::take(&mut self.is_forced) {
@@ -216,8 +230,8 @@ impl Candidate {
             }
             return true;
         }
-        if !self.is_forced
-            && self.waiting_since.get_or_insert_with(Instant::now).elapsed() >= STEP_DOWN_TIMEOUT
+        let limit = self.step_down_timeout(peers);
+        if !self.is_forced && self.waiting_since.get_or_insert_with(Instant::now).elapsed() >= limit
         {
             warn!("the previous leader does not step down; going ahead");
             (self.is_forced, self.waiting_since) = (true, None);
@@ -246,11 +260,15 @@ impl Candidate {
 
     /// Stops leading, and returns the resources that the front ends have bridged.
     async fn step_down(&mut self, peers: &[Peer]) -> BTreeSet<ResourceName> {
-        // A leader with another config could offer elsewhere what this one grants over a bridge.
         let next = peers.iter().filter(|peer| peer.is_ready()).max_by_key(|peer| &peer.name);
-        let may_bridge = self.directory.has_leader_lock()
-            && next.is_some_and(|next| next.announced.config_digest == self.own.config_digest);
-        let bridged = join_all(self.front_ends.iter().map(|one| one.hand_over(may_bridge))).await;
+        let next = next.filter(|_| self.directory.has_leader_lock());
+        self.own.successors.extend(next.map(|next| next.name.clone()));
+        self.announce();
+        let offers = next.and_then(|Peer { announced, .. }| {
+            let has_same_config = announced.config_digest == self.own.config_digest;
+            announced.offers.as_ref().or(has_same_config.then_some(&OfferedDevices::Same))
+        });
+        let bridged = join_all(self.front_ends.iter().map(|one| one.hand_over(offers))).await;
         self.election.is_leader.send_replace(false);
         self.election.guards.closed().await;
         if !self.directory.has_leader_lock() {

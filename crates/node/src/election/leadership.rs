@@ -86,8 +86,7 @@ impl Election {
         self.overlaps.subscribe()
     }
 
-    /// Sets a text that identifies the config in force. Between two daemons with the same config, a
-    /// handover has no gap. A daemon whose config `is_fallback` takes the lead from no other
+    /// Sets a text that identifies the config in force. A daemon whose config `is_fallback` takes the lead from no other
     /// daemon, and one that `reports_to_cluster` leads even if it has no devices.
     pub fn set_config(&self, identity: &str, is_fallback: bool, reports_to_cluster: bool) {
         self.candidacy.send_modify(|candidacy| {

@@ -2,8 +2,8 @@
 //!
 //! A new daemon scans, and then announces that it is ready. The leader sees that, cuts its
 //! connections and releases a lock. The new daemon takes the lock and registers. The former leader
-//! becomes a standby, and leads again if the new one dies. If both have the same config, the former
-//! leader bridges its registrations instead of cutting them, so that no pod is refused in between.
+//! becomes a standby, and leads again if the new one dies. The former leader keeps
+//! answering for the devices that both offer alike, so that no pod is refused in between.
 //!
 //! The [`Candidate`] takes part in the election. The rest of the daemon sees only the [`Election`].
 

@@ -1,8 +1,9 @@
 //! The daemons of one instance see each other through the files of this module.
 //!
 //! Each daemon keeps `<rank>-<nonce>.peer` locked for as long as it lives, and appends a line to
-//! that file for each fact: `scanned <backend>`, `config <n> <digest>`, `ready`, `overlap <n>`,
-//! `group <name>` and `serves <resource>`. Readers skip lines that they do not know.
+//! that file for each fact: `scanned <backend>`, `config <n> <digest>`, `offers <devices>`, `ready`,
+//! `overlap <n>`, `group <name>`, `serves <resource>` and `successor <file>`. Readers skip lines
+//! that they do not know.
 //!
 //! The leader also keeps `serving.peer` locked. When it steps down, it leaves a line `open
 //! <resource>` in that file for each resource that it has bridged.
@@ -17,6 +18,7 @@ use devplug_sdk::ResourceName;
 use super::rank::Rank;
 use crate::file_id::FileId;
 use crate::layout::Layout;
+use crate::offered_devices::OfferedDevices;
 
 pub(super) const SUFFIX: &str = ".peer";
 const LEADER_FILE: &str = "serving.peer";
@@ -34,6 +36,10 @@ pub(super) struct Announcement {
     pub(super) config_digest: String,
     /// The number of configs that the daemon has had.
     pub(super) config_count: usize,
+    /// The devices that the daemon had when it became ready, if it had a peer to tell.
+    pub(super) offers: Option<OfferedDevices>,
+    /// The files of the daemons to which this one has begun a handover.
+    pub(super) successors: BTreeSet<String>,
     /// Whether the daemon can serve all that its peers can.
     pub(super) ready: bool,
     /// How often the daemon has stepped down after leading without the lock, which means that
@@ -60,7 +66,7 @@ impl Peer {
 pub(super) struct PeerDirectory {
     dir: PathBuf,
     /// The name of this daemon's own file.
-    name: String,
+    pub(super) name: String,
     rank_file: Option<String>,
     /// This daemon's own file, and the lines that have been written to it.
     own: Option<(File, BTreeSet<String>)>,
@@ -108,8 +114,11 @@ impl PeerDirectory {
         let served = announced.served.iter().map(|name| format!("serves {name}\n"));
         let ready = announced.ready.then(|| "ready\n".to_owned());
         let group = announced.group.as_ref().map(|group| format!("group {group}\n"));
-        for line in scanned.chain(group).chain([config]).chain(overlaps).chain(ready).chain(served)
-        {
+        let offers = announced.offers.as_ref().map(|offers| format!("offers{offers}\n"));
+        let successors = announced.successors.iter().map(|name| format!("successor {name}\n"));
+        // A peer that reads `ready` has read the lines before it to their ends.
+        let before_ready = scanned.chain(group).chain([config]).chain(overlaps).chain(offers);
+        for line in before_ready.chain(ready).chain(served).chain(successors) {
             if !written.contains(&line) {
                 file.write_all(line.as_bytes())?;
                 written.insert(line);
@@ -206,7 +215,7 @@ fn read_if_alive(path: &Path) -> Option<Announcement> {
     }
     let mut text = String::new();
     file.read_to_string(&mut text).ok()?;
-    let scanned = text.lines().filter_map(|line| line.strip_prefix("scanned ")).map(str::to_owned);
+    let after = |prefix: &'static str| text.lines().filter_map(move |one| one.strip_prefix(prefix));
     let overlaps = text.lines().filter(|line| line.starts_with("overlap ")).count();
     let configs: Vec<&str> = text.lines().filter(|line| line.starts_with("config ")).collect();
     Some(Announcement {
@@ -216,12 +225,11 @@ fn read_if_alive(path: &Path) -> Option<Announcement> {
             .unwrap_or("")
             .to_owned(),
         config_count: configs.len(),
-        scanned: scanned.collect(),
-        served: text
-            .lines()
-            .filter_map(|line| line.strip_prefix("serves ")?.parse().ok())
-            .collect(),
-        group: text.lines().find_map(|line| line.strip_prefix("group ")).map(str::to_owned),
+        scanned: after("scanned ").map(str::to_owned).collect(),
+        served: after("serves ").flat_map(str::parse).collect(),
+        group: after("group ").next().map(str::to_owned),
+        offers: after("offers").next().map(OfferedDevices::parse),
+        successors: after("successor ").map(str::to_owned).collect(),
         overlaps,
         ready: text.lines().any(|line| line == "ready"),
     })

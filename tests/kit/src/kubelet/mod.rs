@@ -4,7 +4,7 @@
 //! Like kubelet 1.25 to 1.36, the stand-in deletes all sockets at its start, connects to the plugin
 //! before it answers Register, never reconnects, keys registrations by name alone, accepts lists of
 //! 4 MiB at most, frees devices lazily and replays old replies. Where the real kubelet would panic,
-//! the stand-in fails the test.
+//! the stand-in fails the test. [`Faults::keyed_by_socket`] makes it one of the kubelets after 1.36.
 
 mod authority;
 mod pod_resources;
@@ -31,7 +31,7 @@ use tonic::codegen::{Service, http};
 use tonic::transport::Channel;
 
 pub use pods::Admitted;
-use state::State;
+use state::{Client, State};
 pub use state::{Faults, Seen, Totals};
 
 /// A connection to a plugin.
@@ -128,14 +128,7 @@ impl Kubelet {
     /// Marks a resource stopped and leaves its stream open, as when another plugin has come and
     /// gone.
     pub fn forget(&self, resource: &str) {
-        let mut state = self.shared.lock();
-        let resource = state.resource(resource);
-        resource.plugin = None;
-        resource
-            .seen
-            .devices
-            .values_mut()
-            .for_each(|device| device.health = "Unhealthy".to_owned());
+        self.shared.lock().resource(resource).stop();
     }
 
     /// Returns whether calls reach the resource's plugin, which an open stream does not prove.
@@ -202,13 +195,14 @@ impl Kubelet {
         resource: &str,
         call: impl AsyncFnOnce(&mut Plugin) -> tonic::Result<tonic::Response<T>>,
     ) -> tonic::Result<T> {
-        let plugin = self.shared.lock().resources.get(resource).and_then(|r| r.plugin.clone());
-        let mut plugin =
-            plugin.ok_or_else(|| tonic::Status::unavailable("endpoint has been stopped"))?;
+        let active = self.shared.lock().resources.get(resource).and_then(|r| r.active.clone());
+        let Client { mut plugin, hang_up, .. } =
+            active.ok_or_else(|| tonic::Status::unavailable("endpoint has been stopped"))?;
+        let call = hang_up.run_until_cancelled(call(&mut plugin));
         // The real kubelet would wait for ever.
-        let limited = async { tokio::time::timeout(*crate::TIMEOUT, call(&mut plugin)).await };
-        self.block_on(limited)
+        self.block_on(async { tokio::time::timeout(*crate::TIMEOUT, call).await })
             .expect("the plugin blocks admission")
+            .unwrap_or_else(|| Err(tonic::Status::cancelled("the client connection is closing")))
             .map(tonic::Response::into_inner)
     }
 

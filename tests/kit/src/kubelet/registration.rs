@@ -58,44 +58,41 @@ impl Registration for Registrar {
 }
 
 pub(super) async fn connect(shared: Shared, name: String, endpoint: String) -> tonic::Result<()> {
-    let (socket, by_socket) = {
-        let mut state = shared.lock();
-        let by_socket = state.faults.keyed_by_socket;
-        if by_socket
-            && state.resource(&name).clients.iter().any(|client| client.endpoint == endpoint)
-        {
-            return Err(Status::unknown("device plugin already connected"));
-        }
-        (state.plugin_dir.join(&endpoint), by_socket)
-    };
+    let socket = shared.lock().plugin_dir.join(&endpoint);
     let dial = async {
         let mut plugin =
             Plugin::new(devplug_node::socket::dial(&socket).await.map_err(Status::unknown)?);
-        let options = plugin.get_device_plugin_options(Empty {}).await?;
-        shared.lock().resource(&name).seen.pre_start = options.get_ref().pre_start;
-        Ok::<Plugin, Status>(plugin)
+        let options = plugin.get_device_plugin_options(Empty {}).await?.into_inner();
+        Ok::<(Plugin, bool), Status>((plugin, options.pre_start))
     };
-    let dialled = dial.await;
+    let mut dialled = dial.await;
 
     let mut state = shared.lock();
+    let by_socket = state.faults.keyed_by_socket;
     let resource = state.resource(&name);
-    if !by_socket {
-        // Even a failed attempt displaces the live client, whose stream stays open.
-        resource.clients.clear();
+    if by_socket && resource.connected.iter().any(|client| client.endpoint == endpoint) {
+        dialled = Err(Status::unknown(format!("device plugin already connected: {endpoint}")));
     }
-    let (plugin, hang_up) = (dialled?, CancellationToken::new());
+    // Even a failed attempt erases the record of a live client, whose connection stays open.
+    let erased =
+        resource.clients.extract_if(.., |client| !by_socket || client.endpoint == endpoint);
+    resource.erased.extend(erased);
+    resource.seen.failed_registrations += usize::from(dialled.is_err());
+    let ((plugin, pre_start), hang_up) = (dialled?, CancellationToken::new());
     let reopen = Arc::new(Notify::new());
-    resource.plugin = Some(plugin.clone());
+    let client = Client {
+        endpoint: endpoint.clone(),
+        plugin: plugin.clone(),
+        pre_start,
+        hang_up: hang_up.clone(),
+        reopen: Arc::clone(&reopen),
+    };
+    resource.activate(client.clone());
     resource.seen.registrations += 1;
     resource.seen.streams += 1;
     resource.seen.listed = false;
-    resource.seen.endpoint.clone_from(&endpoint);
-    resource.clients.push(Client {
-        endpoint: endpoint.clone(),
-        plugin: plugin.clone(),
-        hang_up: hang_up.clone(),
-        reopen: Arc::clone(&reopen),
-    });
+    resource.connected.extend(by_socket.then(|| client.clone()));
+    resource.clients.push(client);
     let shared = shared.clone();
     tokio::spawn(async move {
         loop {
@@ -120,7 +117,7 @@ async fn receive(shared: &Shared, name: &str, mut plugin: Plugin) -> tonic::Resu
 }
 
 async fn tear_down(shared: &Shared, name: &str, endpoint: &str) {
-    let delay = {
+    let (by_socket, delay) = {
         let mut state = shared.lock();
         let (by_socket, delay) = (state.faults.keyed_by_socket, state.faults.teardown);
         let resource = state.resource(name);
@@ -131,19 +128,22 @@ async fn tear_down(shared: &Shared, name: &str, endpoint: &str) {
         else {
             return;
         };
-        resource.clients.remove(index).hang_up.cancel();
-        resource.plugin = resource.clients.last().map(|client| client.plugin.clone());
-        if let Some(client) = resource.clients.last() {
-            resource.seen.endpoint.clone_from(&client.endpoint);
-            return;
+        let gone = resource.clients.remove(index);
+        gone.hang_up.cancel();
+        resource.active.take_if(|client| client.endpoint == gone.endpoint);
+        resource.connected.retain(|client| client.endpoint != gone.endpoint);
+        // The real kubelet picks any that is left. The oldest is the one least likely to be right.
+        if let Some(client) = resource.connected.first().cloned() {
+            return resource.activate(client);
         }
-        delay
+        (by_socket, delay)
     };
     if !delay.is_zero() {
         tokio::time::sleep(delay).await;
     }
     let mut state = shared.lock();
     let resource = state.resource(name);
-    resource.plugin = None;
-    resource.seen.devices.values_mut().for_each(|device| device.health = "Unhealthy".to_owned());
+    if !by_socket || resource.connected.is_empty() {
+        resource.stop();
+    }
 }

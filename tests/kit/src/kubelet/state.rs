@@ -35,7 +35,9 @@ pub struct Faults {
     /// Whether Register is accepted from plugins in Go too, at the price of not reading its
     /// headers. A change takes effect at the next start.
     pub any_authority: bool,
-    /// Whether registrations are keyed by name and socket, as in kubelets after 1.36.
+    /// Whether registrations are keyed by name and socket, as in kubelets after 1.36. There
+    /// a resource stops only when its last stream ends, and a socket cannot register twice. Change
+    /// this only while nothing is registered.
     pub keyed_by_socket: bool,
 }
 
@@ -50,9 +52,13 @@ pub struct Seen {
     pub lists: usize,
     /// The number of registrations that succeeded.
     pub registrations: usize,
+    /// The number of registrations that failed after the kubelet had begun to connect.
+    pub failed_registrations: usize,
+    /// How often the resource was stopped. Until the next list, each pod is then rejected.
+    pub stops: usize,
     /// The number of open streams.
     pub streams: usize,
-    /// The name of the latest registration's socket.
+    /// The name of the socket that gets the calls.
     pub endpoint: String,
     /// Whether the plugin asked for PreStartContainer.
     pub pre_start: bool,
@@ -109,16 +115,36 @@ pub(super) struct State {
 pub(super) struct Resource {
     pub(super) seen: Seen,
     /// The connection that calls go to, or `None` once the endpoint is stopped.
-    pub(super) plugin: Option<Plugin>,
+    pub(super) active: Option<Client>,
+    /// The connections that calls may go to, oldest first, if registrations are keyed by socket.
+    pub(super) connected: Vec<Client>,
     /// The clients that the kubelet can hang up on, oldest first. There is at most one if
     /// registrations are keyed by name alone.
     pub(super) clients: Vec<Client>,
+    /// The clients whose records were erased. Nothing closes their connections.
+    pub(super) erased: Vec<Client>,
 }
 
-#[derive(Debug)]
+impl Resource {
+    /// Sends the calls to `client` from now on.
+    pub(super) fn activate(&mut self, client: Client) {
+        self.seen.endpoint.clone_from(&client.endpoint);
+        self.seen.pre_start = client.pre_start;
+        self.active = Some(client);
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.active = None;
+        self.seen.stops += 1;
+        self.seen.devices.values_mut().for_each(|device| device.health = "Unhealthy".to_owned());
+    }
+}
+
+#[derive(Debug, Clone)]
 pub(super) struct Client {
     pub(super) endpoint: String,
     pub(super) plugin: Plugin,
+    pub(super) pre_start: bool,
     pub(super) hang_up: CancellationToken,
     pub(super) reopen: std::sync::Arc<tokio::sync::Notify>,
 }
