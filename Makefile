@@ -1,4 +1,4 @@
-.PHONY: bench bench-fleet build demo demo-arm64 gpu-check gpu-check-folder unit test compat chaos e2e e2e-deploy lint semver generate packages version image dist
+.PHONY: bench bench-fleet build demo demo-arm64 gpu-check gpu-check-folder unit test compat chaos e2e e2e-deploy e2e-reboots lint semver generate packages version image dist
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 # IMAGE is the image's name. For `make dist`, it must have no tag.
@@ -69,6 +69,12 @@ e2e-deploy: packages
 	tests/lab/images build
 	tests/lab/e2e deploy
 
+# This reboots the guest REBOOTS times with the boot service, and as often without it.
+REBOOTS = 20
+e2e-reboots: build
+	tests/lab/packages lab
+	E2E_BINARY=$(abspath $(TARGET))/release/devplugd E2E_REBOOTS=$(REBOOTS) tests/lab/e2e reboot --include-ignored
+
 # This target rewrites the files that are generated from others.
 generate: packages
 	cargo run --locked --quiet -p devplugd -- schema >deploy/config.schema.json
@@ -78,7 +84,7 @@ generate: packages
 lint: packages
 	tests/lab/packages lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test cluster --test deploy --test guest --test guest-node --test soak -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test cluster --test deploy --test guest --test guest-node --test reboot --test soak -- -D warnings
 	cargo clippy --locked --workspace --all-targets --no-default-features -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps -p devplug-sdk
 	shellcheck .ci/run deploy/release deploy/rootfs tests/lab/*

@@ -43,6 +43,14 @@ admissionPolicy: true
 # The policies also allow node labels that start with one of these, such as a vendor's `acme.example/`.
 labelPrefixes: []
 
+# If this is true, pods with devices survive a reboot. Each node gets a copy of the image, and a systemd unit
+# that runs it from before the kubelet starts until devplugd's pod has. It writes to /etc/systemd/system.
+bootService: false
+
+# Up to Kubernetes 1.36, an update has no gap only because the daemon makes one registration fail on purpose.
+# If this is false, it never does that.
+bridge: true
+
 # If this is true, the pods stop serving and clean their nodes. Set it before you uninstall.
 cleanNodes: false
 

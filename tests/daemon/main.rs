@@ -2,6 +2,7 @@
 //! made-up sysfs trees.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod boot;
 mod bridge;
 mod cdi;
 mod chaos;

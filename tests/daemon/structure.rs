@@ -11,7 +11,7 @@ use crate::docs::checkout;
 const MAX_LINES: usize = 4500;
 
 /// Each crate is listed with those that it may depend on, all of which come before it.
-const CRATES: [(&str, &str); 19] = [
+const CRATES: [(&str, &str); 20] = [
     ("sdk", ""),
     ("sysfs", "sdk"),
     ("hotplug", "sdk"),
@@ -22,6 +22,7 @@ const CRATES: [(&str, &str); 19] = [
     ("import", "sdk inventory config manifests"),
     ("node", "sdk inventory"),
     ("host-files", "sdk inventory node"),
+    ("boot-service", "node"),
     ("device-plugin", "sdk inventory node"),
     ("k8s", "sdk inventory"),
     ("dra", "sdk inventory node host-files k8s"),
@@ -31,12 +32,12 @@ const CRATES: [(&str, &str); 19] = [
     (
         "daemon",
         "sdk sysfs hotplug worker inventory config import node host-files device-plugin k8s dra \
-         status logging cluster",
+         status logging cluster boot-service",
     ),
     ("mps", "mps-files"),
     (
         "devplugd",
-        "sdk hotplug worker inventory config import node host-files status logging daemon mps \
+        "sdk hotplug worker inventory config import node host-files status logging boot-service daemon mps \
          nvidia sriov udev",
     ),
 ];

@@ -1,7 +1,7 @@
 //! This module has the state that the pipelines share with each other and with the rest of the
 //! daemon.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use devplug_node::{OfferedDevices, ScanProgress};
 use devplug_sdk::{DeviceId, Fault};
@@ -17,6 +17,8 @@ pub(crate) struct Backends {
     /// Commands and metrics are computed from these views.
     pub(crate) views: watch::Sender<BTreeMap<String, BackendView>>,
     pub(crate) fault_requests: watch::Sender<BTreeMap<String, mpsc::Sender<ClearFaultsRequest>>>,
+    /// The backends that have offered what they have since this daemon first led.
+    pub(crate) published: watch::Sender<BTreeSet<String>>,
     /// How many slots each backend lists. The node has one limit for all backends together.
     slots: watch::Sender<BTreeMap<String, usize>>,
 }
@@ -36,6 +38,10 @@ impl Backends {
         let scanned = progress.iter().filter(|(_, progress)| **progress == ScanProgress::Scanned);
         let mut names = scanned.map(|(name, _)| name);
         names.find(|name| views.get(*name).is_none_or(|view| view.lists.is_none())).cloned()
+    }
+
+    pub(crate) fn report_first_pass(&self, backend: &str) {
+        self.published.send_if_modified(|all| !all.contains(backend) && all.insert(backend.into()));
     }
 
     /// Returns the devices that the latest scans gave to resources.

@@ -45,12 +45,13 @@ pub(crate) struct ConfigWatcher {
 }
 
 impl ConfigWatcher {
-    /// Starts watching. The first result may be the config that is already in force.
-    pub(crate) fn start(source: ConfigSource) -> io::Result<Self> {
+    /// Starts watching, if there is a file. The first result may be the config that is already in
+    /// force.
+    pub(crate) fn start(source: Option<ConfigSource>) -> io::Result<Self> {
         let ((commands, receiver), (sender, results)) = (mpsc::channel(), unbounded_channel());
-        if source.is_stream() {
+        let Some(source) = source.filter(|source| !source.is_stream()) else {
             return Ok(Self { commands, results, _events: None });
-        }
+        };
         let events = Inotify::init().and_then(|inotify| inotify.into_event_stream([0; 4096])).ok();
         let watches = events.as_ref().map(inotify::EventStream::watches);
         let deliver = move |loaded: LoadResult| drop(sender.send(loaded));

@@ -20,6 +20,7 @@ use crate::settings::{RunSettings, Settings};
 /// The parts of a running daemon that its tasks share.
 pub(crate) struct Daemon {
     pub(crate) settings: Settings,
+    pub(crate) run: RunSettings,
     pub(crate) node: NodeContext,
     pub(crate) front_ends: FrontEnds,
     pub(crate) backends: Backends,
@@ -44,12 +45,16 @@ impl Daemon {
         config: &Config,
     ) -> io::Result<Self> {
         let node = NodeContext::start(Arc::clone(&settings.layout)).await;
+        if run.awaits_devices && node.allocations.holds().borrow().iter().next().is_some() {
+            node.election.await_devices();
+        }
         let (cordons, front_ends) = tokio::join!(
             CordonStore::open(&settings.layout),
             FrontEnds::start(&node, settings, run, config)
         );
         Ok(Self {
             settings: settings.clone(),
+            run: run.clone(),
             node,
             front_ends: front_ends?,
             backends: Backends::default(),

@@ -18,6 +18,9 @@ pub(crate) struct FrontEnds {
     pub(crate) device_plugins: Arc<DevicePluginSet>,
     #[cfg(feature = "dra")]
     dra: Arc<devplug_dra::Dra>,
+    /// The boot service has no access to the API server, so it only respects the claims' holds.
+    #[cfg(feature = "dra")]
+    serves_dra: bool,
 }
 
 #[cfg_attr(not(feature = "dra"), allow(unused_variables, reason = "only DRA needs them"))]
@@ -39,15 +42,17 @@ impl FrontEnds {
             )
             .await
             .into(),
+            #[cfg(feature = "dra")]
+            serves_dra: run.until_pod.is_none(),
         })
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<dyn FrontEnd>> {
-        vec![
-            self.device_plugins.clone(),
-            #[cfg(feature = "dra")]
-            self.dra.clone(),
-        ]
+        let dra: Option<Arc<dyn FrontEnd>> = cfg_select! {
+            feature = "dra" => self.serves_dra.then(|| self.dra.clone() as _),
+            _ => None,
+        };
+        [self.device_plugins.clone() as _].into_iter().chain(dra).collect()
     }
 
     pub(crate) fn configure(&self, config: &Config) {

@@ -6,6 +6,7 @@
 //! socket on which commands reach the daemon, and provide the metrics.
 
 mod backends;
+mod boot_service;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 mod cluster_state;

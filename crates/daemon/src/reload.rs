@@ -47,6 +47,17 @@ impl FirstConfig {
         };
         Some(Self { config, refused, state })
     }
+
+    /// Returns the last good config, which is all that the boot service has.
+    pub(crate) async fn last_good(settings: &Settings) -> Option<Self> {
+        let state = SavedConfigs::read(&settings.layout).await;
+        let Some(text) = state.get().last_good() else {
+            error!(dir = settings.layout.instance_state_dir().to_str(), "no config was saved");
+            return None;
+        };
+        let config = settings.log.report_all(settings.config.parse(text)).ok()?;
+        Some(Self { config, refused: None, state })
+    }
 }
 
 /// The reloader keeps the pipelines and the front ends in step with the config file, and with
@@ -91,7 +102,9 @@ impl Reloader {
             daemon: Arc::clone(daemon),
             descriptions,
             history: History::new(config),
-            watcher: ConfigWatcher::start(daemon.settings.config.clone())?,
+            watcher: ConfigWatcher::start(
+                daemon.run.until_pod.is_none().then(|| daemon.settings.config.clone()),
+            )?,
             pipelines: PipelineManager::new(hotplug, Arc::clone(daemon), description_sender),
             holds: daemon.node.allocations.holds(),
             leadership: daemon.node.election.leadership(),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use devplug_hotplug::Hotplug;
 use devplug_node::{Candidate, Rank};
-use futures_util::future::select_all;
+use futures_util::future::{OptionFuture, select_all};
 use nix::sys::resource::Resource::RLIMIT_NOFILE;
 use nix::sys::resource::{getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -19,7 +19,7 @@ use tracing::{error, info, warn};
 use crate::daemon::Daemon;
 use crate::reload::{FirstConfig, Reloader};
 use crate::settings::{RunSettings, Settings};
-use crate::{control, metrics, node_problems, systemd};
+use crate::{boot_service, control, metrics, node_problems, systemd};
 
 /// A daemon that stops gives its resources this long to leave the kubelet.
 const WITHDRAWAL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -41,9 +41,15 @@ pub enum RunError {
 /// the thread that started it, and the DRA front end must not run in parallel with the pipelines.
 pub async fn run(settings: &Settings, run: &RunSettings) -> Result<(), RunError> {
     set_up_process();
-    let rank = Rank::load_or_create(&settings.layout, run.pod_uid.as_deref());
-    let loaded = settings.log.report_all(settings.config.load());
-    let first = FirstConfig::choose(loaded, settings).await.ok_or(RunError::Config)?;
+    let (rank, first) = match run.until_pod {
+        Some(_) => (Rank::BOOT_SERVICE, FirstConfig::last_good(settings).await),
+        None => {
+            let rank = Rank::load_or_create(&settings.layout, run.pod_uid.as_deref());
+            let loaded = settings.log.report_all(settings.config.load());
+            (rank, FirstConfig::choose(loaded, settings).await)
+        }
+    };
+    let first = first.ok_or(RunError::Config)?;
     let (mut stop, hangups) = (pin!(stop_signal()?), signal(SignalKind::hangup())?);
     info!(version = env!("CARGO_PKG_VERSION"), instance = %settings.layout.instance, config = settings.config.path.to_str(), "starting");
     // Events are collected from before the first scan, so that no change falls between the two.
@@ -52,11 +58,22 @@ pub async fn run(settings: &Settings, run: &RunSettings) -> Result<(), RunError>
         () = &mut stop => return Ok(()),
         daemon = Daemon::start(settings, run, &first.config) => Arc::new(daemon?),
     };
+    let installer = run.installs_boot_service.as_ref().zip(run.pod_uid.as_ref());
+    let installing = installer.map(|(pod, uid)| {
+        boot_service::keep_installed(Arc::clone(&daemon), pod.clone(), uid.clone())
+    });
+    let replaced = run.until_pod.map(|limit| boot_service::until_replaced(&daemon, limit));
     tokio::select! {
         () = stop => {}
+        Some(()) = OptionFuture::from(installing) => {}
+        Some(()) = OptionFuture::from(replaced) => {}
         Err(error) = serve(&daemon, first, rank, hotplug, hangups) => return Err(error.into()),
     }
     let _ = timeout(WITHDRAWAL_TIMEOUT, daemon.front_ends.device_plugins.until_withdrawn()).await;
+    #[cfg(feature = "cluster")]
+    if let Some((pod, uid)) = installer {
+        boot_service::remove_if_uninstalled(&daemon, pod, uid).await;
+    }
     Ok(())
 }
 
@@ -105,15 +122,18 @@ async fn serve(
         ..
     } = &**daemon;
     #[cfg(feature = "cluster")]
-    tokio::spawn(crate::cluster::run(Arc::clone(daemon)));
+    // The boot service has no access to the API server. It goes by the saved labels and cordons.
+    if daemon.run.until_pod.is_none() {
+        tokio::spawn(crate::cluster::run(Arc::clone(daemon)));
+    }
+    if daemon.run.awaits_devices {
+        tokio::spawn(devplug_boot_service::delay_kubelet(node).await);
+    }
     let reloader = Reloader::start(first, hotplug, daemon).await?;
     tokio::spawn(node_problems::watch(Arc::clone(daemon)));
     tokio::spawn(control::serve(Arc::clone(daemon)));
     tokio::spawn(metrics::serve(Arc::clone(daemon)));
-    tokio::spawn(systemd::report(
-        backends.progress.subscribe(),
-        Arc::clone(&front_ends.device_plugins),
-    ));
+    tokio::spawn(systemd::report(Arc::clone(daemon), backends.progress.subscribe()));
 
     let (handovers, handover_requests) = mpsc::channel(1);
     // A new leader reads what the previous one left: its grants, its configs and its cordons.

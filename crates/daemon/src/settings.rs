@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+use devplug_boot_service::Pod;
 use devplug_config::{BackendConfig, Config, Diagnostic, Features};
 use devplug_import::Importer;
 use devplug_logging::LogSettings;
@@ -43,6 +45,13 @@ pub struct RunSettings {
     /// Whether the daemon may make a registration fail on purpose, as a bridge needs up to
     /// Kubernetes 1.36.
     pub has_bridge: bool,
+    /// Whether a pod whose device is late after a boot waits for it, instead of failing.
+    pub awaits_devices: bool,
+    /// The daemon's pod, if the daemon is to install the boot service.
+    pub installs_boot_service: Option<Pod>,
+    /// This is set if the daemon is the boot service. It is how long the daemon waits for a new pod
+    /// once its own has gone.
+    pub until_pod: Option<Duration>,
 }
 
 /// A config file, and how to read it.

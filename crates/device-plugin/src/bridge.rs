@@ -39,7 +39,7 @@ const LONGEST_STREAM_END_WAIT: Duration = Duration::from_secs(1);
 /// This is the longest that [`open`] takes, with some time to spare.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(7);
 /// The connection of a bridge to the next leader stays for this long.
-pub(crate) const LIFETIME: Duration = Duration::from_secs(5);
+pub const LIFETIME: Duration = Duration::from_secs(5);
 /// The next leader withdraws a resource that it does not serve after this long, which is before the
 /// bridge's connection closes.
 const WITHDRAW_AFTER: Duration = Duration::from_secs(4);

@@ -23,5 +23,6 @@ mod service;
 mod watchdog;
 
 pub use admission::is_admission_thread;
+pub use bridge::LIFETIME as BRIDGE_LIFETIME;
 pub use context::Options;
 pub use plugin_set::DevicePluginSet;

@@ -62,10 +62,11 @@ impl PluginState {
         &self.context.node.layout
     }
 
-    /// Returns the plugin's options. The kubelet asks once for each registration, so the options
-    /// cannot depend on the devices.
+    /// Returns the plugin's options. The kubelet asks once for each registration, which is enough
+    /// because no slot becomes awaited later.
     pub(crate) fn options(&self) -> DevicePluginOptions {
-        DevicePluginOptions { pre_start: self.preparer.is_some(), preferred_allocation: true }
+        let pre_start = self.preparer.is_some() || !self.resource.borrow().awaited.is_empty();
+        DevicePluginOptions { pre_start, preferred_allocation: true }
     }
 
     /// Records why the kubelet does not call this daemon.

@@ -79,6 +79,10 @@ impl DevicePlugin for Service {
         let (PluginState { name, preparer, context, .. }, ids) =
             (&*self.plugin, &request.get_ref().ids);
         let _timer = context.node.call_durations.start("PreStartContainer");
+        if let Some(reason) = self.plugin.resource.borrow().start_obstacle(&slots(ids)) {
+            info!(resource = %name, reason, "a container waits for its device");
+            return Err(Status::unavailable(format!("{name}: {reason}")));
+        }
         if let Some(preparer) = preparer {
             PreparationRequest::send_and_wait(preparer, name, &slots(ids)).await.map_err(|reason| {
                 warn!(resource = %name, devices = ids.join(","), reason, "devices are not prepared");

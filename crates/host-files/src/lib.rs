@@ -5,6 +5,7 @@
 //! Before a pipeline passes a list to the front ends, [`HostFiles`] writes what the list needs. Each
 //! pass compares what should be with what is, so a file that was deleted comes back.
 
+mod awaited_slots;
 mod backend;
 mod cdi;
 mod claim;
@@ -19,6 +20,7 @@ mod published;
 mod replugs;
 mod specs;
 
+pub use awaited_slots::AwaitedSlots;
 pub use backend::HostFiles;
 pub use claim::ClaimSpec;
 pub use kubelet_devices::{KubeletDevices, KubeletResource};

@@ -30,7 +30,7 @@ pub(crate) fn of_device_files(
         link: link.file_name().and_then(|name| name.to_str()?.parse().ok()),
         path: target(link),
     };
-    let Some(Reply { grant, has_other_devices }) = reply else {
+    let Some(Reply { grant, has_other_devices, .. }) = reply else {
         let link = slot.device().parse().ok().map(|id| layout.alias(backend, &id));
         let followed = link.filter(|link| link.is_symlink()).map(|link| follow(&link));
         return ObservedGrant {

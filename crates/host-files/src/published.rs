@@ -37,6 +37,11 @@ impl Published {
         entries(&layout.instance_dir()).filter(is_record).flat_map(|path| read(&path)).collect()
     }
 
+    /// Returns the record of one backend.
+    pub(crate) fn read(layout: &Layout, backend: &str) -> Option<Self> {
+        read(&path(layout, backend))
+    }
+
     /// Returns the files that no other program has written since.
     pub fn files(&self, layout: &Layout) -> impl Iterator<Item = PathBuf> {
         let all = self.files.iter().map(|(path, written)| (layout.host_file(path), *written));
@@ -54,7 +59,7 @@ pub(crate) struct Recorder {
 impl Recorder {
     /// Writes the record if it has changed. A write that fails is tried again by the next pass.
     pub(crate) fn write(&mut self, layout: &Layout, backend: &str, current: Published) {
-        let path = layout.instance_path(&format!("{backend}.{EXTENSION}"));
+        let path = path(layout, backend);
         let is_current = self.last.as_ref().is_some_and(|(last, version)| {
             *last == current && FileVersion::of(&path) == Some(*version)
         });
@@ -71,6 +76,10 @@ impl Recorder {
             file::encode(&all).is_ok_and(|bytes| atomic_write::publish(&path, &bytes).is_ok());
         self.last = FileVersion::of(&path).filter(|_| is_written).map(|version| (current, version));
     }
+}
+
+fn path(layout: &Layout, backend: &str) -> PathBuf {
+    layout.instance_path(&format!("{backend}.{EXTENSION}"))
 }
 
 fn read(path: &Path) -> Option<Published> {

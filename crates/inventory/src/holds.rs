@@ -147,6 +147,11 @@ impl Holds {
         self.holds.contains_key(&(resource.clone(), slot.clone()))
     }
 
+    /// Returns whether the running kubelet has admitted the slot's pod, as far as PodResources shows.
+    pub fn is_admitted(&self, held: &HeldSlot) -> bool {
+        self.holds.get(held) == Some(&HoldState::Seen)
+    }
+
     /// Returns whether the slot may have been granted anew after `time`. This is known only until
     /// PodResources shows the grant.
     pub fn is_granted_after(&self, held: &HeldSlot, time: Instant) -> bool {

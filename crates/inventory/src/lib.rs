@@ -30,6 +30,7 @@
 
 mod assignment;
 mod attributes;
+mod awaited;
 mod capacity;
 mod conflicts;
 mod cordon;
@@ -62,6 +63,7 @@ mod tracker;
 
 pub use assignment::{DeviceAssignment, MAX_RESOURCES};
 pub use attributes::Attributes;
+pub use awaited::{Awaited, EarlierGrant};
 pub use capacity::{MAX_LIST_BYTES, MAX_NODE_SLOTS, max_replicas};
 pub use cordon::Cordon;
 pub use damper::HealthDamper;

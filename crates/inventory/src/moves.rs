@@ -10,7 +10,7 @@ use crate::holds::HeldSlot;
 use crate::resource_key::{ResourceKey, Via};
 
 /// The state of the moves between resources, as of one scan.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Moves {
     /// The resource in which the config wants each device, if any.
     pub(crate) wanted: BTreeMap<DeviceId, Option<ResourceKey>>,

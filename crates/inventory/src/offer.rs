@@ -130,6 +130,12 @@ pub struct Offers {
 }
 
 impl Offers {
+    /// Returns the outcome of a scan that finds no device for the resources that are `served`.
+    pub fn none(served: BTreeSet<ResourceKey>) -> Self {
+        let moves = Moves { served: served.clone(), ..Moves::default() };
+        Self { offered: Vec::new(), unoffered: Vec::new(), served, moves }
+    }
+
     /// Returns the attribute's value of each device that has one, whether it is offered or not.
     pub fn values_of(&self, attribute: &str) -> impl Iterator<Item = &Value> {
         let offered = self.offered.iter().map(|offer| &offer.attributes);

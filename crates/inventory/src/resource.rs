@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use devplug_sdk::{Health, ResourceName};
 
+use crate::awaited::Awaited;
 use crate::offer::Offer;
 use crate::resource_key::{ResourceKey, Via};
 use crate::slots::{SlotId, SlotMap, SlotRange, SlotSet};
@@ -45,6 +46,8 @@ pub struct Resource {
     /// Whether the resource has left the config, and is listed only for the pods that hold its
     /// devices.
     pub retired: bool,
+    /// The slots whose containers may still have to start for the first time since the boot.
+    pub awaited: BTreeMap<SlotId, Awaited>,
 }
 
 impl Resource {

@@ -158,7 +158,8 @@ impl DeviceListTracker {
             let slots =
                 present_slots(&offered, retired, listed, &conflicts, &mut capacity, left_out);
             let ResourceKey { name, via } = name.clone();
-            listing.resources.push(Resource { name, via, slots, repeat: None, retired });
+            let awaited = BTreeMap::new();
+            listing.resources.push(Resource { name, via, slots, repeat: None, retired, awaited });
         }
 
         // Any list makes the kubelet rewrite its checkpoint, so one resource repeats its list on

@@ -85,6 +85,17 @@ impl ApiClient {
         Ok(claim.filter(|claim| claim.metadata.uid.as_deref() == Some(uid)))
     }
 
+    /// Returns whether a DaemonSet exists, is not being deleted, and may be read by this account.
+    pub async fn may_read_daemon_set(&self, namespace: &str, name: &str) -> Result<bool, ApiError> {
+        let all =
+            kube::core::Request::new(format!("/apis/apps/v1/namespaces/{namespace}/daemonsets"));
+        match self.json("read the DaemonSet", all.get(name, &Default::default())).await {
+            Ok(set) => Ok(set["metadata"]["deletionTimestamp"].is_null()),
+            Err(ApiError { code: Some(401 | 403 | 404), .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
     pub(crate) async fn client(&self) -> Result<Client, ApiError> {
         let mut cached = self.0.lock().await;
         let client = match cached.take() {

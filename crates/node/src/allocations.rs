@@ -127,9 +127,9 @@ impl AllocationTracker {
         });
     }
 
-    /// Polls now, ahead of the schedule.
-    pub async fn refresh(&self) {
-        self.poll(false, POLL_INTERVAL).await;
+    /// Polls now, ahead of the schedule. Returns whether PodResources answered.
+    pub async fn refresh(&self) -> bool {
+        self.poll(false, POLL_INTERVAL).await
     }
 
     /// Learns what the previous leader has granted. The node offers no devices meanwhile, so this
@@ -141,7 +141,8 @@ impl AllocationTracker {
             (self.read_checkpoint(&mut state).await, state.was_missing);
         drop(state);
         if recorded.is_none() {
-            return self.poll(true, CATCH_UP_TIMEOUT).await;
+            self.poll(true, CATCH_UP_TIMEOUT).await;
+            return;
         }
         let evidence =
             KubeletRecords { running: None, recorded, restarted: true, pod_resources_unmounted };
@@ -175,8 +176,9 @@ impl AllocationTracker {
     }
 
     /// Reads PodResources and the checkpoint, and updates the holds. If `others_may_have_granted`,
-    /// the checkpoint is the only record of another daemon's grants.
-    async fn poll(&self, others_may_have_granted: bool, limit: Duration) {
+    /// the checkpoint is the only record of another daemon's grants. Returns whether PodResources
+    /// answered.
+    async fn poll(&self, others_may_have_granted: bool, limit: Duration) -> bool {
         let (asked, socket) = (Instant::now().into_std(), self.layout.pod_resources_socket());
         let kubelet = FileId::of(&socket);
         let answer = timeout(limit, self.pod_resources.list()).await;
@@ -201,6 +203,7 @@ impl AllocationTracker {
             holds.observe(&evidence, asked)
                 | names.is_some_and(|names| holds.set_other_instances(names))
         });
+        evidence.running.is_some()
     }
 
     async fn read_checkpoint(&self, state: &mut PollState) -> Option<BTreeSet<HeldSlot>> {

@@ -15,8 +15,6 @@ use crate::blocking::BlockingQueue;
 use crate::file_id::FileVersion;
 use crate::proto::device_plugin::ContainerAllocateResponse;
 
-const FILE_NAME: &str = "kubelet_internal_checkpoint";
-
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct CheckpointFile<Data> {
@@ -56,6 +54,8 @@ pub struct Reply {
     pub grant: Arc<ContainerAllocateResponse>,
     /// Whether the reply covers other devices besides that of the slot.
     pub has_other_devices: bool,
+    /// The NUMA node with which the slot was listed.
+    pub numa_node: Option<u32>,
 }
 
 impl Reply {
@@ -81,7 +81,7 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub(crate) fn new(plugin_dir: &Path) -> Self {
-        let path = plugin_dir.join(FILE_NAME);
+        let path = path(plugin_dir);
         Self { path, queue: BlockingQueue::default(), read: None, recorded: None }
     }
 
@@ -100,10 +100,15 @@ impl Checkpoint {
     }
 }
 
+/// Returns the path of the checkpoint.
+pub fn path(plugin_dir: &Path) -> PathBuf {
+    plugin_dir.join("kubelet_internal_checkpoint")
+}
+
 /// Returns the checkpoint's allocations, and the slots that were healthy when it was written. This
 /// blocks.
 pub fn read_all(plugin_dir: &Path) -> (Recorded, Vec<HeldSlot>) {
-    let bytes = std::fs::read(plugin_dir.join(FILE_NAME)).unwrap_or_default();
+    let bytes = std::fs::read(path(plugin_dir)).unwrap_or_default();
     let file = serde_json::from_slice::<CheckpointFile<Registrations>>(&bytes);
     let registered = file.iter().flat_map(|file| &file.data.registered_devices);
     let healthy = registered.flat_map(|(name, ids)| held_slots(name, ids.iter().flatten()));
@@ -122,9 +127,12 @@ pub fn parse(bytes: &[u8]) -> Option<Recorded> {
         let grant = reply.and_then(|text| {
             ContainerAllocateResponse::decode(&*BASE64_STANDARD.decode(text).ok()?).ok()
         });
-        let reply =
-            grant.map(|grant| Reply { grant: grant.into(), has_other_devices: devices.len() > 1 });
-        recorded.extend(slots.into_iter().map(|held| (held, reply.clone())));
+        let (grant, has_other_devices) = (grant.map(Arc::new), devices.len() > 1);
+        for (numa_node, ids) in &ids_by_numa_node {
+            let numa_node = numa_node.parse().ok();
+            let reply = grant.clone().map(|grant| Reply { grant, has_other_devices, numa_node });
+            recorded.extend(held_slots(&resource, ids).map(|held| (held, reply.clone())));
+        }
     }
     Some(recorded)
 }

@@ -5,6 +5,10 @@ use std::path::{Path, PathBuf};
 
 use procfs_core::process::MountInfo;
 
+/// The boot service has a root like a container's, and says so with this value of systemd's
+/// variable `container`.
+pub const BOOT_CONTAINER: &str = "devplugd";
+
 /// One line of `/proc/self/mountinfo`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mount {
@@ -68,7 +72,14 @@ pub(crate) fn pod_uid() -> Option<String> {
 pub fn is_in_container() -> bool {
     let mounts = mounts();
     let is_image = |mount: &Mount| mount.point == Path::new("/") && mount.fs_type == "overlay";
-    uid_in(&mounts).is_some() || mounts.iter().any(is_image)
+    uid_in(&mounts).is_some()
+        || mounts.iter().any(is_image)
+        || std::env::var_os("container").is_some_and(|name| name == BOOT_CONTAINER)
+}
+
+/// Returns the files and directories on which something is mounted.
+pub fn mount_points() -> Vec<PathBuf> {
+    mounts().into_iter().map(|mount| mount.point).collect()
 }
 
 fn uid_in(mounts: &[Mount]) -> Option<String> {

@@ -35,7 +35,7 @@ containers:
     image: {{ quote .imageName }}
     imagePullPolicy: {{ .image.pullPolicy }}
     args: [check{{ range .extraArgs }}, {{ quote . }}{{ end }}]
-    env: {{- include "devplugd.env" $withoutDriver | nindent 6 }}
+    env: {{- include "devplugd.env" (omit $withoutDriver "bootService" "bridge") | nindent 6 }}
     securityContext: {{- include "devplugd.securityContext" $withoutDriver | nindent 6 }}
     resources: {{- toYaml .resources | nindent 6 }}
     terminationMessagePolicy: FallbackToLogsOnError

@@ -35,6 +35,7 @@ Returns each group's values merged over the Helm release's, with the settings th
 {{- if $.Values.groups }}{{ $_ := set $v "group" $group }}{{ end }}
 {{- $_ := set $v "name" (include "devplugd.fit" (ternary $release (print $release "-" $group) (eq $group "default"))) }}
 {{- $_ := set $v "instance" ($.Values.instance | default (include "devplugd.fit" (print $.Release.Name "-" $.Release.Namespace))) }}
+{{- $_ := set $v "namespace" $.Release.Namespace }}
 {{- $_ := set $v "appName" (include "devplugd.name" $) }}
 {{- $_ := set $v "selector" (dict "app.kubernetes.io/name" $v.appName "app.kubernetes.io/instance" $.Release.Name "app.kubernetes.io/component" $group) }}
 {{- $_ := set $v "labels" (merge (dict) $v.selector ($v.commonLabels | default dict)) }}
@@ -73,6 +74,17 @@ Returns each group's values merged over the Helm release's, with the settings th
   name: plugins-registry
   path: {{ print .kubeletRoot "/plugins_registry" | clean | quote }}
   mountPath: /var/lib/kubelet/plugins_registry
+  readOnly: false
+{{- else if hasKey .builtins "sriov" }}
+- why: The socket of the SR-IOV network device plugin here shows when that plugin comes or goes.
+  name: plugins-registry
+  path: {{ print .kubeletRoot "/plugins_registry" | clean | quote }}
+  mountPath: /var/lib/kubelet/plugins_registry
+{{- end }}
+{{- if .bootService }}
+- why: The daemon installs the boot service's units here.
+  name: systemd
+  path: /etc/systemd/system
   readOnly: false
 {{- end }}
 {{- with .nfdDir }}
@@ -192,6 +204,12 @@ seccompProfile: {type: RuntimeDefault}
 {{- if or (eq (toString .driverRoot) "/host") .hasSeparateHostRoot }}{{ $_ := set $env "DEVPLUGD_HOST_ROOT" "/host" }}{{ end }}
 {{- if .isConfigDirectory }}{{ $_ := set $env "DEVPLUGD_CONFIG" "/etc/devplugd" }}{{ end }}
 {{- with .group }}{{ $_ := set $env "DEVPLUGD_GROUP" . }}{{ end }}
+{{- if eq (toString .bridge) "false" }}{{ $_ := set $env "DEVPLUGD_BRIDGE" "false" }}{{ end }}
+{{- if .bootService }}
+{{- /* The kubelet would take $(NAME) in a path for a variable. */}}
+{{- $pod := include "devplugd.bootService" . | replace "$" "$$" }}
+{{- $env = merge $env (dict "DEVPLUGD_AWAIT_DEVICES" "true" "DEVPLUGD_BOOT_SERVICE" $pod) }}
+{{- end }}
 {{- if eq (toString .driverRoot) "/" }}
 {{- $env = merge $env (dict "NVIDIA_VISIBLE_DEVICES" "all" "NVIDIA_DRIVER_CAPABILITIES" (ternary "utility" "compute,utility" (not .mpsRoot))) }}
 {{- end -}}

@@ -44,10 +44,10 @@ spec:
       # The daemon needs the host's interfaces, routes and udev events. No port is declared, because two
       # pods share this network during an update.
       hostNetwork: true
-      {{- if or .usesApi .scc }}
+      {{- if or .usesApi .scc .bootService }}
       serviceAccountName: {{ quote .name }}
       {{- end }}
-      {{- if not .usesApi }}
+      {{- if not (or .usesApi .bootService) }}
       automountServiceAccountToken: false
       {{- end }}
       enableServiceLinks: false

@@ -37,7 +37,7 @@ spec:
           image: {{ quote .imageName }}
           imagePullPolicy: {{ .image.pullPolicy }}
           args: [mps, --root, {{ quote .mpsRoot }}]
-          env: {{- include "devplugd.env" . | nindent 12 }}
+          env: {{- include "devplugd.env" (omit . "bootService" "bridge") | nindent 12 }}
           # The supervisor mounts shared memory on the host, and sets the GPUs' compute mode.
           securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
           # There is no limit, because the MPS servers' memory grows with their clients.

@@ -1,5 +1,5 @@
 {{- range include "devplugd.groups" . | fromYaml }}
-{{- if or .usesApi .scc }}
+{{- if or .usesApi .scc .bootService }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -18,6 +18,29 @@ metadata:
   namespace: {{ quote $.Release.Namespace }}
   labels: {{- toYaml .labels | nindent 4 }}
 {{ include "devplugd.sccBinding" (dict "scc" .scc "account" .name "namespace" $.Release.Namespace) }}
+{{- end }}
+{{- if .bootService }}
+{{- $name := print .name ".boot-service" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ quote $name }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- toYaml .labels | nindent 4 }}
+rules:
+  # A pod that stops removes the boot service if its DaemonSet has gone, or if this right has.
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ quote .name }}], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ quote $name }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- toYaml .labels | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ quote $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ quote .name }}, namespace: {{ quote $.Release.Namespace }}}
 {{- end }}
 {{- if .usesApi }}
 {{- $name := print .name "." $.Release.Namespace }}

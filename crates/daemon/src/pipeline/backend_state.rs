@@ -1,18 +1,12 @@
 //! This module keeps one backend's saved state, which outlasts restarts and handovers.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use devplug_inventory::{ActiveFault, Faults, ResourceKey, Via};
-use devplug_node::{State, StatePaths, Stored};
+use devplug_node::{BOOT_ID, State, StatePaths, Stored};
 use devplug_sdk::{DeviceId, Fault, Notes, ResourceName};
 use serde::{Deserialize, Serialize};
-
-/// The kernel's ID of the current boot.
-static BOOT_ID: LazyLock<Option<String>> = LazyLock::new(|| {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned())
-});
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Saved {

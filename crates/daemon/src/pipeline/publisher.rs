@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_config::BackendConfig;
-use devplug_host_files::{HostFiles, ReplugTracker};
+use devplug_host_files::{AwaitedSlots, HostFiles, ReplugTracker};
 use devplug_inventory::{Cordon, DeviceListTracker, Holds, Listing, Offers, Resource};
 use devplug_node::{BackendResources, FrontEnd, PreparationSender, ScanProgress};
 use devplug_status::{BackendView, DeviceLists, ScanReport};
@@ -28,6 +28,7 @@ pub(super) struct Publisher {
     tracker: DeviceListTracker,
     host_files: HostFiles,
     replugs: ReplugTracker,
+    awaited: AwaitedSlots,
     front_ends: Vec<Arc<dyn FrontEnd>>,
     preparer: PreparationSender,
     change_log: ChangeLogger,
@@ -51,6 +52,7 @@ impl Publisher {
             tracker: DeviceListTracker::new([].into(), Duration::ZERO),
             host_files: HostFiles::new(Arc::clone(&daemon.node.layout), &backend),
             replugs: ReplugTracker::new(Arc::clone(&daemon.node.layout)),
+            awaited: AwaitedSlots::new(Arc::clone(&daemon.node.layout), &backend),
             front_ends: daemon.front_ends.all(),
             preparer,
             change_log: ChangeLogger::new(&backend),
@@ -80,7 +82,11 @@ impl Publisher {
             publish_from = is_leader.then(|| {
                 if report.is_leader { now } else { publish_from.unwrap_or(now + CATCH_UP_TIMEOUT) }
             });
-            let next_pass = match (&report.offers, publish_from) {
+            let awaits = is_leader && self.daemon.run.awaits_devices;
+            self.awaited.follow_leadership(awaits, &self.daemon.node.allocations).await;
+            let offers =
+                report.offers.clone().or_else(|| self.awaited.offers_without_scan().map(Arc::new));
+            let next_pass = match (&offers, publish_from) {
                 (Some(offers), Some(from)) if from <= now => {
                     self.publish(offers, &report, &current_cordons).await
                 }
@@ -92,6 +98,10 @@ impl Publisher {
                     publish_from.filter(|from| now < *from)
                 }
             };
+            if publish_from.is_some_and(|from| from <= now) {
+                self.daemon.backends.report_first_pass(&self.backend);
+                self.awaited.save().await;
+            }
             let (config, lists) = (Arc::clone(&self.configs.borrow()), self.lists.clone());
             let view = BackendView { config, report, lists, cordons: current_cordons };
             self.daemon
@@ -135,13 +145,16 @@ impl Publisher {
         let now = Instant::now();
         let listing = self.resolve(offers, &holds, now);
         let mut resources = listing.resources.clone();
-        Cordon::apply(cordons, &self.backend, &mut resources);
         let end_of_grace = report.down.as_ref().map(|_| report.since + self.configs.borrow().grace);
-        if let Some(down) = report.down.as_ref().filter(|_| end_of_grace <= Some(now)) {
-            let reason = format!("its backend is down: {}", down.reason);
-            resources.iter_mut().for_each(|resource| resource.suspend(&reason));
+        let down = report.down.as_ref().map(|down| format!("its backend is down: {}", down.reason));
+        if let Some(reason) = down.as_ref().filter(|_| end_of_grace <= Some(now)) {
+            resources.iter_mut().for_each(|resource| resource.suspend(reason));
         }
         self.host_files.write(&mut resources, &listing.unlisted).await;
+        let missing = down.as_deref().unwrap_or("its backend has not scanned yet");
+        let missing = report.offers.is_none().then_some(missing);
+        let repeat = self.awaited.apply(&mut resources, missing, &holds, &allocations);
+        Cordon::apply(cordons, &self.backend, &mut resources);
 
         // A device that was granted while the files were written must not move now.
         let latest = self.holds.borrow().clone();
@@ -170,9 +183,8 @@ impl Publisher {
         log_replugs(&replugged, &lists.newest_files);
         self.lists = Some(lists.into());
         let retry = self.host_files.is_hung().then(|| Instant::now() + HUNG_DISK_RETRY);
-        let expiries =
-            [listing.expires.map(Instant::from_std), end_of_grace.filter(|end| now < *end), retry];
-        expiries.into_iter().flatten().min()
+        let expiries = [listing.expires, repeat].map(|time| time.map(Instant::from_std));
+        expiries.into_iter().chain([end_of_grace.filter(|end| now < *end), retry]).flatten().min()
     }
 
     fn resolve(&mut self, offers: &Offers, holds: &Holds, now: Instant) -> Listing {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use devplug_boot_service::Pod;
 use devplug_daemon::RunSettings;
 use devplug_daemon::control::MAX_REASON;
 use devplug_import::{Importer, generic, nvidia, parse_domain, sriov};
@@ -278,6 +279,15 @@ pub struct DaemonArgs {
     /// a swap
     #[arg(long, env = "DEVPLUGD_BRIDGE", value_name = "BOOL", value_parser = BoolishValueParser::new(), action = ArgAction::Set, default_value = "true")]
     bridge: bool,
+    /// After a boot, let a pod whose device is late wait for it, instead of failing
+    #[arg(long, env = "DEVPLUGD_AWAIT_DEVICES", value_name = "BOOL", value_parser = BoolishValueParser::new(), action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false")]
+    await_devices: bool,
+    /// Install the boot service for the pod that this JSON describes; the chart sets this
+    #[arg(long, env = "DEVPLUGD_BOOT_SERVICE", value_name = "JSON", requires = "pod_uid")]
+    boot_service: Option<Pod>,
+    /// Run as the boot service, which removes itself once its pod has been gone for this long
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    until_pod: Option<Duration>,
 }
 
 #[derive(Debug, Args)]
@@ -289,7 +299,13 @@ pub struct Output {
 
 impl DaemonArgs {
     pub fn settings(&self) -> RunSettings {
-        RunSettings { pod_uid: self.pod_uid.clone(), has_bridge: self.bridge }
+        RunSettings {
+            pod_uid: self.pod_uid.clone(),
+            has_bridge: self.bridge,
+            awaits_devices: self.await_devices,
+            installs_boot_service: self.boot_service.clone().filter(|_| self.until_pod.is_none()),
+            until_pod: self.until_pod,
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
-use super::leadership::Election;
+use super::leadership::{Candidacy, Election};
 use super::peers::{self, Announcement, Peer, PeerDirectory};
 use super::rank::Rank;
 use super::readiness::{ScanProgress, is_ready};
@@ -160,7 +160,9 @@ impl Candidate {
         let scanned = progress.iter().filter(|(_, progress)| **progress == ScanProgress::Scanned);
         self.own.scanned.extend(scanned.map(|(backend, _)| backend.clone()));
         self.own.served.clone_from(&candidacy.served);
-        let defers = candidacy.is_config_fallback && peers.iter().any(Peer::is_ready);
+        // The boot service has the last good config too.
+        let has_better_config = |peer: &Peer| peer.is_ready() && !peer.is_boot_service();
+        let defers = candidacy.is_config_fallback && peers.iter().any(has_better_config);
         self.own.ready |= is_ready(progress, peers, candidacy.reports_to_cluster) && !defers;
         if self.own.config_digest != candidacy.config_digest {
             self.own.config_digest.clone_from(&candidacy.config_digest);
@@ -172,6 +174,7 @@ impl Candidate {
         self.election
             .other_group
             .send_if_modified(|known| std::mem::replace(known, other.cloned()).as_ref() != other);
+        self.election.has_peers.send_replace(!peers.is_empty());
         self.election.is_ready.send_replace(self.own.ready);
         self.election
             .is_superseded
@@ -207,10 +210,11 @@ impl Candidate {
             // A daemon that its peers cannot see must not count on them to step down.
             return !ready_peers.any(|peer| peer.is_newer || !(is_announced || is_leader));
         }
-        // Claims must be unprepared even while every backend is down, but that is no reason to take
-        // the lead from a peer.
-        let is_needed =
-            has_failed_backend && self.election.candidacy.borrow().has_calls_without_backends;
+        // Claims must be unprepared and pods readmitted even while every backend is down, but that
+        // is no reason to take the lead from a peer.
+        let Candidacy { has_calls_without_backends, awaits_devices, .. } =
+            *self.election.candidacy.borrow();
+        let is_needed = awaits_devices || (has_failed_backend && has_calls_without_backends);
         ready_peers.next().is_none()
             && (is_leader || is_needed)
             && (!is_announced || self.directory.lock_leader())

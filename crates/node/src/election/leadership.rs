@@ -14,6 +14,7 @@ pub struct Election {
     pub(super) is_ready: watch::Sender<bool>,
     /// Whether a newer daemon has asked to lead.
     pub(super) is_superseded: watch::Sender<bool>,
+    pub(super) has_peers: watch::Sender<bool>,
     /// This channel changes when a daemon that led at the same time as this one has stepped down.
     pub(super) overlaps: watch::Sender<()>,
     /// Each [`LeaderGuard`] has a receiver of this channel.
@@ -30,6 +31,7 @@ pub(super) struct Candidacy {
     /// Whether the config is the last good one, because the file is refused.
     pub(super) is_config_fallback: bool,
     pub(super) has_calls_without_backends: bool,
+    pub(super) awaits_devices: bool,
     pub(super) reports_to_cluster: bool,
     /// The chart's group of nodes that this daemon runs for.
     pub(super) group: Option<String>,
@@ -80,6 +82,11 @@ impl Election {
         }
     }
 
+    /// Returns whether another daemon of this instance runs.
+    pub fn has_peers(&self) -> bool {
+        *self.has_peers.borrow()
+    }
+
     /// Returns a channel that changes when a daemon that led at the same time as this one has
     /// stepped down. That daemon may have broken this one's registrations without a sign.
     pub fn overlaps(&self) -> watch::Receiver<()> {
@@ -109,6 +116,12 @@ impl Election {
         self.candidacy.send_if_modified(|candidacy| {
             std::mem::replace(&mut candidacy.has_calls_without_backends, has_any) != has_any
         });
+    }
+
+    /// Makes this daemon lead before its backends have scanned, if no other daemon is ready, so that
+    /// it can list the devices that pods held before the boot.
+    pub fn await_devices(&self) {
+        self.candidacy.send_modify(|candidacy| candidacy.awaits_devices = true);
     }
 
     /// Tells other instances that this one serves `resource`, so that they can attribute the holds

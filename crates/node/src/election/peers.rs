@@ -59,6 +59,11 @@ impl Peer {
     pub(super) fn is_ready(&self) -> bool {
         self.announced.ready
     }
+
+    pub(super) fn is_boot_service(&self) -> bool {
+        let rank = self.name.split_once('-').and_then(|(rank, _)| rank.parse().ok());
+        rank == Some(Rank::BOOT_SERVICE.value)
+    }
 }
 
 /// The directory of the election's files, as one daemon uses it.

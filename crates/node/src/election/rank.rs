@@ -21,6 +21,9 @@ pub struct Rank {
 }
 
 impl Rank {
+    /// The rank of the boot service, which every other daemon outranks.
+    pub const BOOT_SERVICE: Self = Self { value: 0, file: None };
+
     /// Finds the pod's rank, or records a new one. Call this before anything that can fail, so that
     /// a pod that crashes at first keeps its rank. `pod` overrides the UID that the mounts show.
     pub fn load_or_create(layout: &Layout, pod: Option<&str>) -> Self {

@@ -25,6 +25,7 @@ struct Store {
     version: u64,
     /// A counter whose change ends all watches.
     epoch: u64,
+    is_uninstalled: bool,
 }
 
 fn failure(code: u16, reason: &str) -> (u16, Value) {
@@ -49,6 +50,10 @@ impl Store {
             ("GET", _) if parent.ends_with("/nodes") => {
                 (200, json!({ "metadata": { "name": last, "uid": "node-uid" } }))
             }
+            ("GET", _) if parent.ends_with("/daemonsets") => match self.is_uninstalled {
+                true => failure(404, "NotFound"),
+                false => (200, json!({ "metadata": { "name": last } })),
+            },
             ("GET", _) if parent.ends_with("/resourceclaims") => {
                 self.claims.get(last).map_or(failure(404, "NotFound"), |claim| (200, claim.clone()))
             }
@@ -108,6 +113,11 @@ impl ApiServer {
     /// Deletes all ResourceSlices, as a kubelet does at its start.
     pub fn wipe(&self) {
         self.change(|store| (store.slices, store.version) = (BTreeMap::new(), store.version + 1));
+    }
+
+    /// Deletes every DaemonSet.
+    pub fn uninstall(&self) {
+        self.change(|store| store.is_uninstalled = true);
     }
 
     /// Ends all watches without an error.

@@ -85,6 +85,11 @@ impl Kubelet {
                 PodResourcesListerServer::new(pod_resources::Lister::new(self.shared.clone()));
             serve(&runtime, &self.root.join("pod-resources/kubelet.sock"), lister, false);
         }
+        // The real kubelet reads its checkpoint at this point, which a lease can delay.
+        let checkpoint = devplug_node::checkpoint::path(&state.plugin_dir);
+        drop(state);
+        let _ = fs::read(checkpoint);
+        let mut state = self.shared.lock();
         let registrar = RegistrationServer::new(registration::Registrar(self.shared.clone()));
         (state.started, state.listed) = (Some(std::time::Instant::now()), None);
         let any_authority = state.faults.any_authority;

@@ -183,16 +183,20 @@ impl State {
     /// pod ends.
     pub(super) fn write_checkpoint(&self) {
         let entries = self.allocations.iter().filter_map(|allocation| {
+            let listed = self.resources.get(&allocation.resource).map(|one| &one.seen.devices);
+            let topology =
+                listed.and_then(|all| all.get(allocation.ids.first()?)?.topology.as_ref());
+            let numa_node = topology.map_or(-1, |topology| topology.nodes[0].id).to_string();
             Some(json!({
                 "PodUID": allocation.pod,
                 "ContainerName": "main",
                 "ResourceName": allocation.resource,
-                "DeviceIDs": { "-1": allocation.ids },
+                "DeviceIDs": { numa_node: allocation.ids },
                 "AllocResp": BASE64_STANDARD.encode(allocation.grant.as_ref()?.encode_to_vec()),
             }))
         });
         let file =
             json!({ "Data": { "PodDeviceEntries": entries.collect::<Vec<_>>() }, "Checksum": 0 });
-        crate::put(&self.plugin_dir.join("kubelet_internal_checkpoint"), file.to_string());
+        crate::put(&devplug_node::checkpoint::path(&self.plugin_dir), file.to_string());
     }
 }

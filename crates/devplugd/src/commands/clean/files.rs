@@ -3,7 +3,9 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use devplug_boot_service::BootService;
 use devplug_node::Layout;
 use devplug_status::escape::printable;
 use walkdir::WalkDir;
@@ -14,11 +16,12 @@ use crate::commands::output;
 
 /// Removes the files. The records go last, so that a second attempt finds what the first has left.
 pub(super) fn remove(
-    layout: &Layout,
+    layout: &Arc<Layout>,
     records: &Records,
     dead_sockets: Vec<PathBuf>,
     nfd_dir: Option<&Path>,
 ) -> Result<(), String> {
+    remove_boot_service(layout)?;
     let specs = list(&layout.cdi_dir, |name| name.starts_with(&layout.instance_cdi_prefix()))?;
     let label_prefix = layout.feature_file_prefix();
     let labels =
@@ -47,6 +50,11 @@ pub(super) fn remove(
         }
     }
     Ok(())
+}
+
+pub(super) fn remove_boot_service(layout: &Arc<Layout>) -> Result<(), String> {
+    let removed = BootService::new(layout).remove().map_err(|error| error.to_string())?;
+    removed.iter().try_for_each(|path| report(path, Ok(())))
 }
 
 /// Returns whether a daemon gives this name to files in its state directory. Other files stay, so

@@ -59,6 +59,13 @@ async fn clean_and_stay(settings: &Settings, args: &CleanArgs) -> Result<(), Str
 }
 
 async fn try_clean(settings: &Settings, args: &CleanArgs) -> Result<(), String> {
+    // After a reboot, the boot service would wait for a daemon's pod, and this for the service.
+    if args.wait {
+        let layout = settings.layout.clone();
+        spawn_blocking(move || files::remove_boot_service(&layout))
+            .await
+            .map_err(|e| e.to_string())??;
+    }
     let own = settings.clone();
     let records = spawn_blocking(move || Records::read(&own)).await.map_err(|e| e.to_string())?;
     if !args.force {

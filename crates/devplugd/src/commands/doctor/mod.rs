@@ -8,6 +8,7 @@ mod events;
 mod hardware;
 mod kubelet;
 mod other_plugins;
+mod reboot;
 mod report;
 
 use devplug_config::{Diagnostic, diagnostics};
@@ -55,6 +56,7 @@ async fn examine(settings: &Settings) -> Report {
         hardware::examine(&mut report, settings, node).await;
         cdi::examine(report.check("cdi"), settings, node);
         dra::examine(report.check("dra"), settings, node, status.as_ref().ok());
+        reboot::examine(report.check("reboot"), settings, node);
     }
     if let Some(status) = status.as_ref().ok().filter(|status| !status.cluster.is_empty()) {
         cluster::examine(report.check("cluster"), status);
