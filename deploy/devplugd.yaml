@@ -108,6 +108,10 @@ spec:
             # The daemon writes the specs of resources that use CDI here.
             - name: cdi
               mountPath: "/var/run/cdi"
+            # The socket of the SR-IOV network device plugin here shows when that plugin comes or goes.
+            - name: plugins-registry
+              mountPath: "/var/lib/kubelet/plugins_registry"
+              readOnly: true
             # Multus reads each VF's address here.
             - name: devinfo
               mountPath: "/var/run/k8s.cni.cncf.io/devinfo/dp"
@@ -136,6 +140,8 @@ spec:
           hostPath: {path: "/var/lib/devplugd/devplugd-kube-system", type: DirectoryOrCreate}
         - name: cdi
           hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}
+        - name: plugins-registry
+          hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}
         - name: devinfo
           hostPath: {path: "/var/run/k8s.cni.cncf.io/devinfo/dp", type: DirectoryOrCreate}
         - name: udev

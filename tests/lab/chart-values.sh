@@ -38,6 +38,17 @@ expect 'mountPath: /more|- emptyDir: {}|args: [run, "--log-level", "debug"]' "${
 expect_hook '!more' "${extra[@]}"
 expect_hook 'mountPath: /more|- emptyDir: {}' "${extra[@]}" --set-literal 'config=backend.a.library = "/more/a.so"'
 
+expect '!systemd|!BOOT_SERVICE|!AWAIT_DEVICES|!DEVPLUGD_BRIDGE|!kind: Role'
+expect '"DEVPLUGD_BRIDGE", value: "false"' --set bridge=false
+expect 'path: "/etc/systemd/system"|AWAIT_DEVICES|\"capabilities\":[]|resourceNames: ["devplugd"]|!automount|!ClusterRole' \
+    --set bootService=true
+expect '\"mountPath\":\"/host\",\"path\":\"/\"|!capabilities' --set bootService=true --set-file config=deploy/samples/gpu.toml
+# shellcheck disable=SC2016 # The text is for the kubelet.
+expect '\"mountPath\":\"/b\",\"path\":\"/a/$$(c)\",\"readOnly\":false' --set bootService=true --set-json \
+    'extraVolumes=[{"name": "a", "hostPath": {"path": "/a"}}],extraVolumeMounts=[{"name": "a", "mountPath": "/b", "subPath": "$(c)"}]'
+expect 'cannot mount "/a:b"' --set 'bootService=true,hostPaths[0].path=/a:b'
+expect_hook '!BOOT_SERVICE|!systemd' --set bootService=true
+
 # An image that is older than the chart must get nothing new from the default values.
 expect 'args: [run]|!DEVPLUGD_CONFIG|!DEVPLUGD_GROUP'
 expect '"DEVPLUGD_GROUP", value: "a"' --set groups.a.env.A=1

@@ -5,6 +5,7 @@
 //! a slow node, a plugin loses that race however early it runs. So a lease on the checkpoint keeps
 //! the kubelet until just after one of the later checks, which leaves most of an interval.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,6 +43,8 @@ pub async fn delay_kubelet(node: &NodeContext) -> impl Future<Output = ()> + use
             match next {
                 Ok(Some(lease)) => delay_once(&layout, lease).await,
                 Ok(None) => {}
+                // Another process has the file open just now.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 Err(error) => {
                     return warn!(%error, "cannot lease the kubelet's checkpoint; on a slow node, it may admit pods before their devices are registered");
                 }
@@ -53,7 +56,7 @@ pub async fn delay_kubelet(node: &NodeContext) -> impl Future<Output = ()> + use
 }
 
 /// Returns the lease with the PodResources socket of an earlier run, or `None` if a kubelet runs.
-async fn take_lease(layout: &Layout) -> std::io::Result<Option<(Lease, Option<FileId>)>> {
+async fn take_lease(layout: &Layout) -> io::Result<Option<(Lease, Option<FileId>)>> {
     let socket = layout.pod_resources_socket();
     if is_listening(&socket).await || is_listening(&layout.kubelet_socket()).await {
         return Ok(None);
@@ -61,25 +64,30 @@ async fn take_lease(layout: &Layout) -> std::io::Result<Option<(Lease, Option<Fi
     Ok(Some((Lease::take(&checkpoint::path(&layout.plugin_dir))?, FileId::of(&socket))))
 }
 
-async fn delay_once(layout: &Layout, (mut lease, old_socket): (Lease, Option<FileId>)) {
+async fn delay_once(layout: &Layout, (mut lease, mut known): (Lease, Option<FileId>)) {
     // The kubelet makes this socket at about the time at which its sync loop begins.
     let socket = layout.pod_resources_socket();
     let mut events = watch_sockets(socket.with_file_name(""));
-    let is_new = |_: &u64| FileId::of(&socket).is_some_and(|now| Some(now) != old_socket);
-    let began = tokio::select! {
-        true = async { events.wait_for(is_new).await.is_ok() } => {
-            let began = Instant::now();
-            // A kubelet that has not got this far by then has failed.
-            if timeout(6 * LONGEST_INTERVAL, lease.until_opened()).await.is_err() {
-                return;
-            }
-            began
-        }
-        () = lease.until_opened() => match timeout(SOCKET_TIMEOUT, events.wait_for(is_new)).await {
-            Ok(Ok(_)) => Instant::now(),
-            _ => return,
-        },
+    let mut next_start = async || {
+        events
+            .wait_for(|_| FileId::of(&socket).is_some_and(|now| Some(now) != known))
+            .await
+            .ok()?;
+        known = FileId::of(&socket);
+        Some(Instant::now())
     };
+    let mut began: Option<Instant> = None;
+    loop {
+        tokio::select! {
+            biased;
+            Some(now) = next_start() => began = Some(now),
+            () = lease.until_opened() => break,
+        }
+    }
+    if began.is_none() {
+        began = timeout(SOCKET_TIMEOUT, next_start()).await.ok().flatten();
+    }
+    let Some(began) = began else { return };
     let (opened, release) = (began.elapsed(), release_time(began.elapsed()));
     info!(delay = ?release - opened, "delaying the kubelet, so that devices register before it admits pods");
     sleep_until(began + release).await;

@@ -134,13 +134,18 @@ impl BootService {
     /// Removes the service, and returns the paths that it had. The units go first, because the
     /// service itself cannot remove the directories on which it has mounts.
     pub fn remove(&self) -> Result<Vec<PathBuf>, Error> {
-        let _lock = self.dir.exists().then(|| self.lock()).transpose()?;
+        let _lock = self.exists().then(|| self.lock()).transpose()?;
         let units = [&self.name, &self.mkdir_name].map(|name| self.unit_dir.join(name));
         let mut removed = Vec::new();
         for path in [self.link()].into_iter().chain(units).chain([self.dir.clone()]) {
             removed.extend(remove(&path)?.then_some(path));
         }
         Ok(removed)
+    }
+
+    /// Returns whether any of the service's files are in the state directory.
+    pub fn exists(&self) -> bool {
+        self.dir.exists()
     }
 
     /// Returns the UID of the pod that installed the service.

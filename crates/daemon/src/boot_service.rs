@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_boot_service::{BootService, Condition, Error, Pod};
-use devplug_device_plugin::BRIDGE_LIFETIME;
+use devplug_device_plugin::LAST_CALLS;
 use devplug_node::Role;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
@@ -82,15 +82,16 @@ pub(crate) async fn until_replaced(daemon: &Daemon, limit: Duration) {
     let (mut last_needed, mut last_expected) = (Instant::now(), Instant::now());
     loop {
         sleep(POLL_INTERVAL).await;
-        if election.is_leader() || election.role() != Role::Superseded {
+        let is_handing_over = *election.handing_over().borrow();
+        if election.is_leader() || is_handing_over || election.role() != Role::Superseded {
             last_needed = Instant::now();
         }
         if election.has_peers() || !service.is_pod_gone() {
             last_expected = Instant::now();
         }
-        if last_needed.elapsed() > BRIDGE_LIFETIME {
+        if last_needed.elapsed() > LAST_CALLS + POLL_INTERVAL {
             return info!("the pod's daemon has taken over; stopping");
-        } else if service.pod().is_none() {
+        } else if !service.exists() {
             return info!("the boot service was removed; stopping");
         } else if last_expected.elapsed() >= limit {
             warn!(?limit, "devplugd has no pod on this node any more; stopping");

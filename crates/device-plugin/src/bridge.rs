@@ -9,17 +9,13 @@
 //! Only its behaviour tells which kind a kubelet is. So the daemon registers a second time, ends
 //! its first stream, and sees which of the two connections the kubelet closes.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use devplug_node::FileId;
 use devplug_node::socket::dial;
 use devplug_sdk::ResourceName;
-use futures_util::future::join_all;
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status};
 
 use crate::admission::QUIET_PERIOD;
@@ -31,18 +27,16 @@ use crate::proto::{self as pb, device_plugin_server::DevicePlugin};
 use crate::register::{self, call_register};
 use crate::service::Reply;
 
-const REGISTER_TIMEOUT: Duration = Duration::from_secs(2);
+/// A kubelet that has just started can take many seconds to answer.
+const REGISTER_TIMEOUT: Duration = Duration::from_secs(15);
 /// An earlier kubelet gives no sign of having seen a stream end. It gets several times as long as
 /// it took to register, within these bounds.
 const SHORTEST_STREAM_END_WAIT: Duration = Duration::from_millis(200);
-const LONGEST_STREAM_END_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_STREAM_END_WAIT: Duration = Duration::from_secs(5);
 /// This is the longest that [`open`] takes, with some time to spare.
-const OPEN_TIMEOUT: Duration = Duration::from_secs(7);
-/// The connection of a bridge to the next leader stays for this long.
-pub const LIFETIME: Duration = Duration::from_secs(5);
-/// The next leader withdraws a resource that it does not serve after this long, which is before the
-/// bridge's connection closes.
-const WITHDRAW_AFTER: Duration = Duration::from_secs(4);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(35);
+/// The kubelet has finished its calls over a bridge this long after the next registration.
+pub const LAST_CALLS: Duration = Duration::from_secs(1);
 
 /// Waits for the bridge that was requested. Returns the resource's name if the bridge is open.
 pub(crate) async fn until_open(plugin: &PluginState) -> Option<ResourceName> {
@@ -60,7 +54,7 @@ pub(crate) async fn open(
     first: Endpoint,
 ) -> Option<Endpoint> {
     let (start, mut second) = (Instant::now(), None);
-    timeout(REGISTER_TIMEOUT, register::attempt(plugin, kubelet, &mut second)).await.ok()?.ok()?;
+    register::attempt(plugin, kubelet, &mut second).await.ok()?;
     let second = second?;
     let wait = (4 * start.elapsed()).clamp(SHORTEST_STREAM_END_WAIT, LONGEST_STREAM_END_WAIT);
     // The kubelet may have picked the first connection for a call that it has yet to make.
@@ -80,10 +74,12 @@ pub(crate) async fn open(
     Some(second)
 }
 
-/// Keeps the connection of a bridge for `time`.
-pub(crate) fn close_after(bridge: Endpoint, time: Duration) {
+/// Closes a bridge, but not while the next leader has yet to take over.
+pub(crate) fn close(context: &Context, bridge: Endpoint) {
+    let mut handing_over = context.node.election.handing_over();
     tokio::spawn(async move {
-        sleep(time).await;
+        let _ = handing_over.wait_for(|is_needed| !is_needed).await;
+        sleep(LAST_CALLS).await;
         drop(bridge);
     });
 }
@@ -100,38 +96,6 @@ pub(crate) async fn erase_record(context: &Context, name: &ResourceName) {
 /// succeeds and whose stream then fails.
 pub(crate) async fn withdraw(context: &Context, name: &ResourceName) {
     register_briefly(context, name, RefusingService { accepts_registration: true }).await;
-}
-
-/// The resources that the previous leader bridged, and that this one does not serve yet.
-#[derive(Debug)]
-pub(crate) struct InheritedBridges {
-    remaining: watch::Sender<BTreeSet<ResourceName>>,
-    _withdrawal: AbortOnDropHandle<()>,
-}
-
-impl InheritedBridges {
-    /// Takes over the bridges of `names`. A resource that is not taken in time is withdrawn, or the
-    /// kubelet would offer its devices for good.
-    pub(crate) fn new(context: &Arc<Context>, names: BTreeSet<ResourceName>) -> Self {
-        let remaining = watch::Sender::new(names);
-        let (context, untaken) = (Arc::clone(context), remaining.clone());
-        let withdrawal = tokio::spawn(async move {
-            sleep(WITHDRAW_AFTER).await;
-            let names = untaken.send_replace(BTreeSet::new());
-            join_all(names.iter().map(|name| withdraw(&context, name))).await;
-        });
-        Self { remaining, _withdrawal: AbortOnDropHandle::new(withdrawal) }
-    }
-
-    /// Takes responsibility for `name`. Returns whether it is bridged.
-    pub(crate) fn take(&self, name: &ResourceName) -> bool {
-        self.remaining.send_if_modified(|names| names.remove(name))
-    }
-
-    /// Returns the resources that were not taken, for the next leader.
-    pub(crate) fn into_remaining(self) -> BTreeSet<ResourceName> {
-        self.remaining.send_replace(BTreeSet::new())
-    }
 }
 
 /// Registers `service` and drops it again. The outcome does not matter, because the caller goes by

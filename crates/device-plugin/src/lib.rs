@@ -10,6 +10,7 @@ mod bridge;
 mod context;
 mod disconnects;
 mod endpoint;
+mod inherited_bridges;
 mod list;
 mod metrics;
 mod other_sockets;
@@ -23,6 +24,6 @@ mod service;
 mod watchdog;
 
 pub use admission::is_admission_thread;
-pub use bridge::LIFETIME as BRIDGE_LIFETIME;
+pub use bridge::LAST_CALLS;
 pub use context::Options;
 pub use plugin_set::DevicePluginSet;

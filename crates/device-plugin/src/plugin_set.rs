@@ -19,8 +19,9 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::bridge::{self, InheritedBridges};
+use crate::bridge;
 use crate::context::{Context, Options};
+use crate::inherited_bridges::{InheritedBridge, InheritedBridges};
 use crate::plugin::{BridgeState, PluginState};
 use crate::registrar::Registrar;
 
@@ -37,6 +38,8 @@ pub struct DevicePluginSet {
 #[derive(Debug, Default)]
 struct Plugins {
     by_backend: BTreeMap<String, BTreeMap<ResourceName, RunningPlugin>>,
+    /// The backends whose resources are not known.
+    unknown: BTreeSet<String>,
     /// The bridges that the previous leader left. This is `Some` while this daemon leads.
     inherited: Option<InheritedBridges>,
     /// The devices of the next leader, from the start of a handover.
@@ -99,14 +102,14 @@ impl DevicePluginSet {
         backend: &str,
         resource: &Arc<Resource>,
         preparer: Option<PreparationSender>,
-        is_bridged: bool,
+        bridge: Option<InheritedBridge>,
     ) -> RunningPlugin {
         let lists = watch::Sender::new(Arc::clone(resource));
         let state = Arc::new(PluginState::new(&self.context, backend, lists.subscribe(), preparer));
         self.context.node.election.announce_resource(&resource.name);
         let plugin = Arc::clone(&state);
         let registrar =
-            self.context.tasks.spawn(async move { Registrar::new(plugin).run(is_bridged).await });
+            self.context.tasks.spawn(async move { Registrar::new(plugin).run(bridge).await });
         RunningPlugin { _registrar: AbortOnDropHandle::new(registrar), lists, state }
     }
 
@@ -148,9 +151,14 @@ fn common_part(resource: &Resource, next: &OfferedDevices) -> Resource {
 #[async_trait]
 impl FrontEnd for DevicePluginSet {
     fn offer(&self, backend: &str, offered: Option<&BackendResources>) {
-        let Plugins { by_backend, inherited, next_leader } = &mut *self.plugins();
+        let Plugins { by_backend, unknown, inherited, next_leader } = &mut *self.plugins();
         let mut previous = by_backend.remove(backend).unwrap_or_default();
-        let Some(BackendResources { resources, preparer }) = offered else { return };
+        let Some(BackendResources { resources, preparer }) = offered else {
+            unknown.insert(backend.to_owned());
+            return;
+        };
+        unknown.remove(backend);
+        inherited.iter().filter(|_| unknown.is_empty()).for_each(InheritedBridges::set_all_offered);
         // The kubelet learns of PreStartContainer only from a registration, so a change needs a new
         // one.
         previous.retain(|_, plugin| plugin.state.preparer.is_some() == preparer.is_some());
@@ -165,8 +173,8 @@ impl FrontEnd for DevicePluginSet {
                     plugin
                 }
                 None => {
-                    let is_bridged = inherited.as_ref().is_some_and(|all| all.take(&resource.name));
-                    self.start_plugin(backend, resource, preparer.clone(), is_bridged)
+                    let bridge = inherited.as_ref().and_then(|all| all.take(&resource.name));
+                    self.start_plugin(backend, resource, preparer.clone(), bridge)
                 }
             };
             (resource.name.clone(), plugin)

@@ -17,6 +17,7 @@ use tracing::{info, warn};
 use crate::bridge;
 use crate::disconnects::DisconnectReporter;
 use crate::endpoint::Endpoint;
+use crate::inherited_bridges::InheritedBridge;
 use crate::metrics::DisconnectCause;
 use crate::plugin::{BridgeState, PluginState};
 use crate::register::{self, RegisterError};
@@ -29,8 +30,6 @@ const TEARDOWN_TIMEOUT: Duration = Duration::from_millis(250);
 const ASSUMED_TEARDOWN: Duration = Duration::from_millis(30);
 /// A registration that ends sooner, with no pod admitted, counts as a failed attempt.
 const STABLE_AFTER: Duration = Duration::from_millis(250);
-/// The kubelet has finished its calls over a bridge this long after the next registration.
-const LAST_CALLS: Duration = Duration::from_secs(1);
 const FIRST_DELAY: Duration = Duration::from_millis(2);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
 
@@ -92,12 +91,13 @@ impl Registrar {
         }
     }
 
-    /// Keeps the resource registered until the future is dropped. If the resource `is_bridged`, the
+    /// Keeps the resource registered until the future is dropped. If the resource has a `bridge`, the
     /// kubelet has nothing to tear down.
-    pub(crate) async fn run(mut self, is_bridged: bool) -> Infallible {
+    pub(crate) async fn run(mut self, bridge: Option<InheritedBridge>) -> Infallible {
         let allocations = Arc::clone(&self.plugin.context.node.allocations);
-        let mut state = if is_bridged {
+        let mut state = if let Some(bridge) = bridge {
             let state = self.attempt().await;
+            drop(bridge);
             // The previous leader has granted devices over its bridge until now.
             allocations.catch_up().await;
             state
@@ -224,7 +224,7 @@ impl Registrar {
                 let bridge = bridge::open(&self.plugin, self.kubelet, endpoint).await;
                 let state = bridge.map_or(BridgeState::Closed, |bridge| {
                     self.plugin.release_leader_guard();
-                    bridge::close_after(bridge, bridge::LIFETIME);
+                    bridge::close(&self.plugin.context, bridge);
                     BridgeState::Open
                 });
                 self.plugin.bridge.send_replace(state);
@@ -266,7 +266,7 @@ impl Registrar {
             return State::AwaitingTeardown { is_observable: false };
         };
         let state = self.attempt().await;
-        bridge::close_after(bridge, LAST_CALLS);
+        bridge::close(&self.plugin.context, bridge);
         state
     }
 

@@ -75,7 +75,12 @@ impl ReplugTracker {
         holds: &Holds,
         allocations: &AllocationTracker,
     ) -> Vec<HeldSlot> {
-        let offers = held_offers(resources, holds);
+        let mut offers = held_offers(resources, holds);
+        // A device that appears after a boot has no container yet.
+        for resource in resources {
+            let key = resource.resource_key();
+            resource.awaited.keys().for_each(|id| _ = offers.remove(&(key.clone(), id.clone())));
+        }
         // A slot can pass from one pod to the next with no release in between.
         self.slots.retain(|held, known| {
             offers.contains_key(held) && !holds.is_granted_after(held, known.since)

@@ -28,14 +28,26 @@ impl KubeletLog {
 
     /// Returns how often the kubelet stopped the resource.
     pub fn teardowns(&self) -> usize {
-        self.lines().iter().filter(|line| line.contains(TEARDOWN)).count()
+        self.count(TEARDOWN)
     }
 
-    /// Returns the sorted times from each teardown to the next list, in milliseconds. Panics if a
-    /// registration ever overtook the teardown before it, which leaves the resource silently
-    /// stopped.
-    fn gaps(&self) -> Vec<f64> {
-        let (mut gaps, mut down, mut is_connected) = (Vec::new(), None, true);
+    /// Returns how many of the resource's lines have `text`.
+    pub fn count(&self, text: &str) -> usize {
+        self.lines().iter().filter(|line| line.contains(text)).count()
+    }
+
+    /// Waits for `count` teardowns, and returns the times from each to the next list, in
+    /// milliseconds. Panics unless exactly `overlaps` registrations came while another was in force,
+    /// since one that overtakes a teardown leaves the resource silently stopped.
+    pub fn gaps(&self, count: usize, overlaps: usize) -> Vec<f64> {
+        eventually_eq(count, || self.read_gaps().0.len());
+        let (gaps, seen) = self.read_gaps();
+        assert_eq!(seen, overlaps, "registrations came before a teardown");
+        gaps
+    }
+
+    fn read_gaps(&self) -> (Vec<f64>, usize) {
+        let (mut gaps, mut down, mut is_connected, mut overlaps) = (Vec::new(), None, true, 0);
         for line in self.lines() {
             let time = || {
                 line[6..21]
@@ -45,25 +57,18 @@ impl KubeletLog {
             if line.contains(TEARDOWN) {
                 (down, is_connected) = (Some(time()), false);
             } else if line.contains("Device plugin connected") {
-                assert!(
-                    !std::mem::replace(&mut is_connected, true),
-                    "a registration came before the teardown: {line}"
-                );
+                overlaps += usize::from(std::mem::replace(&mut is_connected, true));
             } else if line.contains("State pushed for device plugin") {
                 gaps.extend(down.take().map(|down| (time() - down).rem_euclid(86_400.0) * 1000.0));
             }
         }
-        gaps.sort_by(f64::total_cmp);
-        gaps
+        (gaps, overlaps)
     }
+}
 
-    pub fn report(&self, what: &str, expected: usize) {
-        eventually_eq(expected, || self.gaps().len());
-        let gaps = self.gaps();
-        println!(
-            "{expected} {what}: gap median {:.1} ms, longest {:.1} ms",
-            gaps[expected / 2],
-            gaps[expected - 1]
-        );
-    }
+/// Prints the median and the longest of these gaps.
+pub fn report(what: &str, mut gaps: Vec<f64>) {
+    gaps.sort_by(f64::total_cmp);
+    let (count, longest) = (gaps.len(), gaps[gaps.len() - 1]);
+    println!("{count} {what}: gap median {:.1} ms, longest {longest:.1} ms", gaps[count / 2]);
 }

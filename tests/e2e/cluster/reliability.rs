@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use devplug_testkit::{Daemon, Signal, eventually_eq, put};
+use devplug_testkit::{Daemon, OtherPlugin, Signal, eventually_eq, put};
 use serde_json::json;
 
 use crate::kubelet_log::KubeletLog;
@@ -53,11 +53,12 @@ fn a_deleted_socket_and_a_killed_or_frozen_kubelet_are_healed() {
 }
 
 #[test]
-fn a_handover_and_a_fall_back_each_take_one_registration() {
+fn a_handover_to_another_config_and_a_fall_back_each_take_one_registration() {
     let node = Node::with_vfs("");
     let mut old = start(&node);
+    let log = KubeletLog::from_now();
     let mut new = start_another(&node, "default");
-    assert_eq!(node.admit("from-new"), SECOND);
+    assert_eq!((node.admit("from-new").as_str(), log.teardowns()), (SECOND, 0));
     new.stop(Signal::SIGKILL);
     node.expect(VFS, 2, 2);
     node.admit("from-old");
@@ -81,6 +82,45 @@ fn with_one_config_the_kubelet_stops_nothing_in_a_handover_and_still_notices_the
     new.stop(Signal::SIGKILL);
     node.expect(VFS, 2, 0);
     assert_eq!(log.teardowns(), 1);
+}
+
+#[test]
+fn with_the_bridge_off_a_handover_has_one_gap_and_no_failed_registration() {
+    let node = Node::with_vfs("");
+    let old = node.rig.daemon_with(&["--bridge=false"]);
+    old.expect_count(REGISTERED, 1);
+    node.expect(VFS, 2, 2);
+    let log = KubeletLog::from_now();
+    let _new = start(&node);
+    node.admit("from-new");
+    assert_eq!((log.teardowns(), log.count("this is no fault")), (1, 0));
+}
+
+#[test]
+fn the_kubelet_stops_nothing_in_a_swap_from_another_plugin_or_back() {
+    let node = Node::with_vfs("");
+    let start_other = || {
+        let socket = "/var/lib/kubelet/device-plugins/example.com_vf.sock";
+        OtherPlugin::start(socket.as_ref(), VFS, &["0000:3b:02.0", SECOND])
+    };
+    let other = start_other();
+    node.expect(VFS, 2, 2);
+    node.hold("holder");
+    let log = KubeletLog::from_now();
+    let mut daemon = start(&node);
+    eventually_eq(1, || log.count("this is no fault"));
+    drop(other);
+    daemon.expect_count(REGISTERED, 2);
+    node.admit("from-devplugd");
+
+    let _other = start_other();
+    daemon.await_scans("sriov");
+    daemon.stop(Signal::SIGTERM);
+    assert_eq!(node.output("from-other", json!({ VFS: 1 }), "echo $PLUGIN"), "other");
+    assert_eq!((node.pod("holder", "{.status.phase}").as_str(), log.teardowns()), ("Running", 0));
+    // The kubelet will not notice this plugin's exit, and would keep its devices for later tests.
+    start(&node).stop(Signal::SIGTERM);
+    node.expect(VFS, 2, 0);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use devplug_testkit::{beside, eventually_eq};
+use devplug_testkit::{beside, entry, eventually_eq};
 use serde_json::json;
 
 use crate::backends::daemon_proc;
@@ -42,11 +42,15 @@ fn a_new_config_applies_in_the_same_container_and_a_bad_one_changes_nothing() {
 }
 
 #[test]
-fn new_images_under_a_stream_of_pods_reject_none() {
+fn new_images_with_a_changed_entry_reject_no_pod_of_another_resource() {
+    const CHANGED: &str = "example.com/changed";
     let node = Node::with_vfs("");
-    let mut release = Release::new(&node, "rolled")
-        .with_made_up_sysfs(true)
-        .install(&vf_config(VFS, "replicas = 400"));
+    // The IDs of a shared device differ from that of a whole one, so no slot outlasts an update.
+    let config = |replicas: u32| {
+        vf_config(CHANGED, &format!("match.vf_index = 1\nreplicas = {replicas}"))
+            + &entry(VFS, "sriov", "replicas = 800")
+    };
+    let mut release = Release::new(&node, "rolled").with_made_up_sysfs(true).install(&config(1));
     node.expect(VFS, 800, 800);
     release.await_available();
     let (created, began) = (AtomicUsize::new(0), Instant::now());
@@ -61,13 +65,14 @@ fn new_images_under_a_stream_of_pods_reject_none() {
     };
     let rounds = std::env::var("E2E_ROLLOUTS").map_or(2, |rounds| rounds.parse().unwrap());
     beside(1, create, || {
-        for name in
-            ["localhost/devplugd-next", "localhost/devplugd"].into_iter().cycle().take(rounds)
-        {
+        let updates = [("localhost/devplugd-next", 2), ("localhost/devplugd", 1)];
+        for (name, replicas) in updates.into_iter().cycle().take(rounds) {
+            release.values["config"] = json!(config(replicas));
             release.values["image"]["repository"] = json!(name);
             release.upgrade();
             release.await_rollout();
             assert_eq!(release.pod()["spec"]["containers"][0]["image"], format!("{name}:test"));
+            node.expect(CHANGED, replicas, replicas);
         }
     });
     println!("{rounds} rollouts among {} pods in {:.0?}", created.into_inner(), began.elapsed());

@@ -4,12 +4,12 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use devplug_testkit::{eventually_eq, put};
+use devplug_testkit::put;
 use serde_json::{Value, json};
 
 use crate::release::CHECKOUT;
 
-/// The PF whose VFs a unit makes at boot, and the PF whose VFs come late, as an operator's do.
+/// A unit makes the VFs of these PFs at boot. Those of the second can come late, as an operator's do.
 pub const PFS: [&str; 2] = ["0000:41:00.0", "0000:81:00.0"];
 pub const SERIALS: [&str; 2] = ["A", "B"];
 
@@ -18,7 +18,8 @@ const HARDWARE_UNIT: &str = "[Unit]\nBefore=network.target\n\
     [Install]\nWantedBy=multi-user.target\n";
 const HARDWARE: &str = "modprobe -a igb igbvf xhci-pci ftdi_sio
 for pf in /sys/bus/pci/devices/0000:[48]1:00.0; do ip link set $(ls $pf/net) up; done
-echo 2 >/sys/bus/pci/devices/0000:41:00.0/sriov_numvfs\n";
+echo 2 >/sys/bus/pci/devices/0000:41:00.0/sriov_numvfs
+[ -e /share/late ] || echo 2 >/sys/bus/pci/devices/0000:81:00.0/sriov_numvfs\n";
 
 #[track_caller]
 pub fn lab(args: &[&str]) -> String {
@@ -54,32 +55,38 @@ pub fn add_hardware() {
     put(&share("hardware"), HARDWARE);
     sh("cp /share/hardware /etc && cp /share/hardware.service /etc/systemd/system &&
         systemctl -q enable --now hardware");
-    add_late_vfs();
     for serial in SERIALS {
         let file = json!({ "out": share(&format!("cable-{serial}")), "append": true });
         qmp("chardev-add", json!({ "id": serial, "backend": { "type": "file", "data": file } }));
-        plug(serial);
     }
+    SERIALS.iter().for_each(|serial| plug(serial, 1));
 }
 
-pub fn add_late_vfs() {
-    sh(&format!("echo 2 >/sys/bus/pci/devices/{}/sriov_numvfs", PFS[1]));
+/// Swaps the adapters' ports, so that each has the other's number after the reboot. With `is_late`,
+/// one adapter and the VFs of one PF are missing then.
+pub fn change_hardware(round: usize, is_late: bool) {
+    let _ = fs::remove_file(share("late"));
+    if is_late {
+        put(&share("late"), "");
+    }
+    SERIALS.iter().for_each(|serial| qmp("device_del", json!({ "id": serial })));
+    let on_time = SERIALS.iter().filter(|serial| !is_late || **serial != SERIALS[round % 2]);
+    on_time.for_each(|serial| plug(serial, round));
 }
 
-pub fn plug(serial: &str) {
-    let port = if serial == SERIALS[0] { "1" } else { "2" };
+pub fn add_late_hardware(round: usize) {
+    plug(SERIALS[round % 2], round);
+    sh(&format!("rm /share/late; echo 2 >/sys/bus/pci/devices/{}/sriov_numvfs", PFS[1]));
+}
+
+/// The adapter that may be late in this `round` had the first port in the round before.
+fn plug(serial: &str, round: usize) {
+    let port = if serial == SERIALS[round % 2] { "2" } else { "1" };
     let adapter = json!({
         "driver": "usb-serial", "id": serial, "chardev": serial, "bus": "usb.0", "port": port,
         "serial": serial, "always-plugged": true,
     });
     qmp("device_add", adapter);
-    eventually_eq("yes", || {
-        sh(&format!("ls /sys/bus/usb/devices/1-{port}/*/ttyUSB* &>/dev/null && echo yes || true"))
-    });
-}
-
-pub fn unplug(serial: &str) {
-    qmp("device_del", json!({ "id": serial }));
 }
 
 /// Imports the image of the binary under test under this name, which it also has in `/etc/name`.

@@ -26,6 +26,8 @@ use release::Release;
 const INSTANCE: &str = "devplugd-kube-system";
 const UNIT: &str = "devplugd-boot.devplugd-kube-system.service";
 const COPY: &str = "/var/lib/devplugd/devplugd-kube-system/boot-service";
+/// Some hardware is late at the first reboot, and then once in this many.
+const LATE_EVERY: usize = 5;
 
 fn reboots() -> usize {
     std::env::var("E2E_REBOOTS").map_or(1, |count| count.parse().unwrap())
@@ -76,11 +78,8 @@ fn start_pods(node: &Node) -> String {
     boot
 }
 
-/// Reboots, in turn through systemd and by a power cut, and returns the ID of the new boot. One
-/// adapter and the VFs of one PF are then missing. The other adapter gets the lowest number, which
-/// the missing one had before.
+/// Reboots, in turn through systemd and by a power cut, and returns the ID of the new boot.
 fn reboot(round: usize) -> String {
-    guest::unplug(SERIALS[round % 2]);
     // The runtime does not make its images durable.
     sh("sync");
     fs::write(share("log/kubelet.log"), "").unwrap();
@@ -88,13 +87,18 @@ fn reboot(round: usize) -> String {
     boot_id()
 }
 
-fn add_late_hardware(round: usize) {
-    guest::plug(SERIALS[round % 2]);
-    guest::add_late_vfs();
-}
-
 fn unit(name: &str, property: &str) -> String {
     sh(&format!("systemctl show {name} --value --property {property}"))
+}
+
+/// Waits until the boot service has left.
+fn await_handover() {
+    let show =
+        format!("systemctl is-active kubelet {UNIT}; systemctl show {UNIT} --value -p Result");
+    eventually_eq("active\ninactive\nsuccess", || {
+        // Each look takes much of the guest's only CPU.
+        sh(&format!("sleep 3; {show}"))
+    });
 }
 
 /// Returns what `doctor` says of a reboot.
@@ -114,26 +118,35 @@ fn with_the_boot_service_every_pod_comes_back_with_its_own_device() {
     let _logs = Logs;
     let mut boots = vec![start_pods(&node)];
     for round in 0..reboots() {
-        let waiting = pods::holder(SERIALS[round % 2]);
+        let has_late_hardware = round % LATE_EVERY == 0;
+        guest::change_hardware(round, has_late_hardware);
+        node.lab(&["kubectl", "delete", "events", "--all"]);
         let boot = reboot(round);
-        let (late, early): (Vec<&str>, Vec<&str>) =
-            PODS.iter().partition(|pod| ["late", &waiting].contains(pod));
-        early.iter().for_each(|pod| pods::outcome(&node, pod, &boot).unwrap());
-        // The pod's daemon takes over while the late pods still wait, and lists their true health.
-        eventually_eq("inactive success", || {
-            format!("{} {}", unit(UNIT, "ActiveState"), unit(UNIT, "Result"))
-        });
-        node.expect(MODEM, 2, 1);
-        node.expect(VF_RESOURCES[1], 1, 0);
-        let reason = || node.pod(&waiting, "{.status.containerStatuses[0].state.waiting.message}");
-        eventually_eq(true, || reason().contains("has not been usable since the node booted"));
-        add_late_hardware(round);
-        late.iter().for_each(|pod| pods::outcome(&node, pod, &boot).unwrap());
+        // Each refusal makes the kubelet wait longer, so the quick first round adds the hardware
+        // before the pod's daemon has taken over.
+        if round > 0 {
+            await_handover();
+        }
+        if has_late_hardware {
+            let waiting = pods::holder(SERIALS[round % 2]);
+            let selector = format!("--field-selector=involvedObject.name={waiting}");
+            let events = || node.lab(&["kubectl", "get", "events", &selector]);
+            eventually_eq(true, || events().contains("has not been usable since the node booted"));
+            node.expect(MODEM, 2, 1);
+            node.expect(VF_RESOURCES[1], 1, 0);
+            guest::add_late_hardware(round);
+        }
+        PODS.iter().for_each(|pod| pods::outcome(&node, pod, &boot).unwrap());
+        await_handover();
         boots.push(boot);
         pods::expect_own_devices(&boots);
         let log = fs::read_to_string(share("log/kubelet.log")).unwrap();
-        let mut stops = log.lines().filter(|line| line.contains("Endpoint became unhealthy"));
-        assert_eq!(stops.find(|line| !line.contains(VF_RESOURCES[1])), None);
+        // A resource that has no healthy device is not bridged.
+        let is_gap = |line: &&str| {
+            line.contains("Endpoint became unhealthy")
+                && !(has_late_hardware && line.contains(VF_RESOURCES[1]))
+        };
+        assert_eq!(log.lines().find(is_gap), None);
         println!("reboot {}: 4 of 4 pods are back with their own devices", round + 1);
     }
     assert!(doctor().contains("would survive a reboot"), "{}", doctor());
@@ -147,23 +160,23 @@ fn without_the_boot_service_pods_fail() {
     let node = Node::new(&[]);
     let _release = install(&node, false);
     assert!(doctor().contains("would fail at a reboot"), "{}", doctor());
-    let (mut on_time, mut late) = (0, 0);
+    let mut survivors = 0;
     for round in 0..reboots() {
         start_pods(&node);
-        let waiting = pods::holder(SERIALS[round % 2]);
+        guest::change_hardware(round, false);
         let boot = reboot(round);
-        let survives = |pod: &&str| pods::outcome(&node, pod, &boot).is_ok();
-        let is_late = |pod: &&str| ["late", &waiting].contains(pod);
-        on_time += PODS.into_iter().filter(|pod| !is_late(pod)).filter(survives).count();
-        add_late_hardware(round);
-        late += PODS.into_iter().filter(is_late).filter(survives).count();
+        survivors += PODS.iter().filter(|pod| pods::outcome(&node, pod, &boot).is_ok()).count();
         node.delete_pods();
         println!(
-            "after {} reboots: {on_time} pods with devices on time and {late} with late ones are back",
-            round + 1
+            "after {} reboots: {survivors} of {} pods came back",
+            round + 1,
+            PODS.len() * (round + 1)
         );
+        // The node's last count of devices stands until the daemon is back.
+        let log = || fs::read_to_string(share("log/kubelet.log")).unwrap();
+        eventually_eq(true, || log().matches("Device plugin connected").count() >= 3);
     }
-    assert!(on_time + late < PODS.len() * reboots(), "the boot service has nothing to show");
+    assert!(survivors < PODS.len() * reboots(), "the boot service has nothing to show");
 }
 
 #[test]
@@ -180,9 +193,8 @@ fn the_service_follows_an_upgrade_never_holds_the_kubelet_for_long_and_can_be_tu
     release.await_rollout();
     eventually_eq("next", || sh(&format!("cat {COPY}/image-*/etc/name")));
     reboot(0);
-    add_late_hardware(0);
     eventually_eq(true, || sh(&format!("journalctl -b -u {UNIT}")).contains("example.com/null"));
-    eventually_eq("inactive", || unit(UNIT, "ActiveState"));
+    await_handover();
     release.await_rollout();
 
     // This daemon never gets ready, and ignores SIGTERM.
@@ -190,7 +202,6 @@ fn the_service_follows_an_upgrade_never_holds_the_kubelet_for_long_and_can_be_tu
     eventually_eq("1", || sh(&format!("ls -d {COPY}/image-* | wc -l")));
     sh(&format!("cd {COPY}/image-* && cp /bin/busybox . && install /share/hang usr/bin/devplugd"));
     reboot(1);
-    add_late_hardware(1);
     eventually_eq("active", || unit("kubelet", "ActiveState"));
     let at = |name: &str, property: &str| unit(name, property).parse::<u64>().unwrap() / 1_000_000;
     let wait = at("kubelet", "ActiveEnterTimestampMonotonic")

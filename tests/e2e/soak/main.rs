@@ -10,14 +10,15 @@ mod node;
 mod stream;
 
 use std::fs;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Instant;
 
-use devplug_testkit::{Daemon, Signal, beside, eventually_eq};
+use devplug_testkit::{Daemon, OtherPlugin, Signal, beside, eventually_eq};
 use serde_json::{Value, json};
 
-use kubelet_log::KubeletLog;
+use kubelet_log::{KubeletLog, report};
 use node::{Node, VFS, container};
 
 fn start(node: &Node) -> Daemon {
@@ -33,14 +34,17 @@ fn hand_over(node: &Node, old: &mut Daemon) {
     assert!(std::mem::replace(old, new).stop(Signal::SIGTERM).success());
 }
 
-/// Hands over to a daemon whose config differs by a comment, which rules out a bridged handover.
-fn hand_over_with_a_gap(node: &Node, old: &mut Daemon, round: usize) {
+/// Hands over to a daemon with the bridge off. The old one must have it off too.
+fn hand_over_with_a_gap(node: &Node, old: &mut Daemon) {
     old.await_scans("sriov");
-    let text = fs::read_to_string(node.rig.path("config.toml")).unwrap();
-    let config = node.rig.other_config(&format!("{round}.toml"), &format!("{text}\n# {round}"));
-    let new = node.rig.daemon_with(&[&config]);
-    new.expect_count("registered with the kubelet", 1);
+    let new = start_without_bridge(node);
     assert!(std::mem::replace(old, new).stop(Signal::SIGTERM).success());
+}
+
+fn start_without_bridge(node: &Node) -> Daemon {
+    let daemon = node.rig.daemon_with(&["--bridge=false"]);
+    daemon.expect_count("registered with the kubelet", 1);
+    daemon
 }
 
 #[test]
@@ -110,31 +114,75 @@ fn among_pods(node: &Node, mut hand_over: impl FnMut(usize)) -> Vec<String> {
 }
 
 #[test]
-fn handovers_to_another_config_when_idle_and_among_pods() {
+fn handovers_without_the_bridge_when_idle_and_among_pods() {
     let node = Node::with_vfs("replicas = 100");
-    let mut daemon = start(&node);
+    let mut daemon = start_without_bridge(&node);
     node.expect(VFS, 200, 200);
     let log = KubeletLog::from_now();
-    for round in 1..=20 {
+    for _ in 0..20 {
         // This takes about a second, which lets the node become idle again.
         (0..6).for_each(|_| daemon.await_scans("sriov"));
-        hand_over_with_a_gap(&node, &mut daemon, 100 + round);
+        hand_over_with_a_gap(&node, &mut daemon);
     }
-    log.report("idle handovers to another config", 20);
+    report("idle handovers without the bridge", log.gaps(20, 20));
 
     let log = KubeletLog::from_now();
-    among_pods(&node, |round| hand_over_with_a_gap(&node, &mut daemon, round));
-    log.report("handovers to another config among pods", 20);
+    among_pods(&node, |_| hand_over_with_a_gap(&node, &mut daemon));
+    report("handovers without the bridge among pods", log.gaps(20, 20));
 }
 
 #[test]
-fn handovers_with_one_config_among_pods() {
+fn handovers_among_pods() {
     let node = Node::with_vfs("replicas = 100");
     let mut daemon = start(&node);
     node.expect(VFS, 200, 200);
     let log = KubeletLog::from_now();
     assert_eq!(among_pods(&node, |_| hand_over(&node, &mut daemon)), [""; 0]);
     assert_eq!(log.teardowns(), 0);
+}
+
+#[test]
+fn swaps_from_another_plugin_and_back_among_pods() {
+    let node = Node::with_vfs("replicas = 100");
+    let ids = Vec::from_iter((0..200).map(|n| format!("0000:3b:02.{}::{}", n / 100, n % 100)));
+    let ids = Vec::from_iter(ids.iter().map(String::as_str));
+    let start_other = |socket: &str| {
+        OtherPlugin::start(&Path::new("/var/lib/kubelet/device-plugins").join(socket), VFS, &ids)
+    };
+    let swap = |other: OtherPlugin| {
+        let daemon = start(&node);
+        daemon.await_scans("sriov");
+        drop(other);
+        daemon.expect_count("registered with the kubelet", 2);
+        daemon.await_scans("sriov");
+        daemon
+    };
+    let mut daemon = swap(start_other("example.com_vf.sock"));
+    node.expect(VFS, 200, 200);
+    node.hold("holder");
+    let log = KubeletLog::from_now();
+    let rejected = among_pods(&node, |_| {
+        let other = start_other("example.com_vf.sock");
+        daemon.await_scans("sriov");
+        daemon.stop(Signal::SIGTERM);
+        daemon = swap(other);
+    });
+    assert_eq!((rejected.len(), log.teardowns()), (0, 0));
+
+    // The name of this socket does not tell the resource.
+    let mut gaps = Vec::new();
+    for _ in 0..20 {
+        daemon.stop(Signal::SIGTERM);
+        node.expect(VFS, 200, 0);
+        let other = start_other("unknown.sock");
+        node.expect(VFS, 200, 200);
+        let log = KubeletLog::from_now();
+        daemon = swap(other);
+        gaps.extend(log.gaps(1, 1));
+    }
+    report("swaps from an unknown plugin", gaps);
+    let holder = node.pod("holder", "{.status.phase} {.status.containerStatuses[0].restartCount}");
+    assert_eq!(holder, "Running 0");
 }
 
 #[test]
@@ -154,15 +202,16 @@ fn a_thousand_reconnects_and_handovers_under_cpu_load() {
                 daemon.log().matches("registered with the kubelet").count()
             });
         }
-        log.report("reconnects under load", 500);
+        report("reconnects under load", log.gaps(500, 0));
         node.admit("after-reconnects");
         let log = KubeletLog::from_now();
         (0..250).for_each(|_| hand_over(&node, &mut daemon));
-        println!("250 handovers with one config under load: {} teardowns", log.teardowns());
+        println!("250 handovers under load: {} teardowns", log.teardowns());
         node.admit("after-bridges");
+        hand_over_with_a_gap(&node, &mut daemon);
         let log = KubeletLog::from_now();
-        (0..250).for_each(|round| hand_over_with_a_gap(&node, &mut daemon, round));
-        log.report("handovers to another config under load", 250);
+        (0..250).for_each(|_| hand_over_with_a_gap(&node, &mut daemon));
+        report("handovers without the bridge under load", log.gaps(250, 250));
         node.admit("after-handovers");
     });
 }

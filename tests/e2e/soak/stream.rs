@@ -22,12 +22,13 @@ impl Node {
         list["items"].as_array().unwrap().clone()
     }
 
-    /// Waits for all pods to end. Returns the messages of those that failed.
+    /// Waits for all short pods to end. Returns the messages of those that failed.
     pub fn failures(&self) -> Vec<String> {
         eventually("the pods to end", || {
             let pods = self.pods();
             let rest = pods
                 .iter()
+                .filter(|pod| pod["spec"]["restartPolicy"] == "Never")
                 .map(|pod| &pod["status"])
                 .filter(|status| status["phase"] != "Succeeded");
             rest.map(|status| match status["phase"] == "Failed" {

@@ -24,7 +24,11 @@ use crate::offered_devices::OfferedDevices;
 /// A leader that has not begun to step down after this long is frozen.
 const STEP_DOWN_TIMEOUT: Duration = Duration::from_secs(2);
 /// A leader that has begun gets this long in all, because it has to wait for a busy kubelet.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(40);
+/// The next leader gets this long to register the bridged resources.
+const TAKEOVER_TIMEOUT: Duration = Duration::from_secs(30);
+/// A release that does not announce its takeover is done after this long.
+const UNANNOUNCED_TAKEOVER: Duration = Duration::from_secs(2);
 /// After the peer directory is deleted, each daemon needs one of its polls to announce itself
 /// again.
 const REJOIN_TIME: Duration = Duration::from_millis(1500);
@@ -50,6 +54,8 @@ pub struct Candidate {
     is_unannounced: bool,
     /// Each peer's [`Announcement::overlaps`] at the last check.
     overlaps: BTreeMap<String, usize>,
+    /// The daemon that is taking over, as it was at the handover, and when its time is up.
+    successor: Option<(Peer, Instant)>,
 }
 
 impl Candidate {
@@ -71,6 +77,7 @@ impl Candidate {
             logged_reason: "",
             is_unannounced: false,
             overlaps: BTreeMap::new(),
+            successor: None,
         }
     }
 
@@ -99,6 +106,7 @@ impl Candidate {
                 continue;
             }
             self.signal_overlaps(&peers);
+            self.follow_successor(&peers);
             let was_ready = self.own.ready;
             self.update_announcement(&progress.borrow_and_update(), &peers);
             if self.own.ready && !was_ready && !peers.is_empty() {
@@ -122,7 +130,11 @@ impl Candidate {
             let recheck =
                 rechecks.pop().filter(|_| !peers.is_empty()).map(|delay| Instant::now() + delay);
             let give_up = self.waiting_since.map(|since| since + self.step_down_timeout(&peers));
-            let next = recheck.into_iter().chain(give_up).min();
+            let next = recheck
+                .into_iter()
+                .chain(give_up)
+                .chain(self.successor.as_ref().map(|one| one.1))
+                .min();
             tokio::select! {
                 Ok(()) = peer_events.changed() => rechecks = RECHECK_DELAYS.into(),
                 Ok(()) = progress.changed() => {}
@@ -155,10 +167,23 @@ impl Candidate {
         self.overlaps = overlaps;
     }
 
+    /// Ends a handover once the next leader has taken over, has died or has run out of time.
+    fn follow_successor(&mut self, peers: &[Peer]) {
+        self.successor.take_if(|(successor, deadline)| {
+            let is_busy = |peer: &Peer| {
+                peer.name == successor.name
+                    && peer.announced.takeovers == successor.announced.takeovers
+            };
+            *deadline <= Instant::now() || !peers.iter().any(is_busy)
+        });
+        self.election.is_handing_over.send_replace(self.successor.is_some());
+    }
+
     fn update_announcement(&mut self, progress: &BTreeMap<String, ScanProgress>, peers: &[Peer]) {
         let candidacy = self.election.candidacy.borrow();
         let scanned = progress.iter().filter(|(_, progress)| **progress == ScanProgress::Scanned);
         self.own.scanned.extend(scanned.map(|(backend, _)| backend.clone()));
+        self.own.takeovers = candidacy.takeovers;
         self.own.served.clone_from(&candidacy.served);
         // The boot service has the last good config too.
         let has_better_config = |peer: &Peer| peer.is_ready() && !peer.is_boot_service();
@@ -272,7 +297,13 @@ impl Candidate {
             let has_same_config = announced.config_digest == self.own.config_digest;
             announced.offers.as_ref().or(has_same_config.then_some(&OfferedDevices::Same))
         });
+        self.election.is_handing_over.send_replace(next.is_some());
         let bridged = join_all(self.front_ends.iter().map(|one| one.hand_over(offers))).await;
+        self.successor = next.map(|next| {
+            let announces = next.announced.offers.is_some();
+            let time = if announces { TAKEOVER_TIMEOUT } else { UNANNOUNCED_TAKEOVER };
+            (next.clone(), Instant::now() + time)
+        });
         self.election.is_leader.send_replace(false);
         self.election.guards.closed().await;
         if !self.directory.has_leader_lock() {

@@ -14,6 +14,8 @@ pub struct Election {
     pub(super) is_ready: watch::Sender<bool>,
     /// Whether a newer daemon has asked to lead.
     pub(super) is_superseded: watch::Sender<bool>,
+    /// Whether the next leader has yet to register the resources that this daemon has bridged.
+    pub(super) is_handing_over: watch::Sender<bool>,
     pub(super) has_peers: watch::Sender<bool>,
     /// This channel changes when a daemon that led at the same time as this one has stepped down.
     pub(super) overlaps: watch::Sender<()>,
@@ -32,6 +34,7 @@ pub(super) struct Candidacy {
     pub(super) is_config_fallback: bool,
     pub(super) has_calls_without_backends: bool,
     pub(super) awaits_devices: bool,
+    pub(super) takeovers: usize,
     pub(super) reports_to_cluster: bool,
     /// The chart's group of nodes that this daemon runs for.
     pub(super) group: Option<String>,
@@ -80,6 +83,16 @@ impl Election {
             (_, true) => Role::Leader,
             _ => Role::Pending,
         }
+    }
+
+    /// Subscribes to whether the next leader still needs this daemon's bridges.
+    pub fn handing_over(&self) -> watch::Receiver<bool> {
+        self.is_handing_over.subscribe()
+    }
+
+    /// Tells the previous leader that its bridges are no longer needed.
+    pub fn announce_takeover(&self) {
+        self.candidacy.send_modify(|candidacy| candidacy.takeovers += 1);
     }
 
     /// Returns whether another daemon of this instance runs.

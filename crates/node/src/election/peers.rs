@@ -2,8 +2,8 @@
 //!
 //! Each daemon keeps `<rank>-<nonce>.peer` locked for as long as it lives, and appends a line to
 //! that file for each fact: `scanned <backend>`, `config <n> <digest>`, `offers <devices>`, `ready`,
-//! `overlap <n>`, `group <name>`, `serves <resource>` and `successor <file>`. Readers skip lines
-//! that they do not know.
+//! `overlap <n>`, `group <name>`, `serves <resource>`, `successor <file>` and `took over <n>`.
+//! Readers skip lines that they do not know.
 //!
 //! The leader also keeps `serving.peer` locked. When it steps down, it leaves a line `open
 //! <resource>` in that file for each resource that it has bridged.
@@ -40,6 +40,8 @@ pub(super) struct Announcement {
     pub(super) offers: Option<OfferedDevices>,
     /// The files of the daemons to which this one has begun a handover.
     pub(super) successors: BTreeSet<String>,
+    /// How often the daemon has begun to lead, and has then dealt with every bridged resource.
+    pub(super) takeovers: usize,
     /// Whether the daemon can serve all that its peers can.
     pub(super) ready: bool,
     /// How often the daemon has stepped down after leading without the lock, which means that
@@ -121,9 +123,10 @@ impl PeerDirectory {
         let group = announced.group.as_ref().map(|group| format!("group {group}\n"));
         let offers = announced.offers.as_ref().map(|offers| format!("offers{offers}\n"));
         let successors = announced.successors.iter().map(|name| format!("successor {name}\n"));
+        let takeovers = (0..announced.takeovers).map(|n| format!("took over {n}\n"));
         // A peer that reads `ready` has read the lines before it to their ends.
         let before_ready = scanned.chain(group).chain([config]).chain(overlaps).chain(offers);
-        for line in before_ready.chain(ready).chain(served).chain(successors) {
+        for line in before_ready.chain(ready).chain(served).chain(successors).chain(takeovers) {
             if !written.contains(&line) {
                 file.write_all(line.as_bytes())?;
                 written.insert(line);
@@ -235,6 +238,7 @@ fn read_if_alive(path: &Path) -> Option<Announcement> {
         group: after("group ").next().map(str::to_owned),
         offers: after("offers").next().map(OfferedDevices::parse),
         successors: after("successor ").map(str::to_owned).collect(),
+        takeovers: after("took over ").count(),
         overlaps,
         ready: text.lines().any(|line| line == "ready"),
     })
