@@ -55,10 +55,6 @@ pub fn add_hardware() {
     put(&share("hardware"), HARDWARE);
     sh("cp /share/hardware /etc && cp /share/hardware.service /etc/systemd/system &&
         systemctl -q enable --now hardware");
-    for serial in SERIALS {
-        let file = json!({ "out": share(&format!("cable-{serial}")), "append": true });
-        qmp("chardev-add", json!({ "id": serial, "backend": { "type": "file", "data": file } }));
-    }
     SERIALS.iter().for_each(|serial| plug(serial, 1));
 }
 
@@ -82,8 +78,12 @@ pub fn add_late_hardware(round: usize) {
 /// The adapter that may be late in this `round` had the first port in the round before.
 fn plug(serial: &str, round: usize) {
     let port = if serial == SERIALS[round % 2] { "2" } else { "1" };
+    // QEMU frees an unplugged adapter's character device only later, so each plug has a new one.
+    let cable = format!("cable-{}", fastrand::u64(..));
+    let file = json!({ "out": share(&format!("cable-{serial}")), "append": true });
+    qmp("chardev-add", json!({ "id": cable, "backend": { "type": "file", "data": file } }));
     let adapter = json!({
-        "driver": "usb-serial", "id": serial, "chardev": serial, "bus": "usb.0", "port": port,
+        "driver": "usb-serial", "id": serial, "chardev": cable, "bus": "usb.0", "port": port,
         "serial": serial, "always-plugged": true,
     });
     qmp("device_add", adapter);
