@@ -8,19 +8,8 @@
 use devplug_sdk::Health;
 
 use crate::offer::Offer;
-use crate::resource::{Resource, Slot};
+use crate::resource::{Awaited, Resource, Slot};
 use crate::slots::{SlotId, SlotMap};
-
-/// The state of a slot that a pod has held since before the boot.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Awaited {
-    /// The container may start, even if the device is cordoned.
-    Usable,
-    /// The device is missing or unhealthy.
-    Late,
-    /// The reply that the kubelet replays names a device file that is no longer this device's.
-    Renumbered,
-}
 
 /// What the kubelet's checkpoint says of a slot that was granted before the boot.
 #[derive(Debug)]

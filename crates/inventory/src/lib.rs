@@ -63,7 +63,7 @@ mod tracker;
 
 pub use assignment::{DeviceAssignment, MAX_RESOURCES};
 pub use attributes::Attributes;
-pub use awaited::{Awaited, EarlierGrant};
+pub use awaited::EarlierGrant;
 pub use capacity::{MAX_LIST_BYTES, MAX_NODE_SLOTS, max_replicas};
 pub use cordon::Cordon;
 pub use damper::HealthDamper;
@@ -78,7 +78,7 @@ pub use offer::{Offer, Offers, Unoffered};
 pub use path_hints::PathHint;
 pub use pattern::Pattern;
 pub use placement::{PcieProximity, link_weight};
-pub use resource::{Resource, Slot};
+pub use resource::{Awaited, Resource, Slot};
 pub use resource_key::{ResourceKey, Via};
 pub use selector::{Condition, Selector};
 pub use slots::{SlotId, SlotMap, SlotRange, SlotSet};

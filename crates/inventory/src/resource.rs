@@ -6,7 +6,6 @@ use std::time::Instant;
 
 use devplug_sdk::{Health, ResourceName};
 
-use crate::awaited::Awaited;
 use crate::offer::Offer;
 use crate::resource_key::{ResourceKey, Via};
 use crate::slots::{SlotId, SlotMap, SlotRange, SlotSet};
@@ -28,6 +27,17 @@ impl Slot {
     pub fn is_leaving(&self, id: &SlotId) -> bool {
         self.offer.as_ref().is_none_or(|offer| offer.moving_out || !id.is_among(offer.replicas))
     }
+}
+
+/// The state of a slot that a pod has held since before the boot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Awaited {
+    /// The container may start, even if the device is cordoned.
+    Usable,
+    /// The device is missing or unhealthy.
+    Late,
+    /// The reply that the kubelet replays names a device file that is no longer this device's.
+    Renumbered,
 }
 
 /// A resource is everything that one front end lists under one name.
