@@ -49,6 +49,18 @@ fn no_call_fails_in_a_handover_and_the_kubelet_notices_the_new_leaders_exit() {
 }
 
 #[test]
+fn a_kubelet_that_takes_longer_than_an_ordinary_attempt_may_still_has_no_gap() {
+    let rig = rig_with_vfs("");
+    let (kubelet, _old) = (kubelet(&rig, false), rig.daemon());
+    kubelet.expect(VFS, BOTH);
+    kubelet.faults(|faults| faults.before_dial = std::time::Duration::from_millis(5500));
+    let new = rig.daemon();
+    new.expect_count(REGISTERED, 1);
+    admit_and_end(&kubelet);
+    assert_eq!((kubelet.seen(VFS).stops, new.records("cannot register").len()), (0, 0));
+}
+
+#[test]
 fn a_standby_ends_its_overlap_by_itself() {
     let rig = rig_with_vfs("");
     let (kubelet, _old) = (kubelet(&rig, true), rig.daemon());

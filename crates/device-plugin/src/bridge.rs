@@ -24,17 +24,15 @@ use crate::endpoint::Endpoint;
 use crate::list::ListStream;
 use crate::plugin::{BridgeState, PluginState};
 use crate::proto::{self as pb, device_plugin_server::DevicePlugin};
-use crate::register::{self, call_register};
+use crate::register::{self, TIMEOUT_WITH_BRIDGE, call_register};
 use crate::service::Reply;
 
-/// A kubelet that has just started can take many seconds to answer.
-const REGISTER_TIMEOUT: Duration = Duration::from_secs(15);
 /// An earlier kubelet gives no sign of having seen a stream end. It gets several times as long as
 /// it took to register, within these bounds.
 const SHORTEST_STREAM_END_WAIT: Duration = Duration::from_millis(200);
 const LONGEST_STREAM_END_WAIT: Duration = Duration::from_secs(5);
 /// This is the longest that [`open`] takes, with some time to spare.
-const OPEN_TIMEOUT: Duration = Duration::from_secs(35);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(38);
 /// The kubelet has finished its calls over a bridge this long after the next registration.
 pub const LAST_CALLS: Duration = Duration::from_secs(1);
 
@@ -54,7 +52,7 @@ pub(crate) async fn open(
     first: Endpoint,
 ) -> Option<Endpoint> {
     let (start, mut second) = (Instant::now(), None);
-    register::attempt(plugin, kubelet, &mut second).await.ok()?;
+    register::attempt(plugin, kubelet, &mut second, TIMEOUT_WITH_BRIDGE).await.ok()?;
     let second = second?;
     let wait = (4 * start.elapsed()).clamp(SHORTEST_STREAM_END_WAIT, LONGEST_STREAM_END_WAIT);
     // The kubelet may have picked the first connection for a call that it has yet to make.
@@ -106,7 +104,7 @@ async fn register_briefly(context: &Context, name: &ResourceName, service: Refus
         let endpoint = Endpoint::bind(context, |_| service).ok()?;
         call_register(channel, &endpoint, name, pb::DevicePluginOptions::default()).await.ok()
     };
-    let _ = timeout(REGISTER_TIMEOUT, attempt).await;
+    let _ = timeout(TIMEOUT_WITH_BRIDGE, attempt).await;
 }
 
 /// This service never sends a list.

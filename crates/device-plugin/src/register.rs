@@ -16,7 +16,10 @@ use crate::proto::{DevicePluginOptions, RegisterRequest};
 use crate::service::Service;
 
 /// An attempt may take this long. A working kubelet takes milliseconds.
-const TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(5);
+/// An attempt beside a bridge may take this long. The bridge serves meanwhile, and a kubelet that
+/// has just started would stop the resource if it found an abandoned attempt later.
+pub(crate) const TIMEOUT_WITH_BRIDGE: Duration = Duration::from_secs(15);
 /// After Register fails, the kubelet's stream may still be on its way for this long.
 const LATE_STREAM: Duration = Duration::from_millis(250);
 
@@ -31,8 +34,8 @@ pub(crate) enum RegisterError {
     Register(String),
     #[error("the kubelet hung up before it opened a stream")]
     HungUp,
-    #[error("the kubelet opened no stream within {TIMEOUT:?}")]
-    Timeout,
+    #[error("the kubelet opened no stream within {0:?}")]
+    Timeout(Duration),
     #[error("the kubelet restarted during the attempt")]
     Restarted,
 }
@@ -43,10 +46,11 @@ pub(crate) async fn attempt(
     plugin: &Arc<PluginState>,
     kubelet: Option<FileId>,
     endpoint: &mut Option<Endpoint>,
+    limit: Duration,
 ) -> Result<(), RegisterError> {
-    timeout(TIMEOUT, register(plugin, kubelet, endpoint))
+    timeout(limit, register(plugin, kubelet, endpoint, limit))
         .await
-        .unwrap_or(Err(RegisterError::Timeout))
+        .unwrap_or(Err(RegisterError::Timeout(limit)))
 }
 
 pub(crate) fn call_register(
@@ -68,6 +72,7 @@ async fn register(
     plugin: &Arc<PluginState>,
     kubelet: Option<FileId>,
     endpoint: &mut Option<Endpoint>,
+    limit: Duration,
 ) -> Result<(), RegisterError> {
     let socket = plugin.layout().kubelet_socket();
     let channel = dial(&socket).await.map_err(RegisterError::Dial)?;
@@ -83,7 +88,7 @@ async fn register(
         &*endpoint.insert(bound.map_err(|error| RegisterError::Bind(error.to_string()))?);
     // The call has a task of its own, so that a stream that overtakes the reply does not cancel it.
     let call = call_register(channel, endpoint, &plugin.name, plugin.options());
-    let call = tokio::spawn(timeout(TIMEOUT, call));
+    let call = tokio::spawn(timeout(limit, call));
     let failure = async {
         match call.await {
             Ok(Ok(Ok(()))) => {
@@ -98,7 +103,7 @@ async fn register(
                 }
                 RegisterError::Register(status.message().to_owned())
             }
-            _ => RegisterError::Timeout,
+            _ => RegisterError::Timeout(limit),
         }
     };
     tokio::select! {

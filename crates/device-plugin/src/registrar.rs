@@ -96,7 +96,7 @@ impl Registrar {
     pub(crate) async fn run(mut self, bridge: Option<InheritedBridge>) -> Infallible {
         let allocations = Arc::clone(&self.plugin.context.node.allocations);
         let mut state = if let Some(bridge) = bridge {
-            let state = self.attempt().await;
+            let state = self.attempt(register::TIMEOUT_WITH_BRIDGE).await;
             drop(bridge);
             // The previous leader has granted devices over its bridge until now.
             allocations.catch_up().await;
@@ -126,7 +126,7 @@ impl Registrar {
             State::BackingOff(delay) => {
                 self.interruptible(sleep(delay).map(|()| State::Ready)).await
             }
-            State::Ready => self.attempt().await,
+            State::Ready => self.attempt(register::TIMEOUT).await,
             State::Serving => self.serve().await,
             State::HandedOver => std::future::pending().await,
         }
@@ -180,7 +180,7 @@ impl Registrar {
         }
     }
 
-    async fn attempt(&mut self) -> State {
+    async fn attempt(&mut self, limit: Duration) -> State {
         let kubelet = FileId::of(&self.plugin.layout().kubelet_socket());
         if std::mem::replace(&mut self.kubelet, kubelet) != kubelet {
             self.backoff.reset();
@@ -188,7 +188,7 @@ impl Registrar {
         (self.directory, self.endpoint) = (self.directory_inode(), None);
         let mut endpoint: Option<Endpoint> = None;
         let outcome = tokio::select! {
-            outcome = register::attempt(&self.plugin, kubelet, &mut endpoint) => outcome,
+            outcome = register::attempt(&self.plugin, kubelet, &mut endpoint, limit) => outcome,
             () = self.until_new_kubelet() => Err(RegisterError::Restarted),
         };
         self.endpoint = endpoint;
@@ -265,7 +265,7 @@ impl Registrar {
         let Some(bridge) = bridge::open(&self.plugin, self.kubelet, endpoint).await else {
             return State::AwaitingTeardown { is_observable: false };
         };
-        let state = self.attempt().await;
+        let state = self.attempt(register::TIMEOUT_WITH_BRIDGE).await;
         bridge::close(&self.plugin.context, bridge);
         state
     }

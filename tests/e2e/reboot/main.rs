@@ -57,6 +57,8 @@ fn files() -> String {
 fn install(node: &Node, has_boot_service: bool) -> Release<'_> {
     static SETUP: Once = Once::new();
     SETUP.call_once(|| {
+        // The containers ignore SIGTERM, and a shutdown would wait 90 s for them.
+        sh("printf '[Manager]\\nDefaultTimeoutStopSec=5s\\n' >/etc/systemd/system.conf; systemctl daemon-reload");
         guest::add_hardware();
         guest::import_image("devplugd");
     });

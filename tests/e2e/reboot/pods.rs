@@ -3,9 +3,10 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::process::Command;
 
 use devplug_testkit::{entry, eventually};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::guest::{PFS, SERIALS, cable, share};
 use crate::node::{Node, container};
@@ -54,13 +55,17 @@ pub fn starts(pod: &str) -> Vec<String> {
 
 /// Waits until the pod has started in this boot, or has failed. The error is the kubelet's reason.
 pub fn outcome(node: &Node, pod: &str, boot: &str) -> Result<(), String> {
+    let has_started = || starts(pod).last().is_some_and(|line| line.starts_with(boot));
     eventually(&format!("{pod} to start or fail"), || {
-        let status: Value = serde_json::from_str(&node.pod(pod, "{.status}")).unwrap();
-        if status["phase"] == "Failed" {
-            return Ok(Err(status["message"].to_string()));
+        if has_started() {
+            return Ok(Ok(()));
         }
-        let has_started = starts(pod).last().is_some_and(|line| line.starts_with(boot));
-        if has_started { Ok(Ok(())) } else { Err(status) }
+        // Each run of kubectl takes CPU time from the guest, so this one waits for a while.
+        let wait = ["wait", "--for=jsonpath={.status.phase}=Failed", "--timeout=4s", "pod", pod];
+        match Command::new("kubectl").args(wait).output().unwrap().status.success() {
+            true => Ok(Err(node.pod(pod, "{.status.message}"))),
+            false => Err(starts(pod)),
+        }
     })
 }
 

@@ -40,6 +40,10 @@ impl Registration for Registrar {
             });
             return Err(Status::deadline_exceeded("late on purpose"));
         }
+        let before_dial = self.0.lock().faults.before_dial;
+        if !before_dial.is_zero() {
+            tokio::time::sleep(before_dial).await;
+        }
         let lose_reply = spend(&mut self.0.lock().faults.lose_reply);
         let withhold_reply = spend(&mut self.0.lock().faults.withhold_reply);
         // The kubelet connects on a separate task, because the attempt outlives a caller that gives

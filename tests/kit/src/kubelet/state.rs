@@ -26,6 +26,8 @@ pub struct Faults {
     /// The number of Register calls for which the kubelet connects only after the plugin has
     /// received an error.
     pub dial_late: u32,
+    /// The time between a Register call and connecting to the plugin.
+    pub before_dial: Duration,
     /// The time between hanging up on a plugin and marking its name stopped.
     pub teardown: Duration,
     /// Whether PodResources lists no pods, as happens just after a restart.
