@@ -19,10 +19,12 @@ use crate::lease::Lease;
 /// The sync loop's interval starts at the first of these, and doubles up to the second.
 const FIRST_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
-/// The daemon gets at least this long to register.
+/// The daemon gets this long to register, unless the checks seem to lag by more than that.
 const MARGIN: Duration = Duration::from_millis(2500);
-/// The sync loop's checks lag behind their schedule by at least this much.
+/// The sync loop's checks are taken to lag behind their schedule by a time within these bounds. The
+/// upper one leaves a second on a node whose checks turn out to be on time.
 const SHORTEST_LAG: Duration = Duration::from_millis(500);
+const LONGEST_LAG: Duration = Duration::from_secs(4);
 /// Whoever opens the checkpoint is a starting kubelet only if the PodResources socket is new, or
 /// becomes so within this time.
 const SOCKET_TIMEOUT: Duration = Duration::from_secs(1);
@@ -94,11 +96,12 @@ async fn delay_once(layout: &Layout, (mut lease, mut known): (Lease, Option<File
 }
 
 /// Returns when to let go of a kubelet that `opened` the checkpoint. Both times count from the start
-/// of its sync loop. The longer the kubelet has taken so far, the later its checks may be.
+/// of its sync loop. On a node that lacks CPU time, the checks lag by up to half of what the kubelet
+/// has taken so far.
 fn release_time(opened: Duration) -> Duration {
-    let lag = opened.clamp(SHORTEST_LAG, LONGEST_INTERVAL - MARGIN);
+    let lag = (opened / 2).clamp(SHORTEST_LAG, LONGEST_LAG);
     let (mut check, mut interval) = (Duration::ZERO, FIRST_INTERVAL);
-    while check + lag < opened || interval < lag + MARGIN {
+    while check + lag < opened || interval < LONGEST_INTERVAL.min(lag + MARGIN) {
         (check, interval) = (check + interval, LONGEST_INTERVAL.min(2 * interval));
     }
     check + lag
@@ -112,7 +115,7 @@ mod tests {
     #[test]
     fn the_kubelet_is_let_go_just_after_a_check() {
         for (opened, release) in
-            [(0, 3600), (700, 3800), (1000, 7300), (3500, 8800), (8800, 8800), (9000, 13_800)]
+            [(0, 3600), (1400, 3800), (2000, 7300), (5000, 8800), (8900, 10_300), (10_400, 15_300)]
         {
             assert_eq!(release_time(Duration::from_millis(opened)).as_millis(), release);
         }
