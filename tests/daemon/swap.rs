@@ -119,6 +119,9 @@ fn a_later_kubelets_call_shows_that_a_plugin_with_no_visible_socket_has_left() {
     daemon.process().signal(Signal::SIGCONT);
     daemon.expect_log("another plugin claims this name", "resource", VFS);
     std::fs::remove_file(rig.path("kubelet/pod-resources/kubelet.sock")).unwrap();
+    // A pod that the other plugin admits at its last moment would hold an ID that nobody lists.
+    let streams = kubelet.seen(VFS).streams;
     drop(other);
+    eventually_eq(streams - 1, || kubelet.seen(VFS).streams);
     eventually_eq(true, || is_ours(&kubelet).is_ok_and(|is_ours| is_ours));
 }

@@ -18,9 +18,9 @@ use crate::plugin::PluginState;
 
 /// A rival that is killed leaves its socket, so the socket is tried this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// The kubelet's plugin watcher drops the name once more, within this time after a socket has left
-/// its directory.
-const PLUGIN_WATCHER_LAG: Duration = Duration::from_secs(2);
+/// Within this time after a plugin's exit, the kubelet drops whichever registration has its name. It
+/// does so when it sees the stream end, and once more if its plugin watcher had found the socket.
+const KUBELET_LAG: Duration = Duration::from_secs(2);
 
 /// The rivals of one registration.
 pub(crate) struct Rivals {
@@ -120,9 +120,7 @@ impl Rivals {
         if rival.created > self.since {
             return Departure::OfLater;
         }
-        if !rival.path.starts_with(&self.plugin.layout().plugin_dir) {
-            sleep(PLUGIN_WATCHER_LAG).await;
-        }
+        sleep(KUBELET_LAG).await;
         Departure::OfEarlier
     }
 

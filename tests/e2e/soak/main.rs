@@ -149,15 +149,16 @@ fn swaps_from_another_plugin_and_back_among_pods() {
     let start_other = |socket: &str| {
         OtherPlugin::start(&Path::new("/var/lib/kubelet/device-plugins").join(socket), VFS, &ids)
     };
-    let swap = |other: OtherPlugin| {
+    let swap = |other: OtherPlugin, is_known: bool| {
         let daemon = start(&node);
+        daemon.expect_count("took over from another plugin", is_known.into());
         daemon.await_scans("sriov");
         drop(other);
         daemon.expect_count("registered with the kubelet", 2);
         daemon.await_scans("sriov");
         daemon
     };
-    let mut daemon = swap(start_other("example.com_vf.sock"));
+    let mut daemon = swap(start_other("example.com_vf.sock"), true);
     node.expect(VFS, 200, 200);
     node.hold("holder");
     let log = KubeletLog::from_now();
@@ -165,7 +166,7 @@ fn swaps_from_another_plugin_and_back_among_pods() {
         let other = start_other("example.com_vf.sock");
         daemon.await_scans("sriov");
         daemon.stop(Signal::SIGTERM);
-        daemon = swap(other);
+        daemon = swap(other, true);
     });
     assert_eq!((rejected.len(), log.teardowns()), (0, 0));
 
@@ -177,7 +178,7 @@ fn swaps_from_another_plugin_and_back_among_pods() {
         let other = start_other("unknown.sock");
         node.expect(VFS, 200, 200);
         let log = KubeletLog::from_now();
-        daemon = swap(other);
+        daemon = swap(other, false);
         gaps.extend(log.gaps(1, 1));
     }
     report("swaps from an unknown plugin", gaps);
