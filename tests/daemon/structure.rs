@@ -11,12 +11,13 @@ use crate::docs::checkout;
 const MAX_LINES: usize = 4500;
 
 /// Each crate is listed with those that it may depend on, all of which come before it.
-const CRATES: [(&str, &str); 20] = [
+const CRATES: [(&str, &str); 21] = [
     ("sdk", ""),
     ("sysfs", "sdk"),
     ("hotplug", "sdk"),
     ("worker", "sdk"),
-    ("inventory", "sdk"),
+    ("matching", "sdk"),
+    ("inventory", "sdk matching"),
     ("config", "sdk inventory"),
     ("manifests", "sdk config"),
     ("import", "sdk inventory config manifests"),

@@ -3,13 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use devplug_matching::{Condition, NameTemplate, NodeSelector, Pattern, Selector};
 use devplug_sdk::{DefaultResource, Edits, Invalid, Options};
 
-use crate::node_selector::NodeSelector;
-use crate::pattern::Pattern;
 use crate::resource_key::{ResourceKey, Via};
-use crate::selector::{Condition, Selector};
-use crate::template::NameTemplate;
 
 /// The state of an entry tells whether it is still in the config.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,12 +3,12 @@
 
 use std::fmt;
 
+use devplug_matching::display::{join, quoted};
+use devplug_matching::{Condition, Selector};
 use devplug_sdk::{Device, DeviceId, ResourceName, Value};
 
-use crate::display::{join, quoted};
 use crate::entry::{Entry, EntryState};
 use crate::offer::Offers;
-use crate::selector::{Condition, Selector};
 
 /// The result of matching one entry against a device that no earlier entry took.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -7,12 +7,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use devplug_matching::{Condition, Pattern, Selector};
 use devplug_sdk::{Device, ResourceName, Value};
 use fixedbitset::FixedBitSet;
 
 use crate::entry::{Entry, EntryState};
-use crate::pattern::Pattern;
-use crate::selector::{Condition, Selector};
 
 /// The matcher is an index of the selectors of all live entries.
 pub(crate) struct Matcher<'a> {

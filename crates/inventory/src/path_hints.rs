@@ -1,12 +1,11 @@
 //! This module finds the paths in a selector that match no device, such as a directory or a file
 //! that does not exist.
 
+use devplug_matching::{Condition, Pattern};
 use devplug_sdk::{Field, Kind};
 
 use crate::entry::Entry;
 use crate::offer::Offers;
-use crate::pattern::Pattern;
-use crate::selector::Condition;
 
 /// A path in an entry that cannot match as it is written.
 #[derive(Debug, Clone, PartialEq, Eq)]

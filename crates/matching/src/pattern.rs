@@ -72,7 +72,7 @@ impl Pattern {
     }
 
     /// Returns the text of a pattern for strings or paths.
-    pub(crate) fn text(&self) -> Option<&str> {
+    pub fn text(&self) -> Option<&str> {
         match &self.0 {
             Test::Equal(value) => value.as_str(),
             Test::Glob(glob) => Some(glob.as_str()),

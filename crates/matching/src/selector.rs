@@ -31,7 +31,8 @@ impl Selector {
 }
 
 impl Condition {
-    pub(crate) fn is_met_by(&self, device: &Device) -> bool {
+    /// Returns whether the device's attribute fits one of the patterns.
+    pub fn is_met_by(&self, device: &Device) -> bool {
         let value = device.attributes.get(&self.attribute);
         value.is_some_and(|value| self.patterns.iter().any(|pattern| pattern.matches(value)))
     }

@@ -3,7 +3,7 @@
 use devplug_sdk::Value;
 
 /// Formats a value for a message. Text is quoted, so that a stray space is visible.
-pub(crate) fn quoted(value: &Value) -> String {
+pub fn quoted(value: &Value) -> String {
     match value {
         Value::String(text) => format!("{text:?}"),
         Value::List(items) => format!("[{}]", join(items.iter().map(quoted), ", ")),
@@ -11,6 +11,7 @@ pub(crate) fn quoted(value: &Value) -> String {
     }
 }
 
-pub(crate) fn join(items: impl IntoIterator<Item = impl ToString>, between: &str) -> String {
+/// Formats the items with `between` between them.
+pub fn join(items: impl IntoIterator<Item = impl ToString>, between: &str) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(between)
 }
