@@ -44,6 +44,8 @@ pub(crate) enum ValueType {
     Selector,
     /// The options that the backend declares for an entry.
     Options,
+    /// Some of those options, each with the values that it may have.
+    AllowedOptions,
     /// The names of health checks that the backend declares.
     HealthChecks,
 }
@@ -62,6 +64,7 @@ const fn key(
 pub(crate) const VERSION: i64 = 1;
 
 pub(crate) const PLACEMENTS: &[&str] = &["pack", "spread", "near"];
+pub(crate) const TAINT_EFFECTS: &[&str] = &["NoSchedule", "NoExecute"];
 pub(crate) const FRONT_ENDS: &[&str] = &["device-plugin", "dra"];
 
 /// The keys of `[backend.NAME]` that every backend has.
@@ -181,8 +184,8 @@ pub(crate) const RESOURCE: &[Key] = &[
         "replicas",
         ValueType::Count { max: Some(Entry::MAX_REPLICAS) },
         "1",
-        "The number of containers that can share each device. The replicas of all devices of a \
-         resource must fit in the kubelet's device list, which holds 4 MiB.",
+        "The number of containers that can share each device or, with DRA, of claims. The replicas \
+         of all devices of a resource must fit in the kubelet's device list, which holds 4 MiB.",
     ),
     key(
         "max_request",
@@ -264,6 +267,27 @@ pub(crate) const RESOURCE: &[Key] = &[
         "How long a device must have failed before its pods are evicted. Without this key, no pod \
          is evicted. The setting applies to the whole resource, and needs `[cluster]`.",
     ),
+    key(
+        "taint",
+        ValueType::Choice(TAINT_EFFECTS),
+        "\"NoSchedule\"",
+        "The effect of the taint on a failed or cordoned device. With `NoExecute`, Kubernetes \
+         deletes the device's pods. The setting applies to the whole resource, and needs DRA.",
+    ),
+    key(
+        "claim_options",
+        ValueType::AllowedOptions,
+        "",
+        "The `options` that a ResourceClaim or a DeviceClass may set, each with the list of values \
+         that it may have. It needs DRA.",
+    ),
+    key(
+        "extended_resource",
+        ValueType::Boolean,
+        "false",
+        "Whether DRA also serves pods that ask for the resource in `resources.limits`. The chart \
+         then gives the resource's DeviceClass an `extendedResourceName`. It needs DRA.",
+    ),
 ];
 
 /// The keys of `[cluster]`.
@@ -314,6 +338,13 @@ pub(crate) const DRA: &[Key] = &[
         "\"5m\"",
         "The minimum time for which a ResourceClaim must be missing from the API server before \
          devplugd releases its devices, if the kubelet never unprepares the claim.",
+    ),
+    key(
+        "metadata_files",
+        ValueType::Boolean,
+        "true",
+        "Whether containers get files with the attributes of their claims' devices, which \
+         KubeVirt needs.",
     ),
 ];
 

@@ -34,6 +34,12 @@ pub(crate) fn nest(fields: &[Field]) -> Vec<OptionKey> {
     fields.iter().filter(is_outer).map(key).collect()
 }
 
+/// Returns the options of an entry that a claim could set, which are those that are no tables.
+pub(crate) fn for_claims(description: &Description) -> Vec<Field> {
+    let keys = nest(&description.resource_options).into_iter().filter(|key| key.inner.is_none());
+    keys.map(|key| key.field).filter(|field| !matches!(field.shape, Shape::Table(_))).collect()
+}
+
 impl OptionKey {
     /// Returns the key for which a single value stands, in place of a table of this list.
     pub(crate) fn sole_required_key(&self) -> Option<&Self> {
@@ -115,7 +121,7 @@ impl Table<'_> {
 impl Item<'_> {
     /// Reads one value of an option. The value is nested in one table for each item of `keys`,
     /// which gives the type of that table's keys.
-    fn option(self, field: &Field, keys: &[Kind]) -> Result<Value, Problem> {
+    pub(crate) fn option(self, field: &Field, keys: &[Kind]) -> Result<Value, Problem> {
         let Some((kind, inner)) = keys.split_first() else {
             self.check_choice(field)?;
             return self.value(field.kind);

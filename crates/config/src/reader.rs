@@ -257,7 +257,8 @@ impl Reader {
             cluster::require_for(&table, key, self.cluster.is_some())?;
         }
         let name = table.require("name")?;
-        self.warnings.extend(dra::read_via(&table, &mut entry, self.dra.as_ref())?);
+        let backend = &self.backends[index];
+        self.warnings.extend(dra::read_via(&table, &mut entry, backend, self.dra.as_ref())?);
         let (location, earlier) = (table.get("via").unwrap_or(name), &self.backends[index].entries);
         resource::check_same_setting(location, "`via`", &entry, earlier, |entry| {
             Some(entry.via.clone())

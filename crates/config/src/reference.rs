@@ -108,6 +108,7 @@ fn key_row(key: &Key) -> [String; 4] {
         ValueType::Boolean => "boolean".to_owned(),
         ValueType::BooleanOrString => "boolean or string".to_owned(),
         ValueType::EnvironmentVariables | ValueType::Options => "table".to_owned(),
+        ValueType::AllowedOptions => "table of lists".to_owned(),
         ValueType::Address => "address".to_owned(),
         ValueType::Selector => "list of tables of attributes".to_owned(),
         ValueType::HealthChecks => "list of health checks".to_owned(),

@@ -30,7 +30,10 @@ pub fn render(backends: &BTreeMap<String, Description>) -> Value {
         let specific = keys::RESOURCE.iter().filter(|key| {
             matches!(
                 key.value_type,
-                ValueType::Selector | ValueType::Options | ValueType::HealthChecks
+                ValueType::Selector
+                    | ValueType::Options
+                    | ValueType::AllowedOptions
+                    | ValueType::HealthChecks
             )
         });
         json!({
@@ -147,12 +150,23 @@ fn key_schema(value_type: ValueType, backend: Option<&Description>) -> Value {
             json!({ "type": "object", "additionalProperties": kind_schema(Kind::String) })
         }
         (ValueType::Address, _) => json!({ "type": ["string", "integer"] }),
-        (ValueType::Selector | ValueType::Options | ValueType::HealthChecks, None) => json!({}),
+        (
+            ValueType::Selector
+            | ValueType::Options
+            | ValueType::AllowedOptions
+            | ValueType::HealthChecks,
+            None,
+        ) => json!({}),
         (ValueType::Selector, Some(description)) => {
             one_or_more(&selector_schema(&description.attributes))
         }
         (ValueType::Options, Some(description)) => {
             closed_object(option_properties(&options::nest(&description.resource_options)))
+        }
+        (ValueType::AllowedOptions, Some(description)) => {
+            let fields = options::for_claims(description).into_iter();
+            let lists = Vec::from_iter(fields.map(|field| Field { shape: Shape::List, ..field }));
+            closed_object(option_properties(&options::nest(&lists)))
         }
         (ValueType::HealthChecks, Some(description)) => {
             let checks = description

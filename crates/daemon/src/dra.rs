@@ -6,27 +6,41 @@ use std::time::{Duration, UNIX_EPOCH};
 use devplug_config::{Config, DraConfig};
 use devplug_dra::{ClaimDevice, Dra, DraSettings, DriverState};
 use devplug_node::Holders;
-use devplug_status::dra::{Claim, ClaimedDevice, Driver};
+use devplug_status::dra::{Claim, ClaimedDevice, Driver, Limitation};
 
 pub(crate) fn settings(config: &Config) -> DraSettings {
     let table = config.dra.as_ref();
+    let entries = config.backends.iter().flat_map(|backend| &backend.entries);
+    let extended =
+        entries.filter(|entry| entry.is_extended_resource && entry.via.driver().is_some());
     DraSettings {
         driver: table.map(|dra| Arc::clone(&dra.driver)),
         release_after: table.map_or(DraConfig::RELEASE_AFTER, |dra| dra.release_after),
+        has_metadata_files: table.is_none_or(|dra| dra.has_metadata_files),
+        extended_resources: extended.map(|entry| entry.name.to_string()).collect(),
     }
 }
 
 pub(crate) fn drivers(dra: &Dra) -> Vec<Driver> {
-    let driver =
-        |(name, DriverState { registration, publication }): (Arc<str>, DriverState)| Driver {
-            name: name.to_string(),
-            registration: (&registration).into(),
-            published: publication.counts.is_some() && publication.obstacle.is_none(),
-            slices: publication.counts.map(|(slices, _)| slices),
-            devices: publication.counts.map(|(_, devices)| devices),
-            reason: publication.obstacle,
-        };
+    let driver = |(name, DriverState { registration, publication, limitations }): (
+        Arc<str>,
+        DriverState,
+    )| Driver {
+        name: name.to_string(),
+        registration: (&registration).into(),
+        published: publication.counts.is_some() && publication.obstacle.is_none(),
+        slices: publication.counts.map(|(slices, _)| slices),
+        devices: publication.counts.map(|(_, devices)| devices),
+        reason: publication.obstacle,
+        limitations: limitations.into_iter().map(limitation).collect(),
+    };
     dra.drivers().into_iter().map(driver).collect()
+}
+
+fn limitation(
+    devplug_dra::Limitation { feature, message, needs_action }: devplug_dra::Limitation,
+) -> Limitation {
+    Limitation { feature: feature.to_owned(), message, needs_action }
 }
 
 /// Returns the claims that hold devices, followed by those that were refused before they held any.

@@ -84,7 +84,7 @@ impl DevicePlugin for Service {
             return Err(Status::unavailable(format!("{name}: {reason}")));
         }
         if let Some(preparer) = preparer {
-            PreparationRequest::send_and_wait(preparer, name, &slots(ids)).await.map_err(|reason| {
+            PreparationRequest::send_and_wait(preparer, name, &slots(ids), None).await.map_err(|reason| {
                 warn!(resource = %name, devices = ids.join(","), reason, "devices are not prepared");
                 Status::failed_precondition(format!("{name} is not prepared: {reason}"))
             })?;

@@ -1,20 +1,24 @@
 //! All drivers share what is in this module.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use devplug_k8s::{ApiClient, ResourceSliceWrites};
+use devplug_k8s::ApiClient;
+use devplug_k8s::resource_slices::ResourceSliceWrites;
 use devplug_node::{KubeletPods, NodeContext};
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 
 use crate::devices::Backends;
+use crate::limitations::Observed;
+use crate::refusals::Refusals;
 use crate::store::ClaimStore;
 
 /// Kubernetes gives a pod this long to terminate, unless the pod asks for another time.
 pub(crate) const POD_GRACE_PERIOD: Duration = Duration::from_secs(30);
 
-/// The settings from the config's `[dra]`.
+/// The config's settings for DRA.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DraSettings {
     /// The driver's name, if the config has that table.
@@ -22,12 +26,18 @@ pub struct DraSettings {
     /// A claim that has been gone from the API for this long is released without the kubelet's
     /// call.
     pub release_after: Duration,
+    /// Whether containers get files with the attributes of their claims' devices.
+    pub has_metadata_files: bool,
+    /// The resources that a DeviceClass should serve by its `extendedResourceName`.
+    pub extended_resources: BTreeSet<String>,
 }
 
 pub(crate) struct Context {
     pub(crate) node: NodeContext,
     pub(crate) api: ApiClient,
     pub(crate) store: ClaimStore,
+    pub(crate) refusals: Refusals,
+    pub(crate) limitations: Observed,
     pub(crate) backends: watch::Sender<Backends>,
     pub(crate) settings: watch::Sender<DraSettings>,
     pub(crate) resource_slice_writes: ResourceSliceWrites,
@@ -41,6 +51,8 @@ impl Context {
     pub(crate) fn new(node: NodeContext, node_name: Option<String>, settings: DraSettings) -> Self {
         Self {
             store: ClaimStore::new(node.clone()),
+            refusals: Refusals::new(node.clone()),
+            limitations: Observed::default(),
             api: ApiClient::default(),
             backends: watch::Sender::default(),
             settings: watch::Sender::new(settings),

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use devplug_k8s::Publication;
+use devplug_k8s::resource_slices::Publication;
 use devplug_node::{RegistrationState, socket};
 use tokio::sync::watch;
 
 use crate::context::Context;
+use crate::limitations::{self, Limitation};
 
 /// The state of a driver at one moment.
 #[derive(Debug, Clone, Default)]
@@ -16,6 +17,8 @@ pub struct DriverState {
     pub registration: RegistrationState,
     /// The driver's ResourceSlices.
     pub publication: Publication,
+    /// The features that the driver lacks.
+    pub limitations: Vec<Limitation>,
 }
 
 pub(crate) struct Driver {
@@ -34,10 +37,13 @@ impl Driver {
     }
 
     pub(crate) fn state(&self) -> DriverState {
-        DriverState {
-            registration: self.registration.borrow().clone(),
-            publication: self.publication.borrow().clone(),
-        }
+        let (publication, backends) =
+            (self.publication.borrow().clone(), self.context.backends.borrow());
+        let of_slices =
+            publication.gates.map(|gates| limitations::of_slices(&self.name, gates, &backends));
+        let limitations =
+            of_slices.into_iter().flatten().chain(self.context.limitations.all()).collect();
+        DriverState { registration: self.registration.borrow().clone(), publication, limitations }
     }
 
     /// Returns the prefix of the names of this driver's sockets.

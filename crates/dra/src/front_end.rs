@@ -19,8 +19,8 @@ use tracing::info;
 use crate::context::{Context, DraSettings};
 use crate::driver::{Driver, DriverState};
 use crate::record::Claim;
-use crate::store::RefusedClaim;
-use crate::{claims, registrar, resource_slices};
+use crate::refusals::RefusedClaim;
+use crate::{claims, extended_resources, registrar, resource_slices};
 
 /// A driver that stops waits this long, which is ample time for a reply to leave the socket.
 const LAST_REPLY_TIME: Duration = Duration::from_secs(1);
@@ -42,7 +42,7 @@ impl Dra {
     /// hold their devices whatever the settings are.
     pub async fn open(node: NodeContext, node_name: Option<String>, settings: DraSettings) -> Self {
         let context = Arc::new(Context::new(node, node_name, settings));
-        context.store.reload().await;
+        tokio::join!(context.store.reload(), context.refusals.reload());
         claims::OtherInstances::default().update(&context).await;
         Self { context, drivers: watch::Sender::default() }
     }
@@ -69,7 +69,7 @@ impl Dra {
 
     /// Returns the claims whose latest preparation failed.
     pub fn refused(&self) -> Vec<RefusedClaim> {
-        self.context.store.refused()
+        self.context.refusals.all()
     }
 
     /// Starts the `needed` drivers if this daemon leads, and tells the others to stop.
@@ -107,15 +107,14 @@ impl FrontEnd for Dra {
     }
 
     async fn take_over(&self, _: &BTreeSet<ResourceName>) {
-        self.context.store.reload().await;
+        tokio::join!(self.context.store.reload(), self.context.refusals.reload());
     }
 
     async fn run(&self) -> io::Error {
         let context = &self.context;
         let (mut settings, mut leadership) =
             (context.settings.subscribe(), context.node.election.leadership());
-        let (mut claims, mut refused) =
-            (context.store.watch_claims(), context.store.watch_refused());
+        let (mut claims, mut refused) = (context.store.watch_claims(), context.refusals.watch());
         let (mut drivers, mut background_tasks) =
             (JoinSet::<Arc<str>>::new(), JoinSet::<Infallible>::new());
         background_tasks.spawn(claims::OtherInstances::default().follow(Arc::clone(context)));
@@ -137,6 +136,9 @@ impl FrontEnd for Dra {
                 background_tasks.spawn(claims::keep_specs_current(Arc::clone(context)));
                 background_tasks.spawn(claims::keep_record_saved(Arc::clone(context)));
                 background_tasks.spawn(claims::release_orphans(Arc::clone(context)));
+                background_tasks.spawn(claims::keep_statuses_current(Arc::clone(context)));
+                background_tasks.spawn(claims::follow_consumers(Arc::clone(context)));
+                background_tasks.spawn(extended_resources::check(Arc::clone(context)));
             }
             tokio::select! {
                 _ = settings.changed() => {}

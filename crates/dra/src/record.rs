@@ -1,6 +1,9 @@
 //! These types are the saved form of the prepared claims.
 
-use devplug_inventory::{HeldSlot, ResourceKey, Via};
+use std::collections::BTreeSet;
+
+use devplug_inventory::{ClaimOptions, HeldSlot, ResourceKey, SlotId, Via};
+use devplug_k8s::claims::ContainerClaims;
 use devplug_node::{ClaimUse, KubeletPods, Stored};
 use devplug_sdk::text;
 use serde::{Deserialize, Serialize};
@@ -38,6 +41,13 @@ pub struct Claim {
     /// did not record them.
     #[serde(default)]
     pub pods: Vec<String>,
+    /// The name that the claim's pod gives it, if it was made from a template.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_claim_name: Option<String>,
+    /// What each container of those pods takes that uses the claim. The set is empty if that is
+    /// not known.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub containers: BTreeSet<ContainerClaims>,
 }
 
 /// A device of a claim.
@@ -57,6 +67,15 @@ pub struct ClaimDevice {
     pub parent: Option<String>,
     /// Whether the claim has admin access to the device, which is not a hold.
     pub is_admin: bool,
+    /// The number of the replica that the claim holds, if the device is shared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<u32>,
+    /// The ID that the scheduler gave to this share of the device.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share_id: Option<String>,
+    /// The options that the claim and its DeviceClass set for the device.
+    #[serde(default, skip_serializing_if = "ClaimOptions::is_empty")]
+    pub options: ClaimOptions,
 }
 
 impl Claim {
@@ -84,13 +103,30 @@ impl Claim {
 
     /// Returns the slots that the claim holds.
     pub(crate) fn holds(&self) -> impl Iterator<Item = HeldSlot> {
-        self.devices.iter().filter(|device| !device.is_admin).filter_map(|device| {
-            let via = Via::Dra(self.driver.as_str().into());
-            Some((
-                ResourceKey { name: device.resource.parse().ok()?, via },
-                device.id.as_str().into(),
-            ))
-        })
+        let held = self.devices.iter().filter(|device| !device.is_admin);
+        held.filter_map(|device| Some((self.resource_key(device)?, device.slot())))
+    }
+
+    /// Returns each device for which the claim has options, with its resource.
+    pub(crate) fn options(&self) -> impl Iterator<Item = (ResourceKey, String, ClaimOptions)> {
+        let devices = self.devices.iter().filter(|device| !device.options.is_empty());
+        devices
+            .filter_map(|one| Some((self.resource_key(one)?, one.id.clone(), one.options.clone())))
+    }
+
+    /// Returns whether one of the claim's containers names several claims or requests.
+    pub(crate) fn is_combined(&self) -> bool {
+        self.containers.iter().any(|container| container.len() > 1)
+    }
+
+    /// Returns the claim as `NAMESPACE/NAME`.
+    pub(crate) fn label(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    fn resource_key(&self, device: &ClaimDevice) -> Option<ResourceKey> {
+        let via = Via::Dra(self.driver.as_str().into());
+        Some(ResourceKey { name: device.resource.parse().ok()?, via })
     }
 }
 
@@ -106,12 +142,20 @@ pub fn read_record(bytes: &[u8]) -> Vec<(String, usize)> {
 }
 
 impl ClaimDevice {
+    /// Returns the slot that stands for this use of the device.
+    pub(crate) fn slot(&self) -> SlotId {
+        self.replica.map_or_else(|| self.id.as_str().into(), |n| SlotId::replica(&self.id, n))
+    }
+
     /// Returns whether two claims cannot have these devices at once, because they are the same
-    /// device or one is a part of the other. Admin access conflicts with nothing.
+    /// device or replica, or one is a part of the other. Admin access conflicts with nothing.
     pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
-        let covers = |a: &Self, b: &Self| a.id == b.id || b.parent.as_ref() == Some(&a.id);
+        let is_part = |a: &Self, b: &Self| a.parent.as_ref() == Some(&b.id);
+        let are_other_replicas = self.replica.zip(other.replica).is_some_and(|(a, b)| a != b);
         !(self.is_admin || other.is_admin)
             && self.backend == other.backend
-            && (covers(self, other) || covers(other, self))
+            && ((self.id == other.id && !are_other_replicas)
+                || is_part(self, other)
+                || is_part(other, self))
     }
 }

@@ -3,7 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use devplug_k8s::{Pool, Pools, ResourceSlicePublisher, names};
+use devplug_k8s::names;
+use devplug_k8s::resource_slices::{Pool, Pools, ResourceSlicePublisher};
 use devplug_node::Backoff;
 
 use crate::devices::{Backends, devices_of};
@@ -42,11 +43,13 @@ pub(crate) async fn keep_published(
     let _ = registration.subscribe().wait_for(|state| state.is_registered).await;
     let (mut leadership, mut backends) =
         (context.node.election.leadership(), context.backends.subscribe());
+    let mut wanted = Pools::new();
     loop {
         let _ = leadership.wait_for(|is_leader| *is_leader).await;
-        let wanted = pools(&backends.borrow_and_update(), node, name);
+        wanted = pools(&backends.borrow_and_update(), node, name, &wanted);
         let changed = async {
-            let _ = backends.wait_for(|backends| pools(backends, node, name) != wanted).await;
+            let _ =
+                backends.wait_for(|backends| pools(backends, node, name, &wanted) != wanted).await;
         };
         tokio::select! {
             _ = leadership.wait_for(|is_leader| !is_leader) => {}
@@ -55,10 +58,13 @@ pub(crate) async fn keep_published(
     }
 }
 
-fn pools(backends: &Backends, node: &str, driver: &str) -> Pools {
+fn pools(backends: &Backends, node: &str, driver: &str, previous: &Pools) -> Pools {
     let pools = backends.iter().map(|(backend, offered)| {
-        let pool = offered.as_ref().map(|offered| Pool::new(backend, devices_of(offered, driver)));
-        (names::pool(node, backend), pool)
+        let name = names::pool(node, backend);
+        let previous = previous.get(&name).and_then(Option::as_ref);
+        let pool =
+            offered.as_ref().map(|all| Pool::new(backend, devices_of(all, driver), previous));
+        (name, pool)
     });
     pools.collect()
 }

@@ -19,22 +19,11 @@ use crate::record::{Claim, SavedClaims};
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// A claim is refused if its record takes longer than this to write. The kubelet waits for 45 s.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_REFUSED: usize = 64;
-
-/// A claim that could not be prepared.
-#[derive(Debug, Clone)]
-pub struct RefusedClaim {
-    /// The claim, with an empty list of devices.
-    pub claim: Claim,
-    /// The reason that the kubelet was given.
-    pub reason: String,
-}
 
 pub(crate) struct ClaimStore {
     path: PathBuf,
     node: NodeContext,
     claims: watch::Sender<Arc<[Claim]>>,
-    refused: watch::Sender<Vec<RefusedClaim>>,
     /// The claims of stopped instances that pods may still use. They hold their devices too.
     of_other_instances: watch::Sender<Vec<Claim>>,
     files: Mutex<Files>,
@@ -67,27 +56,23 @@ pub(crate) struct ClaimTransaction<'a> {
 impl ClaimStore {
     pub(crate) fn new(node: NodeContext) -> Self {
         let paths = StatePaths::new(&node.layout, Layout::CLAIMS_STATE);
-        let (claims, refused, claim_locks, lock_queue, spec_queue) = Default::default();
+        let (claims, claim_locks, lock_queue, spec_queue) = Default::default();
         let path = paths.file.clone();
         let files = Files { record: State::new(paths), lock_queue, spec_queue }.into();
         let of_other_instances = watch::Sender::default();
-        Self { path, node, claims, refused, of_other_instances, files, claim_locks }
+        Self { path, node, claims, of_other_instances, files, claim_locks }
     }
 
     pub(crate) fn claims(&self) -> Arc<[Claim]> {
         Arc::clone(&self.claims.borrow())
     }
 
+    pub(crate) fn claim(&self, key: &str) -> Option<Claim> {
+        self.claims().iter().find(|one| one.key() == key).cloned()
+    }
+
     pub(crate) fn watch_claims(&self) -> watch::Receiver<Arc<[Claim]>> {
         self.claims.subscribe()
-    }
-
-    pub(crate) fn refused(&self) -> Vec<RefusedClaim> {
-        self.refused.borrow().clone()
-    }
-
-    pub(crate) fn watch_refused(&self) -> watch::Receiver<Vec<RefusedClaim>> {
-        self.refused.subscribe()
     }
 
     pub(crate) fn of_other_instances(&self) -> Vec<Claim> {
@@ -103,10 +88,10 @@ impl ClaimStore {
     }
 
     /// Makes these claims, and those of stopped instances, hold their devices.
-    fn hold<'a>(&self, claims: impl Iterator<Item = &'a Claim>) {
-        let mut held = BTreeSet::from_iter(claims.flat_map(Claim::holds));
+    fn hold<'a>(&self, claims: impl Iterator<Item = &'a Claim> + Clone) {
+        let mut held = BTreeSet::from_iter(claims.clone().flat_map(Claim::holds));
         held.extend(self.of_other_instances.borrow().iter().flat_map(Claim::holds));
-        self.node.allocations.set_claimed(held);
+        self.node.allocations.set_claimed(held, claims.flat_map(Claim::options).collect());
     }
 
     pub(crate) async fn reload(&self) {
@@ -135,21 +120,6 @@ impl ClaimStore {
         if **self.claims.borrow() != *claims {
             self.claims.send_replace(claims.into());
         }
-    }
-
-    /// Records why the claim with this key is refused, or that it is not. Returns whether that is a
-    /// change.
-    pub(crate) fn set_refusal(&self, key: &str, refusal: Option<RefusedClaim>) -> bool {
-        self.refused.send_if_modified(|all| {
-            let known = all.iter().find(|one| one.claim.key() == key);
-            if known.map(|one| &one.reason) == refusal.as_ref().map(|one| &one.reason) {
-                return false;
-            }
-            all.retain(|one| one.claim.key() != key);
-            all.splice(0..0, refusal);
-            all.truncate(MAX_REFUSED);
-            true
-        })
     }
 
     /// Locks one claim, so that the calls about it run one after another.

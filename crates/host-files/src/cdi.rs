@@ -83,6 +83,11 @@ impl<'a> SpecBuilder<'a> {
         self.devices.insert(id, convert(&edits.nodes, &edits.mounts, &edits.env));
     }
 
+    /// Sets the environment variables that a container gets with its first device of the spec.
+    pub(crate) fn set_shared_env(&mut self, env: &[Variable]) {
+        self.shared = Some(convert(&[], &[], env));
+    }
+
     /// Adds an entry that a backend has written itself, with those of `hooks` that belong to it. An
     /// entry with no name applies to the whole spec.
     pub(crate) fn add_entry(&mut self, entry: &'a CdiEntry, hooks: &'a [CdiHook]) {

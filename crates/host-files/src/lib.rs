@@ -9,6 +9,7 @@ mod awaited_slots;
 mod backend;
 mod cdi;
 mod claim;
+mod device_metadata;
 mod directory;
 #[cfg(fuzzing)]
 pub mod fuzzing;

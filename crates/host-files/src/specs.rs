@@ -100,6 +100,16 @@ fn builders<'a>(
             }
         }
     }
+    // These come last, so that a claim's options change no entry that other containers get.
+    for offer in offers {
+        for variant in offer.variants.values().flatten() {
+            for entry in &variant.edits.cdi_entries {
+                let (builder, dependents) = builders.entry(entry.kind.to_string()).or_default();
+                builder.add_entry(entry, &variant.cdi_hooks);
+                dependents.push((&offer.device.id, entry.name.as_ref()));
+            }
+        }
+    }
     builders
 }
 

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use devplug_sdk::{
     AbsolutePath, CdiHook, Device, DeviceId, Edits, EditsRequest, Error, ExtendedEdits,
-    ExtendedEditsRequest, Health, Merge, ResourceEdits, Variable,
+    ExtendedEditsRequest, Health, Merge, Options, ResourceEdits, Variable,
 };
 
 use crate::attributes::Attributes;
+use crate::claim_options::{ClaimOptions, ClaimedOptions, Variant};
 use crate::entry::{Entry, EntryState};
 use crate::findings;
 use crate::grant::Grant;
@@ -38,6 +39,17 @@ pub struct DeviceAssignment<'a> {
     moves: Moves,
     /// This map gives, by the index of an entry, why its containers could not start.
     obstacles: BTreeMap<usize, String>,
+    claimed_options: ClaimedOptions,
+}
+
+/// A claim has a device of this scan with options of its own.
+struct WantedVariant<'a> {
+    entry: &'a Entry,
+    resource: &'a ResourceKey,
+    device: &'a DeviceId,
+    requested: &'a ClaimOptions,
+    /// The entry's options with the claim's on top, unless the entry refuses those.
+    options: Result<Options, String>,
 }
 
 impl<'a> DeviceAssignment<'a> {
@@ -82,7 +94,9 @@ impl<'a> DeviceAssignment<'a> {
             holds.resources().filter(|name| moves.serving_entry(entries, name).is_some()).cloned(),
         );
         let (batches, unoffered, obstacles) = Default::default();
-        let mut assignment = Self { entries, batches, unoffered, served: names, moves, obstacles };
+        let claimed_options = holds.claimed_options.clone();
+        let mut assignment =
+            Self { entries, batches, unoffered, served: names, moves, obstacles, claimed_options };
         let packed = Attributes::pack(&mut devices);
         let devices = devices.into_iter().zip(packed).zip(matches);
         for (rank, ((device, attributes), matched)) in devices.enumerate() {
@@ -111,24 +125,45 @@ impl<'a> DeviceAssignment<'a> {
         Self { obstacles, ..self }
     }
 
-    /// Returns the requests for edits that the backend must answer.
+    /// Returns the requests for edits that the backend must answer. Those with an entry's own
+    /// options come first.
     pub fn requests(&self) -> Vec<ExtendedEditsRequest> {
-        let requests = self.batches.iter().map(|((entry, resource), devices)| {
-            let entry = &self.entries[*entry];
-            let request = EditsRequest {
-                resource: resource.name.clone(),
-                options: entry.options.clone(),
-                cdi: entry.cdi.is_on(),
-                devices: devices.iter().map(|(_, device, _)| device.id.clone()).collect(),
-            };
-            ExtendedEditsRequest::new(request, entry.replicas)
+        let plain = self.batches.iter().map(|((entry, resource), devices)| {
+            let (entry, ids) = (&self.entries[*entry], devices.iter().map(|one| one.1.id.clone()));
+            request(entry, resource, entry.options.clone(), ids.collect())
         });
-        requests.collect()
+        let variants = self.wanted_variants().filter_map(|one| {
+            Some(request(one.entry, one.resource, one.options.ok()?, vec![one.device.clone()]))
+        });
+        plain.chain(variants).collect()
+    }
+
+    fn wanted_variants(&self) -> impl Iterator<Item = WantedVariant<'_>> {
+        self.claimed_options.iter().filter_map(|(resource, id, requested)| {
+            let mut batches = self.batches.iter().filter(|((_, key), _)| key == resource);
+            let (entry, device) = batches.find_map(|((entry, _), devices)| {
+                let device = devices.iter().map(|one| &one.1.id).find(|one| one.as_str() == id)?;
+                Some((&self.entries[*entry], device))
+            })?;
+            let on_top = |own: Options| entry.options.clone().into_iter().chain(own).collect();
+            let options = entry.claim_options.check(requested).map(on_top);
+            Some(WantedVariant { entry, resource, device, requested, options })
+        })
     }
 
     /// Returns the offers, given the backend's answers in the order of
     /// [`requests`](Self::requests).
-    pub fn complete(self, answers: Vec<Result<ExtendedEdits, Error>>) -> Offers {
+    pub fn complete(self, mut answers: Vec<Result<ExtendedEdits, Error>>) -> Offers {
+        let mut later = answers.split_off(self.batches.len().min(answers.len())).into_iter();
+        let mut variants: BTreeMap<DeviceId, BTreeMap<ClaimOptions, Result<Variant, String>>> =
+            BTreeMap::new();
+        for WantedVariant { entry, device, requested, options, .. } in self.wanted_variants() {
+            let variant = options.and_then(|options| {
+                let answer = later.next().unwrap_or_else(|| Err(Error::failed("no answer")));
+                variant(entry, device, options, answer.map_err(|error| error.to_string())?)
+            });
+            variants.entry(device.clone()).or_default().insert(requested.clone(), variant);
+        }
         let mut offered = Vec::new();
         for (((entry, resource), devices), answer) in self.batches.into_iter().zip(answers) {
             let (obstacle, entry) = (self.obstacles.get(&entry), &self.entries[entry]);
@@ -170,13 +205,37 @@ impl<'a> DeviceAssignment<'a> {
                     cdi_hooks: Arc::clone(&cdi_hooks),
                     former_aliases,
                     common_device_files: Arc::clone(&common),
+                    claim_options: Arc::clone(&entry.claim_options),
+                    variants: variants.remove(&device.id).unwrap_or_default(),
                     device,
                     attributes,
                 }));
             }
         }
-        Offers { offered, unoffered: self.unoffered, served: self.served, moves: self.moves }
+        let Self { unoffered, served, moves, claimed_options, .. } = self;
+        Offers { offered, unoffered, served, moves, claimed_options }
     }
+}
+
+fn request(
+    entry: &Entry,
+    resource: &ResourceKey,
+    options: Options,
+    devices: Vec<DeviceId>,
+) -> ExtendedEditsRequest {
+    let (resource, cdi) = (resource.name.clone(), entry.cdi.is_on());
+    ExtendedEditsRequest::new(EditsRequest { resource, options, cdi, devices }, entry.replicas)
+}
+
+fn variant(
+    entry: &Entry,
+    id: &DeviceId,
+    options: Options,
+    mut answer: ExtendedEdits,
+) -> Result<Variant, String> {
+    answer.unhealthy.remove(id).map_or(Ok(()), Err)?;
+    let edits = all_edits(entry, &Ok(answer.edits), id)?;
+    Ok(Variant { options, edits, cdi_hooks: answer.cdi_hooks.into() })
 }
 
 /// Returns the index of the entry that takes `device`, and the resource. If the entry's `exclude`

@@ -53,7 +53,7 @@ impl Cordon {
     /// Makes the cordoned devices in the `resources` of `backend` unhealthy.
     pub fn apply(all: &[Self], backend: &str, resources: &mut [Resource]) {
         for resource in resources.iter_mut().filter(|_| !all.is_empty()) {
-            resource.force_unhealthy(|offer| {
+            resource.cordon(|offer| {
                 Some(Self::covering(all, backend, &offer.device)?.explain(offer.device.id.as_str()))
             });
         }

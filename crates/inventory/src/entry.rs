@@ -6,6 +6,7 @@ use std::time::Duration;
 use devplug_matching::{Condition, NameTemplate, NodeSelector, Pattern, Selector};
 use devplug_sdk::{DefaultResource, Edits, Invalid, Options};
 
+use crate::claim_options::AllowedOptions;
 use crate::resource_key::{ResourceKey, Via};
 
 /// The state of an entry tells whether it is still in the config.
@@ -50,6 +51,16 @@ pub enum Placement {
     Near,
 }
 
+/// What the taint of an unhealthy DRA device does.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum TaintEffect {
+    /// No new claim gets the device.
+    #[default]
+    NoSchedule,
+    /// Kubernetes also deletes the pods that have the device.
+    NoExecute,
+}
+
 /// An entry selects devices of one backend for a resource, and says how they are granted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
@@ -87,6 +98,12 @@ pub struct Entry {
     /// The time after which the pods of a failed device are evicted. It applies to the whole
     /// resource.
     pub evict_after: Option<Duration>,
+    /// The effect of the taint on an unhealthy device. It applies to the whole resource.
+    pub taint: Option<TaintEffect>,
+    /// The options that a ResourceClaim or its DeviceClass may set.
+    pub claim_options: Arc<AllowedOptions>,
+    /// Whether a DeviceClass should serve pods that ask for the resource by its name.
+    pub is_extended_resource: bool,
     /// Whether the entry is still in the config. In a list of entries, the live ones come first.
     pub state: EntryState,
 }
@@ -115,6 +132,9 @@ impl Entry {
             node_selector: NodeSelector::default(),
             expect: None,
             evict_after: None,
+            taint: None,
+            claim_options: Arc::default(),
+            is_extended_resource: false,
             state: EntryState::Live,
         }
     }
@@ -173,4 +193,10 @@ pub(crate) fn has_literal_entry(entries: &[Entry], name: &ResourceKey) -> bool {
 /// ceded.
 pub(crate) fn entry_state(entries: &[Entry], name: &ResourceKey) -> EntryState {
     covering_entry(entries, name).map_or(EntryState::Ceded, |index| entries[index].state)
+}
+
+/// Returns the effect of the taints on the resource's unhealthy devices.
+pub(crate) fn taint_effect(entries: &[Entry], name: &ResourceKey) -> TaintEffect {
+    let mut covering = entries.iter().filter(|entry| entry.covers(name));
+    covering.find_map(|entry| entry.taint).unwrap_or_default()
 }

@@ -125,6 +125,13 @@ impl Grant {
         Ok(Self { env: merge_env(env)?, ..grant })
     }
 
+    /// Returns the environment variables of a container with these devices.
+    pub fn env_of<'a>(
+        offers: impl IntoIterator<Item = &'a Offer>,
+    ) -> Result<BTreeMap<String, String>, GrantError> {
+        merge_env(offers.into_iter().flat_map(|offer| &offer.edits).flat_map(|edits| &edits.env))
+    }
+
     /// Checks that one device's edits do not conflict with each other.
     pub fn check(edits: &Edits) -> Result<(), GrantError> {
         Self::default().add_paths(edits)?;

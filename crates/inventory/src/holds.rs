@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use devplug_sdk::ResourceName;
 
+use crate::claim_options::ClaimedOptions;
 use crate::resource_key::ResourceKey;
 use crate::slots::{SlotId, SlotRange};
 
@@ -64,6 +65,8 @@ pub struct Holds {
     /// The resources that other devplugd instances serve. Instances never interact, so holds in
     /// these resources are ignored.
     of_other_instances: BTreeSet<ResourceName>,
+    /// The options with which ResourceClaims have their devices.
+    pub(crate) claimed_options: ClaimedOptions,
     pod_resources_unmounted: bool,
     has_read_records: bool,
 }
@@ -88,12 +91,12 @@ impl Holds {
         self.iter().all(|held| earlier.holds.contains_key(held))
     }
 
-    /// Replaces the slots that ResourceClaims hold. Returns whether they changed.
-    pub fn set_claimed(&mut self, claimed: BTreeSet<HeldSlot>) -> bool {
+    /// Replaces the slots that ResourceClaims hold, and their options. Returns whether they changed.
+    pub fn set_claimed(&mut self, claimed: BTreeSet<HeldSlot>, options: ClaimedOptions) -> bool {
         let before = self.holds.extract_if(.., |_, hold| *hold == HoldState::Claimed);
         let has_changed = !Vec::from_iter(before).iter().map(|(held, _)| held).eq(&claimed);
         self.holds.extend(claimed.into_iter().map(|held| (held, HoldState::Claimed)));
-        has_changed
+        std::mem::replace(&mut self.claimed_options, options) != self.claimed_options || has_changed
     }
 
     /// Updates the holds from records that were read at or after `asked`. Returns whether anything

@@ -1,12 +1,13 @@
 //! This module defines the outcome of a scan: the devices that are offered in a resource, and those
 //! that are not.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_sdk::{AbsolutePath, CdiHook, Device, DeviceId, Edits, Node, ResourceName, Value};
 
 use crate::attributes::Attributes;
+use crate::claim_options::{AllowedOptions, ClaimOptions, ClaimedOptions, Variant};
 use crate::entry::{Cdi, Entry, Placement};
 use crate::holds::Holds;
 use crate::moves::Moves;
@@ -52,6 +53,10 @@ pub struct Offer {
     pub former_aliases: Vec<(DeviceId, DeviceId)>,
     /// The host paths of the device files that come with every device of the resource.
     pub common_device_files: Arc<BTreeSet<AbsolutePath>>,
+    /// The options that a ResourceClaim may set.
+    pub claim_options: Arc<AllowedOptions>,
+    /// How the device is granted with the options of each claim that has it, or why it cannot be.
+    pub variants: BTreeMap<ClaimOptions, Result<Variant, String>>,
 }
 
 impl Offer {
@@ -127,13 +132,16 @@ pub struct Offers {
     /// `DeviceAssignment::new`, even after a restart.
     pub served: BTreeSet<ResourceKey>,
     pub(crate) moves: Moves,
+    /// The claims' options that were known at the scan.
+    pub(crate) claimed_options: ClaimedOptions,
 }
 
 impl Offers {
     /// Returns the outcome of a scan that finds no device for the resources that are `served`.
     pub fn none(served: BTreeSet<ResourceKey>) -> Self {
         let moves = Moves { served: served.clone(), ..Moves::default() };
-        Self { offered: Vec::new(), unoffered: Vec::new(), served, moves }
+        let (offered, unoffered, claimed_options) = Default::default();
+        Self { offered, unoffered, served, moves, claimed_options }
     }
 
     /// Returns the attribute's value of each device that has one, whether it is offered or not.
@@ -145,6 +153,9 @@ impl Offers {
 
     /// Returns whether a grant or a release since the scan calls for a new assignment.
     pub fn is_stale(&self, entries: &[Entry], holds: &Holds) -> bool {
-        self.moves.blocked_by_holds(entries, &holds.blocking_by_device()) != self.moves.blocked
+        let mut new_options = holds.claimed_options.difference(&self.claimed_options);
+        new_options.any(|(resource, ..)| self.served.contains(resource))
+            || self.moves.blocked_by_holds(entries, &holds.blocking_by_device())
+                != self.moves.blocked
     }
 }

@@ -6,15 +6,30 @@ use std::time::Instant;
 
 use devplug_sdk::{Health, ResourceName};
 
+use crate::entry::TaintEffect;
 use crate::offer::Offer;
 use crate::resource_key::{ResourceKey, Via};
 use crate::slots::{SlotId, SlotMap, SlotRange, SlotSet};
+
+/// What has made a slot unhealthy.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Cause {
+    /// The daemon cannot grant the device, or cannot see it. The device itself may work.
+    #[default]
+    Daemon,
+    /// The device has failed, or is gone.
+    Device,
+    /// An admin has cordoned the device.
+    Cordon,
+}
 
 /// The state of one slot in a resource's list.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Slot {
     /// The health of the slot. Only a healthy slot may be granted.
     pub health: Health,
+    /// What has made the slot unhealthy, if it is.
+    pub cause: Cause,
     /// The NUMA node that is reported for the slot.
     pub numa_node: Option<u32>,
     /// The device behind the slot, or `None` if the device has left and the slot must stay listed.
@@ -56,6 +71,8 @@ pub struct Resource {
     /// Whether the resource has left the config, and is listed only for the pods that hold its
     /// devices.
     pub retired: bool,
+    /// The effect of the taints on unhealthy devices, if the front end is DRA.
+    pub taint: TaintEffect,
     /// The slots whose containers may still have to start for the first time since the boot.
     pub awaited: BTreeMap<SlotId, Awaited>,
 }
@@ -102,12 +119,15 @@ impl Resource {
         devices
     }
 
-    /// Makes a device's slots unhealthy if `reason` returns a reason for the device. A slot that is
-    /// already unhealthy shows the new reason before its own.
-    pub fn force_unhealthy(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
+    /// Makes a device's slots unhealthy if `reason` returns that of a cordon on the device. A slot
+    /// that is already unhealthy shows the new reason before its own.
+    pub(crate) fn cordon(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
         for slot in self.slots.values_mut() {
             if let Some(reason) = slot.offer.as_deref().and_then(&reason) {
                 let other = slot.health.reason().map(|other| format!("; {other}"));
+                if other.is_none() || slot.cause == Cause::Device {
+                    slot.cause = Cause::Cordon;
+                }
                 slot.health = Health::Unhealthy(reason + &other.unwrap_or_default());
             }
         }

@@ -23,7 +23,8 @@ pub struct SlotId {
 }
 
 impl SlotId {
-    fn replica(device: &str, number: u32) -> Self {
+    /// Returns the ID of one replica of a device.
+    pub fn replica(device: &str, number: u32) -> Self {
         let text = format!("{device}::{number}").into();
         Self { text, device_len: device.len(), number: Some(number) }
     }
@@ -193,6 +194,15 @@ impl<T> SlotMap<T> {
     pub fn get(&self, id: &SlotId) -> Option<&T> {
         let (range, value) = self.0.range::<SlotId, _>(..=id).next_back()?;
         range.contains(id).then_some(value)
+    }
+
+    /// Returns the ranges of one device with their values, in order.
+    pub fn of_device<'a>(
+        &'a self,
+        device: &'a str,
+    ) -> impl Iterator<Item = (&'a SlotRange, &'a T)> {
+        let from = self.0.range::<SlotId, _>(SlotId::from(device)..);
+        from.take_while(move |(range, _)| range.device() == device)
     }
 
     /// Returns whether the map has this slot.

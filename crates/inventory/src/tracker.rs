@@ -13,12 +13,12 @@ use devplug_sdk::{Edits, Health};
 
 use crate::capacity::{Capacity, MAX_LIST_BYTES, MAX_NODE_SLOTS, list_bytes};
 use crate::conflicts::{HoldConflicts, Parents};
-use crate::entry::{Entry, EntryState, entry_state, has_literal_entry};
+use crate::entry::{Entry, EntryState, entry_state, has_literal_entry, taint_effect};
 use crate::held_hardware::HeldHardware;
 use crate::holds::{HeldSlot, Holds};
 use crate::observed_grant::ObservedGrant;
 use crate::offer::{Offer, Offers, Unoffered};
-use crate::resource::{Resource, Slot};
+use crate::resource::{Cause, Resource, Slot};
 use crate::resource_key::{ResourceKey, Via};
 use crate::slots::{SlotMap, SlotRange};
 
@@ -157,9 +157,17 @@ impl DeviceListTracker {
             let left_out = &mut listing.left_out;
             let slots =
                 present_slots(&offered, retired, listed, &conflicts, &mut capacity, left_out);
+            let (taint, awaited) = (taint_effect(&self.entries, name), BTreeMap::new());
             let ResourceKey { name, via } = name.clone();
-            let awaited = BTreeMap::new();
-            listing.resources.push(Resource { name, via, slots, repeat: None, retired, awaited });
+            listing.resources.push(Resource {
+                name,
+                via,
+                slots,
+                repeat: None,
+                retired,
+                taint,
+                awaited,
+            });
         }
 
         // Any list makes the kubelet rewrite its checkpoint, so one resource repeats its list on
@@ -190,12 +198,14 @@ impl DeviceListTracker {
                         }
                     };
                     for range in kept {
-                        let reason =
-                            reasons.get(range.device()).map_or("it is gone", String::as_str);
+                        let (reason, cause) = match reasons.get(range.device()) {
+                            Some(reason) => (reason.as_str(), Cause::Daemon),
+                            None => ("it is gone", Cause::Device),
+                        };
                         let health = Health::Unhealthy(reason.to_owned());
                         slots.insert(
                             &range,
-                            Slot { health, numa_node: history.numa_node, offer: None },
+                            Slot { health, cause, numa_node: history.numa_node, offer: None },
                         );
                         listed.insert(&range, SlotHistory { left_at: Some(left_at), ..*history });
                     }
@@ -294,9 +304,11 @@ fn present_slots(
         if blocked_reason.is_none() && !is_leaving {
             blocked_reason = capacity.reserve(&listed.missing(&all), offer).err();
         }
-        let health = match blocked_reason.clone().filter(|_| conflicts.is_contested(offer)) {
-            Some(reason) => Health::Unhealthy(reason),
-            None => offer.device.health.clone(),
+        let (health, cause) = match blocked_reason.clone().filter(|_| conflicts.is_contested(offer))
+        {
+            Some(reason) => (Health::Unhealthy(reason), Cause::Daemon),
+            None if offer.is_broken => (offer.device.health.clone(), Cause::Device),
+            None => (offer.device.health.clone(), Cause::Daemon),
         };
         let held = conflicts.held_slots(offer).cloned().map(SlotRange::from);
         let free = (blocked_reason.is_none() && !is_leaving).then_some(all);
@@ -306,7 +318,7 @@ fn present_slots(
             left_out.push(Unoffered { device, attributes, reason: blocked_reason });
         }
         let numa_node = offer.device.locality.numa_node.filter(|_| offer.topology);
-        let slot = Slot { health, numa_node, offer: Some(Arc::clone(offer)) };
+        let slot = Slot { health, cause, numa_node, offer: Some(Arc::clone(offer)) };
         ranges.iter().for_each(|range| slots.insert(range, slot.clone()));
     }
     slots

@@ -1,5 +1,6 @@
 //! This module is the client of the API server. It reads and opens nothing before the first call.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::resource::v1::ResourceClaim;
@@ -35,6 +36,11 @@ pub struct ApiError {
 impl ApiError {
     pub(crate) fn new(reason: impl Into<String>) -> Self {
         Self { code: None, reason: reason.into() }
+    }
+
+    /// Returns whether the daemon's account lacks the right for the call.
+    pub fn is_forbidden(&self) -> bool {
+        self.code == Some(403)
     }
 }
 
@@ -85,6 +91,16 @@ impl ApiClient {
         Ok(claim.filter(|claim| claim.metadata.uid.as_deref() == Some(uid)))
     }
 
+    /// Returns the spec of each DeviceClass, by its name.
+    pub async fn device_classes(&self) -> Result<BTreeMap<String, Value>, ApiError> {
+        let all = kube::core::Request::new("/apis/resource.k8s.io/v1/deviceclasses");
+        let list = self.json("list DeviceClasses", all.list(&Default::default())).await?;
+        let named = |class: &Value| {
+            Some((class["metadata"]["name"].as_str()?.to_owned(), class["spec"].clone()))
+        };
+        Ok(list["items"].as_array().into_iter().flatten().filter_map(named).collect())
+    }
+
     /// Returns whether a DaemonSet exists, is not being deleted, and may be read by this account.
     pub async fn may_read_daemon_set(&self, namespace: &str, name: &str) -> Result<bool, ApiError> {
         let all =
@@ -104,6 +120,11 @@ impl ApiClient {
         };
         Ok(cached.insert(client).clone())
     }
+}
+
+/// Returns the URL path of a namespace's ResourceClaims.
+pub(crate) fn claims_path(namespace: &str) -> String {
+    format!("/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims")
 }
 
 /// Creates a client from `KUBECONFIG` or the pod's service account. `~/.kube/config` does not

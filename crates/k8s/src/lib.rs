@@ -4,10 +4,11 @@
 //! the node's [`report`]. It knows nothing of the kubelet or of the election, and nothing on a
 //! pod's admission path waits for it.
 
+pub mod claims;
 mod client;
 pub mod names;
+mod object_watch;
 pub mod report;
-mod resource_slices;
+pub mod resource_slices;
 
 pub use client::{ApiClient, ApiError};
-pub use resource_slices::{Pool, Pools, Publication, ResourceSlicePublisher, ResourceSliceWrites};

@@ -41,6 +41,14 @@ pub fn is_value(value: &str) -> bool {
     value.is_empty() || is_name(value)
 }
 
+/// Returns as much of a sentence as a label's value can hold, with hyphens between its words.
+pub fn value_from(sentence: &str) -> String {
+    let words = sentence.split(|c: char| !c.is_ascii_alphanumeric() && c != '.' && c != '_');
+    let mut value = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
+    value.truncate(MAX_NAME_LEN);
+    text::replace_unfit(&value, "-_.")
+}
+
 fn is_name(name: &str) -> bool {
     text::fit(name, "-_.", MAX_NAME_LEN) == name
 }

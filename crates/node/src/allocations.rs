@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use devplug_inventory::{HeldSlot, Holds, KubeletRecords};
+use devplug_inventory::{ClaimedOptions, HeldSlot, Holds, KubeletRecords};
 use devplug_sdk::ResourceName;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -114,8 +114,8 @@ impl AllocationTracker {
     }
 
     /// Replaces the set of slots that DRA claims hold.
-    pub fn set_claimed(&self, claimed: BTreeSet<HeldSlot>) {
-        self.holds.send_if_modified(|holds| holds.set_claimed(claimed));
+    pub fn set_claimed(&self, claimed: BTreeSet<HeldSlot>, options: ClaimedOptions) {
+        self.holds.send_if_modified(|holds| holds.set_claimed(claimed, options));
     }
 
     /// Records whether a release would change the lists of `backend`. While one would, polls stay

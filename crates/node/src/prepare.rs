@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use devplug_inventory::SlotId;
-use devplug_sdk::{DeviceId, ResourceName};
+use devplug_sdk::{DeviceId, Options, ResourceName};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -21,6 +21,8 @@ pub struct PreparationRequest {
     pub resource: ResourceName,
     /// The devices to prepare. The container shares none of them.
     pub devices: Vec<DeviceId>,
+    /// The options of a claim that has its own, in place of the entry's.
+    pub options: Option<Options>,
     /// The channel for the outcome. Once it is closed, another daemon may let the container start,
     /// so the work must stop.
     pub done: oneshot::Sender<Result<(), String>>,
@@ -32,6 +34,7 @@ impl PreparationRequest {
         preparer: &PreparationSender,
         resource: &ResourceName,
         slots: &[SlotId],
+        options: Option<Options>,
     ) -> Result<(), String> {
         // Replicas are skipped, because a reset would disturb the device's other containers.
         let whole =
@@ -43,7 +46,8 @@ impl PreparationRequest {
         let (done, outcome) = oneshot::channel();
         let exchange = async {
             // If the send fails, `done` is dropped and the next line fails too.
-            let _ = preparer.send(Self { resource: resource.clone(), devices, done }).await;
+            let _ =
+                preparer.send(Self { resource: resource.clone(), devices, options, done }).await;
             outcome.await.unwrap_or_else(|_| Err("the backend was stopped".to_owned()))
         };
         let late = |_| Err(format!("the backend did not finish within {TIMEOUT:?}"));

@@ -21,6 +21,20 @@ pub struct Driver {
     pub slices: Option<usize>,
     /// The number of devices in those ResourceSlices.
     pub devices: Option<usize>,
+    /// The features that the driver lacks on this cluster.
+    #[serde(default)]
+    pub limitations: Vec<Limitation>,
+}
+
+/// A feature that a DRA driver lacks.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Limitation {
+    /// The name of the feature, which is that of its gate if it has one.
+    pub feature: String,
+    /// What is missing, and what follows from that.
+    pub message: String,
+    /// Whether the config or the daemon's rights need an admin's attention.
+    pub needs_action: bool,
 }
 
 /// A ResourceClaim that the kubelet has asked this daemon to prepare.

@@ -162,7 +162,7 @@ impl NodeSnapshot {
         let is_this_device = |device: &ClaimedDevice| {
             !device.admin_access
                 && device.resource == listed.resource.name.as_str()
-                && listed.slots.iter().any(|(range, _)| range.first().as_str() == device.id)
+                && listed.slots.iter().any(|(range, _)| range.device() == device.id)
         };
         live.claims
             .iter()

@@ -5,7 +5,6 @@ use std::{fs, thread};
 use super::*;
 
 const RECORD: &str = "state/default/dra.claims.json";
-const ADDRESSES: &str = "PCIDEVICE_EXAMPLE_COM_VF";
 
 #[test]
 fn a_container_gets_what_the_device_plugin_would_give_it() {
@@ -98,9 +97,6 @@ fn each_refusal_says_why_and_holds_nothing() {
     unknown["device"] = json!("nonesuch");
     cluster.api.put_claim("unknown", json!({ "results": [good, unknown] }));
     expect_refusal(cluster.registry.prepare("unknown"), "does not offer 127.0.0.1/sriov/nonesuch");
-    let opaque = json!({ "source": "FromClaim", "opaque": { "driver": DRIVER, "parameters": {} } });
-    cluster.api.put_claim("configured", json!({ "results": [good], "config": [opaque] }));
-    expect_refusal(cluster.registry.prepare("configured"), "which takes none");
     cluster.allocate("late", &[FIRST, SECOND]);
     cluster.rig.json(&["cordon", SECOND, "--reason=optics"]);
     expect_refusal(cluster.registry.prepare("late"), "0000:3b:02.1 is unhealthy");

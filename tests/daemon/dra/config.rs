@@ -6,7 +6,13 @@ use super::*;
 fn each_mistake_names_its_line() {
     let rig = rig();
     for (text, line, words) in [
-        (config("replicas = 2"), 10, "`replicas` cannot go with"),
+        (config("taint = \"NoExec\""), 10, "effect"),
+        (config("claim_options = [\"rdma\"]"), 10, "expected a table"),
+        (config("claim_options.rmda = true"), 10, "rmda"),
+        (config("claim_options.rdma = []"), 10, "has no value"),
+        (config("claim_options.rdma = [\"often\"]"), 10, "boolean"),
+        (config("claim_options.extra = [{ a = \"b\" }]"), 10, "is a table, which no claim can set"),
+        (config("extended_resource = true").replace(VFS, "a.io/{driver}"), 10, "no placeholder"),
         (config("").replace(DRA, ""), 8, "DRA needs a driver's name"),
         (config("").replace("devices.", "Devices."), 1, "no name for a DRA driver"),
         (config("").replace("devices.", "."), 1, "no name for a DRA driver"),
@@ -22,6 +28,8 @@ fn each_mistake_names_its_line() {
     let verdict = rig.config(&config("max_request = 1")).json(&["check"]);
     assert_eq!(verdict["problems"][0]["message"], "`max_request` has no effect with DRA");
     assert_eq!(verdict["resources"][0]["driver"], DRIVER);
+    let verdict = rig.config(&config("taint = \"NoExecute\"").replace(VIA, "")).json(&["check"]);
+    assert_eq!(verdict["problems"][0]["message"], "`taint` has no effect without `via = \"dra\"`");
 }
 
 #[test]

@@ -6,10 +6,15 @@ mod config;
 mod faults;
 mod moves;
 mod operate;
+mod options;
 mod reinstall;
+mod reports;
+mod sharing;
 mod slices;
+mod taints;
+mod variables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use devplug_testkit::dra::{ApiServer, Prepared, Registry, Relay};
 use devplug_testkit::{Daemon, Kubelet, Signal, eventually, eventually_eq, put};
@@ -20,6 +25,8 @@ use crate::*;
 const DRIVER: &str = "devices.example.com";
 const DRA: &str = "dra.driver = \"devices.example.com\"\n";
 const VIA: &str = "via = \"dra\"";
+const TAINTS: &str = "DRADeviceTaints";
+const ADDRESSES: &str = "PCIDEVICE_EXAMPLE_COM_VF";
 const FIRST: &str = "0000:3b:02.0";
 const SECOND: &str = "0000:3b:02.1";
 
@@ -39,9 +46,14 @@ fn config(rest: &str) -> String {
 
 /// Returns a cluster in which the daemon has published the rig's two VFs.
 fn cluster(rest: &str) -> Cluster {
+    cluster_with(&[], rest)
+}
+
+/// Returns such a cluster with these feature gates on.
+fn cluster_with(gates: &[&'static str], rest: &str) -> Cluster {
     let rig = rig_with_vfs("");
     rig.config(&config(rest));
-    let cluster = Cluster::start(rig);
+    let cluster = Cluster::start_with(rig, gates);
     cluster.expect(BOTH);
     cluster
 }
@@ -52,7 +64,12 @@ fn id(device: &Value) -> &str {
 
 impl Cluster {
     fn start(rig: Rig) -> Self {
+        Self::start_with(rig, &[])
+    }
+
+    fn start_with(rig: Rig, gates: &[&'static str]) -> Self {
         let (api, kubelet) = (ApiServer::start(), rig.kubelet());
+        api.set_gates(gates);
         let (relay, registry) = (rig.relay(api.port), Registry::start(&rig.path("kubelet")));
         Self { daemon: rig.daemon(), kubelet, registry, api, relay, rig }
     }
@@ -73,7 +90,7 @@ impl Cluster {
             Vec::from_iter(self.devices().iter().map(|(one, _)| id(one))).join(" ")
         });
         eventually_eq(true, || {
-            self.relay.requests().last().is_some_and(|line| line.contains("watch=true"))
+            self.relay.slice_requests().last().is_some_and(|line| line.contains("watch=true"))
         });
     }
 
@@ -101,11 +118,32 @@ impl Cluster {
         claim: &str,
         request: Option<&str>,
     ) -> (BTreeMap<String, String>, Vec<String>) {
-        let mut devices = self.registry.prepare(claim).unwrap();
-        devices.retain(|device| request.is_none_or(|name| device.requests == [name]));
+        self.container_with(&[(claim, request)])
+    }
+
+    /// Returns the CDI edits of a container that takes these claims or requests, in the order in
+    /// which a runtime applies them. Those of a whole spec come with its first device.
+    fn edits(&self, taken: &[(&str, Option<&str>)]) -> Vec<Value> {
+        let mut names = Vec::new();
+        for (claim, request) in taken {
+            let mut devices = self.registry.prepare(claim).unwrap();
+            devices.retain(|device| request.is_none_or(|name| device.requests == [name]));
+            names.extend(devices.into_iter().flat_map(|device| device.cdi_devices));
+        }
+        let mut applied = BTreeSet::new();
+        let resolve = |name: &String| {
+            let (own, shared) = crate::cdi::resolve_with_shared(&self.rig, name).unwrap();
+            [if applied.insert(shared.to_string()) { shared } else { Value::Null }, own]
+        };
+        names.iter().flat_map(resolve).collect()
+    }
+
+    fn container_with(
+        &self,
+        taken: &[(&str, Option<&str>)],
+    ) -> (BTreeMap<String, String>, Vec<String>) {
         let (mut env, mut nodes) = (BTreeMap::new(), Vec::new());
-        for name in devices.iter().flat_map(|device| &device.cdi_devices) {
-            let edits = crate::cdi::resolve(&self.rig, name).unwrap();
+        for edits in self.edits(taken) {
             let all = |key: &str| edits[key].as_array().cloned().unwrap_or_default();
             for variable in all("env") {
                 let (name, value) = variable.as_str().unwrap().split_once('=').unwrap();
@@ -115,6 +153,8 @@ impl Cluster {
                 all("deviceNodes").iter().map(|node| node["path"].as_str().unwrap().to_owned()),
             );
         }
+        // This stands in where a CDI device has no edits.
+        env.remove("DEVPLUGD_CDI");
         nodes.sort();
         nodes.dedup();
         (env, nodes)
@@ -146,6 +186,25 @@ impl Cluster {
             format!("{} {state}", one["name"].as_str().unwrap())
         };
         status["claims"].as_array().unwrap().iter().map(line).collect()
+    }
+
+    /// Returns the message that `status` has for a feature that the driver lacks.
+    fn limitation(&self, feature: &str) -> Option<String> {
+        let status = self.rig.json(&["status"]);
+        let mut all = status["drivers"][0]["limitations"].as_array()?.iter();
+        Some(all.find(|one| one["feature"] == feature)?["message"].as_str()?.to_owned())
+    }
+
+    #[track_caller]
+    fn expect_limitation(&self, feature: &str, words: &str) {
+        eventually(words, || {
+            let message = self.limitation(feature);
+            if message.as_ref().is_some_and(|text| text.contains(words)) {
+                Ok(())
+            } else {
+                Err(message)
+            }
+        });
     }
 
     fn claim_specs(&self) -> Vec<String> {

@@ -58,8 +58,8 @@ fn a_claim_keeps_its_device_from_the_device_plugin_though_the_state_is_lost() {
 }
 
 #[test]
-fn a_renamed_driver_stays_for_a_claim_that_it_refused() {
-    let cluster = cluster("");
+fn a_renamed_driver_stays_for_a_claim_that_it_refused_also_after_a_restart() {
+    let mut cluster = cluster("");
     cluster.prepare("claim", &[FIRST]).unwrap();
     cluster.prepare("refused", &[FIRST]).unwrap_err();
     cluster.registry.unprepare("claim").unwrap();
@@ -70,6 +70,10 @@ fn a_renamed_driver_stays_for_a_claim_that_it_refused() {
             cluster.devices().iter().map(|(_, spec)| spec["driver"].as_str().unwrap().to_owned()),
         )
     });
+    cluster.daemon.kill();
+    cluster.daemon = cluster.rig.daemon();
+    cluster.daemon.expect_count("registered with the kubelet", 2);
+    assert_eq!(cluster.claims(), ["refused refused"]);
     cluster.registry.unprepare("refused").unwrap();
     assert_eq!(cluster.claims(), [""; 0]);
     eventually_eq(["next.example.com"], || cluster.registry.drivers());
@@ -91,6 +95,7 @@ fn a_device_that_a_claim_holds_reaches_the_device_plugin_only_when_it_is_unprepa
     assert!(cluster.kubelet.allocate("pod", VFS, &[FIRST]).is_err());
     cluster.registry.unprepare("claim").unwrap();
     cluster.kubelet.expect(VFS, BOTH);
+    cluster.registry.unprepare("late").unwrap();
     eventually_eq((0, 0), || (cluster.registry.drivers().len(), cluster.api.slices().len()));
 }
 

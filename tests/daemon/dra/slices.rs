@@ -27,6 +27,9 @@ fn attributes_are_typed_and_within_the_limits() {
         ("resource", json!({ "string": "nvidia.com/gpu" })),
         ("resource.kubernetes.io/pcieRoot", json!({ "string": "pci0000:5e" })),
         ("resource.kubernetes.io/pciBusID", json!({ "string": FakeNvml::pci_address(1) })),
+        ("resource.kubernetes.io/numaNode", json!({ "int": 1 })),
+        ("k8s.cni.cncf.io/deviceID", json!({ "string": FakeNvml::uuid(1) })),
+        ("k8s.cni.cncf.io/resourceName", json!({ "string": "nvidia.com/gpu" })),
         ("numa_node", json!({ "int": 1 })),
         ("compute_capability", json!({ "version": "8.0.0" })),
     ] {
@@ -169,4 +172,29 @@ fn the_health_stream_has_each_device_with_its_reason() {
     let list = next();
     assert!(list[0].is_empty() && list[1].contains("optics"), "{list:?}");
     cluster.expect(FIRST);
+}
+
+#[test]
+fn the_health_is_sent_again_as_soon_as_another_daemon_has_ended() {
+    let cluster = cluster("");
+    let mut standby = cluster.rig.daemon_with(&[&cluster.rig.other_config("bad.toml", "[")]);
+    standby.expect_count("standing by", 1);
+    let mut next = cluster.registry.health();
+    assert_eq!(next(), ["", ""]);
+    standby.stop(Signal::SIGKILL);
+    cluster.daemon.expect_count("sending the devices' health again", 1);
+    assert_eq!([next(), next()], [["", ""], ["", ""]]);
+}
+
+#[test]
+fn a_name_that_is_too_long_for_an_attribute_is_reported_and_can_be_selected() {
+    let (rig, tail) = (rig_with_vfs(""), format!("{}-iavf", "n".repeat(50)));
+    rig.config(
+        &config("").replace(VFS, &format!("example.com/{}", tail.replace("iavf", "{driver}"))),
+    );
+    let cluster = Cluster::start(rig);
+    cluster.expect(BOTH);
+    assert_eq!(cluster.devices()[0].0["attributes"]["resource_name"]["string"], tail);
+    cluster.expect_limitation("LongResourceNames", &format!("cannot hold example.com/{tail}"));
+    cluster.prepare("claim", &[FIRST]).unwrap();
 }

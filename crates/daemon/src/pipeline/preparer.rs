@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use devplug_node::PreparationRequest;
-use devplug_sdk::{DeviceId, ExtendedEditsRequest, PrepareRequest, ResourceName};
+use devplug_sdk::{DeviceId, ExtendedEditsRequest, Options, PrepareRequest, ResourceName};
 use devplug_worker::{Outage, Supervisor};
 use tokio::sync::mpsc;
 use tracing::info;
@@ -13,13 +13,13 @@ use tracing::info;
 pub(super) async fn prepare(
     supervisor: &mut Supervisor,
     assigned: &[ExtendedEditsRequest],
-    PreparationRequest { resource, devices, mut done }: PreparationRequest,
+    PreparationRequest { resource, devices, options, mut done }: PreparationRequest,
 ) -> Result<(), Outage> {
     if done.is_closed() {
         return Ok(());
     }
     let outcome = tokio::select! {
-        outcome = call(supervisor, assigned, &resource, &devices) => outcome,
+        outcome = call(supervisor, assigned, &resource, &devices, options) => outcome,
         () = done.closed() => return Err(Outage::Ended("nobody waits for its `prepare` any more".into())),
     };
     let _ = done.send(outcome.as_ref().map_or_else(|outage| Err(outage.to_string()), Clone::clone));
@@ -43,6 +43,7 @@ async fn call(
     assigned: &[ExtendedEditsRequest],
     resource: &ResourceName,
     devices: &[DeviceId],
+    options: Option<Options>,
 ) -> Result<Result<(), String>, Outage> {
     let entries =
         assigned.iter().map(|entry| &entry.request).filter(|entry| entry.resource == *resource);
@@ -51,12 +52,13 @@ async fn call(
     {
         return Ok(Err(format!("{gone} is gone")));
     }
+    // A device that a claim has with options of its own is in a later request too.
+    let mut left = devices.to_vec();
     for entry in entries {
-        let own = devices.iter().filter(|id| entry.devices.contains(id)).cloned().collect();
         let request = PrepareRequest {
             resource: resource.clone(),
-            options: entry.options.clone(),
-            devices: own,
+            options: options.as_ref().unwrap_or(&entry.options).clone(),
+            devices: left.extract_if(.., |id| entry.devices.contains(id)).collect(),
         };
         if !request.devices.is_empty()
             && let Err(error) = supervisor.prepare(request).await?

@@ -5,13 +5,21 @@
 //! without a record, and the kubelet's next call finishes the work.
 
 mod allocation;
+mod consumers;
+mod metadata;
+mod offers;
+mod opaque_config;
 mod orphans;
 mod other_instances;
 mod prepare;
 mod prepared;
 mod reconcile;
+mod status;
+mod variables;
 
+pub(crate) use consumers::follow_consumers;
 pub(crate) use orphans::{release_orphans, release_stale};
 pub(crate) use other_instances::OtherInstances;
 pub(crate) use prepare::{prepare, unprepare};
 pub(crate) use reconcile::{keep_record_saved, keep_specs_current};
+pub(crate) use status::keep_statuses_current;

@@ -39,7 +39,7 @@ pub(crate) async fn release_stale(context: Arc<Context>) -> Infallible {
         context.is_releasing_stale.send_replace(true);
         let (pods, mut stale) = (context.kubelet_pods().await, Vec::new());
         for key in std::mem::take(&mut undecided) {
-            let Some(claim) = recorded(&context, &key) else { continue };
+            let Some(claim) = context.store.claim(&key) else { continue };
             // The API server is asked last, so that an ordinary restart costs it nothing.
             let verdict = match claim.use_by(pods.as_ref()) {
                 ClaimUse::Listed(_) => Verdict::InUse,
@@ -58,7 +58,7 @@ pub(crate) async fn release_stale(context: Arc<Context>) -> Infallible {
         }
         for key in stale {
             let _claim_lock = context.store.lock_claim(key.clone()).await;
-            let Some(claim) = recorded(&context, &key) else { continue };
+            let Some(claim) = context.store.claim(&key) else { continue };
             match judge(&context, &claim, context.kubelet_pods().await.as_ref()).await {
                 Verdict::InUse => {}
                 Verdict::GoneAndUnused if release_orphan(&context, &claim).await => {}
@@ -81,12 +81,13 @@ pub(crate) async fn release_orphans(context: Arc<Context>) -> Infallible {
             continue;
         }
         let earlier_orphans = std::mem::take(&mut orphans);
-        let refused = || context.store.refused().into_iter().map(|one| one.claim);
+        let refused = || context.refusals.all().into_iter().map(|one| one.claim);
         let claims = context.store.claims();
         let keys = claims.iter().map(Claim::key).chain(refused().map(|one| one.key()));
         for key in BTreeSet::from_iter(keys) {
             let _claim_lock = context.store.lock_claim(key.clone()).await;
-            let claim = recorded(&context, &key).or_else(|| refused().find(|one| one.key() == key));
+            let claim =
+                context.store.claim(&key).or_else(|| refused().find(|one| one.key() == key));
             let Some(claim) = claim else { continue };
             let verdict = judge(&context, &claim, context.kubelet_pods().await.as_ref()).await;
             if matches!(verdict, Verdict::Gone | Verdict::GoneAndUnused)
@@ -96,10 +97,6 @@ pub(crate) async fn release_orphans(context: Arc<Context>) -> Infallible {
             }
         }
     }
-}
-
-fn recorded(context: &Context, key: &str) -> Option<Claim> {
-    context.store.claims().iter().find(|one| one.key() == key).cloned()
 }
 
 /// Judges a recorded or refused claim. It has ended if it has been deleted, deallocated or
@@ -133,9 +130,11 @@ async fn judge(context: &Context, claim: &Claim, pods: Option<&KubeletPods>) -> 
 async fn release_orphan(context: &Context, claim: &Claim) -> bool {
     let is_released = release(context, &claim.key()).await.is_ok();
     if is_released {
-        context.store.set_refusal(&claim.key(), None);
-        let claim = format!("{}/{}", claim.namespace, claim.name);
-        warn!(claim, "released a claim that is gone, and that the kubelet never unprepared");
+        context.refusals.set(&claim.key(), None).await;
+        warn!(
+            claim = claim.label(),
+            "released a claim that is gone, and that the kubelet never unprepared"
+        );
     }
     is_released
 }

@@ -66,7 +66,7 @@ impl OtherInstances {
         let abandoned = claims.iter().filter(|(_, has_daemon)| !has_daemon);
         let abandoned = Vec::from_iter(abandoned.map(|(claim, _)| claim.clone()));
         if abandoned != held {
-            let names = abandoned.iter().map(|claim| format!("{}/{}", claim.namespace, claim.name));
+            let names = abandoned.iter().map(Claim::label);
             let claims = Vec::from_iter(names).join(",");
             info!(claims, "the claims that hold devices for a stopped instance have changed");
             context.store.set_of_other_instances(abandoned).await;

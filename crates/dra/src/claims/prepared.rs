@@ -1,22 +1,21 @@
 //! This module works out what a claim's containers are granted.
 //!
 //! Device files and mounts are in the CDI specs that any resource with `cdi` has. The claim's own
-//! spec adds the rest, above all the environment variables, which CDI cannot merge. That spec has
-//! one CDI device for each request, and one for the whole claim.
+//! spec adds the rest, above all the environment variables. It has one CDI device for each request.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 
 use devplug_host_files::ClaimSpec;
-use devplug_inventory::{Grant, Offer, SlotId};
+use devplug_inventory::{Grant, Offer};
+use devplug_k8s::claims::ContainerClaims;
 use devplug_k8s::names;
-use devplug_node::Layout;
 
-use crate::devices::{Backends, devices_of};
+use super::variables::{self, Env, Neighbours};
+use super::{metadata, offers};
+use crate::context::Context;
 use crate::proto::claims::Device;
 use crate::record::{Claim, ClaimDevice};
-
-/// No request can have this name, so only a container that takes the whole claim gets its devices.
-const WHOLE_CLAIM: &str = "*";
 
 /// A claim's CDI spec, and its devices in the reply to the kubelet.
 pub(super) struct PreparedClaim {
@@ -24,81 +23,101 @@ pub(super) struct PreparedClaim {
     pub(super) devices: Vec<Device>,
 }
 
-/// Returns whether the resources of all of the claim's backends are known.
-pub(super) fn are_backends_known(claim: &Claim, backends: &Backends) -> bool {
-    !claim
-        .devices
-        .iter()
-        .any(|claim_device| matches!(backends.get(claim_device.backend.as_str()), Some(None)))
+fn grant<'a>(offers: impl IntoIterator<Item = &'a Offer>) -> Result<Grant, String> {
+    Grant::of(offers).map_err(|refusal| refusal.to_string())
 }
 
-/// Builds the claim's CDI spec and reply. Health does not count, since a container may restart with
-/// a device that has turned unhealthy.
-pub(super) fn build(
-    claim: &Claim,
-    backends: &Backends,
-    layout: &Layout,
-) -> Result<PreparedClaim, String> {
-    let offers = claim.devices.iter().map(|claim_device| offer(claim, claim_device, backends));
-    let offers = offers.collect::<Result<Vec<&Offer>, String>>()?;
-    let devices_with_offers = || claim.devices.iter().zip(offers.iter().copied());
-    let grant = |request: Option<&str>| {
-        let chosen =
-            devices_with_offers().filter(|(one, _)| request.is_none_or(|name| one.request == name));
-        Grant::of(chosen.map(|(_, offer)| offer)).map_err(|refusal| refusal.to_string())
-    };
-    let (mut spec, mut devices) = (ClaimSpec::new(layout, &claim.key()), Vec::new());
-    let mut names: BTreeMap<&str, String> = BTreeMap::new();
-    // These are the environment variables that a container which takes the whole claim would get
-    // from the requests' CDI devices, where the last value wins.
-    let mut env: BTreeMap<String, String> = BTreeMap::new();
-    for (claim_device, offer) in devices_with_offers() {
-        let own = Grant::of([offer]).map_err(|refusal| refusal.to_string())?;
-        let mut cdi_devices = layout.cdi_names(&offer.resource, &own);
-        if !names.contains_key(claim_device.request.as_str()) {
-            let grant = grant(Some(&claim_device.request))?;
-            env.extend(grant.env.clone());
-            names.insert(&claim_device.request, spec.add(&names.len().to_string(), grant));
+/// Builds the claim's CDI spec and reply.
+pub(super) fn build(claim: &Claim, context: &Context) -> Result<PreparedClaim, String> {
+    let (backends, recorded) = (context.backends.borrow(), context.store.claims());
+    let layout = &context.node.layout;
+    let offers = claim.devices.iter().map(|one| offers::with_options(claim, one, &backends));
+    let offers = offers.collect::<Result<Vec<Cow<Offer>>, String>>()?;
+    let all = || claim.devices.iter().zip(offers.iter().map(|offer| &**offer));
+    let neighbours = Neighbours::new(claim, &recorded, &backends);
+    let mut prepared =
+        PreparedClaim { spec: ClaimSpec::new(layout, &claim.key()), devices: Vec::new() };
+
+    let mut requests: Vec<&str> = Vec::new();
+    for ClaimDevice { request, .. } in &claim.devices {
+        requests.extend((!requests.contains(&&**request)).then_some(&**request));
+    }
+    let mut own_envs: Vec<Env> = Vec::new();
+    for (index, request) in requests.iter().enumerate() {
+        let devices = || all().filter(|(device, _)| device.request == *request);
+        let mut edits = grant(devices().map(|(_, offer)| offer))?;
+        own_envs.push(edits.env.clone());
+        edits.env = neighbours.widen(&[request], edits.env)?;
+        if context.settings.borrow().has_metadata_files {
+            let document = metadata::document(claim, request, devices());
+            let mount = metadata::container_path(claim, request).parse();
+            let mount = mount.and_then(|path| prepared.spec.add_metadata(path, document));
+            let mount = mount.map_err(|invalid| invalid.to_string())?;
+            edits.mounts.insert(mount.container_path.clone(), mount);
         }
-        cdi_devices.extend(names.get(claim_device.request.as_str()).cloned());
+        let name = prepared.spec.add(&index.to_string(), edits);
+        for (device, offer) in devices() {
+            let own = layout.cdi_names(&offer.resource, &grant([offer])?);
+            prepared.add_device(device, own.into_iter().chain([name.clone()]).collect());
+        }
+    }
+    // Two devices may have the same path as long as they are in different containers.
+    let whole_claim = BTreeSet::from([ContainerClaims::from([(claim.name.clone(), None)])]);
+    for container in if claim.containers.is_empty() { &whole_claim } else { &claim.containers } {
+        let taken = all().filter(|(one, _)| variables::takes(container, &claim.name, &one.request));
+        grant(taken.map(|(_, offer)| offer))?;
+    }
+    let whole =
+        Grant::env_of(all().map(|(_, offer)| offer)).map_err(|refusal| refusal.to_string())?;
+    for (index, ((first, last), together)) in
+        variables::contested(&own_envs, &whole).into_iter().enumerate()
+    {
+        let alone = together.keys().filter_map(|name| own_envs[last].get_key_value(name));
+        let alone = BTreeMap::from_iter(alone.map(|(name, value)| (name.clone(), value.clone())));
+        let pair = [requests[first], requests[last]];
+        prepared.merge(
+            index,
+            pair,
+            neighbours.widen(&pair, together)?,
+            neighbours.widen(&pair[1..], alone)?,
+        );
+    }
+    // The kubelet replays the replies of release 0.1.0, which can name this CDI device.
+    prepared.spec.add("all", Grant { env: whole, ..Grant::default() });
+    Ok(prepared)
+}
+
+impl PreparedClaim {
+    fn add_device(&mut self, device: &ClaimDevice, mut cdi_devices: Vec<String>) {
         // A pod's status tells devices apart by their first CDI name, and the API refuses a
         // duplicate.
-        let is_taken = |other: &Device| other.cdi_devices.first() == cdi_devices.first();
-        if devices.iter().any(is_taken) {
-            cdi_devices.insert(0, spec.add(&format!("mark{}", devices.len()), Grant::default()));
+        if self.devices.iter().any(|other| other.cdi_devices.first() == cdi_devices.first()) {
+            cdi_devices
+                .insert(0, self.spec.add(&format!("mark{}", self.devices.len()), Grant::default()));
         }
-        devices.push(Device {
-            requests: vec![claim_device.request.clone()],
-            pool: claim_device.pool.clone(),
-            name: names::device(&claim_device.id),
+        self.devices.push(Device {
+            requests: vec![device.request.clone()],
+            pool: device.pool.clone(),
+            name: names::device(&device.id),
             cdi_devices,
+            share_id: device.share_id.clone(),
         });
     }
-    let whole = Grant { env: grant(None)?.env, ..Grant::default() };
-    let is_needed = whole.env != env;
-    let name = spec.add("all", whole);
-    if let Some(last) = devices.last().filter(|_| is_needed).cloned() {
-        devices.push(Device {
-            requests: vec![WHOLE_CLAIM.to_owned()],
-            cdi_devices: vec![name],
-            ..last
-        });
-    }
-    Ok(PreparedClaim { spec, devices })
-}
 
-fn offer<'a>(
-    claim: &Claim,
-    claim_device: &ClaimDevice,
-    backends: &'a Backends,
-) -> Result<&'a Offer, String> {
-    let ClaimDevice { backend, id, .. } = claim_device;
-    let offered = backends.get(backend.as_str()).and_then(Option::as_ref);
-    let slot = offered
-        .and_then(|offered| devices_of(offered, &claim.driver).remove(&SlotId::from(id.as_str())));
-    let offer = slot.and_then(|slot| slot.offer.as_deref()).filter(|offer| offer.edits.is_some());
-    offer.ok_or_else(|| match slot.and_then(|slot| slot.health.reason()) {
-        Some(reason) => format!("{id} is not available: {reason}"),
-        None => format!("{id} is not available: backend {backend} does not report it"),
-    })
+    /// Gives a container with both requests the values `together`, and one with only the last request
+    /// the values `alone`. An extra device in the reply could do that, but would show in pods' status.
+    ///
+    /// So the last request ends with `together` and then `alone`, which is applied only once. The
+    /// first request has applied it already, and has then set its own values.
+    fn merge(&mut self, index: usize, [first, last]: [&str; 2], together: Env, alone: Env) {
+        let alone = self.spec.add_applied_once(alone);
+        let together =
+            self.spec.add(&format!("both{index}"), Grant { env: together, ..Grant::default() });
+        if let Some(device) = self.devices.iter_mut().find(|one| one.requests == [first]) {
+            device.cdi_devices.insert(1.min(device.cdi_devices.len() - 1), alone.clone());
+        }
+        if let Some(device) = self.devices.iter_mut().rfind(|one| one.requests == [last]) {
+            device.cdi_devices.extend([together, alone]);
+        }
+    }
 }

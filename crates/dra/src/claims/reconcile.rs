@@ -7,28 +7,42 @@ use devplug_host_files::ClaimSpec;
 use devplug_node::state::RETRY_INTERVAL;
 use tokio::time::sleep;
 
-use super::prepared;
+use super::{offers, prepared};
 use crate::context::Context;
+use crate::record::Claim;
+use crate::store::ClaimStoreGuard;
 
 /// Rewrites each claim's CDI spec when its devices change, because a container that restarts gets
 /// the spec as it is then. The spec is removed while a device is gone, since its device file may
 /// pass to another device.
 pub(crate) async fn keep_specs_current(context: Arc<Context>) -> Infallible {
-    let (mut backends, layout) = (context.backends.subscribe(), &context.node.layout);
+    let (mut backends, mut settings) = (context.backends.subscribe(), context.settings.subscribe());
     loop {
-        let _ = backends.changed().await;
+        tokio::select! {
+            _ = backends.changed() => {}
+            _ = settings.changed() => {}
+        }
         let Ok(mut guard) = context.store.lock().await else { continue };
-        for claim in context.store.claims().iter().filter(|claim| claim.is_reset) {
-            if prepared::are_backends_known(claim, &backends.borrow()) {
-                let spec = prepared::build(claim, &backends.borrow(), layout)
-                    .map(|prepared_claim| prepared_claim.spec);
-                // A write that fails is tried again after the next scan.
-                let _ = guard
-                    .write(spec.unwrap_or_else(|_| ClaimSpec::new(layout, &claim.key())))
-                    .await;
-            }
+        // A write that fails is tried again after the next scan.
+        let _ = rewrite_specs(&context, &mut guard, |_| true).await;
+    }
+}
+
+/// Brings the CDI specs of the `chosen` claims up to date, as far as those have been prepared.
+pub(super) async fn rewrite_specs(
+    context: &Context,
+    guard: &mut ClaimStoreGuard<'_>,
+    chosen: impl Fn(&Claim) -> bool,
+) -> Result<(), String> {
+    let mut outcome = Ok(());
+    for claim in context.store.claims().iter().filter(|claim| claim.is_reset && chosen(claim)) {
+        if offers::are_known(claim, &context.backends.borrow()) {
+            let none = |_| ClaimSpec::new(&context.node.layout, &claim.key());
+            let spec = prepared::build(claim, context).map_or_else(none, |prepared| prepared.spec);
+            outcome = outcome.and(guard.write(spec).await);
         }
     }
+    outcome
 }
 
 /// Saves the record again if the removal of a claim could not be written at the time.

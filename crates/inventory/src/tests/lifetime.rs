@@ -15,8 +15,12 @@ fn a_vanished_device_turns_unhealthy_keeps_its_numa_node_and_leaves_later() {
     let mut fixture = Fixture::new(&[entry("x", "*", 1)]);
     fixture.scan(&[a]);
     let listing = fixture.scan(&[]);
-    let gone =
-        Slot { health: Health::Unhealthy("it is gone".into()), numa_node: Some(1), offer: None };
+    let gone = Slot {
+        health: Health::Unhealthy("it is gone".into()),
+        cause: crate::Cause::Device,
+        numa_node: Some(1),
+        offer: None,
+    };
     assert_eq!(listing.resources[0].slots.get(&"a".into()), Some(&gone));
     assert_eq!(listing.expires, Some(fixture.now + FORGET_AFTER));
     fixture.now += FORGET_AFTER;

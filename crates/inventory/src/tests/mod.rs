@@ -89,7 +89,7 @@ impl Fixture {
     fn pods_hold(&mut self, running: &[HeldSlot]) {
         let (granted, claimed) =
             running.iter().cloned().partition(|held| held.0.via == Via::Plugin);
-        self.holds.set_claimed(claimed);
+        self.holds.set_claimed(claimed, Default::default());
         let running = Some(granted);
         self.holds.observe(&KubeletRecords { running, ..Default::default() }, self.now);
     }

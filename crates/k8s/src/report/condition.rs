@@ -42,7 +42,7 @@ async fn patch(writing: &Writing<'_>, what: &str, condition: Value) -> Result<()
     // Only a strategic merge leaves the other conditions alone.
     let patch = Patch::Strategic(json!({ "status": { "conditions": [condition] } }));
     let params = patch_params(context.manager());
-    let request = Request::new(context.node.collection).patch_subresource(
+    let request = Request::new(&context.node.collection).patch_subresource(
         "status",
         &context.identity.node,
         &params,

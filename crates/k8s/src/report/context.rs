@@ -12,8 +12,8 @@ use serde_json::Value;
 use tokio::sync::{Mutex, watch};
 use tracing::{debug, info, warn};
 
-use super::object_watch::ObjectWatch;
 use crate::client::{ApiClient, ApiError, JsonRequest};
+use crate::object_watch::ObjectWatch;
 
 /// The name of each of our field managers starts with this, and goes on with the instance.
 pub(super) const MANAGER_PREFIX: &str = "devplugd.";

@@ -152,7 +152,7 @@ async fn set_label(writing: &Writing<'_>, is_evicting: bool) -> Result<(), ApiEr
         let patch = Patch::Merge(
             json!({ "metadata": { "labels": { EVICTING: is_evicting.then(|| seconds_ago(Duration::ZERO).to_string()) } } }),
         );
-        let request = Request::new(context.node_devices.collection).patch(
+        let request = Request::new(&context.node_devices.collection).patch(
             &context.identity.node,
             &patch_params(context.manager()),
             &patch,
@@ -171,7 +171,7 @@ async fn check_other_nodes(context: &Context) -> Result<(), ApiError> {
     let recent = format!("{EVICTING}>{}", seconds_ago(LABEL_LIFETIME));
     let params =
         ListParams::default().labels(&recent).limit((max + 1).try_into().unwrap_or(u32::MAX));
-    let request = Request::new(context.node_devices.collection).list_metadata(&params);
+    let request = Request::new(&context.node_devices.collection).list_metadata(&params);
     let list = match context.api.json("count the nodes that have pods to evict", request).await {
         // A cluster that does not know NodeDevices has none to count.
         Err(ApiError { code: Some(404), .. }) => return Ok(()),

@@ -89,7 +89,7 @@ impl Writer for LabelWriter {
             if !wanted.is_empty() {
                 patch["metadata"]["labels"] = json!(wanted);
             }
-            let request = Request::new(context.node.collection).patch(
+            let request = Request::new(&context.node.collection).patch(
                 name,
                 &patch_params(manager),
                 &Patch::Apply(patch),

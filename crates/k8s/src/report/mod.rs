@@ -12,7 +12,6 @@ mod eviction;
 mod labels;
 mod model;
 mod node_devices;
-mod object_watch;
 mod other_instance;
 mod pods;
 mod reporter;

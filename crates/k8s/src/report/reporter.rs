@@ -17,9 +17,9 @@ use super::eviction::Evictor;
 use super::labels::{self, LabelWriter};
 use super::model::NodeReport;
 use super::node_devices::{self, NodeDevicesSpec, NodeDevicesWriter};
-use super::object_watch::ObjectWatch;
 use super::writer::{self, Reports, Writer};
 use crate::client::{ApiClient, ApiError};
+use crate::object_watch::ObjectWatch;
 
 /// The first and the longest delay of the backoff for a [`Reporter`]. They are long, because all
 /// nodes lose the API server together.

@@ -5,11 +5,16 @@
 //! write rests on a cache.
 
 mod device;
+mod gates;
 mod plan;
 mod pool;
 mod publisher;
+mod taint;
 mod writer;
 
-pub use pool::{Pool, Pools};
+pub use device::{attributes, is_name_cut};
+pub use gates::Gates;
+pub use pool::{ListedDevice, Pool, Pools};
 pub use publisher::{Publication, ResourceSlicePublisher};
+pub use taint::is_tolerated;
 pub use writer::ResourceSliceWrites;

@@ -11,12 +11,15 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
 
+use super::gates::Gates;
 use super::pool::Pools;
 use super::writer::{self, Outcome, ResourceSliceWrites, Writer};
 use crate::client::{ApiClient, ApiError, WATCH_LIMIT, WATCH_SECONDS};
 
 /// A watch that has lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
+/// The server counts a watch's time from a little before we have its answer.
+const SHORTEST_FULL_WATCH: Duration = Duration::from_secs(WATCH_SECONDS as u64 - 15);
 /// A restart of the kubelet does not explain this many repairs in a row.
 const MAX_REPAIRS: u32 = 8;
 
@@ -28,6 +31,8 @@ pub struct Publication {
     pub counts: Option<(usize, usize)>,
     /// The reason why the ResourceSlices may be out of date.
     pub obstacle: Option<String>,
+    /// The feature gates for which the ResourceSlices were last written.
+    pub gates: Option<Gates>,
 }
 
 /// The publisher of one driver's ResourceSlices.
@@ -78,6 +83,9 @@ impl<'a> ResourceSlicePublisher<'a> {
         loop {
             let outcome = self.writer.reconcile(node, wanted).await;
             let is_refused = outcome.is_err();
+            if matches!(outcome, Err(ApiError { code: None, .. })) {
+                self.writer.gates = None;
+            }
             let pause = async {
                 match outcome {
                     Ok(Outcome::Settled(version)) => {
@@ -138,6 +146,11 @@ impl<'a> ResourceSlicePublisher<'a> {
                         version = mark.metadata.resource_version
                     }
                     Err(_) if !is_stable => {}
+                    // Only a server that restarts ends a watch early, and its gates may change then.
+                    Ok(None) | Ok(Some(Err(_))) if opened.elapsed() < SHORTEST_FULL_WATCH => {
+                        self.writer.gates = None;
+                        break true;
+                    }
                     Ok(None) | Err(_) => break false,
                     // An event that cannot be read and a version that has expired count as changes
                     // too.
@@ -160,11 +173,21 @@ impl<'a> ResourceSlicePublisher<'a> {
             let reason = "something keeps changing the ResourceSlices; does another instance use this driver's name?";
             return self.set_obstacle(reason.to_owned());
         }
-        let slices = wanted.values().flatten().flat_map(|pool| &pool.slices);
-        let (slices, devices) = (slices.clone().count(), slices.map(Vec::len).sum());
-        let publication = Publication { counts: Some((slices, devices)), obstacle: None };
+        let gates = self.writer.gates.unwrap_or_default();
+        let slices = wanted.values().flatten().flat_map(|pool| pool.slices(gates));
+        let devices = slices.clone().flatten().filter(|device| device.is_published(gates)).count();
+        let slices = slices.count();
+        let publication = Publication {
+            counts: Some((slices, devices)),
+            obstacle: None,
+            gates: self.writer.gates,
+        };
         if *self.state.borrow() != publication {
-            info!(driver = self.writer.driver, slices, devices, "the slices are published");
+            let Gates { taints, consumable_capacity } = gates;
+            info!(
+                driver = self.writer.driver,
+                slices, devices, taints, consumable_capacity, "the slices are published"
+            );
             self.state.send_replace(publication);
         }
     }

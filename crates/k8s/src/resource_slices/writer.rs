@@ -13,8 +13,10 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use tracing::debug;
 
+use super::gates::Gates;
 use super::plan::{self, Step};
 use super::pool::{Pool, Pools};
+use super::taint::TimesAdded;
 use crate::client::{ApiClient, ApiError};
 use crate::names;
 
@@ -24,6 +26,8 @@ pub type ResourceSliceWrites = Family<[(&'static str, &'static str); 1], Counter
 pub(super) struct Writer<'a> {
     pub(super) api: &'a ApiClient,
     pub(super) driver: &'a str,
+    /// The server's feature gates, or `None` if they have to be probed before the next write.
+    pub(super) gates: Option<Gates>,
     writes: &'a ResourceSliceWrites,
     /// The resource version that each of our writes made and the digest of what was sent, by the
     /// ResourceSlice's name. The server may store something else, and writing again would not help.
@@ -54,7 +58,7 @@ impl<'a> Writer<'a> {
         driver: &'a str,
         writes: &'a ResourceSliceWrites,
     ) -> Self {
-        Self { api, driver, writes, written: BTreeMap::new() }
+        Self { api, driver, gates: None, writes, written: BTreeMap::new() }
     }
 
     pub(super) async fn reconcile(
@@ -66,6 +70,10 @@ impl<'a> Writer<'a> {
         let list = async |client| resource_slices(client).list(&params).await;
         let list = self.api.call("list ResourceSlices", list).await?;
         self.written.retain(|name, _| list.items.iter().any(|slice| slice.name_any() == *name));
+
+        if self.gates.is_none() && !wanted.is_empty() {
+            self.gates = Some(Gates::probe(self.api, node, self.driver).await?);
+        }
 
         // Unwanted pools are deleted first, because one of their ResourceSlices may have a name
         // that a wanted pool needs.
@@ -98,11 +106,13 @@ impl<'a> Writer<'a> {
         pool: &Pool,
         stored: &[&ResourceSlice],
     ) -> Result<bool, ApiError> {
-        let driver = self.driver;
-        let names =
-            Vec::from_iter((0..pool.slices.len()).map(|n| names::resource_slice(driver, name, n)));
+        let (driver, gates) = (self.driver, self.gates.unwrap_or_default());
+        let indices = 0..pool.slices(gates).len();
+        let names = Vec::from_iter(indices.map(|n| names::resource_slice(driver, name, n)));
+        let times_added = TimesAdded::new(stored);
         let spec = |index: usize, generation: i64| {
-            let mut spec = pool.spec(node, driver, index);
+            let mut spec = pool.spec(node, driver, gates, index);
+            times_added.fill_in(&mut spec);
             spec.pool.generation = generation;
             spec
         };
@@ -133,6 +143,10 @@ impl<'a> Writer<'a> {
                     };
                     let metadata = stored.map_or_else(new, |slice| slice.metadata.clone());
                     self.write(ResourceSlice { metadata, spec: spec(index, generation) }).await?;
+                    // The plan is void if the server has dropped a field.
+                    if self.gates != Some(gates) {
+                        break;
+                    }
                 }
             }
         }
@@ -148,6 +162,7 @@ impl<'a> Writer<'a> {
             false => resource_slices(client).replace(&name, &params, &slice).await,
         };
         let stored = self.api.call(&what, write).await?;
+        self.gates = self.gates.map(|gates| gates.after_write(&slice.spec, &stored.spec));
         self.written.insert(name, (stored.resource_version(), digest(&slice.spec)));
         Ok(())
     }

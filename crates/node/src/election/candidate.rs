@@ -105,7 +105,7 @@ impl Candidate {
                 self.rejoin().await;
                 continue;
             }
-            self.signal_overlaps(&peers);
+            self.signal_changes(&peers);
             self.follow_successor(&peers);
             let was_ready = self.own.ready;
             self.update_announcement(&progress.borrow_and_update(), &peers);
@@ -157,12 +157,15 @@ impl Candidate {
         sleep(REJOIN_TIME).await;
     }
 
-    /// Signals an overlap if a peer has announced a new one.
-    fn signal_overlaps(&mut self, peers: &[Peer]) {
+    /// Signals that a peer has announced a new overlap, and that one has ended.
+    fn signal_changes(&mut self, peers: &[Peer]) {
         let overlaps: BTreeMap<String, usize> =
             peers.iter().map(|peer| (peer.name.clone(), peer.announced.overlaps)).collect();
         if overlaps.iter().any(|(peer, count)| count > self.overlaps.get(peer).unwrap_or(&0)) {
             self.election.overlaps.send_replace(());
+        }
+        if self.overlaps.keys().any(|peer| !overlaps.contains_key(peer)) {
+            self.election.departures.send_replace(());
         }
         self.overlaps = overlaps;
     }

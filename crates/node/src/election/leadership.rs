@@ -19,6 +19,8 @@ pub struct Election {
     pub(super) has_peers: watch::Sender<bool>,
     /// This channel changes when a daemon that led at the same time as this one has stepped down.
     pub(super) overlaps: watch::Sender<()>,
+    /// This channel changes when another daemon of this instance has ended.
+    pub(super) departures: watch::Sender<()>,
     /// Each [`LeaderGuard`] has a receiver of this channel.
     pub(super) guards: watch::Sender<()>,
     /// The group of a peer that is in another group than this daemon.
@@ -104,6 +106,11 @@ impl Election {
     /// stepped down. That daemon may have broken this one's registrations without a sign.
     pub fn overlaps(&self) -> watch::Receiver<()> {
         self.overlaps.subscribe()
+    }
+
+    /// Returns a channel that changes when another daemon of this instance has ended.
+    pub fn departures(&self) -> watch::Receiver<()> {
+        self.departures.subscribe()
     }
 
     /// Sets a text that identifies the config in force. A daemon whose config `is_fallback` takes the lead from no other

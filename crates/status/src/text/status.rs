@@ -52,6 +52,13 @@ pub fn render(status: &Status, lists_all: bool) -> String {
         let header = ["DRA DRIVER", "KUBELET", "RESOURCESLICES", "DEVICES", "REASON"];
         sections.push(toned_table(header, status.drivers.iter().map(driver)));
     }
+    for driver in status.drivers.iter().filter(|driver| !driver.limitations.is_empty()) {
+        let rows = driver.limitations.iter().cloned().map(|one| {
+            let tone = if one.needs_action { Tone::Bad } else { Tone::Plain };
+            (tone, [driver.name.clone(), one.feature, one.message])
+        });
+        sections.push(toned_table(["DRA DRIVER", "LACKS", "REASON"], rows));
+    }
     if !status.config.unselected.is_empty() {
         let rows = status.config.unselected.iter().take(shown).cloned().map(|one| {
             (Tone::Plain, [one.resource.unwrap_or("-".to_owned()), one.backend, one.node_selector])

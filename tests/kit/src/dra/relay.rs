@@ -63,11 +63,19 @@ impl Relay {
         self.state.lock().unwrap().requests.clone()
     }
 
-    /// Returns the method of each write so far.
+    /// Returns the first line of each request about ResourceSlices so far, other than dry runs.
+    pub fn slice_requests(&self) -> Vec<String> {
+        let is_real = |line: &String| line.contains("/resourceslices") && !line.contains("dryRun=");
+        self.requests().into_iter().filter(is_real).collect()
+    }
+
+    /// Returns the method of each write of a ResourceSlice so far.
     pub fn writes(&self) -> Vec<String> {
-        let methods =
-            self.requests().into_iter().map(|line| line.split(' ').next().unwrap().to_owned());
-        methods.filter(|method| method != "GET").collect()
+        let lines = self.slice_requests().into_iter();
+        lines
+            .map(|line| line.split(' ').next().unwrap().to_owned())
+            .filter(|method| method != "GET")
+            .collect()
     }
 
     /// Returns how many watches have been opened.

@@ -38,6 +38,12 @@ pub(super) fn examine(
                 "see that the API server is up and in reach, and that the daemon has NODE_NAME, and an account or KUBECONFIG with the chart's ClusterRole",
             ),
         }
+        for one in driver.limitations.iter().filter(|one| one.needs_action) {
+            check.warn(
+                format!("{}: {}", one.feature, one.message),
+                "turn the feature gate on in every component or change the config, and give the daemon the chart's ClusterRole",
+            );
+        }
     }
     check.otherwise_ok(format!("{} can be written", dir.display()));
 }

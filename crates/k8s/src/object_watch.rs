@@ -1,4 +1,4 @@
-//! This module keeps a copy of one cluster-scoped object up to date.
+//! This module keeps a copy of one object up to date.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,14 +19,14 @@ use crate::client::{ApiClient, ApiError, WATCH_LIMIT, WATCH_SECONDS};
 /// A watch that has lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
 
-pub(super) struct ObjectWatch {
+pub(crate) struct ObjectWatch {
     /// The URL path of the object's collection.
-    pub(super) collection: &'static str,
+    pub(crate) collection: String,
     name: String,
     /// The latest resource version that `stored` reflects.
     version: AtomicU64,
     /// The object. This is `None` until it has been read, and JSON's null while it does not exist.
-    pub(super) stored: watch::Sender<Option<Arc<Value>>>,
+    pub(crate) stored: watch::Sender<Option<Arc<Value>>>,
 }
 
 fn resource_version(object: &Value) -> &str {
@@ -34,9 +34,9 @@ fn resource_version(object: &Value) -> &str {
 }
 
 impl ObjectWatch {
-    pub(super) fn new(collection: &'static str, name: &str) -> Self {
+    pub(crate) fn new(collection: &str, name: &str) -> Self {
         Self {
-            collection,
+            collection: collection.to_owned(),
             name: name.to_owned(),
             version: AtomicU64::new(0),
             stored: watch::Sender::default(),
@@ -44,12 +44,12 @@ impl ObjectWatch {
     }
 
     /// Returns the object, if it is known to exist.
-    pub(super) fn get(&self) -> Option<Arc<Value>> {
+    pub(crate) fn get(&self) -> Option<Arc<Value>> {
         self.stored.borrow().clone().filter(|object| !object.is_null())
     }
 
     /// Keeps `object` unless a later version is known. The reply to a write can overtake the watch.
-    pub(super) fn update(&self, object: Value) {
+    pub(crate) fn update(&self, object: Value) {
         if self.advance(&object) {
             self.stored.send_replace(Some(object.into()));
         }
@@ -62,10 +62,10 @@ impl ObjectWatch {
     }
 
     /// Reads the object, and returns the resource version from which to watch it.
-    pub(super) async fn read(&self, api: &ApiClient) -> Result<String, ApiError> {
+    pub(crate) async fn read(&self, api: &ApiClient) -> Result<String, ApiError> {
         let params = ListParams::default().fields(&self.selector());
         let mut list =
-            api.json(&self.describe("read"), Request::new(self.collection).list(&params)).await?;
+            api.json(&self.describe("read"), Request::new(&self.collection).list(&params)).await?;
         let object = list["items"].get_mut(0).map(Value::take).unwrap_or_default();
         self.stored.send_replace(Some(object.into()));
         self.version.store(resource_version(&list).parse().unwrap_or(0), Ordering::Relaxed);
@@ -73,7 +73,7 @@ impl ObjectWatch {
     }
 
     /// Follows the object. `report` gets each failure, and `None` whenever a watch is open.
-    pub(super) async fn run(
+    pub(crate) async fn run(
         &self,
         api: &ApiClient,
         backoff: ExponentialBuilder,
@@ -110,7 +110,7 @@ impl ObjectWatch {
         // The random part keeps the nodes from renewing their watches together.
         let seconds = WATCH_SECONDS - fastrand::u32(0..60);
         let params = WatchParams::default().fields(&self.selector()).timeout(seconds);
-        let request = Request::new(self.collection).watch(&params, from);
+        let request = Request::new(&self.collection).watch(&params, from);
         let open = async |client: Client| {
             client.request_events::<Value>(request.map_err(kube::Error::BuildRequest)?).await
         };
