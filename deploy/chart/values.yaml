@@ -36,6 +36,9 @@ libraries: []
 # If this is true, the chart makes a DeviceClass for each resource that has `via = "dra"`. For example,
 # example.com/dpdk gets the class dpdk.example.com.
 deviceClasses: true
+# Other names for those classes, by the resource's name in the config. NVIDIA's DRA driver, for one, also makes
+# gpu.nvidia.com and mig.nvidia.com. An example is `{nvidia.com/gpu: gpu.example.com}`.
+deviceClassNames: {}
 
 # If this is true, admission policies let each pod write only devplugd's fields, and only for its own node.
 # They need Kubernetes 1.30.

@@ -85,8 +85,9 @@
 {{- $_ := set $v "usesApi" true }}
 {{- $_ := set $v "driver" (required (printf "in the config of group %s, [dra] has no driver" .group) .toml.dra.driver) }}
 {{- $_ := set $v "resourcesByDra" list }}
-{{- range .entries }}{{ if eq (toString .via) "dra" }}{{ $_ := set $v "resourcesByDra" (append $v.resourcesByDra (pick . "name" "backend")) }}{{ end }}{{ end }}
+{{- range .entries }}{{ if eq (toString .via) "dra" }}{{ $_ := set $v "resourcesByDra" (append $v.resourcesByDra (pick . "name" "backend" "extended_resource")) }}{{ end }}{{ end }}
 {{- $_ := set $writes "slices" true }}
+{{- $_ := set $writes "claims" true }}
 {{- end }}
 {{- if kindIs "map" .toml.cluster }}
 {{- $cluster := .toml.cluster }}
@@ -106,7 +107,7 @@
 {{- $_ := set $v "resourceNames" (append $v.resourceNames (toString .name)) }}
 {{- end }}
 {{- /* Cleaning also removes what was written before a switch was turned off. */}}
-{{- if $v.cleanNodes }}{{ $writes = merge (pick $writes "slices") (dict "labels" true "condition" true "node_devices" true) }}{{ end }}
+{{- if $v.cleanNodes }}{{ $writes = merge (pick $writes "slices" "claims") (dict "labels" true "condition" true "node_devices" true) }}{{ end }}
 {{- end }}
 {{- $_ := set $v "writes" $writes }}
 {{- end }}

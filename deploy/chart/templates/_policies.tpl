@@ -10,6 +10,23 @@ validations:
     message: devplugd may write only the slices of its pod's node
 {{- end }}
 
+{{- define "devplugd.policy.claims" -}}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims/status], operations: [UPDATE]}
+validations:
+  - expression: >-
+      oldObject.status.?allocation.?nodeSelector.?nodeSelectorTerms.orValue([]).exists(term,
+      term.?matchFields.orValue([]).exists(field, field.?values.orValue([]).exists(name, name in variables.nodes)))
+    message: devplugd may write only the status of claims on its pod's node
+  - expression: {{ include "devplugd.cel.same" (list "status" "devices") }} && {{ include "devplugd.cel.same" (list "metadata" "managedFields") }}
+    message: devplugd may change only the devices in a claim's status
+  - expression: >-
+      object.status.?devices.orValue([]).filter(one, one.driver != {{ quote .driver }}) ==
+      oldObject.status.?devices.orValue([]).filter(one, one.driver != {{ quote .driver }})
+    message: devplugd may change only its own driver's devices in a claim's status
+{{- end }}
+
 {{- define "devplugd.policy.nodes" }}
   {{- include "devplugd.cel.labelVariables" . }}
   - name: refusedLabels

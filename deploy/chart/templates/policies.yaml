@@ -1,6 +1,7 @@
 {{- range $v := include "devplugd.groups" . | fromYaml }}
 {{- $kinds := list }}
 {{- if .writes.slices }}{{ $kinds = append $kinds "slices" }}{{ end }}
+{{- if .writes.claims }}{{ $kinds = append $kinds "claims" }}{{ end }}
 {{- if or .writes.labels .writes.condition }}{{ $kinds = append $kinds "nodes" }}{{ end }}
 {{- if .writes.node_devices }}{{ $kinds = append $kinds "nodedevices" }}{{ end }}
 {{- if .writes.events }}{{ $kinds = append $kinds "events" }}{{ end }}

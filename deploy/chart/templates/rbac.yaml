@@ -55,6 +55,14 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch, create, update, delete]}
   # The kubelet names only a claim, so the daemon reads the claim to learn its devices.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+  # A container's variables depend on all the claims that it takes, and on who shares those.
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch]}
+  # The second of these rights is needed from Kubernetes 1.36 on.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/driver], resourceNames: [{{ quote .driver }}], verbs: ["associated-node:patch"]}
+  # The daemon checks that the API server has kept each extendedResourceName.
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list]}
   # The daemon needs the UID of the Node, which owns the ResourceSlices.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   {{- end }}
