@@ -11,6 +11,7 @@ if [[ -f $state/cgroups ]]; then version=$(<"$state/version"); fi
 # This feature gate shows the health of DRA devices in pods' status.
 gates=
 if dpkg --compare-versions "$version" ge 1.34; then gates=ResourceHealthStatus=true; fi
+if [[ -s $state/gates ]]; then gates+=,$(<"$state/gates"); fi
 export PATH=$CLUSTER_CACHE/k8s-$version/bin:$debs/usr/bin:$PATH
 export KUBECONFIG=$state/kubeconfig KUBECACHEDIR=$state/kubectl-cache
 
@@ -50,7 +51,7 @@ nodeStatusUpdateFrequency: 1s
 oomScoreAdj: 0                        # Lowering the score needs CAP_SYS_RESOURCE.
 imageGCHighThresholdPercent: 100      # The images cannot be pulled again.
 evictionHard: {memory.available: 1Mi} # This turns off eviction for disk pressure.
-featureGates: {${gates/=/: }}
+featureGates: {${gates//=/: }}
 END
     cat >"$state/containerd.toml" <<END
 version = 2

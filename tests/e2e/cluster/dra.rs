@@ -177,7 +177,7 @@ fn a_killed_daemons_claim_is_released_by_the_next_and_its_device_is_used_again()
     let health = || {
         node.pod(
             "old",
-            "{.status.containerStatuses[0].allocatedResourcesStatus[*].resources[:2].health}",
+            "{.status.containerStatuses[0].allocatedResourcesStatus[*].resources[*].health}",
         )
     };
     eventually_eq("Healthy Healthy", health);

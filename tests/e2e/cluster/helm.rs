@@ -1,6 +1,7 @@
 //! These tests install the chart with `[cluster]`, so that the daemon has only the chart's rights.
 
 use std::process::Command;
+use std::sync::Once;
 use std::time::Instant;
 
 use devplug_testkit::{entry, eventually_eq};
@@ -15,6 +16,18 @@ const SHARED: &str = "example.com/shared";
 const IMAGE: &str = r#"install -D "$1" "$2/usr/bin/devplugd"
 ldd "$1" | grep -o '/[^ ]*' | xargs cp --parents -t "$2"
 ENTRYPOINT=/usr/bin/devplugd "$3/tests/lab/cluster" image under-test "$2" run"#;
+
+/// Returns a release of the binary under test, whose pod uses the rig's made-up sysfs.
+pub fn release_under_test<'a>(node: &'a Node, name: &'a str) -> Release<'a> {
+    static IMPORT: Once = Once::new();
+    IMPORT.call_once(|| {
+        let root = node.rig.path("root");
+        run(Command::new("bash").args(["-euc", IMAGE, "-", &binary()]).arg(root).arg(CHECKOUT));
+    });
+    let mut release = Release::of_image(node, name, "under-test").with_made_up_sysfs(true);
+    release.values["checkConfig"] = json!(false);
+    release
+}
 
 #[track_caller]
 fn run(command: &mut Command) {
@@ -37,15 +50,10 @@ fn the_chart_refuses_groups_that_would_cost_a_node_its_devices() {
 fn a_fault_shows_everywhere_and_a_label_moves_the_node_under_a_running_pod() {
     let node = Node::with_vfs("");
     node.delete_events();
-    run(Command::new("bash")
-        .args(["-euc", IMAGE, "-", &binary()])
-        .arg(node.rig.path("root"))
-        .arg(CHECKOUT));
     let shared = entry(SHARED, "sriov", "node_selector = \"example.com/pool=dev\"\nreplicas = 4");
-    let mut release = Release::of_image(&node, "fleet", "under-test").with_made_up_sysfs(true);
+    let mut release = release_under_test(&node, "fleet");
     release.values["configFiles"] =
         json!({ "10-dev.toml": shared, "20-all.toml": entry(VFS, "sriov", "expect = 2") });
-    release.values["checkConfig"] = json!(false);
     release.values["config"] = json!(format!(
         "[cluster]\n[metrics]\nlisten = 9420\n[backend.sriov]\n{QUICK}\ndamping = \"0s\""
     ));

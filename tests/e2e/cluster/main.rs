@@ -5,6 +5,7 @@
 mod claims;
 mod devices;
 mod dra;
+mod dra_features;
 mod faults;
 mod fleet;
 mod helm;

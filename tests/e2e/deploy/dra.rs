@@ -61,7 +61,7 @@ fn claims_outlast_a_rolling_update_and_the_account_may_write_only_its_nodes_slic
         refusal(&["create", "-f", file.to_str().unwrap()])
             .contains("only the slices of its pod's node")
     );
-    assert!(refusal(&["get", "resourceclaims"]).contains("forbidden"));
+    assert!(refusal(&["delete", "resourceclaim/meanwhile"]).contains("forbidden"));
     node.delete_pods();
     node.lab(&["kubectl", "delete", "resourceclaims", "--all"]);
 }

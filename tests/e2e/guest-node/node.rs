@@ -14,13 +14,18 @@ pub const OUTSIDE: &str = "10.0.2.2";
 pub const PODS: &str = "namespaces/default/pods";
 const PLUGIN_DIR: &str = "/var/lib/kubelet/device-plugins";
 
-/// Calls the core API through `kubectl proxy`, since kubectl itself is slow to start in the guest.
+/// Calls the core API.
 #[track_caller]
 pub fn api(method: &str, path: &str, body: &str) -> Value {
+    call(method, &format!("/api/v1/{path}"), body)
+}
+
+/// Calls the API server through `kubectl proxy`, since kubectl itself is slow to start in the guest.
+#[track_caller]
+pub fn call(method: &str, path: &str, body: &str) -> Value {
     let (mut stream, mut reply) = (TcpStream::connect((OUTSIDE, 8001)).unwrap(), String::new());
     let headers = format!("Content-Type: application/json\r\nContent-Length: {}", body.len());
-    let request =
-        format!("{method} /api/v1/{path} HTTP/1.0\r\nHost: localhost\r\n{headers}\r\n\r\n{body}");
+    let request = format!("{method} {path} HTTP/1.0\r\nHost: localhost\r\n{headers}\r\n\r\n{body}");
     stream.write_all(request.as_bytes()).unwrap();
     stream.read_to_string(&mut reply).unwrap();
     assert!(reply.starts_with("HTTP/1.0 2"), "{method} {path}: {reply}");

@@ -22,18 +22,29 @@ pub struct Pod {
 impl Pod {
     /// Creates a pod with these limits. The scheduler may or may not find room for it.
     pub fn create(node: &Node, name: &'static str, limits: Value) -> Self {
+        Self::create_with(node, name, json!({ "limits": limits }), json!([]))
+    }
+
+    /// Creates a pod with a claim from this ResourceClaimTemplate, which the pod calls `nic`.
+    pub fn claiming(node: &Node, name: &'static str, template: &str) -> Self {
+        let claims = json!([{ "name": "nic", "resourceClaimTemplateName": template }]);
+        Self::create_with(node, name, json!({ "claims": [{ "name": "nic" }] }), claims)
+    }
+
+    fn create_with(node: &Node, name: &'static str, resources: Value, claims: Value) -> Self {
         let dir = node.rig.path(name);
         sh(&format!("mkdir {0}; mkfifo {0}/commands", dir.display()));
         // While this end is open for reading too, the FIFO keeps what no container has read yet.
         let commands = File::options().read(true).write(true).open(dir.join("commands")).unwrap();
         let main = json!({
             "name": "main", "image": "localhost/busybox:test", "imagePullPolicy": "Never",
-            "command": ["sh", "/io/commands"], "resources": { "limits": limits },
+            "command": ["sh", "/io/commands"], "resources": resources,
             "volumeMounts": [{ "name": "io", "mountPath": "/io" }],
         });
         let spec = json!({
             "containers": [main], "volumes": [{ "name": "io", "hostPath": { "path": dir } }],
             "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 1,
+            "resourceClaims": claims,
         });
         api("POST", PODS, &json!({ "metadata": { "name": name }, "spec": spec }).to_string());
         Self { name, dir, commands }

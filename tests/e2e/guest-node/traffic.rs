@@ -1,4 +1,4 @@
-//! This test sends packets between pods, over VFs of the two PFs that are cabled together.
+//! These tests send packets between pods, over VFs of the two PFs that are cabled together.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::PATIENT;
 use crate::machine::sh;
 use crate::nic::Pf;
-use crate::node::Node;
+use crate::node::{Node, PODS, api, call};
 use crate::pod::Pod;
 
 const RESOURCES: [&str; 2] = ["example.com/left", "example.com/right"];
@@ -104,6 +104,17 @@ impl<'a> Traffic<'a> {
     }
 }
 
+/// Gives each PF two VFs. Returns the PFs, and a config whose entries end with `rest`.
+fn vfs(rest: &str) -> ([Pf; 2], String) {
+    let pfs = [Pf::new(0), Pf::new(1)];
+    let mut config = format!("[backend.sriov]\n{PATIENT}\n");
+    for (pf, name) in pfs.iter().zip(RESOURCES) {
+        pf.set_vfs(2);
+        config += &entry(name, "sriov", &format!("match.pf_address = \"{}\"\n{rest}", pf.address));
+    }
+    (pfs, config)
+}
+
 fn serving(daemon: Daemon) -> Daemon {
     daemon.expect_count(REGISTERED, RESOURCES.len());
     daemon
@@ -111,12 +122,7 @@ fn serving(daemon: Daemon) -> Daemon {
 
 #[test]
 fn pods_lose_no_packet_through_an_upgrade_and_restarts_of_the_daemon_and_the_kubelet() {
-    let pfs = [Pf::new(0), Pf::new(1)];
-    let mut config = format!("[backend.sriov]\n{PATIENT}\n");
-    for (pf, name) in pfs.iter().zip(RESOURCES) {
-        pf.set_vfs(2);
-        config += &entry(name, "sriov", &format!("match.pf_address = \"{}\"", pf.address));
-    }
+    let (_pfs, config) = vfs("");
     let node = Node::new(&config);
     let release = Release::all().pop().unwrap().binary();
     let release = Path::new("/host").join(release.strip_prefix("/").unwrap());
@@ -153,4 +159,45 @@ fn pods_lose_no_packet_through_an_upgrade_and_restarts_of_the_daemon_and_the_kub
     assert_ne!(vf(&third), vf(&pods[0]));
     reach(&third, &pods[1]);
     traffic.is_served("after the kubelet's restart");
+}
+
+#[test]
+fn pods_get_vfs_by_claims_and_reach_each_other_over_them() {
+    const DRIVER: &str = "devices.example.com";
+    let (_pfs, config) = vfs("via = \"dra\"");
+    let node = Node::new(&format!("dra.driver = \"{DRIVER}\"\n{config}"));
+    let mut command = node.rig.command(&["run", "--log-format=json"]);
+    command.env("KUBECONFIG", "/share/kubeconfig");
+    let daemon = Daemon::start(command);
+    daemon.expect_count("the slices are published", 1);
+    let create = |collection: &str, name: &str, spec: Value| {
+        let object = json!({ "metadata": { "name": name }, "spec": spec });
+        call("POST", &format!("/apis/resource.k8s.io/v1/{collection}"), &object.to_string());
+    };
+    let pods = [("left", RESOURCES[0]), ("right", RESOURCES[1])].map(|(name, resource)| {
+        let test = format!("device.attributes['k8s.cni.cncf.io'].resourceName == '{resource}'");
+        create("deviceclasses", name, json!({ "selectors": [{ "cel": { "expression": test } }] }));
+        let requests = json!([{ "name": "vf", "exactly": { "deviceClassName": name } }]);
+        create(
+            "namespaces/default/resourceclaimtemplates",
+            name,
+            json!({ "spec": { "devices": { "requests": requests } } }),
+        );
+        Pod::claiming(&node, name, name)
+    });
+    for pod in &pods {
+        pod.await_running(0);
+        let dir = "/var/run/kubernetes.io/dra-device-attributes/resourceclaimtemplates/nic/vf";
+        let metadata: Value =
+            serde_json::from_str(&pod.run(&format!("tail -1 {dir}/{DRIVER}-metadata.json")))
+                .unwrap();
+        let attributes = &metadata["requests"][0]["devices"][0]["attributes"];
+        assert_eq!(attributes["resource.kubernetes.io/pciBusID"]["string"], vf(pod));
+    }
+    let address = reach(&pods[0], &pods[1]);
+    let pings = pods[0].run(&format!("ping -c20 -i0.1 -s1400 {address}"));
+    assert!(pings.contains("20 packets received"), "{pings}");
+    // A pod with a claim ends only while its driver runs.
+    api("DELETE", PODS, "");
+    eventually_eq(json!([]), || api("GET", PODS, "")["items"].take());
 }
