@@ -4,6 +4,7 @@
 
 mod admission;
 mod costs;
+mod dra;
 mod fake_node;
 mod latencies;
 mod plugin;
@@ -34,13 +35,14 @@ struct Args {
 /// A function that measures each plugin to which it applies, and adds rows to the results.
 type Benchmark = fn(&mut Results);
 
-const BENCHMARKS: [(&str, Benchmark); 11] = [
+const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("start", latencies::start),
     ("reconnect", latencies::reconnect),
     ("prefer", latencies::prefer),
     ("admit", admission::beside_reports),
     ("hotplug", latencies::hotplug),
     ("xid", latencies::xid),
+    ("dra", dra::claims_and_health),
     ("memory", costs::memory),
     ("idle", costs::idle),
     ("scale", costs::scale),

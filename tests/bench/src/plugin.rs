@@ -15,6 +15,7 @@ use serde_json::json;
 
 use crate::fake_node::{FakeNode, Hardware};
 
+const LOG: &str = "plugin.log";
 const RUN_DIR: &str = "--run-dir=/var/lib/run";
 pub const METRICS: &str = "127.0.0.1:9420";
 const FIRST_LIST: Duration = Duration::from_secs(120);
@@ -80,13 +81,10 @@ impl Plugin {
     /// Starts the plugin and waits for its full list. If the list does not come, this prints the
     /// end of the plugin's log.
     pub fn start(&self, node: &FakeNode) -> Option<Running> {
-        let log = node.rig.path("plugin.log");
-        let (mut command, file) = (self.command(node), File::create(&log).unwrap());
-        command.stdout(file.try_clone().unwrap()).stderr(file).process_group(0);
-        let (start, devices) = (Instant::now(), self.devices(node.hardware));
-        let child =
-            command.spawn().unwrap_or_else(|error| panic!("{}: {error}", self.path.display()));
-        let mut running = Running { child, took: Duration::ZERO, devices };
+        let (log, command) = (node.rig.path(LOG), self.command(node));
+        let start = Instant::now();
+        let mut running = self.spawn(command, node);
+        let devices = running.devices;
         while start.elapsed() < FIRST_LIST && running.child.try_wait().unwrap().is_none() {
             if let Some(listed) = node.until(devices, Duration::from_secs(2)) {
                 running.took = listed - start;
@@ -99,6 +97,23 @@ impl Plugin {
             .skip(log.lines().count().saturating_sub(15))
             .for_each(|line| eprintln!("  {line}"));
         None
+    }
+
+    /// Starts devplugd with all VFs in one resource of this DRA driver, and does not wait for it.
+    pub fn start_dra(&self, node: &FakeNode, driver: &str) -> Running {
+        let mut command = self.command(node);
+        command.env("NODE_NAME", "bench").env("KUBECONFIG", node.rig.path("kubeconfig"));
+        let vfs = entry("example.com/vf", "sriov", "via = \"dra\"");
+        node.rig.config(&format!("dra.driver = \"{driver}\"\n[backend.sriov]\n{vfs}"));
+        self.spawn(command, node)
+    }
+
+    fn spawn(&self, mut command: Command, node: &FakeNode) -> Running {
+        let file = File::create(node.rig.path(LOG)).unwrap();
+        command.stdout(file.try_clone().unwrap()).stderr(file).process_group(0);
+        let child =
+            command.spawn().unwrap_or_else(|error| panic!("{}: {error}", self.path.display()));
+        Running { child, took: Duration::ZERO, devices: self.devices(node.hardware) }
     }
 
     fn command(&self, FakeNode { rig, hardware, .. }: &FakeNode) -> Command {
