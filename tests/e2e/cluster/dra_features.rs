@@ -78,7 +78,7 @@ impl<'a> Features<'a> {
         ])
     }
 
-    /// Returns the error of a patch of a claim's status with the token of the daemon's pod.
+    /// Returns the reply to a patch of a claim's status with the token of the daemon's pod.
     fn patch_status(&self, claim: &str, patch: Value) -> String {
         let pod = format!(
             "--bound-object-name={}",
@@ -91,18 +91,25 @@ impl<'a> Features<'a> {
             "--bound-object-kind=Pod",
             &pod,
         ]);
-        let mut command = Command::new("kubectl");
-        command.args([
-            "--token",
+        // kubectl would read the subresource first, which the daemon may not.
+        let claims = "https://127.0.0.1/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
+        let mut curl = Command::new("curl");
+        curl.args([
+            "-sk",
+            "--noproxy",
+            "*",
+            "-XPATCH",
+            "--oauth2-bearer",
             &token,
-            "patch",
-            "resourceclaim",
-            claim,
-            "--subresource=status",
-            "--type=merge",
+            "-d",
+            &patch.to_string(),
         ]);
-        String::from_utf8(command.args(["-p", &patch.to_string()]).output().unwrap().stderr)
-            .unwrap()
+        curl.args([
+            "-H",
+            "Content-Type: application/merge-patch+json",
+            &format!("{claims}/{claim}/status"),
+        ]);
+        String::from_utf8(curl.output().unwrap().stdout).unwrap()
     }
 }
 
@@ -165,16 +172,18 @@ fn with_the_gates_on_devices_are_shared_tainted_and_granted_by_limits() {
     eventually_eq(true, || taints().contains("spare"));
     features.create_with_limit("limit");
     node.expect_output("limit", "main", VF[1]);
+    kubectl(&["delete", "pod/limit"]);
+    features.start("doomed", "nic.example.com", VF[1]);
+    node.expect_output("doomed", "main", "started");
     node.rig.tree.remove_vf(PF, 1);
-    eventually_eq(false, || kubectl(&["get", "pods", "-oname"]).contains("limit"));
+    eventually_eq(false, || kubectl(&["get", "pods", "-oname"]).contains("doomed"));
 
-    let allocation = json!({ "status": { "reservedFor": null } });
-    assert!(features.patch_status("third", allocation).contains("may change only the devices"));
-    assert!(
-        features
-            .patch_status("fourth", json!({ "status": {} }))
-            .contains("claims on its pod's node")
-    );
+    for (claim, reason) in
+        [("third", "may change only the devices"), ("fourth", "claims on its pod's node")]
+    {
+        let reply = features.patch_status(claim, json!({ "status": { "reservedFor": null } }));
+        assert!(reply.contains(reason), "{reply}");
+    }
     let log = features.release.log();
     assert!(!log.contains("forbidden") && !log.contains("refused"), "{log}");
 }

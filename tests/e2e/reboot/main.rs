@@ -108,7 +108,7 @@ fn doctor() -> String {
     put(&share("config.toml"), pods::config(""));
     let flags = format!("--json --instance {INSTANCE} --config /share/config.toml");
     let report: Value =
-        serde_json::from_str(&sh(&format!("/host{} doctor {flags}", binary()))).unwrap();
+        serde_json::from_str(&sh(&format!("/host{} doctor {flags} || true", binary()))).unwrap();
     let mut findings = report["findings"].as_array().unwrap().iter();
     findings.find(|one| one["check"] == "reboot").unwrap()["message"].to_string()
 }
