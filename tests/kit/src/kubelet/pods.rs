@@ -61,17 +61,19 @@ impl Kubelet {
             ids: ids.clone(),
             init_container: false,
             grant: None,
+            pending_panics: Vec::new(),
         });
         let request =
             AllocateRequest { containers: vec![ContainerAllocateRequest { ids: ids.clone() }] };
         let reply = self.call(resource, async |plugin| plugin.allocate(request).await);
         let mut state = self.shared.lock();
-        let allocation = state.allocations.pop().unwrap();
+        let mut allocation = state.allocations.pop().unwrap();
         let grant = reply?
             .containers
             .into_iter()
             .next()
             .ok_or_else(|| tonic::Status::unknown("an empty reply"))?;
+        state.panics.append(&mut allocation.pending_panics);
         state.allocations.push(Allocation { grant: Some(grant.clone()), ..allocation });
         state.write_checkpoint();
         Ok(Admitted { ids, grant })
@@ -92,6 +94,7 @@ impl Kubelet {
             ids: vec![id.to_owned()],
             init_container: false,
             grant: Some(grant),
+            pending_panics: Vec::new(),
         });
         state.write_checkpoint();
     }

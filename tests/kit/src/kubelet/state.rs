@@ -159,6 +159,9 @@ pub(super) struct Allocation {
     pub(super) init_container: bool,
     /// The plugin's reply, or `None` while Allocate is in flight.
     pub(super) grant: Option<ContainerAllocateResponse>,
+    /// The panics that follow if the Allocate in flight succeeds. After one that fails, the real
+    /// kubelet does not look the devices up.
+    pub(super) pending_panics: Vec<String>,
 }
 
 impl State {
@@ -170,9 +173,13 @@ impl State {
         self.listed = Some(Instant::now());
         let devices: BTreeMap<String, Device> =
             devices.into_iter().map(|d| (d.id.clone(), d)).collect();
-        for allocation in self.allocations.iter().filter(|allocation| allocation.resource == name) {
+        for allocation in self.allocations.iter_mut().filter(|one| one.resource == name) {
             let missing = allocation.ids.iter().filter(|id| !devices.contains_key(*id));
-            self.panics.extend(
+            let panics = match allocation.grant {
+                Some(_) => &mut self.panics,
+                None => &mut allocation.pending_panics,
+            };
+            panics.extend(
                 missing.map(|id| format!("{name} dropped {id}, which {} holds", allocation.pod)),
             );
         }
