@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use devplug_inventory::{Resource, Slot, SlotRange};
+use devplug_k8s::names;
 use devplug_k8s::resource_slices::ListedDevice;
 use devplug_node::BackendResources;
 
@@ -35,6 +36,16 @@ pub(crate) fn device<'a>(
     let of_resource =
         |resource: &'a Resource| resource.slots.of_device(id).map(|one| listed(resource, one));
     resources_of(offered, driver).flat_map(of_resource).max_by_key(precedence)
+}
+
+/// Returns the ID of the driver's device that has this name in the API.
+pub(crate) fn id_of<'a>(
+    offered: &'a BackendResources,
+    driver: &'a str,
+    name: &str,
+) -> Option<&'a str> {
+    let ranges = resources_of(offered, driver).flat_map(|resource| resource.slots.ranges());
+    ranges.map(|(range, _)| range.device()).find(|id| names::is_device(name, id))
 }
 
 pub(crate) fn resources_of<'a>(

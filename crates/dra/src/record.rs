@@ -41,6 +41,9 @@ pub struct Claim {
     /// did not record them.
     #[serde(default)]
     pub pods: Vec<String>,
+    /// The UIDs of those pods. A pod that replaces another can have its name and other containers.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub pod_uids: BTreeSet<String>,
     /// The name that the claim's pod gives it, if it was made from a template.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod_claim_name: Option<String>,

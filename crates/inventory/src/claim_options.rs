@@ -10,8 +10,10 @@ use devplug_sdk::{CdiHook, Edits, Field, Options, Shape, Value, text};
 
 use crate::resource_key::ResourceKey;
 
-/// An error quotes this many characters of a claim's text.
-const MAX_QUOTED_CHARS: usize = 64;
+/// Quotes a claim's text for an error, and abridges it if it is long.
+pub fn quote_claim_text(text: &str) -> String {
+    format!("{:?}", text::abridge(text, 64))
+}
 
 /// The options that a claim asks for, each with the text of its items. This is a stored format.
 pub type ClaimOptions = BTreeMap<String, Vec<String>>;
@@ -48,9 +50,9 @@ impl AllowedOptions {
     fn refuse(&self, name: &str) -> String {
         let names = Vec::from_iter(self.0.iter().map(|(field, _)| field.name.as_str())).join(", ");
         let allowed = if names.is_empty() { "none".to_owned() } else { format!("only {names}") };
-        let name = text::abridge(name, MAX_QUOTED_CHARS);
+        let name = quote_claim_text(name);
         format!(
-            "the option {name:?} may not be set; `claim_options` in devplugd's config allows {allowed}"
+            "the option {name} may not be set; `claim_options` in devplugd's config allows {allowed}"
         )
     }
 }
@@ -60,8 +62,8 @@ fn pick(field: &Field, values: &[Value], items: &[String]) -> Result<Value, Stri
     let pick_one = |item: &String| {
         field.kind.parse(item).ok().filter(|value| values.contains(value)).ok_or_else(|| {
             let allowed = Vec::from_iter(values.iter().map(Value::to_string)).join(", ");
-            let item = text::abridge(item, MAX_QUOTED_CHARS);
-            format!("the option `{name}` may not be {item:?}; `claim_options` in devplugd's config allows only {allowed}")
+            let item = quote_claim_text(item);
+            format!("the option `{name}` may not be {item}; `claim_options` in devplugd's config allows only {allowed}")
         })
     };
     match (&field.shape, items) {

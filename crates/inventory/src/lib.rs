@@ -60,7 +60,7 @@ pub use assignment::{DeviceAssignment, MAX_RESOURCES};
 pub use attributes::Attributes;
 pub use awaited::EarlierGrant;
 pub use capacity::{MAX_LIST_BYTES, MAX_NODE_SLOTS, max_replicas};
-pub use claim_options::{AllowedOptions, ClaimOptions, ClaimedOptions, Variant};
+pub use claim_options::{AllowedOptions, ClaimOptions, ClaimedOptions, Variant, quote_claim_text};
 pub use cordon::Cordon;
 pub use damper::HealthDamper;
 pub use devplug_matching::{Condition, NameTemplate, NodeSelector, Pattern, Selector, label};

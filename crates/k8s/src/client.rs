@@ -127,6 +127,11 @@ pub(crate) fn claims_path(namespace: &str) -> String {
     format!("/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims")
 }
 
+/// Returns the builder of requests for a namespace's pods.
+pub(crate) fn pods_of(namespace: &str) -> kube::core::Request {
+    kube::core::Request::new(format!("/api/v1/namespaces/{namespace}/pods"))
+}
+
 /// Creates a client from `KUBECONFIG` or the pod's service account. `~/.kube/config` does not
 /// count, because a daemon should not come by an admin's credentials by chance.
 async fn connect() -> Result<Client, String> {

@@ -4,6 +4,8 @@
 use devplug_sdk::text;
 
 const MAX_LABEL_LEN: usize = 63;
+/// The length of a [`text::digest`].
+const DIGEST_LEN: usize = 10;
 /// With a driver, a backend and an index, a node's name must fit in 253 characters.
 const MAX_NODE_NAME_LEN: usize = 112;
 
@@ -11,6 +13,16 @@ const MAX_NODE_NAME_LEN: usize = 112;
 /// to be changed.
 pub fn device(id: &str) -> String {
     dns_label(id, "-", MAX_LABEL_LEN)
+}
+
+/// Returns whether [`device`] gives this name to the ID. It computes no digest for most other IDs,
+/// so it can be asked of a whole pool.
+pub fn is_device(name: &str, id: &str) -> bool {
+    let stem = name.bytes().take(name.len().saturating_sub(DIGEST_LEN));
+    let mut letters = id.bytes().filter(u8::is_ascii_alphanumeric);
+    stem.filter(u8::is_ascii_alphanumeric)
+        .all(|byte| letters.next().is_some_and(|letter| letter.eq_ignore_ascii_case(&byte)))
+        && device(id) == name
 }
 
 /// Returns the name of a backend's pool. Each backend has a pool of its own, so that an outage or a
@@ -55,9 +67,14 @@ mod tests {
         );
         assert_eq!(device("fuse"), "fuse");
         assert_eq!(pool("a.b", "sriov"), "a.b/sriov");
-        let ids = ["ab", "Ab", "aB", "a.b", "a:b", "a-b", "-", &"X".repeat(57), &"x".repeat(57)];
+        let (upper, lower) = ("X".repeat(57), "x".repeat(57));
+        let ids = ["ab", "Ab", "aB", "a.b", "a:b", "a-b", "-", &upper, &lower];
         let names = std::collections::BTreeSet::from(ids.map(device));
         assert_eq!(names.len(), ids.len());
+        let ids = Vec::from_iter(ids.into_iter().chain(["0000:3b:02.0", "0000:3b:02.1", "é:1"]));
+        for (one, other) in ids.iter().flat_map(|one| ids.iter().map(move |other| (one, other))) {
+            assert_eq!(is_device(&device(one), other), one == other, "{one} and {other}");
+        }
         for name in names {
             assert_eq!(text::fit(&name, "-", 63).to_ascii_lowercase(), name);
         }

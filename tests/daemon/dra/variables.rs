@@ -127,6 +127,23 @@ fn no_container_sees_a_device_that_it_lacks_even_if_its_pod_joins_the_claim_late
 }
 
 #[test]
+fn a_pod_that_replaces_another_of_its_name_is_read_again() {
+    let cluster = cluster();
+    cluster.allocate_each("a", &[FIRST]);
+    cluster.allocate_each("b", &[SECOND]);
+    let both = [("a", None), ("b", None)];
+    cluster.schedule("pod", &[&both]);
+    assert_eq!(cluster.seen(&both), "0,1");
+    let spec = json!({
+        "resourceClaims": [{ "name": "a", "resourceClaimName": "a" }],
+        "containers": [{ "resources": { "claims": [{ "name": "a" }] } }],
+    });
+    cluster.api.put_pod("pod", json!({ "metadata": { "uid": "second" }, "spec": spec }));
+    cluster.api.edit_claim("a", |claim| claim["status"]["reservedFor"][0]["uid"] = json!("second"));
+    eventually_eq("0", || cluster.seen(&both[..1]));
+}
+
+#[test]
 fn an_account_that_may_not_read_pods_still_prepares_claims() {
     let cluster = cluster();
     cluster.api.forbid("/pods/");

@@ -8,7 +8,7 @@ use k8s_openapi::api::resource::v1::{
 };
 
 use super::opaque_config;
-use crate::devices::{Backends, devices_of};
+use crate::devices::{self, Backends};
 use crate::driver::Driver;
 use crate::record::{Claim, ClaimDevice};
 
@@ -155,8 +155,8 @@ fn find<'a>(
         .ok_or_else(unknown)?;
     let offered =
         offered.as_ref().ok_or_else(|| format!("backend {backend} has not scanned yet"))?;
-    let mut devices = devices_of(offered, driver).into_iter();
-    let (id, listed) = devices.find(|(id, _)| names::device(id) == *device).ok_or_else(unknown)?;
+    let id = devices::id_of(offered, driver, device).ok_or_else(unknown)?;
+    let listed = devices::device(offered, driver, id).ok_or_else(unknown)?;
     let gone =
         || format!("{id} is not available: {}", listed.slot.health.reason().unwrap_or_default());
     Ok((backend, listed, listed.slot.offer.as_deref().ok_or_else(gone)?))

@@ -78,15 +78,17 @@ pub(crate) async fn follow_consumers(context: Arc<Context>) -> Infallible {
 }
 
 async fn update(context: &Context, key: &str, found: &ResourceClaim) -> Result<(), ClaimError> {
-    let (_claim_lock, pods) = (context.store.lock_claim(key.to_owned()).await, claims::pods(found));
+    let _claim_lock = context.store.lock_claim(key.to_owned()).await;
+    let (pods, uids) = claims::pods(found);
     let is_outdated =
-        |one: &Claim| Some(&one.uid) == found.metadata.uid.as_ref() && one.pods != pods;
+        |one: &Claim| Some(&one.uid) == found.metadata.uid.as_ref() && one.pod_uids != uids;
     let Some(mut claim) = context.store.claim(key).filter(is_outdated).filter(|_| !pods.is_empty())
     else {
         return Ok(());
     };
-    let outcome =
-        containers(context, found).await.map(|all| (claim.pods, claim.containers) = (pods, all));
+    let outcome = containers(context, found)
+        .await
+        .map(|all| (claim.pods, claim.pod_uids, claim.containers) = (pods, uids, all));
     if outcome.is_err() {
         // Until the new pods are known, any of them may have a container with only one request.
         let alone = |one: &ClaimDevice| [(claim.name.clone(), Some(one.request.clone()))].into();

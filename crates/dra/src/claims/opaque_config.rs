@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use devplug_inventory::ClaimOptions;
-use devplug_sdk::text;
+use devplug_inventory::{ClaimOptions, quote_claim_text as quote};
 use k8s_openapi::api::resource::v1::DeviceAllocationConfiguration as Config;
 use serde_json::{Map, Value};
 
@@ -11,7 +10,6 @@ use crate::driver::Driver;
 
 const FROM_CLASS: &str = "FromClass";
 const FORM: &str = "write `parameters: {options: {NAME: VALUE}}`";
-const MAX_QUOTED_CHARS: usize = 64;
 
 /// Returns the driver's configs. `classes` has the DeviceClass of each allocated request.
 ///
@@ -71,7 +69,6 @@ pub(super) fn options(configs: &[Config], request: &str) -> Result<ClaimOptions,
 }
 
 fn read(parameters: &Value) -> Result<ClaimOptions, String> {
-    let quote = |name: &str| format!("{:?}", text::abridge(name, MAX_QUOTED_CHARS));
     let parameters = parameters.as_object().ok_or("is no object")?;
     // Other drivers' parameters have the first two, so people write them out of habit.
     if let Some(key) =

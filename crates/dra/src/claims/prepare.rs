@@ -45,6 +45,7 @@ pub(crate) async fn prepare(
         is_reset: false,
         devices: Vec::new(),
         pods: Vec::new(),
+        pod_uids: BTreeSet::new(),
         pod_claim_name: None,
         containers: BTreeSet::new(),
         uid,
@@ -138,7 +139,7 @@ async fn record_new_claim(
     let context = &*driver.context;
     let found = found.ok_or_else(|| "the claim no longer exists".to_owned())?;
     let allocated = allocation::results_for_driver(&found, driver).await?;
-    claim.pods = claims::pods(&found);
+    (claim.pods, claim.pod_uids) = claims::pods(&found);
     claim.pod_claim_name =
         found.metadata.annotations.as_ref().and_then(|all| all.get(POD_CLAIM_NAME).cloned());
     claim.containers = consumers::containers(context, &found).await?;

@@ -42,7 +42,7 @@ impl<'a> Neighbours<'a> {
     /// `recorded` are all claims. A device of another claim that is gone is left out.
     pub(super) fn new(claim: &'a Claim, recorded: &'a [Claim], backends: &'a Backends) -> Self {
         let others = recorded.iter().filter(|other| is_neighbour(claim, other));
-        let mut claims = Vec::from_iter(others.chain([claim]));
+        let mut claims = Vec::from_iter(others.chain([claim]).filter(|_| claim.is_combined()));
         claims.sort_by_key(|one| (&one.name, &one.driver));
         let devices = claims.into_iter().flat_map(|claim| {
             claim.devices.iter().filter_map(move |device| {

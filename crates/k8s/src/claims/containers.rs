@@ -6,10 +6,9 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::resource::v1::{ResourceClaim, ResourceClaimConsumerReference};
 use kube::ResourceExt;
 use kube::api::GetParams;
-use kube::core::Request;
 use serde_json::Value;
 
-use crate::client::{ApiClient, ApiError};
+use crate::client::{ApiClient, ApiError, pods_of};
 
 /// The claims that one container takes, each by its name and with the one request that the container
 /// names, if it does not take the whole claim. This is a stored format.
@@ -19,9 +18,10 @@ fn consumers(claim: &ResourceClaim) -> impl Iterator<Item = &ResourceClaimConsum
     claim.status.iter().flat_map(|status| status.reserved_for.iter().flatten())
 }
 
-/// Returns the names of the pods that a claim is reserved for.
-pub fn pods(claim: &ResourceClaim) -> Vec<String> {
-    consumers(claim).filter(|one| one.resource == "pods").map(|one| one.name.clone()).collect()
+/// Returns the names of the pods that a claim is reserved for, and their UIDs.
+pub fn pods(claim: &ResourceClaim) -> (Vec<String>, BTreeSet<String>) {
+    let pods = consumers(claim).filter(|one| one.resource == "pods");
+    pods.map(|one| (one.name.clone(), one.uid.clone())).unzip()
 }
 
 /// Returns what each container takes that uses `claim`. The set is empty if any of them is unknown.
@@ -31,7 +31,7 @@ pub async fn containers(
 ) -> Result<BTreeSet<ContainerClaims>, ApiError> {
     let mut all = BTreeSet::new();
     let (name, namespace) = (claim.name_any(), claim.namespace().unwrap_or_default());
-    let collection = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
+    let collection = pods_of(&namespace);
     for consumer in consumers(claim) {
         if consumer.resource != "pods" {
             return Ok(BTreeSet::new());

@@ -18,7 +18,7 @@ use super::events::{Event, pod_reference};
 use super::model::{Eviction, NodeReport, PodName, PodProblem};
 use super::pods;
 use super::writer::{Reports, Writer};
-use crate::client::ApiError;
+use crate::client::{ApiError, pods_of};
 
 /// The label's value is a Unix time, so that a node which has died stops counting.
 const EVICTING: &str = "devplugd.io/evicting";
@@ -200,7 +200,7 @@ async fn evict(
         "metadata": { "name": pod.name, "namespace": pod.namespace },
         "deleteOptions": { "preconditions": { "uid": uid } },
     });
-    let request = pods::collection(pod).create_subresource(
+    let request = pods_of(&pod.namespace).create_subresource(
         "eviction",
         &pod.name,
         &PostParams::default(),

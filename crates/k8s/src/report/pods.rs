@@ -2,20 +2,15 @@
 //! Event or an eviction needs the UID.
 
 use kube::api::GetParams;
-use kube::core::Request;
 
 use super::context::Context;
 use super::model::PodName;
-use crate::client::ApiError;
-
-pub(super) fn collection(pod: &PodName) -> Request {
-    Request::new(format!("/api/v1/namespaces/{}/pods", pod.namespace))
-}
+use crate::client::{ApiError, pods_of};
 
 /// Returns the pod's UID, or `None` if the pod has ended or is ending. A pod on another node only
 /// has the name of the one that the kubelet told of.
 pub(super) async fn uid(context: &Context, pod: &PodName) -> Result<Option<String>, ApiError> {
-    let request = collection(pod).get(&pod.name, &GetParams::default());
+    let request = pods_of(&pod.namespace).get(&pod.name, &GetParams::default());
     let stored = match context.api.json(&format!("read the pod {pod}"), request).await {
         Err(ApiError { code: Some(404), .. }) => return Ok(None),
         other => other?,

@@ -235,9 +235,10 @@ impl ApiServer {
         });
     }
 
-    /// Stores a pod whose UID is `uid-<name>`. `pod` has its spec and its status.
+    /// Stores a pod. `pod` has its spec and its status, and a UID if that is not `uid-<name>`.
     pub fn put_pod(&self, name: &str, mut pod: Value) {
-        pod["metadata"] = json!({ "name": name, "uid": format!("uid-{name}") });
+        let uid = pod["metadata"]["uid"].as_str().map_or(format!("uid-{name}"), str::to_owned);
+        pod["metadata"] = json!({ "name": name, "uid": uid });
         self.change(|store| store.pods.insert(name.to_owned(), pod));
     }
 
