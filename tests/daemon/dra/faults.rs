@@ -37,7 +37,7 @@ fn a_daemon_with_every_backend_down_gives_way_to_an_older_one_that_recovers() {
     put(&cluster.rig.path("ready"), "");
     cluster.daemon = cluster.rig.daemon_with(&["--pod-uid=older"]);
     cluster.expect(BOTH);
-    newer.expect_count("standing by", 1);
+    newer.expect_log("standing by", "reason", "");
 }
 
 #[test]

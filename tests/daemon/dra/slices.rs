@@ -178,7 +178,7 @@ fn the_health_stream_has_each_device_with_its_reason() {
 fn the_health_is_sent_again_as_soon_as_another_daemon_has_ended() {
     let cluster = cluster("");
     let mut standby = cluster.rig.daemon_with(&[&cluster.rig.other_config("bad.toml", "[")]);
-    standby.expect_count("standing by", 1);
+    standby.expect_log("standing by", "reason", "until our config is mended");
     let mut next = cluster.registry.health();
     assert_eq!(next(), ["", ""]);
     standby.stop(Signal::SIGKILL);

@@ -142,7 +142,7 @@ fn the_daemon_that_serves_answers_although_a_newer_one_runs() {
     let rig = rig_with_vfs("");
     let _both = serve(&rig);
     let newer = rig.daemon_with(&["--sysfs-root=/nowhere"]);
-    newer.expect_count("standing by", 1);
+    newer.expect_log("standing by", "reason", "");
     assert_eq!(rig.json(&["status"])["backends"][0]["status"], "ok");
 }
 

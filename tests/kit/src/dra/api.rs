@@ -35,6 +35,8 @@ struct Store {
     version: u64,
     /// A counter whose change ends all watches.
     epoch: u64,
+    /// The epoch of the latest list, so that a watch which is still on its way ends too.
+    listed_epoch: u64,
     is_uninstalled: bool,
 }
 
@@ -321,14 +323,19 @@ impl ApiServer {
                     json!({ "type": "MODIFIED", "object": changed(&store) })
                 );
             }
-            let epoch = store.epoch;
+            let epoch = store.listed_epoch;
             let is_quiet = |store: &mut Store| store.version == since && store.epoch == epoch;
             let has_changed = self.shared.1.wait_while(store, is_quiet).unwrap().version != since;
             let event = json!({ "type": "MODIFIED", "object": { "metadata": {} } });
             return if has_changed { writeln!(stream, "{event}") } else { Ok(()) };
         }
         let body = serde_json::from_slice(&body).unwrap_or_default();
-        let (code, answer) = self.change(|store| store.answer(method, target, body));
+        let (code, answer) = self.change(|store| {
+            if method == "GET" && target.contains("/resourceslices") {
+                store.listed_epoch = store.epoch;
+            }
+            store.answer(method, target, body)
+        });
         stream.write_all(format!("{}{answer}", start(code)).as_bytes())
     }
 }
