@@ -136,6 +136,6 @@ pub struct Locality {
     pub pci_path: Vec<PciAddress>,
     /// The weights of the device's hardware links to other devices, besides PCIe. The daemon scores
     /// PCIe and NUMA from 10 to 60, so 100 outranks both. It is enough that one side reports a
-    /// link.
+    /// link. A link to a parent counts for each of its parts.
     pub links: BTreeMap<DeviceId, u32>,
 }

@@ -26,12 +26,26 @@ pub(super) fn choose(given: &[&Device], free: &[&Device], wanted: usize) -> Vec<
     if wanted >= candidates.len() {
         return candidates;
     }
-    let graph = Graph::new(given, &Vec::from_iter(candidates.iter().map(|n| free[*n])));
+    let devices = Vec::from_iter(candidates.iter().map(|n| free[*n]));
+    let graph = Graph::new(given, &devices);
     let chosen = match count_sets(candidates.len(), wanted) {
         ..=MAX_SETS => graph.try_all(wanted),
-        _ => graph.grow_from_each(wanted),
+        _ => graph.grow_from_each(&by_parent(&devices), wanted),
     };
     chosen.into_iter().map(|n| candidates[n]).collect()
+}
+
+/// Groups the indexes of the devices by parent, in order. A device with no parent is alone.
+fn by_parent(devices: &[&Device]) -> Vec<Vec<usize>> {
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    for (index, Device { parent, .. }) in devices.iter().enumerate() {
+        let is_sibling = |other: usize| parent.is_some() && devices[other].parent == *parent;
+        match groups.iter_mut().find(|group| is_sibling(group[0])) {
+            Some(group) => group.push(index),
+            None => groups.push(vec![index]),
+        }
+    }
+    groups
 }
 
 /// Returns the binomial coefficient: the number of ways to choose `size` of `of` devices.
@@ -109,27 +123,31 @@ impl Graph {
         }
     }
 
-    /// Grows a set greedily from each device, and returns the best of those sets.
-    fn grow_from_each(&self, size: usize) -> Vec<usize> {
-        let sets = (0..self.pairs.len()).map(|seed| self.grow(seed, size));
+    /// Grows a set greedily from each of the `groups`, and returns the best of those sets.
+    fn grow_from_each(&self, groups: &[Vec<usize>], size: usize) -> Vec<usize> {
+        let sets = (0..groups.len()).map(|seed| self.grow(groups, seed, size));
         sets.min_by_key(|(set_score, _)| Reverse(*set_score))
             .map(|(_, set)| set)
             .unwrap_or_default()
     }
 
-    fn grow(&self, seed: usize, size: usize) -> (SetScore, Vec<usize>) {
-        let (mut set_score, mut set) = (self.alone[seed], vec![seed]);
-        // This list has each device outside the set, with the sum of its pair scores with the
-        // members.
-        let mut rest: Vec<(usize, u64)> = self.pairs[seed].iter().copied().enumerate().collect();
-        rest.remove(seed);
-        while set.len() < size {
-            let grown = rest.iter().map(|(next, gain)| Reverse(self.add(set_score, *next, *gain)));
-            let Some((Reverse(best), at)) = grown.zip(0..).min() else { break };
-            let (next, _) = rest.remove(at);
-            rest.iter_mut().for_each(|(other, gain)| *gain += self.pairs[next][*other]);
-            set_score = best;
-            set.push(next);
+    /// Adds one group after another, each time the one that has the most of what is missing. Single
+    /// devices would come from the fullest parents first, and so from more parents than needed.
+    fn grow(&self, groups: &[Vec<usize>], seed: usize, size: usize) -> (SetScore, Vec<usize>) {
+        let (mut set_score, mut set) = (SetScore::default(), Vec::new());
+        // Each device gains the sum of its pair scores with the members.
+        let mut gains: Vec<u64> = vec![0; self.pairs.len()];
+        let (mut rest, mut next) = (Vec::from_iter(groups), Some(seed));
+        while let Some(at) = next.filter(|_| set.len() < size) {
+            for &device in rest.remove(at).iter().take(size - set.len()) {
+                set_score = self.add(set_score, device, gains[device]);
+                gains.iter_mut().zip(&self.pairs[device]).for_each(|(gain, pair)| *gain += pair);
+                set.push(device);
+            }
+            next = (0..rest.len()).min_by_key(|at| {
+                let (supply, first) = (rest[*at].len().min(size - set.len()), rest[*at][0]);
+                Reverse((supply, self.add(set_score, first, gains[first])))
+            });
         }
         (set_score, set)
     }

@@ -45,9 +45,12 @@ impl PcieProximity {
 }
 
 /// Returns the weight of the hardware link between two devices. If the two report different
-/// weights, the higher one counts.
+/// weights, the higher one counts. A link to a parent counts for each of its parts.
 pub fn link_weight(a: &Device, b: &Device) -> u32 {
-    let link = |from: &Device, to: &Device| from.locality.links.get(&to.id).copied();
+    let link = |from: &Device, to: &Device| {
+        let links = &from.locality.links;
+        links.get(&to.id).or_else(|| links.get(to.parent.as_ref()?)).copied()
+    };
     link(a, b).max(link(b, a)).unwrap_or(0)
 }
 

@@ -120,3 +120,30 @@ fn replicas_come_from_different_devices_while_there_are_any() {
     assert_eq!(resource.prefer(&free, &slots(&["d0002::1"]), 2), slots(&["d0001::0", "d0002::1"]));
     assert_eq!(resource.prefer(&free, &[], 5).len(), 5);
 }
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(100) })]
+
+    #[test]
+    fn linked_parts_come_from_as_few_parents_as_possible(
+        mut free_counts in prop::collection::vec(0..=8usize, 8),
+        size in 1..=64usize,
+    ) {
+        let part = |n: usize| {
+            let (mut part, parent) = (device(&name(n), "x"), DeviceId::fit(&format!("card{}", n / 8)));
+            part.locality.numa_node = Some(u32::from(n >= 32));
+            part.locality.links.insert(parent.clone(), 10_000);
+            Device { parent: Some(parent), ..part }
+        };
+        let entry = Entry { placement: Some(Placement::Near), ..entry("x", "*", 1) };
+        let resource = Fixture::new(&[entry]).scan(&Vec::from_iter((0..64).map(part))).resources.remove(0);
+        let free = Vec::from_iter((0..64).filter(|n| n % 8 < free_counts[n / 8]));
+        let size = size.min(free.len());
+        let mut parents = Vec::from_iter(place(&resource, &free, &[], size).iter().map(|n| n / 8));
+        prop_assert_eq!(parents.len(), size);
+        parents.dedup();
+        free_counts.sort_by(|a, b| b.cmp(a));
+        let least = (0..=8).find(|count| free_counts[..*count].iter().sum::<usize>() >= size);
+        prop_assert_eq!(Some(parents.len()), least);
+    }
+}
