@@ -118,6 +118,11 @@ impl HeldHardware {
         }
     }
 
+    /// Returns what the slot's container was granted, if that is recorded.
+    pub(crate) fn observed(&self, held: &HeldSlot) -> Option<&ObservedGrant> {
+        self.0.get(held).map(|hardware| &hardware.observed)
+    }
+
     /// Returns whether this backend is known to have granted the slot.
     pub(crate) fn is_ours(&self, held: &HeldSlot) -> bool {
         self.0.get(held).is_some_and(|hardware| hardware.observed.is_ours)

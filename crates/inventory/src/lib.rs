@@ -28,6 +28,7 @@
 //! 4. When a pod is admitted, [`Resource::prefer`] chooses slots, and [`Resource::grant`] or
 //!    [`Grant::of`] merges their edits into a [`Grant`].
 
+mod adoption;
 mod assignment;
 mod attributes;
 mod awaited;
@@ -61,6 +62,7 @@ pub use attributes::Attributes;
 pub use awaited::EarlierGrant;
 pub use capacity::{MAX_LIST_BYTES, MAX_NODE_SLOTS, max_replicas};
 pub use claim_options::{AllowedOptions, ClaimOptions, ClaimedOptions, Variant, quote_claim_text};
+pub use conflicts::UNIQUE_ID_LEN;
 pub use cordon::Cordon;
 pub use damper::HealthDamper;
 pub use devplug_matching::{Condition, NameTemplate, NodeSelector, Pattern, Selector, label};

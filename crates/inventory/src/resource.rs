@@ -37,6 +37,16 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// Returns a slot that has the health of the offer's device.
+    pub(crate) fn of(offer: &Arc<Offer>) -> Self {
+        Self {
+            health: offer.device.health.clone(),
+            cause: if offer.is_broken { Cause::Device } else { Cause::Daemon },
+            numa_node: offer.device.locality.numa_node.filter(|_| offer.topology),
+            offer: Some(Arc::clone(offer)),
+        }
+    }
+
     /// Returns whether this slot, whose ID is `id`, is due to be removed because the config or the
     /// hardware has changed.
     pub fn is_leaving(&self, id: &SlotId) -> bool {

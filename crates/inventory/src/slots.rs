@@ -97,6 +97,11 @@ impl SlotRange {
         }
     }
 
+    /// Returns the first `count` slots of the range, if that is more than none.
+    pub(crate) fn take(self, count: u32) -> Option<Self> {
+        (count > 0).then(|| Self { count: self.count.min(count), ..self })
+    }
+
     fn replicas(device: &str, numbers: Range<u32>) -> Self {
         Self { first: SlotId::replica(device, numbers.start), count: numbers.end - numbers.start }
     }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use devplug_sdk::{Edits, Health};
 
+use crate::adoption::{Adopted, Adoptions};
 use crate::capacity::{Capacity, MAX_LIST_BYTES, MAX_NODE_SLOTS, list_bytes};
 use crate::conflicts::{HoldConflicts, Parents};
 use crate::entry::{Entry, EntryState, entry_state, has_literal_entry, taint_effect};
@@ -36,6 +37,7 @@ pub struct DeviceListTracker {
     listed: BTreeMap<ResourceKey, ListedSlots>,
     parents: Parents,
     hardware: HeldHardware,
+    adoptions: Adoptions,
     /// The number of slots that the node's other backends list.
     slots_elsewhere: usize,
     /// The time at which a list is next sent again to refresh the kubelet's checkpoint.
@@ -83,6 +85,7 @@ impl DeviceListTracker {
             listed: BTreeMap::new(),
             parents: Parents::new(),
             hardware: HeldHardware::default(),
+            adoptions: Adoptions::default(),
             slots_elsewhere: 0,
             next_repeat: None,
         }
@@ -105,7 +108,7 @@ impl DeviceListTracker {
         // A slot may have been granted just before a listing withdrew its resource. The resource's
         // slots must then still turn unhealthy before they are removed.
         self.listed.entry(key.clone()).or_insert_with(|| SlotHistory::of(&resource.slots));
-        for held in holds.iter().filter(|held| held.0 == key) {
+        for held in holds.iter().filter(|held| held.0 == key && !self.adoptions.contains(held)) {
             if let Some(offer) = resource.slots.get(&held.1).and_then(|slot| slot.offer.as_ref()) {
                 self.hardware.record_offer(held, offer);
             }
@@ -128,6 +131,7 @@ impl DeviceListTracker {
         self.update_listed_resources(offers, holds);
         self.hardware.retain(|(resource, slot)| holds.contains(resource, slot));
         self.hardware.follow_former_aliases(holds, &offers.offered);
+        let adopted = self.adoptions.update(holds, &self.hardware, offers);
         let conflicts =
             HoldConflicts::new(&self.entries, offers, holds, &mut self.parents, &self.hardware);
         let mut listing = Listing::default();
@@ -155,8 +159,11 @@ impl DeviceListTracker {
             capacity.bytes = MAX_LIST_BYTES
                 .saturating_sub(listed.ranges().map(|(range, _)| list_bytes(range)).sum());
             let left_out = &mut listing.left_out;
-            let slots =
-                present_slots(&offered, retired, listed, &conflicts, &mut capacity, left_out);
+            let held = (&conflicts, &adopted);
+            let mut slots = present_slots(&offered, retired, listed, held, &mut capacity, left_out);
+            for ((_, id), slot) in adopted.slots.iter().filter(|(held, _)| held.0 == *name) {
+                slots.insert(&id.clone().into(), slot.clone());
+            }
             let (taint, awaited) = (taint_effect(&self.entries, name), BTreeMap::new());
             let ResourceKey { name, via } = name.clone();
             listing.resources.push(Resource {
@@ -292,33 +299,32 @@ fn present_slots(
     offers: &[&Arc<Offer>],
     retired: bool,
     listed: &ListedSlots,
-    conflicts: &HoldConflicts,
+    (conflicts, adopted): (&HoldConflicts, &Adopted),
     capacity: &mut Capacity,
     left_out: &mut Vec<Unoffered>,
 ) -> SlotMap<Slot> {
     let mut slots = SlotMap::new();
     for offer in offers {
         let is_leaving = offer.moving_out || retired;
-        let all = SlotRange::all(&offer.device.id, offer.replicas);
-        let mut blocked_reason = conflicts.conflict_reason(offer);
-        if blocked_reason.is_none() && !is_leaving {
-            blocked_reason = capacity.reserve(&listed.missing(&all), offer).err();
+        let free =
+            SlotRange::all(&offer.device.id, offer.replicas).take(adopted.replicas_left(offer));
+        let mut blocked_reason = conflicts.conflict_reason(offer).or_else(|| {
+            free.is_none().then(|| "pods hold it under another plugin's IDs".to_owned())
+        });
+        if let Some(free) = free.as_ref().filter(|_| blocked_reason.is_none() && !is_leaving) {
+            blocked_reason = capacity.reserve(&listed.missing(free), offer).err();
         }
-        let (health, cause) = match blocked_reason.clone().filter(|_| conflicts.is_contested(offer))
-        {
-            Some(reason) => (Health::Unhealthy(reason), Cause::Daemon),
-            None if offer.is_broken => (offer.device.health.clone(), Cause::Device),
-            None => (offer.device.health.clone(), Cause::Daemon),
-        };
+        let mut slot = Slot::of(offer);
+        if let Some(reason) = blocked_reason.clone().filter(|_| conflicts.is_contested(offer)) {
+            (slot.health, slot.cause) = (Health::Unhealthy(reason), Cause::Daemon);
+        }
         let held = conflicts.held_slots(offer).cloned().map(SlotRange::from);
-        let free = (blocked_reason.is_none() && !is_leaving).then_some(all);
+        let free = free.filter(|_| blocked_reason.is_none() && !is_leaving);
         let ranges = Vec::from_iter(free.into_iter().chain(held));
         if ranges.is_empty() && blocked_reason.is_some() {
             let Offer { device, attributes, .. } = Offer::clone(offer);
             left_out.push(Unoffered { device, attributes, reason: blocked_reason });
         }
-        let numa_node = offer.device.locality.numa_node.filter(|_| offer.topology);
-        let slot = Slot { health, cause, numa_node, offer: Some(Arc::clone(offer)) };
         ranges.iter().for_each(|range| slots.insert(range, slot.clone()));
     }
     slots

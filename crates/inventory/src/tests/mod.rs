@@ -1,6 +1,7 @@
 //! These tests follow the whole path from a scan to a device list. This module has their shared
 //! fixtures.
 
+mod adoption;
 mod assignment;
 mod grants;
 mod hardware;

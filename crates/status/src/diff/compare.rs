@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use devplug_host_files::{KubeletDevices, KubeletResource};
-use devplug_inventory::{Resource, Slot, SlotId, Via};
+use devplug_inventory::{Resource, Slot, SlotId, UNIQUE_ID_LEN, Via};
 use devplug_sdk::ResourceName;
 
 use super::report::{Change, DiffReport, NotCompared, ResourceDiff};
@@ -118,7 +118,9 @@ impl Comparison<'_> {
                         self.absence(name, id)
                     ))),
                 },
-                None if !held.contains(id) && take_successor(&mut added, id, is_digest(id)) => {
+                None if !held.contains(id)
+                    && take_successor(&mut added, id, self.is_counted(id)) =>
+                {
                     renamed.push(change("a new ID takes its place".into()));
                 }
                 None => lost.push(change(self.absence(name, id))),
@@ -135,6 +137,18 @@ impl Comparison<'_> {
             renamed,
             lost,
         }
+    }
+
+    /// Returns whether the ID is another plugin's and names no hardware, so that it can only be
+    /// counted. Such an ID is a digest, is short, or is a word with a number.
+    fn is_counted(&self, id: &SlotId) -> bool {
+        let (word, number) = id.as_str().rsplit_once('-').unwrap_or_default();
+        let is_numbered =
+            number.parse::<u32>().is_ok() && !word.contains(|c: char| c.is_ascii_digit());
+        is_digest(id)
+            || ((id.as_str().len() < UNIQUE_ID_LEN || is_numbered)
+                && !id.is_replica()
+                && !self.devices.contains_key(id.device()))
     }
 
     /// Returns why the resource `name` would not list `id`.
@@ -187,7 +201,6 @@ fn slot<'a>(resource: Option<&'a Resource>, id: &SlotId) -> Option<&'a Slot> {
     resource?.slots.get(id)
 }
 
-/// Returns whether the ID is a digest. Such an ID names no hardware, so it can only be counted.
 fn is_digest(id: &SlotId) -> bool {
     id.as_str().len() >= DIGEST_LEN && id.as_str().bytes().all(|byte| byte.is_ascii_hexdigit())
 }
