@@ -253,3 +253,27 @@ fn with_the_gates_off_each_feature_falls_back_and_status_says_so() {
     eventually_eq(true, || published().contains(VF[1]));
     eventually_eq(false, || kubectl(&["get", "pods", "-oname"]).contains("two"));
 }
+
+#[test]
+#[ignore = "it checks what the manual says of Kubernetes, and nothing of the daemon"]
+fn limits_need_the_name_off_the_node_and_the_gate_on_in_the_kubelet() {
+    let node = node();
+    let features = Features::install(&node, ALL_ON);
+    let leftover = json!({ "example.com/nic": "0" });
+    let patch = json!({ "status": { "capacity": leftover, "allocatable": leftover } }).to_string();
+    kubectl(&["patch", "node", "127.0.0.1", "--subresource=status", "--type=merge", "-p", &patch]);
+    features.create_with_limit("limit");
+    features.expect_unschedulable("limit");
+    let recipe = from_manual("sh", "kubectl patch node").replace("NODE", "127.0.0.1");
+    node.lab(&["exec", "sh", "-c", &recipe.replace("nvidia.com~1gpu", "example.com~1nic")]);
+    kubectl(&["delete", "pod/limit"]);
+    features.create_with_limit("limit");
+    node.expect_output("limit", "main", VF[1]);
+    kubectl(&["delete", "pod/limit"]);
+
+    let off = "s/DRAExtendedResource: true/DRAExtendedResource: false/";
+    node.lab(&["exec", "sed", "-i", off, "/var/lib/lab/node/kubelet.yaml"]);
+    node.lab(&["restart-kubelet"]);
+    let script = "echo device=$PCIDEVICE_EXAMPLE_COM_NIC";
+    assert_eq!(node.output("skewed", json!({ "example.com/nic": 1 }), script), "device=");
+}
