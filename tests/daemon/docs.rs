@@ -36,6 +36,14 @@ fn pages() -> Vec<String> {
     pages
 }
 
+/// Returns the first config on a page that has `part`, with settings for frequent scans.
+#[track_caller]
+pub fn example(name: &str, part: &str) -> String {
+    let text = page(&format!("docs/{name}.md"));
+    let mut blocks = text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    blocks.find(|block| block.contains(part)).unwrap().replacen('\n', &format!("\n{QUICK}\n"), 1)
+}
+
 /// Returns the configs in the manual, which are the `toml` blocks of all its pages.
 pub fn examples() -> Vec<String> {
     let of_page = |name: &str| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use devplug_testkit::{FakeNvml, Usb, put};
+use devplug_testkit::{AmdModel, FakeNvml, Usb, put};
 
 use crate::operate::expect_all;
 use crate::*;
@@ -55,10 +55,11 @@ fn the_cookbooks_hardware_is_offered_and_a_disk_or_a_console_is_not() {
     let (_, offered) = init(&rig, &["--domain=a.com"]);
     assert_eq!(
         counts(&offered),
-        "a.com/camera_046d_0825=1 a.com/coral=2 a.com/fuse=1 a.com/header=1 a.com/i915=1 a.com/kvm=1 \
-         a.com/rtl_sdr=1 a.com/serial_0403_6001=1 a.com/serial_0403_6001_2=1 a.com/sound=1 a.com/tun=1"
+        "a.com/camera_046d_0825=1 a.com/coral=2 a.com/fuse=1 a.com/header=1 a.com/kvm=1 \
+         a.com/rtl_sdr=1 a.com/serial_0403_6001=1 a.com/serial_0403_6001_2=1 a.com/sound=1 a.com/tun=1 \
+         gpu.intel.com/i915=1"
     );
-    assert_eq!(offered["a.com/i915"], ["pci-0000:00:02.0"]);
+    assert_eq!(offered["gpu.intel.com/i915"], ["pci-0000:00:02.0"]);
 }
 
 #[test]
@@ -83,6 +84,23 @@ fn gpus_get_the_default_resource() {
     let (config, offered) = init(&rig, &[]);
     assert_eq!(offered["nvidia.com/gpu"], [FakeNvml::uuid(0), FakeNvml::uuid(1)]);
     expect_all(&config, &["# This node has 2 of NVIDIA "]);
+}
+
+#[test]
+fn amd_intel_rdma_and_passthrough_hardware_is_known() {
+    let rig = rig();
+    rig.tree.amd_cards(AmdModel::Mi300x, &["SPX", "DPX"]);
+    udev::vendors::add_hardware(&rig);
+    rdma::add_hardware(&rig);
+    vfio::add_hardware(&rig);
+    let (config, offered) = init(&rig, &["--domain=a.com"]);
+    assert_eq!(
+        counts(&offered),
+        "a.com/mdev_nvidia_222=2 a.com/pci_10de_2204=2 a.com/rdma_eth0=1 a.com/rdma_ib0=1 a.com/rdma_ib1=1 \
+         amd.com/gpu=3 gpu.intel.com/i915=2 gpu.intel.com/xe=1 npu.intel.com/accel=1 \
+         sgx.intel.com/enclave=1 sgx.intel.com/provision=1 vpc.amazonaws.com/efa=2"
+    );
+    expect_all(&config, &["1 of AMD Instinct MI300X OAM, 2 of AMD Instinct MI300X OAM partition."]);
 }
 
 #[test]

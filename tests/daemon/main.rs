@@ -2,6 +2,7 @@
 //! made-up sysfs trees.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod amd;
 mod boot;
 mod bridge;
 mod cdi;
@@ -20,6 +21,7 @@ mod init;
 mod nvidia;
 mod operate;
 mod probes;
+mod rdma;
 mod registration;
 mod reload;
 mod service;
@@ -28,6 +30,7 @@ mod structure;
 mod swap;
 mod udev;
 mod vendors;
+mod vfio;
 mod workers;
 
 use devplug_testkit::proto::ContainerAllocateResponse;

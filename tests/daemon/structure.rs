@@ -39,7 +39,7 @@ const CRATES: [(&str, &str); 21] = [
     (
         "devplugd",
         "sdk hotplug worker inventory config import node host-files status logging boot-service daemon mps \
-         nvidia sriov udev",
+         amd nvidia rdma sriov udev vfio",
     ),
 ];
 

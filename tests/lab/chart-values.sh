@@ -21,6 +21,7 @@ files=(--set-json 'configFiles={"a.toml": "[cluster]\n[resource]\nname = \"a.io/
 expect 'a.toml:|b.toml:|"DEVPLUGD_CONFIG", value: "/etc/devplugd"|devinfo|io/one\\.present|io/two\\.present|pods/eviction' "${files[@]}"
 expect '!config.toml|!/run/udev' "${files[@]}"
 expect 'config.toml:|a.toml:|privileged|devinfo' "${files[@]}" --set-literal 'config=[backend.nvidia]'
+expect 'privileged: true' --set-literal 'config=[backend.amd]'
 expect 'a.toml:|c.toml:|/run/udev|!b.toml' "${files[@]}" --set-json 'groups.x.configFiles={"b.toml": "", "c.toml": "[backend.udev]"}'
 expect_hook 'a.toml:|b.toml:|DEVPLUGD_CONFIG' "${files[@]}"
 expect 'c.toml of group default is not TOML' --set-json 'configFiles={"c.toml": "["}'

@@ -5,7 +5,7 @@
 //! otherwise from the notes.
 
 use devplug_sdk::{Device, Effect, Kind, Notes, Snapshot, Value};
-use devplug_sysfs::Sysfs;
+use devplug_sysfs::{Sysfs, pci_class as class};
 
 use crate::describe::{IN_USE, IOMMU_GROUP, LINK};
 use crate::hardware::{Card, Function, Hardware, Role};
@@ -15,7 +15,7 @@ use crate::ports::{ETHER, INFINIBAND, Port, Ports, link_type};
 use crate::queries::{Query, QueryReader, QueryResult};
 use crate::routes::NodeNetwork;
 use crate::vf_ports::VfPorts;
-use crate::{class, interface_name, link};
+use crate::{interface_name, link};
 
 /// Only this driver names its DDP package in devlink.
 const DDP_DRIVER: &str = "ice";

@@ -1,8 +1,7 @@
 //! This module declares the backend's options, attributes, checks and triggers.
 
 use devplug_sdk::{Check, Description, Field, Kind, Trigger};
-
-use crate::class;
+use devplug_sysfs::pci_class as class;
 
 pub(crate) const LINK: &str = "link";
 pub(crate) const DEFAULT_ROUTE: &str = "default_route";

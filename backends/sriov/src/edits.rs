@@ -36,12 +36,10 @@ impl<'a> EditBuilder<'a> {
         let has = |name: &str, dir: &str| {
             sysfs.has_device("misc", name) || dev_root.join(dir).join(name).exists()
         };
-        // Hyphens stay, although no shell can name such an environment variable.
-        let name = format!("PCIDEVICE_{}", request.resource).to_ascii_uppercase();
         Self {
             request,
             sysfs,
-            env_var_name: name.replace(['.', '/'], "_"),
+            env_var_name: request.resource.variable_name("PCIDEVICE"),
             grants_vhost_net: wants("vhost_net") && has("vhost-net", "") && has("tun", "net"),
             grants_rdma_cm: wants("rdma") && has("rdma_cm", "infiniband"),
         }

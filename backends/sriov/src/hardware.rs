@@ -8,11 +8,10 @@ use std::time::Instant;
 use devplug_sdk::{Device, DeviceId, Event, Locality, Options, PciAddress, Value};
 use devplug_sysfs::{
     AuxiliaryDevice, BlockingFile, Dir, Error, Interface, IommuGroup, PciDevice, RdmaPort, Result,
-    Sysfs, VdpaDevice,
+    Sysfs, VdpaDevice, is_vfio_driver, pci_class as class,
 };
 
 use crate::cache::Cache;
-use crate::class;
 
 /// The hardware that one walk of sysfs found.
 #[derive(Debug, Default)]
@@ -180,7 +179,7 @@ impl Walker {
 
     fn pci_function(&mut self, device: &PciDevice, pci: Arc<Pci>, role: Role) -> Result<Function> {
         let mut function = self.function(device.dir(), role, &pci)?;
-        if pci.driver.as_deref().is_some_and(is_vfio) {
+        if pci.driver.as_deref().is_some_and(is_vfio_driver) {
             let host_member = pci.group.map(|group| self.host_member(device, group));
             let host_member = host_member.transpose()?.flatten();
             function.vfio = Some(Vfio { device_file: pci.vfio_device_file.clone(), host_member });
@@ -227,8 +226,7 @@ impl Walker {
         })
     }
 
-    /// Returns another member of the IOMMU group that a host driver uses. The kernel refuses to
-    /// open a group with such a member.
+    /// Returns another member of the IOMMU group that a host driver uses.
     fn host_member(
         &mut self,
         device: &PciDevice,
@@ -237,15 +235,7 @@ impl Walker {
         if let Some(known) = self.host_members.get(&group.number) {
             return Ok(known.clone());
         }
-        let mut host_member = None;
-        for address in
-            device.iommu_group_members()?.into_iter().filter(|at| *at != device.address())
-        {
-            let is_harmless =
-                |name: &str| is_vfio(name) || ["pci-stub", "pcieport"].contains(&name);
-            let driver = self.sysfs.pci_device(address).driver()?.filter(|name| !is_harmless(name));
-            host_member = host_member.or(driver.map(|driver| (address, driver)));
-        }
+        let host_member = self.sysfs.iommu_group_host_member(device)?;
         self.host_members.insert(group.number, host_member.clone());
         Ok(host_member)
     }
@@ -254,17 +244,17 @@ impl Walker {
 impl Pci {
     fn read(device: &PciDevice) -> Result<Self> {
         let (driver, has_interfaces) = (device.driver()?, device.has_interfaces());
-        let is_on_vfio = driver.as_deref().is_some_and(is_vfio);
+        let is_on_vfio = driver.as_deref().is_some_and(is_vfio_driver);
         Ok(Self {
             address: device.address(),
             class: device.class()?,
             vendor: device.vendor()?,
             device: device.device()?,
-            group: device.iommu_group()?,
+            group: device.dir().iommu_group()?,
             locality: device.locality()?,
             acpi_index: device.acpi_index(),
             has_rdma: device.has_rdma(),
-            vfio_device_file: if is_on_vfio { device.vfio_device_file()? } else { None },
+            vfio_device_file: if is_on_vfio { device.dir().vfio_device_file()? } else { None },
             uio_device_file: if is_on_vfio || has_interfaces {
                 None
             } else {
@@ -311,11 +301,6 @@ impl Function {
     pub(crate) fn is_network(&self) -> bool {
         class::name(self.pci.class) == class::NETWORK
     }
-}
-
-/// Variant drivers, such as `mlx5_vfio_pci`, are VFIO too.
-fn is_vfio(driver: &str) -> bool {
-    driver.ends_with("vfio-pci") || driver.ends_with("vfio_pci")
 }
 
 /// Returns a withheld device for a function that could not be read, or `None` if the function was

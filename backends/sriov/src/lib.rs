@@ -4,7 +4,6 @@
 
 mod attributes;
 mod cache;
-mod class;
 mod describe;
 mod device_info;
 mod edits;

@@ -15,13 +15,7 @@ pub(crate) struct Outage {
 
 /// Judges an InfiniBand port by its `state`, such as `2: INIT`. RDMA needs no IPoIB interface.
 pub(crate) fn infiniband_outage(port: &RdmaPort, state: &str) -> Option<Outage> {
-    let condition = match state.rsplit(' ').next()? {
-        "DOWN" => "is down".to_owned(),
-        name @ ("INIT" | "ARMED") => format!("waits for a subnet manager, in the state {name}"),
-        _ => return None,
-    };
-    let text = format!("{} port {} {condition}", port.device, port.number);
-    Some(Outage { text, is_switched_off: false })
+    Some(Outage { text: port.outage(state)?, is_switched_off: false })
 }
 
 /// Judges a port by its interface. While `bond` is up, the card has another port to send over.

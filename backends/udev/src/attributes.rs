@@ -38,6 +38,11 @@ pub(crate) fn fields() -> Vec<Field> {
         Field::new("interface", Kind::Integer, "The USB interface's number."),
         Field::new("pci_address", Kind::PciAddress, "The address of a PCI device."),
         Field::new("numa_node", Kind::Integer, "The NUMA node of a PCI device."),
+        Field::new(
+            "has_vfs",
+            Kind::Boolean,
+            "It is `true` for a PCI device that has VFs, and otherwise unset.",
+        ),
         Field::new("wwid", Kind::String, "The world-wide ID of a disk or SCSI device."),
         Field::list(
             "symlink",
@@ -69,11 +74,12 @@ pub(crate) fn set_from_sysfs(own: &mut Device, info: &DeviceFileInfo) {
             own.set_known("serial", serial.as_deref());
             own.set("port", usb.port.as_str());
         }
-        Some(Hardware::Pci { address, vendor, product, locality }) => {
+        Some(Hardware::Pci { address, vendor, product, locality, has_vfs }) => {
             own.set("bus", "pci");
             own.set("vendor", Value::HexId(*vendor));
             own.set("product", Value::HexId(*product));
             own.set("pci_address", *address);
+            own.set_known("has_vfs", has_vfs.then_some(true));
             own.set_known("numa_node", locality.numa_node);
             own.locality = locality.clone();
         }

@@ -1,6 +1,8 @@
 //! This module builds the edits that grant a device's files to a container.
 
-use devplug_sdk::{DeviceId, Edits, EditsRequest, Field, Invalid, Kind, Mount, Node, Value};
+use devplug_sdk::{
+    DeviceId, Edits, EditsRequest, Error, Field, Invalid, Kind, Merge, Mount, Node, Value, Variable,
+};
 
 /// One file of a device.
 #[derive(Debug, Clone)]
@@ -35,6 +37,11 @@ pub(crate) fn options() -> Vec<Field> {
             "The device file's path in the container or, with a final slash, its directory. \
              Default: the host's path.",
         ),
+        Field::new(
+            "kubevirt",
+            Kind::Boolean,
+            "Sets the environment variable from which KubeVirt takes a raw USB device.",
+        ),
     ]
 }
 
@@ -67,7 +74,7 @@ impl Member {
     }
 }
 
-pub(crate) fn of_device(members: &[Member], request: &EditsRequest) -> Result<Edits, Invalid> {
+pub(crate) fn of_device(members: &[Member], request: &EditsRequest) -> Result<Edits, Error> {
     let option = |name: &str| request.options.get(name).and_then(Value::as_str);
     let mut edits = Edits::default();
     for member in members {
@@ -102,7 +109,24 @@ pub(crate) fn of_device(members: &[Member], request: &EditsRequest) -> Result<Ed
             }),
         }
     }
+    if request.options.get("kubevirt") == Some(&Value::Boolean(true)) {
+        let name = request.resource.variable_name("USB_RESOURCE");
+        for address in members.iter().filter_map(|member| usb_address(&member.host_path)) {
+            edits.env.push(Variable::new(&name, address, Merge::Join)?);
+        }
+        if edits.env.is_empty() {
+            return Err(Error::failed(
+                "KubeVirt takes only raw USB files; match `subsystem = \"usb\"`",
+            ));
+        }
+    }
     Ok(edits)
+}
+
+/// Returns the bus and the number of a raw USB device file, such as `1:5`.
+fn usb_address(path: &str) -> Option<String> {
+    let (bus, number) = path.strip_prefix("/dev/bus/usb/")?.split_once('/')?;
+    Some(format!("{}:{}", bus.parse::<u32>().ok()?, number.parse::<u32>().ok()?))
 }
 
 #[cfg(test)]

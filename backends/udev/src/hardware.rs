@@ -32,6 +32,7 @@ pub(crate) enum Hardware {
         vendor: u32,
         product: u32,
         locality: Locality,
+        has_vfs: bool,
     },
     /// The device is built into the board, and the firmware names it.
     Onboard {
@@ -82,6 +83,7 @@ impl Hardware {
                     vendor: pci.vendor()?,
                     product: pci.device()?,
                     locality: pci.locality()?,
+                    has_vfs: pci.has_vfs(),
                 })
             }
             ("platform" | "amba" | "pnp", _) => {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use devplug_config::{Config, Diagnostic, Features};
 
-use crate::{generic, nvidia, sriov, translate};
+use crate::{generic, nvidia, rdma, sriov, translate};
 
 /// The plugin whose config is imported, with the settings that it takes from outside its config
 /// file.
@@ -16,6 +16,8 @@ pub enum Importer {
     Nvidia(nvidia::Environment),
     /// generic-device-plugin.
     Generic(generic::Flags),
+    /// The RDMA shared device plugin.
+    Rdma,
 }
 
 impl Importer {
@@ -31,6 +33,7 @@ impl Importer {
             Self::Sriov(flags) => translate::load(flags, path, key, features),
             Self::Nvidia(environment) => translate::load(environment, path, key, features),
             Self::Generic(flags) => translate::load(flags, path, key, features),
+            Self::Rdma => translate::load(&rdma::RdmaPlugin, path, key, features),
         }
     }
 

@@ -12,6 +12,7 @@ mod domain;
 pub mod generic;
 mod importer;
 pub mod nvidia;
+mod rdma;
 mod sockets;
 pub mod sriov;
 mod toml_text;

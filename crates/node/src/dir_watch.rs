@@ -16,12 +16,21 @@ const POLL_INTERVAL_WHILE_WATCHING: Duration = Duration::from_secs(10);
 
 /// Returns a channel that changes at intervals, and whenever a socket comes or goes in `dir`.
 pub fn watch_sockets(dir: PathBuf) -> watch::Receiver<u64> {
-    watch(dir, ".sock", WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE)
+    // AMD's plugin names its socket like `amd.com_gpu`.
+    let is_socket = |name: &str| {
+        name.ends_with(".sock")
+            || name.split_once('_').is_some_and(|(domain, _)| domain.contains('.'))
+    };
+    watch(dir, is_socket, WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE)
 }
 
-/// Returns a channel that changes at intervals, and whenever a file whose name ends in `suffix` has
+/// Returns a channel that changes at intervals, and whenever a file whose name `is_wanted` has
 /// an event in `mask`. The channel's value counts those events.
-pub(crate) fn watch(dir: PathBuf, suffix: &'static str, mask: WatchMask) -> watch::Receiver<u64> {
+pub(crate) fn watch(
+    dir: PathBuf,
+    is_wanted: fn(&str) -> bool,
+    mask: WatchMask,
+) -> watch::Receiver<u64> {
     let (tick, ticks) = watch::channel(0);
     let mut events = Inotify::init()
         .and_then(|inotify| inotify.into_event_stream([0; 4096]))
@@ -46,7 +55,7 @@ pub(crate) fn watch(dir: PathBuf, suffix: &'static str, mask: WatchMask) -> watc
                     tick.send_modify(|_| {});
                 }
                 Some(Ok(event)) = async { events.as_mut()?.next().await } => {
-                    if event.name.is_none_or(|name| name.as_encoded_bytes().ends_with(suffix.as_bytes())) {
+                    if event.name.is_none_or(|name| is_wanted(&name.to_string_lossy())) {
                         // inotify does not report the deletion of a directory that is mounted or in
                         // use.
                         next_poll = next_poll.min(Instant::now() + POLL_INTERVAL);

@@ -98,6 +98,18 @@ impl ResourceName {
     /// This is a DNS name's 253 characters, less the `requests.` that quotas put in front.
     const MAX_DOMAIN_LEN: usize = 244;
 
+    /// Returns the name of an environment variable for this resource, in the form that KubeVirt and
+    /// DPDK programs expect. Hyphens stay, although no shell can name such a variable.
+    ///
+    /// ```
+    /// let resource: devplug_sdk::ResourceName = "example.com/gpu-a".parse()?;
+    /// assert_eq!(resource.variable_name("PCI_RESOURCE"), "PCI_RESOURCE_EXAMPLE_COM_GPU-A");
+    /// # Ok::<(), devplug_sdk::Invalid>(())
+    /// ```
+    pub fn variable_name(&self, prefix: &str) -> String {
+        format!("{prefix}_{self}").to_ascii_uppercase().replace(['.', '/'], "_")
+    }
+
     fn broken_rule(text: &str) -> Option<&'static str> {
         let Some((domain, name)) = text.split_once('/') else {
             return Some("it needs a domain and a slash, as in `example.com/serial`");

@@ -85,11 +85,20 @@ impl Dir {
         self.0.metadata().map_or(0, |dir| std::os::unix::fs::MetadataExt::ino(&dir))
     }
 
-    pub(crate) fn join(&self, name: &str) -> Self {
+    /// Returns the directory at a path below this one.
+    #[must_use]
+    pub fn join(&self, name: &str) -> Self {
         Self(self.0.join(name))
     }
 
-    pub(crate) fn has(&self, name: &str) -> bool {
+    /// Returns the directory that this one is in.
+    #[must_use]
+    pub fn parent(&self) -> Self {
+        Self(self.0.with_file_name("").components().collect())
+    }
+
+    /// Returns whether the directory has this entry.
+    pub fn has(&self, name: &str) -> bool {
         self.0.join(name).symlink_metadata().is_ok()
     }
 
@@ -150,7 +159,7 @@ impl Dir {
     }
 
     /// Returns the names in a subdirectory in natural order, or none if it is absent.
-    pub(crate) fn entries(&self, name: &str) -> Result<Vec<String>> {
+    pub fn entries(&self, name: &str) -> Result<Vec<String>> {
         let list = |path: &Path| -> io::Result<Vec<String>> {
             fs::read_dir(path)?.map(|e| Ok(e?.file_name().to_string_lossy().into_owned())).collect()
         };

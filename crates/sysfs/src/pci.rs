@@ -1,6 +1,6 @@
 //! This module reads the PCI functions in `/sys/bus/pci/devices`.
 
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use devplug_sdk::{Locality, PciAddress};
 
@@ -139,6 +139,19 @@ impl PciDevice {
     /// Returns whether the function can have VFs.
     pub fn is_physical(&self) -> bool {
         self.dir.has("sriov_totalvfs")
+    }
+
+    /// Returns whether the function has VFs now.
+    pub fn has_vfs(&self) -> bool {
+        self.dir.has("virtfn0")
+    }
+
+    /// Returns whether the function has fallen off the bus, so that its class reads as all ones. A
+    /// VF's vendor ID always does. This blocks during a reset, and wakes a suspended function.
+    pub fn is_off_the_bus(&self) -> bool {
+        let mut class = [0; 4];
+        let config = std::fs::File::open(self.dir.path().join("config"));
+        config.and_then(|file| file.read_exact_at(&mut class, 8)).is_ok() && class == [0xff; 4]
     }
 
     /// Returns the attribute with the firmware's number for the function, in decimal.

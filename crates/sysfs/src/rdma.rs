@@ -25,9 +25,24 @@ impl RdmaPort {
     pub fn state(&self) -> Option<BlockingFile> {
         self.dir.blocking_file("state")
     }
+
+    /// Returns why the port carries no traffic in this `state`, such as `2: INIT`.
+    pub fn outage(&self, state: &str) -> Option<String> {
+        let condition = match state.rsplit(' ').next()? {
+            "DOWN" => "is down".to_owned(),
+            name @ ("INIT" | "ARMED") => format!("waits for a subnet manager, in the state {name}"),
+            _ => return None,
+        };
+        Some(format!("{} port {} {condition}", self.device, self.number))
+    }
 }
 
 impl Sysfs {
+    /// Returns the directory of each RDMA device, with no symbolic links in its path.
+    pub fn rdma_devices(&self) -> Result<Vec<Dir>> {
+        self.resolved_entries("class/infiniband")
+    }
+
     /// Returns the names of the device files in `/dev/infiniband`, by RDMA device.
     pub fn rdma_device_files(&self) -> Result<BTreeMap<String, Vec<String>>> {
         let mut device_files: BTreeMap<String, Vec<String>> = BTreeMap::new();

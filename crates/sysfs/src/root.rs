@@ -33,6 +33,18 @@ impl Sysfs {
         self.root.optional("class/dmi/id/product_name").ok()?
     }
 
+    /// Returns the directories that the links in a class or on a bus lead to. It leaves out a device
+    /// that is removed meanwhile.
+    pub(crate) fn resolved_entries(&self, dir: &str) -> Result<Vec<Dir>> {
+        let dir = self.root.join(dir);
+        Ok(dir.entries("")?.iter().filter_map(|name| dir.join(name).resolved().ok()).collect())
+    }
+
+    /// Returns the directory at a path below the root, such as `class/kfd/kfd`.
+    pub fn dir(&self, path: &str) -> Dir {
+        self.root.join(path)
+    }
+
     /// Returns whether a class has this device, such as `misc` and `tun`.
     pub fn has_device(&self, class: &str, name: &str) -> bool {
         self.root.has(&format!("class/{class}/{name}"))

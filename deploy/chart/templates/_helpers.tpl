@@ -190,10 +190,13 @@ capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* NVML opens the GPUs' device files, which only NVIDIA's runtime can allow without privilege. */}}
+{{/*
+NVML opens the GPUs' device files, which only NVIDIA's runtime can allow without privilege. The kernel describes an
+AMD GPU only to a container that may open it.
+*/}}
 {{- define "devplugd.securityContext" -}}
 {{- $context := include "devplugd.confined" . | fromYaml }}
-{{- if and .driverRoot (ne .driverRoot "/") }}{{ $_ := set $context "privileged" true }}{{ end }}
+{{- if or (hasKey .builtins "amd") (and .driverRoot (ne .driverRoot "/")) }}{{ $_ := set $context "privileged" true }}{{ end }}
 {{- $context = mergeOverwrite $context .securityContext }}
 {{- if $context.privileged }}{{ $context = omit $context "allowPrivilegeEscalation" "capabilities" "seccompProfile" }}{{ end }}
 {{- toYaml $context }}

@@ -40,6 +40,7 @@ validations:
           // A label may be removed after its resource or backend has left the config.
           !(key in variables.labels) && (
             {{ include "devplugd.cel.anyPresentLabel" . }} ||
+            {{ include "devplugd.cel.amdLabel" . }} ||
             {{- include "devplugd.cel.gpuLabel" . | nindent 12 }}))))
 matchConstraints:
   resourceRules:
@@ -145,6 +146,10 @@ dyn([{{ $new }}, {{ $old }}]).all(side, side.all(key, key in {{ toJson (rest .) 
 {{- $names = concat $names (list "nvidia.com/gpu" "nvidia.com/mig-{profile}") }}
 {{- $tests = append $tests (include "devplugd.cel.gpuLabel" .) }}
 {{- end }}
+{{- if hasKey .builtins "amd" }}
+{{- $names = append $names "amd.com/gpu" }}
+{{- $tests = append $tests (include "devplugd.cel.amdLabel" .) }}
+{{- end }}
 {{- /* A library has default resources of its own, and an existing ConfigMap changes without the chart. */}}
 {{- if or .libraryFiles .existingConfigMap }}{{ $tests = append $tests (include "devplugd.cel.anyPresentLabel" .) }}{{ end }}
 {{- range uniq $names }}
@@ -163,6 +168,11 @@ dyn([{{ $new }}, {{ $old }}]).all(side, side.all(key, key in {{ toJson (rest .) 
 
 {{- define "devplugd.cel.anyPresentLabel" -}}
 key.matches(r"/.+\.present$") && !key.matches(r"(^|\.)(kubernetes|k8s)\.io/")
+{{- end }}
+
+{{/* Tests whether `key` is one of the labels of AMD's labeller. */}}
+{{- define "devplugd.cel.amdLabel" -}}
+key.matches(r"^(beta\.)?amd\.com/gpu\.((device-id|product-name|family|vram|simd-count|cu-count)(\..+)?|driver(-src)?-version|compute-memory-partition|(compute|memory)-partitioning-supported)$")
 {{- end }}
 
 {{/* Tests whether `key` is one of GPU Feature Discovery's labels. */}}

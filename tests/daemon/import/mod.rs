@@ -4,6 +4,7 @@ mod files;
 mod generic;
 mod nvidia;
 mod nvidia_maps;
+mod rdma;
 mod sriov;
 
 use devplug_testkit::{Outcome, put};

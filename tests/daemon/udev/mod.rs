@@ -7,6 +7,7 @@ mod imported;
 mod paths;
 mod replugs;
 mod usb;
+pub mod vendors;
 
 use std::path::PathBuf;
 

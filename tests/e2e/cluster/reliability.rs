@@ -3,11 +3,11 @@
 use std::fs;
 use std::process::Command;
 
-use devplug_testkit::{Daemon, OtherPlugin, Signal, eventually_eq, put};
+use devplug_testkit::{Daemon, OtherPlugin, Signal, entry, eventually_eq, put};
 use serde_json::json;
 
 use crate::kubelet_log::KubeletLog;
-use crate::node::{Node, VFS, binary, container, vf_config};
+use crate::node::{Node, QUICK, VFS, binary, container, vf_config};
 
 const REGISTERED: &str = "registered with the kubelet";
 const SECOND: &str = "0000:3b:02.1";
@@ -260,4 +260,36 @@ fn an_old_pod_whose_container_restarts_does_not_take_over_again() {
     eventually_eq(2, || count("old", "a newer daemon serves"));
     assert_eq!(node.admit("pod"), SECOND);
     assert_eq!([count("old", REGISTERED), count("new", REGISTERED)], [1, 1]);
+}
+
+#[test]
+fn a_pod_with_another_plugins_id_keeps_its_device_to_itself_across_the_swap() {
+    const CARDS: &str = "example.com/card";
+    let node = Node::new(&[]);
+    for (address, group) in [("0000:65:00.0", 65), ("0000:66:00.0", 66)] {
+        node.rig.tree.pci(address, (0x10de, 0x2204), 0x03_0000, 0);
+        node.rig.tree.group(address, group);
+        node.rig.tree.bind(address, Some("vfio-pci"));
+    }
+    node.lab(&["exec", "mkdir", "-p", "/dev/vfio"]);
+    ["vfio", "65", "66"].iter().for_each(|name| node.mknod(&format!("/dev/vfio/{name}"), "1:3"));
+    node.rig.config(&format!("[backend.vfio]\n{QUICK}\n{}", entry(CARDS, "vfio", "")));
+    let socket = "/var/lib/kubelet/device-plugins/kubevirt-card.sock".as_ref();
+    let other = OtherPlugin::granting(socket, CARDS, &["65"], &["/dev/vfio/vfio", "/dev/vfio/65"]);
+    node.expect(CARDS, 1, 1);
+    let seen = node.observe(json!({ CARDS: 1 }), "ls /dev/vfio | xargs");
+    eventually_eq("65 vfio\n", seen);
+
+    let daemon = node.rig.daemon();
+    daemon.expect_log(REGISTERED, "resource", CARDS);
+    drop(other);
+    node.expect(CARDS, 2, 2);
+    let registrations = daemon.records(REGISTERED).len();
+    node.lab(&["restart-kubelet", "KILL"]);
+    eventually_eq(true, || daemon.records(REGISTERED).len() > registrations);
+    node.expect(CARDS, 2, 2);
+    assert_eq!(node.output("second", json!({ CARDS: 1 }), "ls /dev/vfio | xargs"), "66 vfio");
+    node.restart_observer();
+    eventually_eq("65 vfio\n65 vfio\n", seen);
+    node.expect(CARDS, 2, 2);
 }

@@ -10,7 +10,9 @@ mod machine;
 #[path = "../guest/nic.rs"]
 mod nic;
 mod node;
+mod passthrough;
 mod pod;
+mod rdma;
 mod serial;
 mod traffic;
 

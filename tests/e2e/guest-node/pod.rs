@@ -22,16 +22,34 @@ pub struct Pod {
 impl Pod {
     /// Creates a pod with these limits. The scheduler may or may not find room for it.
     pub fn create(node: &Node, name: &'static str, limits: Value) -> Self {
-        Self::create_with(node, name, json!({ "limits": limits }), json!([]))
+        Self::create_with(node, name, json!({ "limits": limits }), json!({}))
+    }
+
+    /// Creates a pod that has the node's network, and the programs of `/share/pod-tools` in `/io`.
+    pub fn with_tools(node: &Node, name: &'static str, limits: Value) -> Self {
+        let pod = Self::create_with(
+            node,
+            name,
+            json!({ "limits": limits }),
+            json!({ "hostNetwork": true }),
+        );
+        sh(&format!("cp /share/pod-tools/* {}", pod.dir.display()));
+        pod
     }
 
     /// Creates a pod with a claim from this ResourceClaimTemplate, which the pod calls `nic`.
     pub fn claiming(node: &Node, name: &'static str, template: &str) -> Self {
         let claims = json!([{ "name": "nic", "resourceClaimTemplateName": template }]);
-        Self::create_with(node, name, json!({ "claims": [{ "name": "nic" }] }), claims)
+        Self::create_with(
+            node,
+            name,
+            json!({ "claims": [{ "name": "nic" }] }),
+            json!({ "resourceClaims": claims }),
+        )
     }
 
-    fn create_with(node: &Node, name: &'static str, resources: Value, claims: Value) -> Self {
+    /// `more` has further keys of the pod's spec.
+    fn create_with(node: &Node, name: &'static str, resources: Value, more: Value) -> Self {
         let dir = node.rig.path(name);
         sh(&format!("mkdir {0}; mkfifo {0}/commands", dir.display()));
         // While this end is open for reading too, the FIFO keeps what no container has read yet.
@@ -41,11 +59,11 @@ impl Pod {
             "command": ["sh", "/io/commands"], "resources": resources,
             "volumeMounts": [{ "name": "io", "mountPath": "/io" }],
         });
-        let spec = json!({
+        let mut spec = json!({
             "containers": [main], "volumes": [{ "name": "io", "hostPath": { "path": dir } }],
             "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 1,
-            "resourceClaims": claims,
         });
+        spec.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         api("POST", PODS, &json!({ "metadata": { "name": name }, "spec": spec }).to_string());
         Self { name, dir, commands }
     }

@@ -4,6 +4,7 @@
 //! helper that cannot do its job panics, which fails the test.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod amd;
 mod daemon;
 pub mod dra;
 mod faults;
@@ -24,6 +25,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
+pub use amd::AmdModel;
 pub use daemon::{Daemon, Process};
 pub use devplug_device_plugin::proto;
 pub use gpu_check::{Findings, check_gpus};

@@ -83,6 +83,8 @@ impl SysfsTree {
             put(&parent.join(&place).join("ibdev"), format!("mlx5_{number}\n"));
             link(&self.sys.join("class").join(&place), parent.join(place));
         }
+        let place = format!("infiniband/mlx5_{number}");
+        link(&self.sys.join("class").join(&place), parent.join(place));
     }
 
     /// Gives the RDMA device `name` of a PCI function an InfiniBand port, or sets its state, such

@@ -22,10 +22,15 @@ pub struct OtherPlugin {
 impl OtherPlugin {
     /// Serves `ids` on `socket`, and registers with the kubelet in the same directory.
     pub fn start(socket: &Path, resource: &str, ids: &[&str]) -> Self {
+        Self::granting(socket, resource, ids, &[])
+    }
+
+    /// Starts a plugin that gives each container the device files at `paths`.
+    pub fn granting(socket: &Path, resource: &str, ids: &[&str], paths: &[&str]) -> Self {
+        let owned = |all: &[&str]| all.iter().map(ToString::to_string).collect();
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_all().build().unwrap();
-        let service =
-            DevicePluginServer::new(Service(ids.iter().map(|id| id.to_string()).collect()));
+        let service = DevicePluginServer::new(Service { ids: owned(ids), paths: owned(paths) });
         let request = pb::RegisterRequest {
             version: "v1beta1".to_owned(),
             endpoint: socket.file_name().unwrap().to_str().unwrap().to_owned(),
@@ -42,7 +47,10 @@ impl OtherPlugin {
     }
 }
 
-struct Service(Vec<String>);
+struct Service {
+    ids: Vec<String>,
+    paths: Vec<String>,
+}
 
 #[tonic::async_trait]
 impl DevicePlugin for Service {
@@ -64,7 +72,7 @@ impl DevicePlugin for Service {
             health: "Healthy".to_owned(),
             topology: None,
         };
-        let list = pb::ListAndWatchResponse { devices: self.0.iter().map(device).collect() };
+        let list = pb::ListAndWatchResponse { devices: self.ids.iter().map(device).collect() };
         Ok(Response::new(stream::iter([Ok(list)]).chain(stream::pending()).boxed()))
     }
 
@@ -80,7 +88,12 @@ impl DevicePlugin for Service {
         _: Request<pb::AllocateRequest>,
     ) -> Result<Response<pb::AllocateResponse>> {
         let env = [("PLUGIN".to_owned(), "other".to_owned())].into();
-        let grant = pb::ContainerAllocateResponse { env, ..Default::default() };
+        let nodes = Vec::from_iter(self.paths.iter().map(|path| pb::DeviceSpec {
+            host_path: path.clone(),
+            container_path: path.clone(),
+            permissions: "rw".to_owned(),
+        }));
+        let grant = pb::ContainerAllocateResponse { env, nodes, ..Default::default() };
         Ok(Response::new(pb::AllocateResponse { containers: vec![grant] }))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use devplug_sdk::{Device, Health, Options};
+use devplug_sdk::{Device, DeviceId, Health, Options};
 use devplug_sysfs::HostPaths;
 use walkdir::WalkDir;
 
@@ -21,6 +21,8 @@ pub(super) struct Match {
     pub(super) member: Member,
     /// The name of the hardware or, for a file that has none, the number that a wildcard matched.
     pub(super) key: String,
+    /// The hardware of the file. A mount of a link to a device file has it too.
+    pub(super) hardware: Option<DeviceId>,
 }
 
 /// This struct has what one scan has found.
@@ -40,7 +42,14 @@ impl<'a> Matcher<'a> {
     /// Returns the matches of `pattern`, in the byte order of their paths.
     pub(super) fn paths(&self, pattern: &FilePattern) -> Vec<Match> {
         let all = pattern.glob.expand(self.host).into_iter().map(|path| self.read(pattern, path));
-        all.filter(|found| !self.is_newer_than_scan(found)).collect()
+        let has_driver = |found: &Match| {
+            let own = found.device.attributes.get("driver");
+            pattern
+                .drivers
+                .as_ref()
+                .is_none_or(|all| own.is_some_and(|own| all.items().contains(own)))
+        };
+        all.filter(|found| has_driver(found) && !self.is_newer_than_scan(found)).collect()
     }
 
     /// Returns whether the device file appeared after this scan read sysfs. Its hardware is then not
@@ -117,7 +126,13 @@ impl Match {
             device.health = Health::Unhealthy(format!("{}: {reason}", member.host_path));
         }
         let key = hardware.as_ref().unwrap_or(&device.id).to_string();
-        Self { path: member.host_path.clone(), device, member: member.clone(), key }
+        Self {
+            path: member.host_path.clone(),
+            device,
+            member: member.clone(),
+            key,
+            hardware: hardware.clone(),
+        }
     }
 }
 
@@ -141,6 +156,7 @@ mod tests {
         let pattern = FilePattern {
             path: "/dev/*/*".into(),
             glob: Glob::parse("/dev/*/*").unwrap(),
+            drivers: None,
             container_path: None,
             permissions: None,
             is_optional: false,

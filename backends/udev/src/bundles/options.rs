@@ -21,6 +21,7 @@ pub(crate) fn fields() -> Vec<Field> {
              that matched.",
         ),
         Field::new("permissions", Kind::Permissions, "The container's access. Default: `rw`."),
+        Field::list("driver", Kind::String, "The drivers whose device files match. Default: any."),
         Field::new("optional", Kind::Boolean, "Whether a device may lack this file."),
         Field::new(
             "mount",
@@ -86,6 +87,7 @@ pub(super) struct Bundle {
 pub(super) struct FilePattern {
     pub(super) path: String,
     pub(super) glob: Glob,
+    pub(super) drivers: Option<Value>,
     pub(super) container_path: Option<String>,
     pub(super) permissions: Option<String>,
     pub(super) is_optional: bool,
@@ -129,6 +131,7 @@ impl FilePattern {
         Ok(Self {
             glob: Glob::parse(&path)?,
             path,
+            drivers: table.get("driver").cloned(),
             container_path: text(table, "container_path"),
             permissions: text(table, "permissions"),
             is_optional: is_set("optional"),

@@ -26,8 +26,13 @@ pub(super) fn by_hardware<'a>(paths: &'a [Matched]) -> Vec<Set<'a>> {
     let set = |key: Option<&String>| {
         let (mut matches, mut missing): (Vec<&Match>, Option<&str>) = Default::default();
         for (pattern, all) in paths {
+            let has_key = |one: &Match, key: &String| {
+                one.key == *key
+                    || (pattern.is_optional
+                        && one.hardware.as_ref().is_some_and(|id| id.as_str() == key))
+            };
             let belongs =
-                |one: &&Match| !has_wildcard(pattern) || key.is_none_or(|k| one.key == *k);
+                |one: &&Match| !has_wildcard(pattern) || key.is_none_or(|key| has_key(one, key));
             let before = matches.len();
             matches.extend(all.iter().filter(belongs));
             if matches.len() == before && !pattern.is_optional {

@@ -244,6 +244,11 @@ pub enum Import {
         #[arg(long, value_name = "DOMAIN", value_parser = parse_domain)]
         domain: Option<String>,
     },
+    /// Convert the config.json of the RDMA shared device plugin
+    Rdma {
+        #[command(flatten)]
+        input: Input,
+    },
 }
 
 #[derive(Debug, Args)]
@@ -319,6 +324,7 @@ impl Import {
             Self::Generic { input, domain } => {
                 (input, Importer::Generic(generic::Flags { domain: domain.clone() }))
             }
+            Self::Rdma { input } => (input, Importer::Rdma),
         }
     }
 }

@@ -94,7 +94,11 @@ impl Candidate {
         // inotify does not report the deletion of the directory while we have files open in it.
         let mask =
             WatchMask::MODIFY | WatchMask::CLOSE_WRITE | WatchMask::MOVED_TO | WatchMask::DELETE;
-        let mut peer_events = dir_watch::watch(self.layout.handover_dir(), peers::SUFFIX, mask);
+        let mut peer_events = dir_watch::watch(
+            self.layout.handover_dir(),
+            |name| name.ends_with(peers::SUFFIX),
+            mask,
+        );
         let mut candidacy = self.election.candidacy.subscribe();
         let mut rechecks: Vec<Duration> = Vec::new();
         loop {

@@ -1,8 +1,8 @@
 //! This module writes the text of the config, with its comments.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use devplug_sdk::text;
+use devplug_sdk::{ResourceName, text};
 use devplug_status::escape::printable;
 use toml_writer::ToTomlValue;
 
@@ -15,8 +15,8 @@ pub(super) struct Draft<'a> {
     domain: &'a str,
     /// The backend whose part is being written.
     backend: &'static str,
-    /// Whether any backend has been turned on.
-    pub(super) has_backend: bool,
+    /// The backends that have been turned on.
+    pub(super) backends: Vec<&'static str>,
     names: BTreeSet<String>,
 }
 
@@ -25,7 +25,8 @@ pub(super) struct Draft<'a> {
 pub(super) struct Entry {
     /// What the entry offers, in one line.
     pub(super) about: String,
-    /// The resource's name after the domain. It is made fit and unique.
+    /// The resource's name after the domain. It is made fit and unique. A name that has a
+    /// domain is another plugin's, and stays as it is.
     pub(super) name: String,
     /// A device must fit one of these.
     pub(super) matches: Vec<Vec<(&'static str, String)>>,
@@ -41,7 +42,7 @@ impl<'a> Draft<'a> {
             text: String::new(),
             domain,
             backend: "",
-            has_backend: false,
+            backends: Vec::new(),
             names: BTreeSet::new(),
         }
     }
@@ -60,6 +61,14 @@ impl<'a> Draft<'a> {
         self.text += &format!("# {}\n", printable(line));
     }
 
+    /// Adds a comment that counts the node's devices, of which `kinds` has one item for each.
+    pub(super) fn count(&mut self, kinds: impl Iterator<Item = String>) {
+        let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+        kinds.for_each(|kind| *counts.entry(kind).or_default() += 1);
+        let kinds = counts.iter().map(|(kind, count)| format!("{count} of {kind}"));
+        self.remark(&format!("This node has {}.", Vec::from_iter(kinds).join(", ")));
+    }
+
     /// Adds lines of TOML.
     pub(super) fn lines(&mut self, lines: &str) {
         lines.lines().for_each(|line| self.text += &format!("{line}\n"));
@@ -71,7 +80,7 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn turn_backend_on(&mut self, options: &str) {
-        self.has_backend = true;
+        self.backends.push(self.backend);
         self.lines(&format!("[backend.{}]\n{options}", self.backend));
     }
 
@@ -108,6 +117,9 @@ impl<'a> Draft<'a> {
     /// Returns a name with no hyphen, because a shell drops an environment variable that is named
     /// after such a resource.
     fn unique_name(&mut self, wanted: &str) -> String {
+        if wanted.parse::<ResourceName>().is_ok() {
+            return wanted.to_owned();
+        }
         let plain = text::replace_unfit(&wanted.to_lowercase(), "_");
         let base = text::fit(&plain, "-_", MAX_NAME_LEN).replace('-', "_");
         let (mut name, mut number): (String, usize) = (base.clone(), 1);

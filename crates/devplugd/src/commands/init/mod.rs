@@ -3,11 +3,14 @@
 //! Each backend's module here knows that backend only as a config does: by its options and the
 //! attributes of its devices.
 
+mod amd;
 mod draft;
 mod found;
 mod nvidia;
+mod rdma;
 mod sriov;
 mod udev;
+mod vfio;
 
 use devplug_daemon::{Settings, offline};
 use devplug_status::NodeSnapshot;
@@ -26,9 +29,12 @@ struct Proposer {
     propose: fn(&[Found], &mut Draft),
 }
 
-const PROPOSERS: [Proposer; 3] = [
+const PROPOSERS: [Proposer; 6] = [
+    Proposer { backend: "amd", scan_options: "", propose: amd::propose },
     Proposer { backend: "nvidia", scan_options: "", propose: nvidia::propose },
     Proposer { backend: "sriov", scan_options: sriov::SCAN_OPTIONS, propose: sriov::propose },
+    Proposer { backend: "rdma", scan_options: "", propose: rdma::propose },
+    Proposer { backend: "vfio", scan_options: "", propose: vfio::propose },
     Proposer { backend: "udev", scan_options: udev::OPTIONS, propose: udev::propose },
 ];
 

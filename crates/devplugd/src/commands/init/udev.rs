@@ -21,7 +21,7 @@ const SHARED: &str = "replicas = 100   # this many containers can have it at onc
 const RAW_USB: &str =
     "cdi = true   # libusb needs the present device number; the runtime must support CDI";
 
-const KNOWN: [Known; 6] = [
+const KNOWN: [Known; 10] = [
     Known {
         about: "FUSE file systems",
         name: "fuse",
@@ -64,6 +64,30 @@ const KNOWN: [Known; 6] = [
         ],
         rest: RAW_USB,
     },
+    Known {
+        about: "Intel NPUs",
+        name: "npu.intel.com/accel",
+        matches: &[&[("subsystem", "accel"), ("vendor", "8086")]],
+        rest: "",
+    },
+    Known {
+        about: "Intel SGX enclaves",
+        name: "sgx.intel.com/enclave",
+        matches: &[&[("devnode", "/dev/sgx_enclave")]],
+        rest: "replicas = 110",
+    },
+    Known {
+        about: "The provisioning of SGX enclaves",
+        name: "sgx.intel.com/provision",
+        matches: &[&[("devnode", "/dev/sgx_provision")]],
+        rest: "replicas = 110",
+    },
+    Known {
+        about: "AWS EFA adapters",
+        name: "vpc.amazonaws.com/efa",
+        matches: &[&[("subsystem", "infiniband_verbs"), ("driver", "efa")]],
+        rest: "",
+    },
 ];
 
 /// A bundle that is proposed if a device file's path starts with `sign`.
@@ -98,7 +122,8 @@ const BUNDLES: [Bundle; 2] = [
 ];
 
 pub(super) fn propose(devices: &[Found], draft: &mut Draft) {
-    let (cards, cameras) = (graphics_cards(devices), usb_devices(devices, "video4linux", "camera"));
+    let (cards, cameras) =
+        (graphics_cards(devices, draft), usb_devices(devices, "video4linux", "camera"));
     let options = if cards.is_empty() && cameras.is_empty() { "" } else { OPTIONS };
     let is_present = |bundle: &&Bundle| devices.iter().any(|one| has_path(*one, bundle.sign));
     let bundles = Vec::from_iter(BUNDLES.iter().filter(is_present));
@@ -106,7 +131,7 @@ pub(super) fn propose(devices: &[Found], draft: &mut Draft) {
     entries.extend([usb_devices(devices, "tty", "serial"), cameras, cards].into_iter().flatten());
     entries.extend(bundles.iter().map(|bundle| bundle.entry()));
     // A config needs at least one backend, and this one lets `devices` show the rest of the node.
-    if entries.is_empty() && draft.has_backend {
+    if entries.is_empty() && !draft.backends.is_empty() {
         return draft.leave_backend_off("it finds none of the usual device files");
     }
     draft.comment(
@@ -169,16 +194,35 @@ fn usb_devices(devices: &[Found], subsystem: &str, kind: &str) -> Vec<Entry> {
     group(devices.iter().filter(is_wanted), selector).into_iter().map(entry).collect()
 }
 
-/// Returns an entry for each driver of cards that can render. NVIDIA's cards have their own backend.
-fn graphics_cards(devices: &[Found]) -> Vec<Entry> {
-    let is_wanted =
-        |one: &&Found| has_path(**one, "/dev/dri/renderD") && !one.has("driver", "nvidia");
-    let entry = |(selector, found): (Selector, Vec<Found>)| Entry {
-        about: format!("Graphics cards, as for transcoding video: {}.", paths(&found)),
-        name: found[0].literal("driver").unwrap_or("dri".to_owned()),
-        matches: vec![selector],
-        rest: "replicas = 10",
-        is_off: false,
+/// Returns an entry for each driver of cards that can render, unless they have a backend of their
+/// own. Intel's cards get the names of Intel's plugin.
+fn graphics_cards(devices: &[Found], draft: &Draft) -> Vec<Entry> {
+    let has_backend = |one: Found| {
+        one.has("driver", "nvidia")
+            || (one.has("driver", "amdgpu") && draft.backends.contains(&"amd"))
+    };
+    // The files of an AMD partition have no driver, and an entry for them would take every card.
+    let is_wanted = |one: &&Found| {
+        one.literal("driver").is_some()
+            && has_path(**one, "/dev/dri/renderD")
+            && !has_backend(**one)
+    };
+    let entry = |(selector, found): (Selector, Vec<Found>)| {
+        let driver = found[0].literal("driver").unwrap_or_default();
+        Entry {
+            about: format!("Graphics cards, as for transcoding video: {}.", paths(&found)),
+            name: if ["i915", "xe"].contains(&&*driver) {
+                format!("gpu.intel.com/{driver}")
+            } else {
+                driver
+            },
+            matches: vec![selector],
+            rest: match found.iter().any(|one| one.has("has_vfs", "true")) {
+                true => "exclude = { has_vfs = true }\nreplicas = 10",
+                false => "replicas = 10",
+            },
+            is_off: false,
+        }
     };
     let selector = |one: Found| one.selector(&["subsystem", "driver", "vendor"]);
     group(devices.iter().filter(is_wanted), selector).into_iter().map(entry).collect()

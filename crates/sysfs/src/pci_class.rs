@@ -1,9 +1,10 @@
 //! This module names the PCI base classes.
 
-pub(crate) const NETWORK: &str = "network";
+/// The name of the class of NICs.
+pub const NETWORK: &str = "network";
 
 /// The names are indexed by class number. The last name stands for all higher numbers.
-pub(crate) const NAMES: [&str; 21] = [
+pub const NAMES: [&str; 21] = [
     "unclassified",
     "storage",
     NETWORK,
@@ -28,6 +29,6 @@ pub(crate) const NAMES: [&str; 21] = [
 ];
 
 /// Returns the name for a class and subclass, such as `0x0200`.
-pub(crate) fn name(class: u32) -> &'static str {
+pub fn name(class: u32) -> &'static str {
     NAMES[(class as usize >> 8).min(NAMES.len() - 1)]
 }

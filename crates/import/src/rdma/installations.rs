@@ -1,0 +1,52 @@
+//! This module recognizes the RDMA plugin where it runs as a container, or under NVIDIA's network
+//! operator.
+
+use devplug_manifests::installation::{Installation, file_name};
+use devplug_manifests::place::Place;
+use devplug_manifests::tree::{Node, Value};
+
+use super::pool::{CONFIG_LIST, SELECTORS};
+
+const IMAGE: &str = "rdma-shared-dev";
+/// The operator's chart gives this `rdmaHcaMax` to a resource that has none.
+const CHART_HCA_MAX: &str = "63";
+
+pub(super) fn by_settings(place: &Place) -> Option<Installation> {
+    if place.key == "rdmaSharedDevicePlugin" {
+        return network_operator(place.node);
+    }
+    let is_plugin =
+        place.is_container() && place.node.has_any(&["image"]) && place.image()?.contains(IMAGE);
+    let installation = is_plugin.then(|| Installation::of_container(place))?;
+    let key = installation.flag("config-file").and_then(file_name);
+    Some(Installation { default_key: key.or(Some("config.json".to_owned())), ..installation })
+}
+
+/// Reads `rdmaSharedDevicePlugin` of a NicClusterPolicy, or of the operator's values.
+fn network_operator(settings: &Node) -> Option<Installation> {
+    let config = match (settings.get("config"), settings.get("resources")) {
+        (Some(config), _) => config.clone(),
+        (None, Some(resources)) if !resources.is_map() => {
+            let pools = resources.with_list(resources.items().iter().map(chart_pool));
+            resources.with_map([(CONFIG_LIST, pools)])
+        }
+        _ => return None,
+    };
+    Some(Installation {
+        turned_off: settings.if_false("deploy"),
+        configs: vec![("config".to_owned(), config)],
+        flags: Vec::from_iter(settings.get("useCdi").map(|on| ("use-cdi".to_owned(), on.clone()))),
+        ..Installation::default()
+    })
+}
+
+fn chart_pool(resource: &Node) -> Node {
+    let selectors =
+        SELECTORS.iter().filter_map(|(key, ..)| Some((*key, resource.get(key)?.clone())));
+    let default = || resource.with(Value::Number(CHART_HCA_MAX.into()));
+    let max = resource.get("rdmaHcaMax").cloned().unwrap_or_else(default);
+    let name = resource.get("name").map(|name| ("resourceName", name.clone()));
+    resource.with_map(
+        name.into_iter().chain([("rdmaHcaMax", max), ("selectors", resource.with_map(selectors))]),
+    )
+}
