@@ -8,7 +8,7 @@ use crate::card::{Card, Gpu};
 use crate::gfx::GfxTarget;
 use crate::topology::{KfdNode, Topology};
 
-/// An XGMI link weighs this much, and as much again for each 50 GB/s of its bandwidth.
+/// An XGMI link weighs this much for each 50 GB/s of its bandwidth, or once if that is unknown.
 const XGMI_WEIGHT: u32 = 100;
 const XGMI_BANDWIDTH: u64 = 50_000;
 /// Partitions of one card outweigh any links between cards, so that they are packed.
@@ -68,7 +68,7 @@ fn set_from_node(device: &mut Device, node: &KfdNode) {
 fn links(card: &Card, all: &[Card], topology: &Topology) -> BTreeMap<DeviceId, u32> {
     let link = |other: &Card| {
         let lanes = topology.xgmi_bandwidth(card.node()?, other.node()?)? / XGMI_BANDWIDTH;
-        Some((other.id(), XGMI_WEIGHT * (1 + u32::try_from(lanes.min(8)).ok()?)))
+        Some((other.id(), XGMI_WEIGHT * u32::try_from(lanes.clamp(1, 8)).ok()?))
     };
     let own = card.is_partitioned().then(|| (card.id(), SAME_CARD_WEIGHT));
     all.iter().filter_map(link).chain(own).collect()

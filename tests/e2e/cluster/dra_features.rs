@@ -271,8 +271,8 @@ fn limits_need_the_name_off_the_node_and_the_gate_on_in_the_kubelet() {
     node.expect_output("limit", "main", VF[1]);
     kubectl(&["delete", "pod/limit"]);
 
-    let off = "s/DRAExtendedResource: true/DRAExtendedResource: false/";
-    node.lab(&["exec", "sed", "-i", off, "/var/lib/lab/node/kubelet.yaml"]);
+    let off = "sed -i 's/DRAExtendedResource: true/DRAExtendedResource: false/' ${KUBECONFIG%/*}/kubelet.yaml";
+    node.lab(&["exec", "sh", "-c", off]);
     node.lab(&["restart-kubelet"]);
     let script = "echo device=$PCIDEVICE_EXAMPLE_COM_NIC";
     assert_eq!(node.output("skewed", json!({ "example.com/nic": 1 }), script), "device=");
