@@ -19,6 +19,7 @@ pub fn add_hardware(rig: &Rig) {
     }
     let virtual_devices = rig.path("sys/devices/virtual");
     rig.tree.rdma(&virtual_devices, 9, "0xffff");
+    rig.tree.interface(&virtual_devices, "cni0");
     put(&virtual_devices.join("infiniband/mlx5_9/parent"), "eth0\n");
     put(&rig.path("sys/class/misc/rdma_cm/dev"), "10:58\n");
 }

@@ -114,6 +114,24 @@ fn a_group_that_could_not_be_opened_is_not_offered() {
 }
 
 #[test]
+fn an_entry_whose_virtual_machines_would_fail_has_the_reason() {
+    let rig = machine("rtx3090");
+    rig.tree.bind("0000:65:00.1", None);
+    for (rest, reason) in [
+        ("replicas = 2", "remove `replicas`"),
+        ("options.sibling_resource = \"audio\"", "`sibling_resource` is wrong: \"audio\""),
+        ("options.sibling_resource = \"example.com/RTX3090\"", "must name another resource"),
+        ("options.sibling_resource = \"example.com/audio\"", "VFIO has no other function"),
+    ] {
+        rig.config(&format!(
+            "[backend.vfio]\n{}",
+            entry(GPUS, "vfio", &format!("match.pci_address = \"65:00.0\"\n{rest}"))
+        ));
+        expect_all(&text(&rig, &["devices"]), &["0 allocatable", reason]);
+    }
+}
+
+#[test]
 fn mediated_and_usb_devices_have_their_variables() {
     let rig = machine("mdev_name");
     let (kubelet, _daemon) = (rig.kubelet(), rig.daemon());
@@ -133,9 +151,13 @@ fn mediated_and_usb_devices_have_their_variables() {
 fn a_virtual_machine_keeps_its_group_across_the_swap_and_the_diff_says_so() {
     let rig = machine("rtx3090");
     let (kubelet, socket) = (rig.kubelet(), rig.path("kubelet/device-plugins/kubevirt-gpu.sock"));
-    let other =
-        OtherPlugin::granting(&socket, GPUS, &["65", "66"], &["/dev/vfio/vfio", "/dev/vfio/66"]);
-    kubelet.expect(GPUS, "65 66");
+    let other = OtherPlugin::granting(
+        &socket,
+        GPUS,
+        &["66", "a-long-id-by-chance"],
+        &["/dev/vfio/vfio", "/dev/vfio/66"],
+    );
+    kubelet.expect(GPUS, "66 a-long-id-by-chance");
     kubelet.allocate("vm", GPUS, &["66"]).unwrap();
     expect_all(
         &text(&rig, &["devices", "--diff"]),

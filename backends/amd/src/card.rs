@@ -67,9 +67,11 @@ pub(crate) fn read_all(
 
 impl Card {
     fn read(pci: &PciDevice, topology: &Topology, earlier: Option<&Self>) -> Result<Self> {
-        // During a reset the driver refuses these reads, and the card must stay in its resource.
-        let mode = |name: &str, known: fn(&Self) -> &Option<String>| {
-            pci.dir().optional(name).unwrap_or_else(|_| known(earlier?).clone())
+        // During a reset the driver does not tell the modes, and the card must stay in its resource.
+        let mode = |name: &str, known: fn(&Self) -> &Option<String>| match pci.dir().optional(name)
+        {
+            Ok(mode) if mode.as_deref() != Some("UNKNOWN") => mode,
+            _ => known(earlier?).clone(),
         };
         Ok(Self {
             pci: pci.clone(),

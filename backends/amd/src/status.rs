@@ -62,12 +62,13 @@ impl BlockingRead for StatusRead {
 }
 
 fn read_ras(dir: &Dir) -> Status {
-    let text = |name: &str| dir.read(name).unwrap_or_default();
+    // The list of bad pages comes in several short reads, unlike other attributes.
+    let text = |name: &str| std::fs::read_to_string(dir.path().join(name)).unwrap_or_default();
     let mut status = Status::default();
     for name in dir.entries("").unwrap_or_default() {
         if let Some(block) = name.strip_suffix("_err_count").or(name.strip_prefix("aca_")) {
             let counters = text(&name);
-            status.refuses_queries |= counters == INACCESSIBLE;
+            status.refuses_queries |= counters.trim() == INACCESSIBLE;
             let count: Option<u64> =
                 counters.lines().find_map(|line| line.strip_prefix("ue:")?.trim().parse().ok());
             if let Some(count) = count {

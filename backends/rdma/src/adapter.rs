@@ -62,10 +62,12 @@ fn read(
         device.set("pci_address", address);
         device.set_known("numa_node", device.locality.numa_node);
     }
-    // Soft RoCE names the interface that it runs over in `parent`.
-    let own = hardware.interfaces()?.unwrap_or_default();
-    let interfaces = own.iter().map(|one| one.name().to_owned()).chain(dir.optional("parent")?);
-    set_list(device, "interface", interfaces.map(Value::from).collect());
+    // Soft RoCE names its interface in `parent`, and is beside all of the node's virtual ones.
+    let interfaces = match hardware.name() {
+        "virtual" => Vec::from_iter(dir.optional("parent")?.map(Value::from)),
+        _ => hardware.interfaces()?.iter().flatten().map(|one| one.name().into()).collect(),
+    };
+    set_list(device, "interface", interfaces);
 
     *ports = hardware.rdma_ports(dir.name())?;
     let link_type = |port: &RdmaPort| {

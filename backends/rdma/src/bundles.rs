@@ -21,12 +21,14 @@ pub(crate) fn collect(options: &Options, adapters: &mut [Adapter]) -> Vec<Adapte
     let bundle = |(name, tables): (&str, Vec<&Options>)| {
         let mut bundle = Adapter::new(Device::new(DeviceId::fit(&format!("bundle-{name}"))));
         bundle.device.set("bundle", name);
-        let mut outages = Vec::new();
+        let (mut outages, mut members) = (Vec::new(), Vec::new());
         for member in usable.iter_mut().filter(|one| tables.iter().any(|t| fits(&one.device, t))) {
             member.device.withheld.get_or_insert(format!("it is part of the bundle {name}"));
             bundle.device_files.extend_from_slice(&member.device_files);
             outages.push(member.outage.clone());
+            members.extend(member.device.attributes.get("rdma_name").cloned());
         }
+        bundle.device.set_known("members", (!members.is_empty()).then_some(Value::List(members)));
         bundle.device.withheld =
             outages.is_empty().then(|| "no adapter fits the bundle".to_owned());
         Adapter { outage: ports::of_all(outages.into_iter()), ..bundle }

@@ -16,6 +16,8 @@ pub(crate) fn description() -> Description {
     });
     let bundle =
         Field::new("bundle", Kind::String, "The name of the bundle, if the device is one.");
+    let members =
+        Field::list("members", Kind::String, "The `rdma_name` of each adapter of a bundle.");
     Description {
         options: Field::tables(
             "bundle",
@@ -23,7 +25,7 @@ pub(crate) fn description() -> Description {
             [name].into_iter().chain(conditions),
             &["name"],
         ),
-        attributes: adapter_attributes().into_iter().chain([bundle]).collect(),
+        attributes: adapter_attributes().into_iter().chain([bundle, members]).collect(),
         checks: vec![
             Check::new(LINK, "A device is unhealthy while none of its ports is active."),
             Check::new(NETNS_MODE, "A device is unhealthy while pods cannot see RDMA devices."),

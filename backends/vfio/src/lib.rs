@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use devplug_sdk::{
-    Backend, Description, DeviceId, EditsRequest, Error, Host, ResourceEdits, ScanRequest, Setup,
-    Snapshot,
+    Backend, Description, DeviceId, EditsRequest, Error, ExtendedEdits, ExtendedEditsRequest, Host,
+    ResourceEdits, ScanRequest, Setup, Snapshot,
 };
 use devplug_sysfs::Sysfs;
 
@@ -43,6 +43,13 @@ impl Backend for Vfio {
     }
 
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error> {
-        Ok(edits::of(&request, &self.groups)?)
+        edits::of(&request, &self.groups)
+    }
+
+    fn extended_edits(&mut self, request: ExtendedEditsRequest) -> Result<ExtendedEdits, Error> {
+        match request.replicas {
+            1 => self.edits(request.request).map(ExtendedEdits::new),
+            _ => Err(Error::failed("only one program can open an IOMMU group; remove `replicas`")),
+        }
     }
 }

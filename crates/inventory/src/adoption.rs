@@ -58,22 +58,25 @@ impl Adoptions {
         let with_candidates = |held: &'a HeldSlot| {
             let observed = hardware.observed(held).filter(|observed| !observed.is_ours)?;
             let is_unknown = !held.1.is_replica() && !known.contains(held.1.device());
-            is_unknown.then(|| (held, candidates(held, observed, offers)))
+            is_unknown.then(|| (held, &observed.paths, candidates(held, observed, offers)))
         };
         let served = holds.iter().filter(|held| offers.served.contains(&held.0));
         let mut wanted = Vec::from_iter(served.filter_map(with_candidates));
         // A reply for several devices does not say which ID is which, so those choose last.
-        wanted.sort_by_key(|(held, candidates)| (!self.contains(held), candidates.len()));
+        wanted.sort_by_key(|(held, _, candidates)| (!self.contains(held), candidates.len()));
 
         let mut adopted = Adopted::default();
-        for (held, mut candidates) in wanted {
+        // The IDs of one reply cover each of its devices before any device has two of them.
+        let mut uses: BTreeMap<(&BTreeSet<String>, &DeviceId), u32> = BTreeMap::new();
+        for (held, paths, mut candidates) in wanted {
             let earlier = self.0.get(held);
             candidates.retain(|offer| {
                 adopted.replicas_left(offer) > 0 && earlier.is_none_or(|id| *id == offer.device.id)
             });
-            let taken = |offer: &&Offer| adopted.taken.get(&offer.device.id).copied();
+            let taken = |offer: &&Offer| uses.get(&(paths, &offer.device.id)).copied();
             if let Some(offer) = candidates.into_iter().min_by_key(taken) {
                 self.0.insert(held.clone(), offer.device.id.clone());
+                *uses.entry((paths, &offer.device.id)).or_default() += 1;
                 *adopted.taken.entry(&offer.device.id).or_default() += 1;
                 adopted.slots.push((held, slot(held, offer)));
             }

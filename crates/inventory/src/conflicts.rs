@@ -14,7 +14,7 @@ use crate::slots::SlotId;
 
 /// An ID of at least this length, such as a PCI address or a UUID, does not equal another plugin's
 /// ID by chance.
-pub const UNIQUE_ID_LEN: usize = 12;
+pub(crate) const UNIQUE_ID_LEN: usize = 12;
 
 /// This map gives the parent of each held device. It outlives a scan, because the parent must stay
 /// known after the device has vanished.

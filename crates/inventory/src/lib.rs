@@ -62,7 +62,6 @@ pub use attributes::Attributes;
 pub use awaited::EarlierGrant;
 pub use capacity::{MAX_LIST_BYTES, MAX_NODE_SLOTS, max_replicas};
 pub use claim_options::{AllowedOptions, ClaimOptions, ClaimedOptions, Variant, quote_claim_text};
-pub use conflicts::UNIQUE_ID_LEN;
 pub use cordon::Cordon;
 pub use damper::HealthDamper;
 pub use devplug_matching::{Condition, NameTemplate, NodeSelector, Pattern, Selector, label};

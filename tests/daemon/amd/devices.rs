@@ -71,6 +71,7 @@ fn the_manuals_config_names_resources_by_mode_even_while_a_mode_cannot_be_read()
     // A link to itself cannot be read, as that file cannot during a reset.
     std::os::unix::fs::symlink(mode(0), rig.path("circle")).unwrap();
     fs::rename(rig.path("circle"), mode(0)).unwrap();
+    write(&rig, 1, "current_memory_partition", "UNKNOWN\n");
     daemon.await_scans("amd");
     kubelet.expect("amd.com/spx_nps1", "0000:10:00.0");
     kubelet.expect("amd.com/dpx_nps1", "0000:11:00.0 amdgpu_xcp_7");

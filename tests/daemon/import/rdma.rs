@@ -28,6 +28,12 @@ fn the_config_is_found_in_manifests_and_under_the_network_operator() {
         assert_eq!(converted("rdma", text, &[]), CONVERTED, "{text}");
     }
     assert_eq!(converted("rdma", &manifests, &[]), format!("{CONVERTED}; cdi = true"));
+    let typo = values.replace("name: a", "name: a, ifnames: [ib0]");
+    assert_eq!(converted("rdma", &typo, &["`ifNames`", "the chart ignores it"]), CONVERTED);
+    assert_eq!(
+        converted("rdma", "rdmaSharedDevicePlugin: {deploy: true}", &["the chart's default"]),
+        CONVERTED.replace("a'", "rdma_shared_device_a'")
+    );
 }
 
 #[test]

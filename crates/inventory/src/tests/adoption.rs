@@ -68,6 +68,9 @@ fn the_ids_of_one_reply_stand_for_different_devices() {
     let devices =
         ["p", "q", "r"].map(|id| resource.grant(&slots(&[id])).unwrap().env["IDS"].clone());
     assert_eq!(devices, ["a2", "a3", "a1"]);
+
+    let holds = [("p", granted("1 2")), ("q", granted("1 2")), ("r", granted("2"))];
+    assert_eq!(show(&scan(&mut fixture(2, &holds), "a1 a2")), "x: a1::0 p q r");
 }
 
 #[test]

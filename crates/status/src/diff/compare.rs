@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use devplug_host_files::{KubeletDevices, KubeletResource};
-use devplug_inventory::{Resource, Slot, SlotId, UNIQUE_ID_LEN, Via};
-use devplug_sdk::ResourceName;
+use devplug_inventory::{Resource, Slot, SlotId, Via};
+use devplug_sdk::{PciAddress, ResourceName};
 
 use super::report::{Change, DiffReport, NotCompared, ResourceDiff};
 use super::scope;
@@ -93,6 +93,12 @@ impl Comparison<'_> {
         let first = find(self.first_lists.iter(), name);
         let last = find(self.node.backends.iter().map(|(_, lists)| &**lists), name);
         let after = last.map(Resource::healthy).unwrap_or_default();
+        // If the scan knows none of the IDs, the other plugin has IDs of its own. Those can only be
+        // counted, unless they are addresses.
+        let is_foreign = healthy.union(held).all(|id| !self.devices.contains_key(id.device()));
+        let is_counted = |id: &SlotId| {
+            is_digest(id) || (is_foreign && id.device().parse::<PciAddress>().is_err())
+        };
         let is_new = |id: &SlotId| !healthy.contains(id) && !held.contains(id);
         let mut added = BTreeSet::from_iter(after.ids().filter(is_new));
         let (mut unchanged, mut renamed, mut lost) = (0, Vec::new(), Vec::new());
@@ -115,15 +121,13 @@ impl Comparison<'_> {
                     true => renamed.push(change("its ID changes once its pod lets go".into())),
                     false => lost.push(change(format!(
                         "{}; it stays only until its pod lets go",
-                        self.absence(name, id)
+                        self.absence(name, id, is_counted(id))
                     ))),
                 },
-                None if !held.contains(id)
-                    && take_successor(&mut added, id, self.is_counted(id)) =>
-                {
+                None if !held.contains(id) && take_successor(&mut added, id, is_counted(id)) => {
                     renamed.push(change("a new ID takes its place".into()));
                 }
-                None => lost.push(change(self.absence(name, id))),
+                None => lost.push(change(self.absence(name, id, is_counted(id)))),
             }
         }
         ResourceDiff {
@@ -139,20 +143,8 @@ impl Comparison<'_> {
         }
     }
 
-    /// Returns whether the ID is another plugin's and names no hardware, so that it can only be
-    /// counted. Such an ID is a digest, is short, or is a word with a number.
-    fn is_counted(&self, id: &SlotId) -> bool {
-        let (word, number) = id.as_str().rsplit_once('-').unwrap_or_default();
-        let is_numbered =
-            number.parse::<u32>().is_ok() && !word.contains(|c: char| c.is_ascii_digit());
-        is_digest(id)
-            || ((id.as_str().len() < UNIQUE_ID_LEN || is_numbered)
-                && !id.is_replica()
-                && !self.devices.contains_key(id.device()))
-    }
-
     /// Returns why the resource `name` would not list `id`.
-    fn absence(&self, name: &ResourceName, id: &SlotId) -> String {
+    fn absence(&self, name: &ResourceName, id: &SlotId, is_counted: bool) -> String {
         match self.devices.get(id.device()).map(|view| &view.disposition) {
             Some(Disposition::Listed(listed))
                 if listed.resource.resource_key() == name.clone().into() =>
@@ -178,7 +170,7 @@ impl Comparison<'_> {
                     Some(view) if view.reason().is_some() => {
                         format!("backend {} does not scan", view.config.name)
                     }
-                    Some(_) if is_digest(id) => "no device would take its place".to_owned(),
+                    Some(_) if is_counted => "no device would take its place".to_owned(),
                     Some(view) => {
                         format!("backend {} reports no device with this ID", view.config.name)
                     }
@@ -201,6 +193,7 @@ fn slot<'a>(resource: Option<&'a Resource>, id: &SlotId) -> Option<&'a Slot> {
     resource?.slots.get(id)
 }
 
+/// Returns whether the ID is a digest. Such an ID names no hardware, so it can only be counted.
 fn is_digest(id: &SlotId) -> bool {
     id.as_str().len() >= DIGEST_LEN && id.as_str().bytes().all(|byte| byte.is_ascii_hexdigit())
 }
