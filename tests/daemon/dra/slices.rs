@@ -198,3 +198,27 @@ fn a_name_that_is_too_long_for_an_attribute_is_reported_and_can_be_selected() {
     cluster.expect_limitation("LongResourceNames", &format!("cannot hold example.com/{tail}"));
     cluster.prepare("claim", &[FIRST]).unwrap();
 }
+
+#[test]
+fn amd_partitions_and_mediated_devices_have_the_attributes_that_claims_select_by() {
+    let rig = rig();
+    rig.tree.amd_cards(devplug_testkit::AmdModel::Mi300x, &["DPX"]);
+    vfio::add_hardware(&rig);
+    let (amd, mdev) = (entry("amd.com/gpu", "amd", VIA), entry("a.io/vgpu", "vfio", VIA));
+    rig.config(&format!("{DRA}[backend.amd]\n[backend.vfio]\n{amd}{mdev}match.kind = \"mdev\""));
+    let cluster = Cluster::start(rig);
+    eventually_eq(4, || cluster.devices().len());
+    let find = |start: &str| {
+        cluster.devices().into_iter().find(|(one, _)| id(one).starts_with(start)).unwrap().0
+    };
+    let (partition, mdev) = (find("amdgpu_xcp_0"), find("4b20d080"));
+    assert_eq!(partition["capacity"]["memory"]["value"], "196592Mi");
+    assert_eq!(partition["attributes"]["partition_mode"]["string"], "dpx_nps1");
+    assert_eq!(
+        partition["attributes"]["resource.kubernetes.io/pciBusID"]["string"],
+        "0000:10:00.0"
+    );
+    assert_eq!(mdev["attributes"]["mdevUUID"]["string"], id(&mdev));
+    cluster.prepare("claim", &["0000:10:00.0"]).unwrap();
+    cluster.prepare("sibling", &["amdgpu_xcp_0"]).unwrap();
+}

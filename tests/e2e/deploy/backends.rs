@@ -1,8 +1,8 @@
-//! These tests run the udev and SR-IOV backends in a pod with no privilege.
+//! These tests run the backends other than NVIDIA's in the chart's pod.
 
 use std::fs;
 
-use devplug_testkit::{Usb, entry, eventually_eq};
+use devplug_testkit::{AmdModel, Usb, entry, eventually_eq};
 use serde_json::json;
 
 use crate::node::{Node, PF, QUICK, VFS, vf_config};
@@ -89,6 +89,25 @@ fn sriov_gives_a_pod_a_vf_through_cdi_and_tells_multus() {
         release.pod()["spec"]["containers"][0]["securityContext"]["capabilities"],
         json!({ "drop": ["ALL"] })
     );
+    release.expect_no_complaint();
+}
+
+#[test]
+fn amd_gives_a_pod_a_partition_and_labels_the_node() {
+    let node = Node::new(&[]);
+    node.rig.tree.amd_cards(AmdModel::Mi300x, &["DPX"]);
+    fs::create_dir_all("/dev/dri").unwrap();
+    for name in ["kfd", "dri/card1", "dri/card2", "dri/renderD128", "dri/renderD129"] {
+        node.mknod(&format!("/dev/{name}"), "1:3");
+    }
+    let release =
+        Release::new(&node, "amd").with_made_up_sysfs(true).install("[cluster]\n[backend.amd]");
+    node.expect("amd.com/gpu", 2, 2);
+    let files = node.output("asks", json!({ "amd.com/gpu": 1 }), "echo /dev/kfd* /dev/dri/*");
+    assert_eq!(files, "/dev/kfd /dev/dri/card1 /dev/dri/renderD128");
+    let selector = "-lamd.com/gpu.present,amd.com/gpu.cu-count=152,beta.amd.com/gpu.family.AI=2";
+    eventually_eq("node/127.0.0.1", || node.lab(&["kubectl", "get", "nodes", "-oname", selector]));
+    assert_eq!(release.pod()["spec"]["containers"][0]["securityContext"]["privileged"], true);
     release.expect_no_complaint();
 }
 
