@@ -130,8 +130,10 @@ fn pods_lose_no_packet_through_an_upgrade_and_restarts_of_the_daemon_and_the_kub
     // This build admits one pod, and the last release admits the other.
     let mut daemon = serving(node.rig.daemon());
     let left = Pod::start(&node, "left", json!({ RESOURCES[0]: 1 }));
-    let mut old = serving(node.rig.daemon_of(&release, &[]));
     assert!(daemon.stop(Signal::SIGTERM).success());
+    node.expect(RESOURCES[1], 2, 0);
+    let mut old = serving(node.rig.daemon_of(&release, &[]));
+    node.expect(RESOURCES[1], 2, 2);
     let pods = [left, Pod::start(&node, "right", json!({ RESOURCES[1]: 1 }))];
     let traffic = Traffic::start(&node, &pods);
     traffic.flows("under the last release");
