@@ -4,17 +4,23 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, Once, OnceLock};
 
 use devplug_testkit::{Rig, eventually_eq, put};
 use serde_json::{Value, json};
 
+const BINARY: &str = "/var/lib/under-test/devplugd";
+
 /// Returns a rig with the real `/sys` and `/dev`, and the stand-in kubelet.
 pub fn rig() -> Rig {
     monitor();
-    // The checkout may be under a directory, such as /tmp, of which the guest has its own.
-    Rig::new(concat!("/host", env!("CARGO_BIN_EXE_devplugd")))
-        .with_real(&["sysfs-root", "dev-root"])
+    // Each start would read the program from the host again. The checkout may be under a directory,
+    // such as /tmp, of which the guest has its own.
+    static COPY: Once = Once::new();
+    COPY.call_once(|| {
+        drop(sh(&format!("install -D '/host{}' {BINARY}", env!("CARGO_BIN_EXE_devplugd"))))
+    });
+    Rig::new(BINARY).with_real(&["sysfs-root", "dev-root"])
 }
 
 /// Returns the connection to QEMU's monitor. Only the guest has this port, so finding it proves

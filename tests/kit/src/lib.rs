@@ -49,14 +49,18 @@ static TIMEOUT: LazyLock<Duration> = LazyLock::new(|| {
 pub fn eventually<T, E: fmt::Debug>(what: &str, mut probe: impl FnMut() -> Result<T, E>) -> T {
     let start = Instant::now();
     loop {
+        let began = Instant::now();
         match probe() {
             Ok(value) => return value,
             Err(last) if start.elapsed() > *TIMEOUT => {
                 panic!("gave up waiting for {what}; last saw {last:?}")
             }
-            Err(_) => thread::sleep(
-                (start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(200)),
-            ),
+            Err(_) => {
+                // A probe that starts a program must not take a whole core from what it waits for.
+                let pause =
+                    (start.elapsed() / 10).min(Duration::from_millis(200)).max(began.elapsed());
+                thread::sleep(pause.clamp(Duration::from_millis(1), Duration::from_secs(1)));
+            }
         }
     }
 }
