@@ -74,6 +74,7 @@ fn a_renamed_driver_stays_for_a_claim_that_it_refused_also_after_a_restart() {
     cluster.daemon = cluster.rig.daemon();
     cluster.daemon.expect_count("registered with the kubelet", 2);
     assert_eq!(cluster.claims(), ["refused refused"]);
+    cluster.registry.choose_driver(DRIVER);
     cluster.registry.unprepare("refused").unwrap();
     assert_eq!(cluster.claims(), [""; 0]);
     eventually_eq(["next.example.com"], || cluster.registry.drivers());

@@ -75,6 +75,15 @@ impl Registry {
         self.plugins().iter().map(|plugin| plugin.driver.clone()).collect()
     }
 
+    /// Makes the calls go to a socket of this driver, once one is registered.
+    pub fn choose_driver(&self, driver: &str) {
+        eventually(driver, || {
+            let mut plugins = self.plugins();
+            plugins.sort_by_key(|plugin| plugin.driver != driver);
+            plugins.first().filter(|plugin| plugin.driver == driver).map(drop).ok_or(())
+        });
+    }
+
     /// Prepares a claim of [`ApiServer::put_claim`](super::ApiServer::put_claim).
     pub fn prepare(&self, name: &str) -> Prepared {
         let mut client = DraPluginClient::new(self.channel());
