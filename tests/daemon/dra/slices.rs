@@ -181,6 +181,8 @@ fn the_health_is_sent_again_as_soon_as_another_daemon_has_ended() {
     standby.expect_log("standing by", "reason", "until our config is mended");
     let mut next = cluster.registry.health();
     assert_eq!(next(), ["", ""]);
+    // The leader cannot miss a daemon that it has never seen.
+    cluster.daemon.await_scans("sriov");
     standby.stop(Signal::SIGKILL);
     cluster.daemon.expect_count("sending the devices' health again", 1);
     assert_eq!([next(), next()], [["", ""], ["", ""]]);
