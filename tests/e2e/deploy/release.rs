@@ -165,8 +165,10 @@ impl<'a> Release<'a> {
     pub fn expect_no_complaint(&self) {
         let log = self.log();
         assert!(log.contains("registered with the kubelet"), "{log}");
-        // The kubelet may remember the devices of an earlier test.
-        let mut lines = log.lines().filter(|line| !line.contains("it is gone"));
+        // The kubelet may remember the devices of an earlier test, and the CRD may be a moment old.
+        let is_expected =
+            |line: &str| line.contains("it is gone") || line.contains("(re)initializing");
+        let mut lines = log.lines().filter(|line| !is_expected(line));
         assert!(lines.all(|line| line.contains(" INFO ")), "{log}");
         assert_eq!(self.container()["restartCount"], 0);
     }
