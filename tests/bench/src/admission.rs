@@ -1,43 +1,62 @@
-//! This module measures how long Allocate takes while the daemon reports on a large node.
+//! This module measures how long Allocate takes while the daemon is busy with a large node.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use devplug_testkit::Kubelet;
-use devplug_testkit::proto::{AllocateRequest, ContainerAllocateRequest};
+use devplug_testkit::proto::{AllocateRequest, ContainerAllocateRequest, Empty};
+use devplug_testkit::{Kubelet, beside, entry, put};
 
 use crate::fake_node::{FakeNode, Hardware};
-use crate::plugin::{Kind, METRICS};
-use crate::{Results, median, rounds, time};
+use crate::plugin::{METRICS, Plugin};
+use crate::results::Results;
+use crate::uevents;
 
+const RESOURCE: &str = "example.com/pool0";
+const CALLS: usize = 10_000;
 /// The pause between calls. The resulting rate is still far above that at which a kubelet admits
 /// pods.
-const PAUSE: Duration = Duration::from_millis(2);
+const PAUSE: Duration = Duration::from_millis(1);
+/// A scan, a scrape and a reload are asked for this often.
+const LOAD_INTERVAL: Duration = Duration::from_millis(500);
 
-pub fn beside_reports(results: &mut Results) {
-    let hardware = Hardware { empty_resources: 48, ..Hardware::nics(8, 125) };
+pub fn under_load(results: &mut Results) {
+    let hardware = Hardware { has_metrics: true, ..Hardware::nics(80, 125) };
     let names = [
-        "Slowest Allocate during scrapes, 1,000 VFs and 48 empty resources",
-        "A scrape there",
-        "Slowest Allocate during `status`, the same node",
-        "`status` there",
-        "Floor: slowest Allocate beside a busy loop",
+        "Allocate at the 99.9th percentile, during scans of 10,000 VFs, scrapes and reloads",
+        "Floor: an empty call at that percentile, under the same load",
+        "Floor: an empty call at that percentile, with no load",
+        "Floor: an empty call at that percentile, beside a busy loop on each core",
     ];
-    results.add(
-        names,
-        |plugin| plugin.kind == Kind::Devplugd,
-        |plugin| {
-            let node = FakeNode::new(hardware);
-            let (running, kubelet) = (plugin.start(&node)?, &node.kubelet);
-            let [beside_scrape, scrape] = slowest_beside(kubelet, scrape)?;
-            let status = || running.ask("status").output().ok()?.status.success().then_some(());
-            let [beside_status, status] = slowest_beside(kubelet, status)?;
-            let [floor, _] = slowest_beside(kubelet, spin)?;
-            Some([beside_scrape, scrape, beside_status, status, floor].map(time))
-        },
-    );
+    results.add(names, Plugin::is_ours, |plugin| {
+        let node = FakeNode::new(hardware);
+        let _running = plugin.start(&node)?;
+        sleep(Duration::from_secs(3));
+        let ([_, idle], mut busy) = (percentiles(&node.kubelet)?, None);
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        beside(cores, std::hint::spin_loop, || busy = percentiles(&node.kubelet));
+        let [allocate, empty] = thread::scope(|scope| {
+            let calls = scope.spawn(|| percentiles(&node.kubelet));
+            let config = fs::read_to_string(node.rig.path("config.toml")).ok()?;
+            for round in (0..).take_while(|_| !calls.is_finished()) {
+                // An event that names no device calls for a scan of all.
+                uevents::announce("change", &["SUBSYSTEM=pci"]);
+                let more = entry(
+                    &format!("example.com/more{}", round % 2),
+                    "sriov",
+                    "match.vendor = \"15b3\"",
+                );
+                put(&node.rig.path("config.toml"), config.clone() + &more);
+                scrape()?;
+                sleep(LOAD_INTERVAL);
+            }
+            calls.join().ok()?
+        })?;
+        Some([allocate, empty, idle, busy?[1]])
+    });
+    names[1..3].iter().for_each(|floor| results.compare_rows(names[0], floor));
 }
 
 fn scrape() -> Option<()> {
@@ -47,33 +66,24 @@ fn scrape() -> Option<()> {
     reply.contains("devplugd_allocatable").then_some(())
 }
 
-fn spin() -> Option<()> {
-    let start = Instant::now();
-    while start.elapsed() < Duration::from_millis(100) {}
-    Some(())
-}
-
-/// Returns the time of the slowest Allocate while `work` repeats, and the median time of `work`.
-fn slowest_beside(
-    kubelet: &Kubelet,
-    work: impl Fn() -> Option<()> + Sync,
-) -> Option<[Duration; 2]> {
-    let resource = "example.com/pool0";
-    let ids = vec![kubelet.seen(resource).healthy().pop()?];
-    let timed = |_| {
+/// Calls Allocate and an empty method in turn. Returns the 99.9th percentile of each.
+fn percentiles(kubelet: &Kubelet) -> Option<[Duration; 2]> {
+    let ids = kubelet.seen(RESOURCE).healthy();
+    let timed = |call: &dyn Fn() -> bool| {
+        sleep(PAUSE);
         let start = Instant::now();
-        work().map(|()| start.elapsed())
+        call().then(|| start.elapsed())
     };
-    thread::scope(|scope| {
-        let (worker, mut slowest) = (scope.spawn(|| rounds(21, timed)), Duration::ZERO);
-        while !worker.is_finished() {
-            let request =
-                AllocateRequest { containers: vec![ContainerAllocateRequest { ids: ids.clone() }] };
-            let start = Instant::now();
-            kubelet.call(resource, async |plugin| plugin.allocate(request).await).ok()?;
-            slowest = slowest.max(start.elapsed());
-            sleep(PAUSE);
-        }
-        Some([slowest, median(worker.join().ok()??)])
-    })
+    let round = |number: usize| {
+        let ids = vec![ids[number % ids.len()].clone()];
+        let request = AllocateRequest { containers: vec![ContainerAllocateRequest { ids }] };
+        let allocate =
+            || kubelet.call(RESOURCE, async |to| to.allocate(request.clone()).await).is_ok();
+        let empty = || {
+            kubelet.call(RESOURCE, async |to| to.get_device_plugin_options(Empty {}).await).is_ok()
+        };
+        Some((timed(&allocate)?, timed(&empty)?))
+    };
+    let times: (Vec<Duration>, Vec<Duration>) = (0..CALLS).map(round).collect::<Option<_>>()?;
+    Some([times.0, times.1].map(|mut times| *times.select_nth_unstable(CALLS - CALLS / 1000).1))
 }

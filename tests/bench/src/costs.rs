@@ -4,23 +4,22 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use devplug_testkit::Gpus;
+use devplug_testkit::dra::ApiServer;
 
 use crate::fake_node::{FakeNode, Hardware};
-use crate::plugin::{Kind, Plugin};
-use crate::{Results, median, rounds, time, uevents};
+use crate::plugin::{Plugin, Running};
+use crate::results::{Figure, Results, median, rounds, time};
+use crate::starts::median_start;
+use crate::uevents;
 
 /// The wait before a measurement. It outlasts devplugd's second scan and its period of quicker
 /// polls.
-const SETTLING: Duration = Duration::from_secs(20);
+pub const SETTLING: Duration = Duration::from_secs(20);
 /// The length of a measurement, which is a whole number of devplugd's scan intervals.
-const WINDOW: Duration = Duration::from_secs(30);
+const WINDOW: Duration = Duration::from_secs(60);
 
 fn size(mebibytes: f64) -> String {
     format!("{mebibytes:.1} MiB")
-}
-
-fn is_ours(plugin: &Plugin) -> bool {
-    plugin.kind == Kind::Devplugd
 }
 
 /// Returns a machine with 8 GPUs and 128 VFs.
@@ -29,62 +28,72 @@ fn mixed(nvml_latency: Duration) -> Hardware {
 }
 
 pub fn memory(results: &mut Results) {
+    let whole = Hardware { serial_ports: 1, ..mixed(Duration::ZERO) };
     for (name, hardware) in [
         ("8 GPUs", Hardware::gpus(Gpus::Switched8)),
+        ("8 GPUs, 128 VFs and a serial port", whole),
         ("1,024 VFs", Hardware::nics(8, 128)),
-        ("4 serial ports", Hardware::serial()),
     ] {
-        results.on([&format!("Memory, {name}")], hardware, |_, running| {
-            sleep(SETTLING);
-            let sample = |_| {
-                sleep(Duration::from_secs(1));
-                running.mebibytes()
-            };
-            let mut samples = Vec::from_iter((0..5).map(sample));
-            samples.sort_by(f64::total_cmp);
-            Some([size(samples[2])])
-        });
+        let names = ["Memory", "Private memory"].map(|what| format!("{what}, {name}"));
+        results.on(names.each_ref(), hardware, |_, running| Some(settled_memory(running)));
+        names.iter().for_each(|row| results.compare_with_peers(row));
     }
+    let names = ["Memory", "Private memory"]
+        .map(|what| format!("{what}, 8 GPUs, 128 VFs and a serial port, with [cluster]"));
+    results.add(names, Plugin::is_ours, |plugin| {
+        let (node, api) =
+            (FakeNode::new(Hardware { is_in_cluster: true, ..whole }), ApiServer::start());
+        let _relay = node.rig.relay(api.port);
+        Some(settled_memory(&plugin.start(&node)?))
+    });
+}
+
+/// Returns the medians of the proportional set size, and of the memory that no file backs.
+fn settled_memory(running: &Running) -> [Figure; 2] {
+    sleep(SETTLING);
+    let sample = |_| {
+        sleep(Duration::from_secs(1));
+        (running.mebibytes("Pss"), running.mebibytes("Anonymous"))
+    };
+    let samples: (Vec<f64>, Vec<f64>) = (0..5).map(sample).collect();
+    [samples.0, samples.1]
+        .map(|mut all| Figure::mebibytes(*all.select_nth_unstable_by(2, f64::total_cmp).1))
 }
 
 pub fn idle(results: &mut Results) {
-    for (name, latency) in [("", 0), (", NVML at 5 ms a call", 5)] {
-        let hardware = mixed(Duration::from_millis(latency));
-        results.on([&format!("Idle CPU, 8 GPUs and 128 VFs{name}")], hardware, |node, running| {
-            for resource in node.kubelet.resources() {
-                let first = node.kubelet.seen(&resource).healthy().remove(0);
-                node.kubelet.allocate("pod", &resource, &[&first]).ok()?;
-            }
+    for (name, hardware) in
+        [("8 GPUs", Hardware::gpus(Gpus::Switched8)), ("8 GPUs and 128 VFs", mixed(Duration::ZERO))]
+    {
+        let row = format!("Idle CPU, {name}");
+        results.on([&row], hardware, |node, running| {
+            node.admit_pods(node.kubelet.resources().len())?;
             sleep(SETTLING + Duration::from_secs(5));
             let before = running.cpu();
             sleep(WINDOW);
-            Some([format!("{:.3}%", 100.0 * (running.cpu() - before).div_duration_f64(WINDOW))])
+            Some([Figure::percent(100.0 * (running.cpu() - before).div_duration_f64(WINDOW))])
         });
+        results.compare_with_peers(&row);
     }
 }
 
 /// Measures how devplugd scales. This benchmark and those below it are too slow for the other
 /// plugins.
 pub fn scale(results: &mut Results) {
-    let names = ["start to full list", "CPU of a later scan", "memory"];
+    let names = ["start to full list", "CPU of a later scan of all", "memory"];
     let names = names.map(|name| format!("1,000 and 10,000 VFs: {name}"));
-    results.add(names.each_ref().map(String::as_str), is_ours, |plugin| {
+    results.add(names, Plugin::is_ours, |plugin| {
         let measure = |pfs: u32| {
             let mut node = FakeNode::new(Hardware::nics(pfs, 125));
-            let round = |_| {
-                node.wipe();
-                Some(plugin.start(&node)?.took)
-            };
-            let start = median(rounds(7, round)?);
+            let start = median_start(plugin, &mut node)?;
             node.wipe();
             let running = plugin.start(&node)?;
             let scan = |_| {
                 let before = running.cpu();
                 uevents::announce("change", &["SUBSYSTEM=pci"]);
-                sleep(start * 2);
+                sleep(start * 2 + Duration::from_millis(600));
                 Some(running.cpu() - before)
             };
-            Some((start, median(rounds(7, scan)?), running.mebibytes()))
+            Some((start, median(rounds(7, scan)?), running.mebibytes("Pss")))
         };
         let (few, many) = (measure(8)?, measure(80)?);
         let times = |a: Duration, b: Duration| {
@@ -97,7 +106,7 @@ pub fn scale(results: &mut Results) {
 
 pub fn storm(results: &mut Results) {
     let hardware = Hardware { serial_ports: 4, ..mixed(Duration::ZERO) };
-    results.add(["10,000 uevents of veths"], is_ours, |plugin| {
+    results.add(["10,000 uevents of veths"], Plugin::is_ours, |plugin| {
         let node = FakeNode::new(hardware);
         let running = plugin.start(&node)?;
         sleep(Duration::from_secs(1));
@@ -111,7 +120,7 @@ pub fn storm(results: &mut Results) {
 }
 
 pub fn leak(results: &mut Results) {
-    results.add(["Memory after 100, 1,000 and 10,000 reconnects"], is_ours, |plugin| {
+    results.add(["Memory after 100, 1,000 and 10,000 reconnects"], Plugin::is_ours, |plugin| {
         let mut node = FakeNode::new(Hardware::gpus(Gpus::Switched8));
         let running = plugin.start(&node)?;
         let mut sizes: Vec<String> = Vec::new();
@@ -119,7 +128,7 @@ pub fn leak(results: &mut Results) {
             node.kubelet.restart();
             node.until(running.devices, WINDOW)?;
             if [100, 1_000, 10_000].contains(&round) {
-                sizes.push(size(running.mebibytes()));
+                sizes.push(size(running.mebibytes("Pss")));
             }
         }
         Some([sizes.join(", ")])

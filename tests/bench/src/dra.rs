@@ -8,8 +8,8 @@ use devplug_testkit::dra::{ApiServer, Registry, Relay};
 use serde_json::json;
 
 use crate::fake_node::{FakeNode, Hardware};
-use crate::plugin::{Kind, Plugin};
-use crate::{Results, median, rounds, time};
+use crate::plugin::Plugin;
+use crate::results::{Results, median, rounds, time};
 
 const DRIVER: &str = "devices.example.com";
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -23,9 +23,7 @@ pub fn claims_and_health(results: &mut Results) {
             format!("From a cordon to the write of its taint, {size} VFs"),
             format!("API writes for that, and lists of ResourceSlices, {size} VFs"),
         ];
-        let is_ours = |plugin: &Plugin| plugin.kind == Kind::Devplugd;
-        results
-            .add(names.each_ref().map(String::as_str), is_ours, |plugin| measure(plugin, hardware));
+        results.add(names, Plugin::is_ours, |plugin| measure(plugin, hardware));
     }
 }
 

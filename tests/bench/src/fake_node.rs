@@ -5,22 +5,26 @@ use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use devplug_testkit::{FakeNvml, Gpus, Kubelet, Rig, Usb, put};
+use devplug_testkit::{AmdModel, FakeNvml, Gpus, Kubelet, Rig, Usb, put};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 
 use crate::uevents::ip;
 
-/// The hardware of a made-up node.
-#[derive(Clone, Copy, Default)]
+/// The hardware of a made-up node, and what devplugd's config asks for besides.
+#[derive(Clone, Copy)]
 pub struct Hardware {
     pub gpus: Option<Gpus>,
     /// How long each call of NVML takes.
     pub nvml_latency: Duration,
-    /// The number of PFs, each of which is a resource, and the number of VFs on each.
+    /// The number of MI300X cards, each with eight partitions.
+    pub amd_cards: usize,
+    /// The number of PFs, and the number of VFs on each.
     pub nics: (u32, u32),
+    /// Whether all VFs are in one resource. Otherwise each PF has its own.
+    pub is_one_resource: bool,
     pub serial_ports: u32,
-    /// The number of further resources in devplugd's config, which no VF matches.
-    pub empty_resources: u32,
+    pub has_metrics: bool,
+    pub is_in_cluster: bool,
 }
 
 pub struct FakeNode {
@@ -53,16 +57,31 @@ pub fn prepare() {
 }
 
 impl Hardware {
-    pub fn gpus(kind: Gpus) -> Self {
-        Self { gpus: Some(kind), ..Self::default() }
+    const NONE: Self = Self {
+        gpus: None,
+        nvml_latency: Duration::ZERO,
+        amd_cards: 0,
+        nics: (0, 0),
+        is_one_resource: false,
+        serial_ports: 0,
+        has_metrics: false,
+        is_in_cluster: false,
+    };
+
+    pub fn amd() -> Self {
+        Self { amd_cards: 8, ..Self::NONE }
     }
 
-    pub fn nics(pfs: u32, each: u32) -> Self {
-        Self { nics: (pfs, each), ..Self::default() }
+    pub fn gpus(kind: Gpus) -> Self {
+        Self { gpus: Some(kind), ..Self::NONE }
+    }
+
+    pub const fn nics(pfs: u32, each: u32) -> Self {
+        Self { nics: (pfs, each), ..Self::NONE }
     }
 
     pub fn serial() -> Self {
-        Self { serial_ports: 4, ..Self::default() }
+        Self { serial_ports: 4, ..Self::NONE }
     }
 
     pub fn gpu_count(self) -> usize {
@@ -88,6 +107,9 @@ impl FakeNode {
         let nvml = hardware.gpus.map(|kind| rig.gpus(kind));
         if let Some(nvml) = &nvml {
             nvml.set("lean", hardware.nvml_latency.as_micros());
+        }
+        if hardware.amd_cards > 0 {
+            rig.tree.amd_cards(AmdModel::Mi300x, &vec!["CPX"; hardware.amd_cards]);
         }
         for number in 0..hardware.nics.0 {
             rig.tree.pf(&pf(number), &format!("port{number}"), (number % 2).cast_signed());
@@ -117,6 +139,15 @@ impl FakeNode {
             tmpfs(path);
         }
         self.kubelet.start();
+    }
+
+    /// Gives each of `count` pods one device, from each resource in turn.
+    pub fn admit_pods(&self, count: usize) -> Option<()> {
+        let resources = self.kubelet.resources();
+        resources.iter().cycle().take(count).enumerate().try_for_each(|(number, resource)| {
+            let id = self.kubelet.seen(resource).healthy().remove(number / resources.len());
+            self.kubelet.allocate(&format!("pod{number}"), resource, &[&id]).ok().map(drop)
+        })
     }
 
     /// Waits until `count` devices are healthy, and returns the time at which that list arrived.

@@ -3,26 +3,28 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod admission;
+mod changes;
 mod costs;
 mod dra;
 mod fake_node;
 mod latencies;
 mod plugin;
+mod results;
+mod starts;
 mod uevents;
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
-use std::time::{Duration, Instant};
 
 use clap::Parser;
-use comfy_table::{Table, presets};
 
 use plugin::Plugin;
+use results::Results;
 
 /// Measures device plugins side by side on made-up nodes, in namespaces of its own
 #[derive(Parser)]
 struct Args {
-    /// The plugins, each as KIND=PATH. The kinds are devplugd, nvidia, sriov, generic and other
+    /// The plugins, each as KIND=PATH. The kinds are devplugd, nvidia, amd, sriov, generic and other
     #[arg(required = true)]
     plugins: Vec<Plugin>,
     /// Run only the benchmarks with these names
@@ -35,12 +37,15 @@ struct Args {
 /// A function that measures each plugin to which it applies, and adds rows to the results.
 type Benchmark = fn(&mut Results);
 
-const BENCHMARKS: [(&str, Benchmark); 12] = [
-    ("start", latencies::start),
+const BENCHMARKS: [(&str, Benchmark); 15] = [
+    ("start", starts::gpus),
+    ("start-vfs", starts::vfs),
+    ("start-busy", starts::on_a_busy_host),
     ("reconnect", latencies::reconnect),
     ("prefer", latencies::prefer),
-    ("admit", admission::beside_reports),
+    ("admit", admission::under_load),
     ("hotplug", latencies::hotplug),
+    ("change", changes::one_vf),
     ("xid", latencies::xid),
     ("dra", dra::claims_and_health),
     ("memory", costs::memory),
@@ -49,59 +54,6 @@ const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("storm", costs::storm),
     ("leak", costs::leak),
 ];
-
-/// The table of results so far.
-struct Results {
-    plugins: Vec<Plugin>,
-    rows: Vec<(String, Vec<String>)>,
-}
-
-impl Results {
-    /// Adds the rows `names`, and fills them for each plugin that `can` accepts.
-    fn add<const N: usize>(
-        &mut self,
-        names: [&str; N],
-        can: impl Fn(&Plugin) -> bool,
-        mut measure: impl FnMut(&Plugin) -> Option<[String; N]>,
-    ) {
-        let first = self.rows.len();
-        self.rows.extend(names.map(|name| (name.to_owned(), Vec::new())));
-        for plugin in &self.plugins {
-            let missing = |word: &str| names.map(|_| word.to_owned());
-            let cells = match can(plugin) {
-                true => measure(plugin).unwrap_or_else(|| missing("never")),
-                false => missing(""),
-            };
-            for ((name, row), cell) in self.rows[first..].iter_mut().zip(cells) {
-                if !cell.is_empty() {
-                    eprintln!("{name}: {} {cell}", plugin.name);
-                }
-                row.push(cell);
-            }
-        }
-    }
-}
-
-/// Runs up to `most` rounds, but starts none beyond the third once 10 s have passed. Returns `None`
-/// if a round fails.
-fn rounds<T>(most: usize, mut round: impl FnMut(usize) -> Option<T>) -> Option<Vec<T>> {
-    let start = Instant::now();
-    let is_due = |number: &usize| *number < 3 || start.elapsed() < Duration::from_secs(10);
-    (0..most).take_while(is_due).map(&mut round).collect()
-}
-
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times[times.len() / 2]
-}
-
-fn time(time: Duration) -> String {
-    match time.as_secs_f64() {
-        seconds @ 1.0.. => format!("{seconds:.1} s"),
-        seconds @ 0.01.. => format!("{:.0} ms", seconds * 1e3),
-        seconds => format!("{:.2} ms", seconds * 1e3),
-    }
-}
 
 /// Returns the CPU ticks that the machine has worked so far, and those that its hypervisor stole.
 fn ticks() -> [f64; 2] {
@@ -122,20 +74,17 @@ fn main() -> ExitCode {
     }
     assert_eq!(std::process::id(), 1, "this mounts over /sys and /dev; leave out --inside");
     fake_node::prepare();
-    let mut results = Results { plugins: args.plugins, rows: Vec::new() };
+    let mut results = Results::new(args.plugins);
     let before = ticks();
     for (name, benchmark) in BENCHMARKS {
         if args.only.is_empty() || args.only.iter().any(|only| only == name) {
             benchmark(&mut results);
         }
     }
-    let mut table = Table::new();
-    let names = results.plugins.iter().map(|plugin| plugin.name.as_str());
-    table.load_style(presets::ASCII_MARKDOWN).set_header(["Median"].into_iter().chain(names));
-    table.add_rows(results.rows.into_iter().map(|(name, cells)| [vec![name], cells].concat()));
     let after = ticks();
     let [worked, stolen] = [0, 1].map(|kind| after[kind] - before[kind]);
     let share = 100.0 * stolen / (worked + stolen).max(1.0);
-    println!("{table}\n\nThe machine's host kept back {share:.0}% of the CPU time asked for.");
+    results.print();
+    println!("\nThe machine's host kept back {share:.0}% of the CPU time asked for.");
     ExitCode::SUCCESS
 }

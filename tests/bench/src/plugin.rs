@@ -21,9 +21,10 @@ pub const METRICS: &str = "127.0.0.1:9420";
 const FIRST_LIST: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+enum Kind {
     Devplugd,
     Nvidia,
+    Amd,
     Sriov,
     Generic,
     /// A plugin that gets no arguments, and must offer all devices of the node. A script can adapt
@@ -34,7 +35,7 @@ pub enum Kind {
 #[derive(Clone)]
 pub struct Plugin {
     pub name: String,
-    pub kind: Kind,
+    kind: Kind,
     path: PathBuf,
 }
 
@@ -55,10 +56,15 @@ impl FromStr for Plugin {
         let kind = match name {
             "devplugd" => Kind::Devplugd,
             "nvidia" => Kind::Nvidia,
+            "amd" => Kind::Amd,
             "sriov" => Kind::Sriov,
             "generic" => Kind::Generic,
             "other" => Kind::Other,
-            _ => return Err("the kinds are devplugd, nvidia, sriov, generic and other".to_owned()),
+            _ => {
+                return Err(
+                    "the kinds are devplugd, nvidia, amd, sriov, generic and other".to_owned()
+                );
+            }
         };
         let path =
             fs::canonicalize(path).map_err(|error| format!("cannot find {path}: {error}"))?;
@@ -67,14 +73,19 @@ impl FromStr for Plugin {
 }
 
 impl Plugin {
+    pub fn is_ours(&self) -> bool {
+        self.kind == Kind::Devplugd
+    }
+
     /// Returns how many of a node's devices the plugin offers.
     pub fn devices(&self, node: Hardware) -> usize {
         let (gpus, vfs, ports) = (node.gpu_count(), node.vf_count(), node.serial_ports as usize);
         match self.kind {
             Kind::Nvidia => gpus,
+            Kind::Amd => node.amd_cards * 8,
             Kind::Sriov => vfs,
             Kind::Generic => ports,
-            Kind::Devplugd | Kind::Other => gpus + vfs + ports,
+            Kind::Devplugd | Kind::Other => gpus + node.amd_cards * 8 + vfs + ports,
         }
     }
 
@@ -101,8 +112,7 @@ impl Plugin {
 
     /// Starts devplugd with all VFs in one resource of this DRA driver, and does not wait for it.
     pub fn start_dra(&self, node: &FakeNode, driver: &str) -> Running {
-        let mut command = self.command(node);
-        command.env("NODE_NAME", "bench").env("KUBECONFIG", node.rig.path("kubeconfig"));
+        let command = self.command(node);
         let vfs = entry("example.com/vf", "sriov", "via = \"dra\"");
         node.rig.config(&format!("dra.driver = \"{driver}\"\n[backend.sriov]\n{vfs}"));
         self.spawn(command, node)
@@ -122,12 +132,14 @@ impl Plugin {
         match self.kind {
             Kind::Devplugd => {
                 rig.config(&config(*hardware));
+                command.env("NODE_NAME", "bench").env("KUBECONFIG", rig.path("kubeconfig"));
                 command.args(["run", RUN_DIR, "--config"]).arg(rig.path("config.toml"))
             }
             Kind::Nvidia => command
                 .args(["--device-discovery-strategy=nvml", "--container-driver-root"])
                 .arg(&driver)
                 .env("LD_LIBRARY_PATH", driver.join("usr/lib64")),
+            Kind::Amd => command.arg("-logtostderr"),
             Kind::Sriov => {
                 let pool = |n: u32| json!({ "resourceName": format!("pool{n}"), "selectors": { "pfNames": [format!("port{n}")] } });
                 put(
@@ -149,8 +161,14 @@ impl Plugin {
 /// Returns devplugd's config for `hardware`. All other settings keep their defaults.
 fn config(hardware: Hardware) -> String {
     let mut text = String::new();
-    if hardware.empty_resources > 0 {
+    if hardware.has_metrics {
         text += &format!("[metrics]\nlisten = \"{METRICS}\"\n");
+    }
+    if hardware.is_in_cluster {
+        text += "[cluster]\n";
+    }
+    if hardware.amd_cards > 0 {
+        text += "[backend.amd]\n";
     }
     if hardware.gpus.is_some() {
         text += "[backend.nvidia]\ndriver_root = \"$RIG/driver\"\n";
@@ -164,7 +182,10 @@ fn config(hardware: Hardware) -> String {
         let pool = |n: u32| {
             entry(&format!("example.com/pool{n}"), "sriov", &format!("match.pf_name = \"port{n}\""))
         };
-        text.extend((0..hardware.nics.0 + hardware.empty_resources).map(pool));
+        match hardware.is_one_resource {
+            true => text += &entry("example.com/vf", "sriov", "match.kind = \"vf\""),
+            false => text.extend((0..hardware.nics.0).map(pool)),
+        }
     }
     text
 }
@@ -191,11 +212,16 @@ impl Running {
         all
     }
 
-    /// Returns the proportional set size of all the plugin's processes.
-    pub fn mebibytes(&self) -> f64 {
+    /// Returns the sum of one field of `smaps_rollup` over the plugin's processes.
+    pub fn mebibytes(&self, field: &str) -> f64 {
         let kibibytes = |pid: i32| {
             let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-            text.split_once("\nPss:")?.1.split_whitespace().next()?.parse::<f64>().ok()
+            text.split_once(&format!("\n{field}:"))?
+                .1
+                .split_whitespace()
+                .next()?
+                .parse::<f64>()
+                .ok()
         };
         self.processes().into_iter().filter_map(kibibytes).sum::<f64>() / 1024.0
     }

@@ -17,11 +17,20 @@ fn open() -> OwnedFd {
     socket(AddressFamily::Netlink, SockType::Datagram, SockFlag::SOCK_CLOEXEC, protocol).unwrap()
 }
 
-/// Makes the kernel announce a change to the made-up tree, as it would a real change.
+/// Makes the kernel announce a change to the made-up tree, without saying where.
 pub fn announce(action: &str, keys: &[&str]) {
+    send(action, "/devices/made-up", keys);
+}
+
+/// Makes the kernel announce a change to a made-up PCI function, as it would a real change.
+pub fn announce_pci(action: &str, address: &str) {
+    let path = format!("/devices/pci{}/{address}", &address[..7]);
+    send(action, &path, &["SUBSYSTEM=pci", &format!("PCI_SLOT_NAME={address}")]);
+}
+
+fn send(action: &str, path: &str, keys: &[&str]) {
     const TYPE: u16 = 16;
     const REQUEST: u16 = 1;
-    let path = "/devices/made-up";
     let text = format!("{action}@{path}\0ACTION={action}\0DEVPATH={path}\0{}\0", keys.join("\0"));
     let length = u32::try_from(16 + text.len()).unwrap().to_ne_bytes();
     let message =
