@@ -1,4 +1,4 @@
-.PHONY: bench bench-fleet build demo demo-arm64 gpu-check gpu-check-folder unit test compat chaos e2e e2e-deploy e2e-reboots lint semver generate packages version image dist
+.PHONY: bench bench-fleet bench-guest bench-programs build demo demo-arm64 gpu-check gpu-check-folder unit test compat chaos e2e e2e-deploy e2e-reboots lint semver generate packages version image dist
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 # IMAGE is the image's name. For `make dist`, it must have no tag.
@@ -17,11 +17,16 @@ demo-arm64: packages
 	tests/lab/packages lab
 	tests/lab/arm64 demo
 
-# PEERS="nvidia=PATH sriov=PATH generic=PATH" adds columns, and ONLY=start,idle picks benchmarks.
-bench: build
+# PEERS="nvidia=PATH amd=PATH sriov=PATH generic=PATH" adds columns, and ONLY=start,idle picks benchmarks.
+bench: bench-programs
+	$(TARGET)/stand-in/bench $(if $(ONLY),--only $(ONLY)) devplugd=$(TARGET)/release/devplugd $(PEERS)
+
+bench-guest: bench-programs
+	tests/lab/guest-bench $(abspath $(TARGET))/stand-in/bench $(abspath $(TARGET))/release/devplugd
+
+bench-programs: build
 	tests/lab/packages lab
 	cargo build --locked --profile stand-in -p devplug-bench
-	$(TARGET)/stand-in/bench $(if $(ONLY),--only $(ONLY)) devplugd=$(TARGET)/release/devplugd $(PEERS)
 
 bench-fleet: packages
 	tests/lab/packages lab

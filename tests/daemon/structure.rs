@@ -28,7 +28,7 @@ const CRATES: [(&str, &str); 21] = [
     ("k8s", "sdk inventory"),
     ("dra", "sdk inventory node host-files k8s"),
     ("status", "sdk inventory config node host-files"),
-    ("logging", "config device-plugin status"),
+    ("logging", "sdk inventory config host-files device-plugin status"),
     ("cluster", "sdk inventory node k8s status"),
     (
         "daemon",

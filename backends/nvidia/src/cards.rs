@@ -3,6 +3,7 @@
 //! A scan never waits for a card. It reports what the cards' threads last read and asks them to
 //! probe again, and a thread that finds a change asks for the next scan.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,9 @@ use crate::nvml::{MigDevice, ProbeError, Recovery, Report, Watcher, WatcherConte
 const IMEX_WARNING: &str = "the driver asks that the IMEX domain be recovered, so programs cannot \
     share memory with other nodes; start nvidia-imex again";
 
+/// The first scan does not ask for probes if the first ones began less than this long ago.
+const FRESH_FOR: Duration = Duration::from_millis(100);
+
 pub(crate) struct Cards {
     pub(crate) library: Library,
     context: Arc<WatcherContext>,
@@ -34,6 +38,8 @@ pub(crate) struct Cards {
     /// were when it was opened.
     reopen_error: Option<Error>,
     is_imex_down: bool,
+    /// When the first probes began, until the first scan.
+    opened: Option<Instant>,
 }
 
 impl Cards {
@@ -63,8 +69,10 @@ impl Cards {
             host: Arc::clone(&host),
             activity: Arc::clone(&activity),
             reports: sender,
+            has_scanned: false.into(),
             by_handle: Default::default(),
         });
+        let opened = Some(Instant::now());
         let cards = (0..count).map(|index| Watcher::start(&context, index).map(Card::new));
         let mut cards = Self {
             cards: cards.collect::<Result<_, _>>().map_err(Error::failed)?,
@@ -81,6 +89,7 @@ impl Cards {
             bindings,
             reopen_error: None,
             is_imex_down: false,
+            opened,
         };
         cards.await_first_readings(setup.timeout, deadline);
         Ok(cards)
@@ -118,6 +127,7 @@ impl Cards {
     }
 
     pub(crate) fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
+        self.context.has_scanned.store(true, Ordering::SeqCst);
         let responsiveness = self.context.activity.of_all(Instant::now());
         while let Ok((index, report)) = self.reports.try_recv() {
             self.cards[index].apply(report);
@@ -144,8 +154,9 @@ impl Cards {
             return Ok(snapshot);
         }
         let is_due = is_due(&request);
+        let is_fresh = self.opened.take().is_some_and(|opened| opened.elapsed() < FRESH_FOR);
         // A call for any card wakes all of them.
-        let may_poll = is_due && !self.has_suspended_card();
+        let may_poll = is_due && !is_fresh && !self.has_suspended_card();
         self.reopen_error = self.detect_change(is_due, may_poll);
         self.request_probes(is_due, may_poll, &responsiveness);
         if self.reopen_error.is_some() {

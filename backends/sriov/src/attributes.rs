@@ -20,6 +20,16 @@ use crate::{interface_name, link};
 /// Only this driver names its DDP package in devlink.
 const DDP_DRIVER: &str = "ice";
 
+/// The functions to report, with their cards.
+pub(crate) type Selection<'a> = [(&'a Card, Vec<&'a Function>)];
+
+/// What the node does with its interfaces, which can concern any function.
+#[derive(Default, PartialEq)]
+pub(crate) struct NodeUse {
+    network: NodeNetwork,
+    pub(crate) addresses: Addresses,
+}
+
 pub(crate) struct SnapshotBuilder<'a> {
     sysfs: &'a Sysfs,
     reader: &'a mut QueryReader,
@@ -31,24 +41,30 @@ impl<'a> SnapshotBuilder<'a> {
         Self { sysfs, reader, notes: ScanNotes::new(old_notes) }
     }
 
-    pub(crate) fn build(mut self, hardware: &Hardware) -> Snapshot {
-        let network = NodeNetwork::read(self.sysfs, self.reader, hardware, self.notes.old);
+    /// Returns the selected functions as devices, with the notes about them and their cards.
+    pub(crate) fn build(
+        mut self,
+        hardware: &Hardware,
+        selection: &Selection,
+    ) -> (Snapshot, NodeUse) {
+        let cards = selection.iter().map(|(card, _)| *card);
+        let network = NodeNetwork::read(self.sysfs, self.reader, (hardware, cards), self.notes.old);
         network.save(&mut self.notes.new);
         let addresses = Addresses::read(self.reader);
         let mut devices = hardware.unreadable.clone();
-        for card in &hardware.cards {
+        for (card, functions) in selection {
             let ports = Ports::read(self.sysfs, &card.parent, self.reader, &mut self.notes);
             let vf_ports = VfPorts::read(self.sysfs, &card.parent, &ports);
             let ddp_profile = self.ddp_profile(&card.parent);
-            let mut uses = addresses.uses(card, &mut self.notes);
-            for function in card.is_wanted.then_some(&card.parent).into_iter().chain(&card.children)
-            {
+            let have_all_leases = addresses.have_all_leases(card);
+            for function in functions {
                 let number = vf_ports.only_port(function, self.reader, &mut self.notes);
                 let mut device = self.device(function, card, &ports, number);
                 set(&mut device, "ddp_profile", Kind::String, ddp_profile.clone());
                 network.check_default_route(function, card, &mut device);
+                let leases = device.parent.is_some().then_some(have_all_leases);
                 // An entry that ignores a NIC's default route has to accept its address too.
-                if let Some(reason) = uses.remove(&function.id)
+                if let Some(reason) = addresses.use_of(function, leases, &mut self.notes)
                     && !network.has_default_route(function)
                 {
                     device.find(IN_USE, Effect::Withheld, reason);
@@ -56,7 +72,8 @@ impl<'a> SnapshotBuilder<'a> {
                 devices.push(device);
             }
         }
-        Snapshot { devices, notes: self.notes.new, ..Snapshot::default() }
+        let snapshot = Snapshot { devices, notes: self.notes.new, ..Snapshot::default() };
+        (snapshot, NodeUse { network, addresses })
     }
 
     fn ddp_profile(&mut self, parent: &Function) -> QueryResult {

@@ -2,6 +2,7 @@
 //! changed.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use devplug_sdk::{Event, PciAddress};
@@ -12,7 +13,8 @@ const SETTLE_TIME: Duration = Duration::from_secs(1);
 /// Values expire, because no change stamp shows that an admin has written to `numa_node`.
 const LIFETIME: Duration = Duration::from_secs(300);
 
-pub(crate) struct Cache<T>(BTreeMap<PciAddress, Record<T>>);
+/// Several threads may read functions at once.
+pub(crate) struct Cache<T>(Mutex<BTreeMap<PciAddress, Record<T>>>);
 
 struct Record<T> {
     change_stamp: ChangeStamp,
@@ -24,41 +26,54 @@ struct Record<T> {
 
 impl<T> Default for Cache<T> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self(Mutex::default())
     }
 }
 
 impl<T: Clone> Cache<T> {
     /// Forgets the functions that are gone, or that an event names. `present` must be sorted.
     pub(crate) fn prune(&mut self, present: &[PciDevice], events: &[Event]) {
-        self.0.retain(|at, _| present.binary_search_by_key(at, PciDevice::address).is_ok());
+        self.records().retain(|at, _| present.binary_search_by_key(at, PciDevice::address).is_ok());
         for event in events {
             if let Event::Uevent(keys) = event
                 && let Some(Ok(address)) = keys.get("PCI_SLOT_NAME").map(|name| name.parse())
             {
-                self.0.remove(&address);
+                self.forget(address);
             }
         }
     }
 
+    pub(crate) fn forget(&mut self, address: PciAddress) {
+        self.records().remove(&address);
+    }
+
     pub(crate) fn get<E>(
-        &mut self,
+        &self,
         device: &PciDevice,
         now: Instant,
         read: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         let Some(change_stamp) = device.change_stamp() else { return read() };
         let fresh = || Record { change_stamp, since: now, value: None };
-        let record = self.0.entry(device.address()).or_insert_with(fresh);
+        let mut records = self.records();
+        let record = records.entry(device.address()).or_insert_with(fresh);
         if record.change_stamp != change_stamp {
             *record = fresh();
         }
         if let Some((value, _)) = record.value.as_ref().filter(|(_, at)| now < *at + LIFETIME) {
             return Ok(value.clone());
         }
+        let is_settled = now >= record.since + SETTLE_TIME;
+        drop(records);
         let value = read()?;
-        record.value = (now >= record.since + SETTLE_TIME).then(|| (value.clone(), now));
+        if let Some(record) = self.records().get_mut(&device.address()) {
+            record.value = is_settled.then(|| (value.clone(), now));
+        }
         Ok(value)
+    }
+
+    fn records(&self) -> MutexGuard<'_, BTreeMap<PciAddress, Record<T>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -6,7 +6,6 @@ use std::path::Path;
 
 use devplug_sdk::{CdiKind, Edits, EditsRequest, Error, Merge, Node, Value, Variable};
 use devplug_sysfs::Sysfs;
-use serde_json::json;
 
 use crate::device_info;
 use crate::hardware::Function;
@@ -73,7 +72,8 @@ impl<'a> EditBuilder<'a> {
         }
         self.add_extra(function, &mut grant);
 
-        let info = json!({ id: grant.sections }).to_string();
+        let info = serde_json::to_string(&BTreeMap::from([(id, grant.sections)]))
+            .map_err(Error::failed)?;
         let wants_file = flag(self.request, "device_info") != Some(false);
         let file =
             wants_file.then(|| device_info::file(&self.request.resource, function, rdma, vdpa));

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use devplug_sdk::DeviceId;
 use devplug_sysfs::Interface;
 
 use crate::hardware::{Card, Function};
@@ -14,6 +13,7 @@ use crate::notes::{ScanNotes, lifetime_key};
 use crate::queries::{Query, QueryReader};
 
 /// One address of each origin, by the name of its interface.
+#[derive(Default, PartialEq)]
 pub(crate) struct Addresses {
     fixed: BTreeMap<String, String>,
     leased: BTreeMap<String, String>,
@@ -31,28 +31,28 @@ impl Addresses {
         Self { fixed, leased }
     }
 
-    /// Returns the functions of `card` that the node uses, each with the reason.
-    pub(crate) fn uses(&self, card: &Card, notes: &mut ScanNotes) -> BTreeMap<DeviceId, String> {
-        let parts = Vec::from_iter(card.children.iter().map(|part| (part, part.all_interfaces())));
-        let mut shown = parts.iter().filter(|(_, own)| !own.is_empty());
-        let have_all_leases =
-            shown.clone().count() > 1 && shown.all(|(_, own)| self.lease(own).is_some());
-        let of_parts = parts.iter().map(|(part, own)| {
-            let lease = self.lease(own);
-            let is_automatic = are_leases_automatic(part, have_all_leases, notes);
-            (*part, self.setup(own).or(lease.filter(|_| !is_automatic)))
-        });
-        // A cloud leases an address to each NIC of a VM, also to those that are meant for pods.
-        let whole = (&card.parent, self.setup(&card.parent.all_interfaces()));
-        let reason = |(function, evidence): (&Function, Option<String>)| {
-            Some((function.id.clone(), format!("the node uses it: {}", evidence?)))
-        };
-        of_parts.chain([whole]).filter_map(reason).collect()
+    /// Returns whether several parts of `card` show an interface, and all of those have a lease.
+    pub(crate) fn have_all_leases(&self, card: &Card) -> bool {
+        let mut shown = card.children.iter().filter(|part| part.all_interfaces().next().is_some());
+        shown.clone().nth(1).is_some() && shown.all(|part| self.lease(part).is_some())
     }
 
-    /// Returns what someone has set up on one of `interfaces` on purpose.
-    fn setup(&self, interfaces: &[Interface]) -> Option<String> {
-        interfaces.iter().find_map(|interface| {
+    /// Returns the reason if the node uses `function`. `have_all_leases` is given for a part.
+    pub(crate) fn use_of(
+        &self,
+        function: &Function,
+        have_all_leases: Option<bool>,
+        notes: &mut ScanNotes,
+    ) -> Option<String> {
+        // A cloud leases an address to each NIC of a VM, also to those that are meant for pods.
+        let counts = have_all_leases.is_some_and(|all| !are_leases_automatic(function, all, notes));
+        let evidence = self.setup(function).or_else(|| self.lease(function).filter(|_| counts))?;
+        Some(format!("the node uses it: {evidence}"))
+    }
+
+    /// Returns what someone has set up on one of the function's interfaces on purpose.
+    fn setup(&self, function: &Function) -> Option<String> {
+        function.all_interfaces().find_map(|interface| {
             let name = interface.name();
             let address = self.fixed.get(name).map(|ip| format!("{name} has the address {ip}"));
             address
@@ -61,8 +61,8 @@ impl Addresses {
         })
     }
 
-    fn lease(&self, interfaces: &[Interface]) -> Option<String> {
-        let mut names = interfaces.iter().map(Interface::name);
+    fn lease(&self, function: &Function) -> Option<String> {
+        let mut names = function.all_interfaces().map(Interface::name);
         names.find_map(|name| Some(format!("{name} has leased {}", self.leased.get(name)?)))
     }
 }

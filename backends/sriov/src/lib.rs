@@ -4,6 +4,7 @@
 
 mod attributes;
 mod cache;
+mod changes;
 mod describe;
 mod device_info;
 mod edits;
@@ -15,25 +16,28 @@ mod interface_name;
 mod link;
 mod netlink;
 mod notes;
+mod parallel;
 mod ports;
 mod queries;
 mod recovery;
 mod routes;
 mod vf_ports;
+mod walker;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use devplug_sdk::{
-    Backend, Description, DeviceId, Edits, EditsRequest, Error, Host, ResourceEdits, ScanRequest,
-    Setup, Snapshot,
+    Backend, Changes, ChangesRequest, Description, DeviceId, Edits, EditsRequest, Error, Host,
+    ResourceEdits, ScanRequest, Setup, Snapshot,
 };
 use devplug_sysfs::Sysfs;
 
-use attributes::SnapshotBuilder;
+use attributes::{NodeUse, Selection, SnapshotBuilder};
 use edits::EditBuilder;
-use hardware::{Function, Walker};
+use hardware::{Function, Hardware};
 use queries::QueryReader;
+use walker::Walker;
 
 /// Finds PCI functions, their VFs and their auxiliary devices in sysfs.
 pub struct Sriov {
@@ -42,8 +46,8 @@ pub struct Sriov {
     host: Arc<dyn Host>,
     walker: Walker,
     reader: QueryReader,
-    /// The functions of the latest scan.
-    functions: BTreeMap<DeviceId, Function>,
+    hardware: Hardware,
+    node_use: NodeUse,
     /// The warnings that have been logged, so that each is logged once.
     warned: BTreeSet<&'static str>,
 }
@@ -58,7 +62,8 @@ impl Backend for Sriov {
         Ok(Self {
             walker: Walker::new(sysfs.clone(), &setup.options),
             reader: queries::reader(Arc::clone(&host)),
-            functions: BTreeMap::new(),
+            hardware: Hardware::default(),
+            node_use: NodeUse::default(),
             warned: BTreeSet::new(),
             setup,
             sysfs,
@@ -67,28 +72,49 @@ impl Backend for Sriov {
     }
 
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
-        self.functions.clear();
-        let hardware = self.walker.walk(&request.events)?;
+        self.hardware = Hardware::default();
+        self.hardware = self.walker.walk(&request.events)?;
         self.reader.begin_scan();
-        if request.full || !request.events.is_empty() {
-            self.reader.invalidate();
-        }
-        // One result can lead to another query: first which interface is the uplink, then its
-        // speed.
-        let mut snapshot = loop {
-            let snapshot = SnapshotBuilder::new(&self.sysfs, &mut self.reader, &request.notes)
-                .build(&hardware);
-            if !self.reader.fetch() {
-                break snapshot;
-            }
-        };
-        recovery::follow(&request, &mut snapshot, |at| self.sysfs.pci_device(at).binding());
-        let functions = hardware
-            .cards
-            .into_iter()
-            .flat_map(|card| card.children.into_iter().chain([card.parent]));
-        self.functions = functions.map(|function| (function.id.clone(), function)).collect();
+        self.reader.invalidate_for(&request);
+        // Most queries concern whole cards. Asking those first spares building each device twice.
+        let cards = Vec::from_iter(self.hardware.cards.iter().map(|card| (card, Vec::new())));
+        SnapshotBuilder::new(&self.sysfs, &mut self.reader, &request.notes)
+            .build(&self.hardware, &cards);
+        self.reader.fetch();
+        let all = Vec::from_iter(
+            self.hardware.cards.iter().map(|card| (card, card.reported().collect())),
+        );
+        let snapshot;
+        (snapshot, self.node_use) =
+            build(&request, &self.sysfs, &mut self.reader, (&self.hardware, &all));
         Ok(snapshot)
+    }
+
+    fn scan_changes(&mut self, request: &ChangesRequest) -> Result<Option<Changes>, Error> {
+        let Self { sysfs, walker, reader, hardware, node_use, .. } = self;
+        let reread = reader
+            .begin_scan_of_changes()
+            .then(|| changes::reread(request, sysfs, walker, hardware));
+        let Some(Some(reread)) = reread else { return Ok(None) };
+        reader.invalidate_for(&request.request);
+        let selection = Vec::from_iter(reread.cards.iter().map(|(index, changed)| {
+            let card = &hardware.cards[*index];
+            // One part's interface can decide whether the leases of all parts count.
+            let changed = changed.as_ref().filter(|_| !node_use.addresses.have_all_leases(card));
+            let is_selected =
+                |one: &&Function| changed.is_none_or(|changed| changed.contains(&one.id));
+            (card, card.reported().filter(is_selected).collect())
+        }));
+        let (mut snapshot, current_use) =
+            build(&request.request, sysfs, reader, (hardware, &selection));
+        let parents = selection.iter().map(|(card, _)| &card.parent.id);
+        let ids =
+            snapshot.devices.iter().map(|device| &device.id).chain(&reread.removed).chain(parents);
+        let ids = BTreeSet::from_iter(ids.map(DeviceId::as_str));
+        let is_kept = |key: &str| notes::subject(key).is_some_and(|id| !ids.contains(id));
+        let kept = request.request.notes.iter().filter(|(key, _)| is_kept(key));
+        snapshot.notes.extend(kept.map(|(key, note)| (key.clone(), note.clone())));
+        Ok((current_use == *node_use).then(|| Changes::new(snapshot, reread.removed)))
     }
 
     fn edits(&mut self, request: EditsRequest) -> Result<ResourceEdits, Error> {
@@ -99,10 +125,29 @@ impl Backend for Sriov {
             self.host.warn(warning);
         }
         let devices = request.devices.iter().map(|id| {
-            let function = self.functions.get(id).ok_or_else(|| Error::failed("it is gone"));
-            let edits = function.and_then(|function| builder.edits(function));
+            let function =
+                self.hardware.function(id.as_str()).ok_or_else(|| Error::failed("it is gone"));
+            let edits = function.and_then(|(_, function)| builder.edits(function));
             (id.clone(), edits.map_err(|error| error.to_string()))
         });
         Ok(ResourceEdits { common: Edits::default(), devices: devices.collect() })
     }
+}
+
+/// Returns the selected functions as devices, once the queries that they need have been answered.
+fn build(
+    request: &ScanRequest,
+    sysfs: &Sysfs,
+    reader: &mut QueryReader,
+    (hardware, selection): (&Hardware, &Selection),
+) -> (Snapshot, NodeUse) {
+    // One result can lead to another query: first which interface is the uplink, then its speed.
+    let (mut snapshot, node_use) = loop {
+        let built = SnapshotBuilder::new(sysfs, reader, &request.notes).build(hardware, selection);
+        if !reader.fetch() {
+            break built;
+        }
+    };
+    recovery::follow(request, &mut snapshot, |at| sysfs.pci_device(at).binding());
+    (snapshot, node_use)
 }

@@ -33,6 +33,11 @@ impl<'a> ScanNotes<'a> {
     }
 }
 
+/// Returns the ID of the function that a note is about, which is the second word of its key.
+pub(crate) fn subject(key: &str) -> Option<&str> {
+    key.split(' ').nth(1)
+}
+
 /// Returns the key of a note that ends with a reboot, or when the function is created anew.
 pub(crate) fn lifetime_key(topic: &str, function: &Function) -> String {
     format!("{topic} {} {}/{}", function.id, *BOOT, function.dir.inode())

@@ -17,7 +17,7 @@ const OPEN_VSWITCH: &str = "ovs-system";
 /// This note lists the devices that the node uses.
 const NOTE: &str = "default_route";
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct NodeNetwork {
     /// The devices that carry a default route, or are still treated as if they did, each with the
     /// reason.
@@ -29,24 +29,17 @@ pub(crate) struct NodeNetwork {
 }
 
 impl NodeNetwork {
-    pub(crate) fn read(
+    /// Reads the routes. Only the interfaces of `cards` are checked to be in this namespace.
+    pub(crate) fn read<'a>(
         sysfs: &Sysfs,
         reader: &mut QueryReader,
-        hardware: &Hardware,
+        (hardware, cards): (&Hardware, impl Iterator<Item = &'a Card>),
         notes: &Notes,
     ) -> Self {
-        let functions =
-            hardware.cards.iter().flat_map(|card| card.children.iter().chain([&card.parent]));
-        let owners: BTreeMap<String, (&Function, Interface)> = functions
-            .flat_map(|f| {
-                f.all_interfaces().into_iter().map(move |i| (i.name().to_owned(), (f, i)))
-            })
-            .collect();
         let shows_hardware = || sysfs.interfaces().iter().flatten().any(Interface::is_hardware);
-        let mut network =
-            Self { sees_no_interfaces: owners.is_empty() && !shows_hardware(), ..Self::default() };
-        let mut parents =
-            hardware.cards.iter().flat_map(|card| card.parent.interfaces.iter().flatten());
+        let sees_no_interfaces = hardware.interface_names().next().is_none() && !shows_hardware();
+        let mut network = Self { sees_no_interfaces, ..Self::default() };
+        let mut parents = cards.flat_map(|card| card.parent.interfaces.iter().flatten());
         let is_in_other_namespace = sysfs.is_live() && parents.any(is_missing_from_namespace);
 
         let mut has_route_over_nic = false;
@@ -58,9 +51,9 @@ impl NodeNetwork {
             let routed = result.map_err(|error| network.routes_error = Some(error)).ok().flatten();
             for top in routed.iter().flat_map(|names| names.split_whitespace()) {
                 for name in lower_interfaces(sysfs, top) {
-                    has_route_over_nic |=
-                        owners.contains_key(&name) || sysfs.interface(&name).is_hardware();
-                    let Some((function, _)) = owners.get(&name) else { continue };
+                    let owner = hardware.owner_of(&name);
+                    has_route_over_nic |= owner.is_some() || sysfs.interface(&name).is_hardware();
+                    let Some(function) = owner else { continue };
                     let stack = if name == top { String::new() } else { format!(", under {top}") };
                     let reason = format!("{name} carries the node's {family} default route{stack}");
                     network.in_use.entry(function.id.to_string()).or_insert(reason);
@@ -71,8 +64,9 @@ impl NodeNetwork {
         // Routes come and go with leases, failovers and boots, so the loss of a route does not free
         // its NIC.
         for id in notes.get(NOTE).into_iter().flat_map(|ids| ids.split(' ')) {
-            let mut own = owners.values().filter(|(function, _)| function.id.as_str() == id);
-            let why = match own.any(|(_, interface)| is_admin_up(interface)) {
+            let mut own =
+                hardware.function(id).into_iter().flat_map(|(_, one)| one.all_interfaces());
+            let why = match own.any(is_admin_up) {
                 _ if !has_route_over_nic => "no other NIC carries one",
                 true => "has not been switched off since",
                 false => continue,
@@ -100,7 +94,7 @@ impl NodeNetwork {
         card: &Card,
         device: &mut Device,
     ) {
-        let function = if function.is_component_of_parent() { &card.parent } else { function };
+        let function = if function.is_component_of_parent() { &*card.parent } else { function };
         // A function that a program drives from user space has been taken from the node on purpose.
         if function.is_in_user_space() {
             return;
@@ -112,7 +106,7 @@ impl NodeNetwork {
                 false => self
                     .routes_error
                     .as_deref()
-                    .filter(|_| function.all_interfaces().iter().any(is_admin_up))?,
+                    .filter(|_| function.all_interfaces().any(is_admin_up))?,
             };
             Some(format!("the node may be using it: {cause}"))
         };

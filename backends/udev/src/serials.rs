@@ -3,6 +3,7 @@
 //! The read takes the device's lock, which a hub keeps for as long as a faulty device below it
 //! fails to enumerate. Each serial number is therefore read once, on a thread of its own.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ struct SerialRead;
 
 impl BlockingRead for SerialRead {
     /// The inode distinguishes a device from the next one on the same port.
-    type Key = (Dir, u64);
+    type Key = (PathBuf, u64);
     type Value = Result<Option<String>, String>;
     type Group = Self::Key;
     const THREAD_NAME: &'static str = "usb-serial";
@@ -28,7 +29,7 @@ impl BlockingRead for SerialRead {
     }
 
     fn read(&self, (dir, _): &Self::Key) -> Self::Value {
-        UsbDevice::serial(dir).map_err(|error| error.to_string())
+        UsbDevice::serial(&Dir::new(dir.clone())).map_err(|error| error.to_string())
     }
 }
 
@@ -50,7 +51,7 @@ impl SerialReader {
         reader.begin_scan();
         for info in all.iter() {
             if let Some(Hardware::Usb { dir, inode, .. }) = &info.hardware {
-                reader.get((dir.clone(), *inode));
+                reader.get((dir.path().into(), *inode));
             }
         }
         while reader.fetch() {}
@@ -59,7 +60,7 @@ impl SerialReader {
                 return true;
             };
             let busy = || Err(format!("the kernel is busy with USB device {}", dir.name()));
-            let result = reader.peek(&(dir.clone(), *inode)).cloned().unwrap_or_else(busy);
+            let result = reader.peek(&(dir.path().into(), *inode)).cloned().unwrap_or_else(busy);
             let result = result.map(|read| *serial = read);
             result.map_err(|reason| withhold(&info.file.devname, reason)).is_ok()
         });

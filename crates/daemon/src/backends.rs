@@ -48,7 +48,7 @@ impl Backends {
     pub(crate) fn offered_devices(&self) -> OfferedDevices {
         let views = self.views.borrow();
         let scans = views.values().flat_map(|view| &view.report.offers);
-        OfferedDevices::new(scans.flat_map(|scan| &scan.offered).map(AsRef::as_ref))
+        OfferedDevices::new(scans.flat_map(|scan| scan.offered()).map(AsRef::as_ref))
     }
 
     /// Returns how many slots the backends other than `backend` list.

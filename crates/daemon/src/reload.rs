@@ -18,7 +18,7 @@ use tracing::{error, info, warn};
 
 use crate::config_watcher::{ConfigWatcher, LoadResult};
 use crate::daemon::Daemon;
-use crate::pipeline::PipelineManager;
+use crate::pipeline::{EarlyWorkers, PipelineManager};
 use crate::saved_configs::SavedConfigs;
 use crate::settings::Settings;
 
@@ -86,6 +86,7 @@ impl Reloader {
     pub(crate) async fn start(
         FirstConfig { config, refused, state }: FirstConfig,
         hotplug: Hotplug,
+        workers: EarlyWorkers,
         daemon: &Arc<Daemon>,
     ) -> io::Result<Self> {
         let (description_sender, descriptions) = watch::channel(Descriptions::new());
@@ -105,7 +106,12 @@ impl Reloader {
             watcher: ConfigWatcher::start(
                 daemon.run.until_pod.is_none().then(|| daemon.settings.config.clone()),
             )?,
-            pipelines: PipelineManager::new(hotplug, Arc::clone(daemon), description_sender),
+            pipelines: PipelineManager::new(
+                hotplug,
+                workers,
+                Arc::clone(daemon),
+                description_sender,
+            ),
             holds: daemon.node.allocations.holds(),
             leadership: daemon.node.election.leadership(),
             log_unchanged: false,

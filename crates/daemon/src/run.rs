@@ -17,6 +17,7 @@ use tokio::time::timeout;
 use tracing::{error, info, warn};
 
 use crate::daemon::Daemon;
+use crate::pipeline::EarlyWorkers;
 use crate::reload::{FirstConfig, Reloader};
 use crate::settings::{RunSettings, Settings};
 use crate::{boot_service, control, metrics, node_problems, systemd};
@@ -50,6 +51,7 @@ pub async fn run(settings: &Settings, run: &RunSettings) -> Result<(), RunError>
         }
     };
     let first = first.ok_or(RunError::Config)?;
+    let workers = EarlyWorkers::start(&first.config, settings).await;
     let (mut stop, hangups) = (pin!(stop_signal()?), signal(SignalKind::hangup())?);
     info!(version = env!("CARGO_PKG_VERSION"), instance = %settings.layout.instance, config = settings.config.path.to_str(), "starting");
     // Events are collected from before the first scan, so that no change falls between the two.
@@ -67,7 +69,7 @@ pub async fn run(settings: &Settings, run: &RunSettings) -> Result<(), RunError>
         () = stop => {}
         Some(()) = OptionFuture::from(installing) => {}
         Some(()) = OptionFuture::from(replaced) => {}
-        Err(error) = serve(&daemon, first, rank, hotplug, hangups) => return Err(error.into()),
+        Err(error) = serve(&daemon, first, rank, (hotplug, workers), hangups) => return Err(error.into()),
     }
     let _ = timeout(WITHDRAWAL_TIMEOUT, daemon.front_ends.device_plugins.until_withdrawn()).await;
     #[cfg(feature = "cluster")]
@@ -110,7 +112,7 @@ async fn serve(
     daemon: &Arc<Daemon>,
     first: FirstConfig,
     rank: Rank,
-    hotplug: Hotplug,
+    (hotplug, workers): (Hotplug, EarlyWorkers),
     hangups: Signal,
 ) -> io::Result<Infallible> {
     let Daemon {
@@ -129,7 +131,7 @@ async fn serve(
     if daemon.run.awaits_devices {
         tokio::spawn(devplug_boot_service::delay_kubelet(node).await);
     }
-    let reloader = Reloader::start(first, hotplug, daemon).await?;
+    let reloader = Reloader::start(first, hotplug, workers, daemon).await?;
     tokio::spawn(node_problems::watch(Arc::clone(daemon)));
     tokio::spawn(control::serve(Arc::clone(daemon)));
     tokio::spawn(metrics::serve(Arc::clone(daemon)));

@@ -44,6 +44,8 @@ struct Plugins {
     inherited: Option<InheritedBridges>,
     /// The devices of the next leader, from the start of a handover.
     next_leader: Option<OfferedDevices>,
+    /// Whether an earlier daemon had left sockets when this one began to lead.
+    has_found_sockets: bool,
 }
 
 /// A plugin with its registrar. Dropping it ends the resource's registration, with no last list.
@@ -103,13 +105,16 @@ impl DevicePluginSet {
         resource: &Arc<Resource>,
         preparer: Option<PreparationSender>,
         bridge: Option<InheritedBridge>,
+        has_found_sockets: bool,
     ) -> RunningPlugin {
         let lists = watch::Sender::new(Arc::clone(resource));
         let state = Arc::new(PluginState::new(&self.context, backend, lists.subscribe(), preparer));
-        self.context.node.election.announce_resource(&resource.name);
+        let election = &self.context.node.election;
+        let is_new = election.announce_resource(&resource.name);
+        let follows_a_daemon = !is_new || has_found_sockets || election.has_had_peers();
         let plugin = Arc::clone(&state);
-        let registrar =
-            self.context.tasks.spawn(async move { Registrar::new(plugin).run(bridge).await });
+        let registrar = async move { Registrar::new(plugin).run(bridge, follows_a_daemon).await };
+        let registrar = self.context.tasks.spawn(registrar);
         RunningPlugin { _registrar: AbortOnDropHandle::new(registrar), lists, state }
     }
 
@@ -151,7 +156,8 @@ fn common_part(resource: &Resource, next: &OfferedDevices) -> Resource {
 #[async_trait]
 impl FrontEnd for DevicePluginSet {
     fn offer(&self, backend: &str, offered: Option<&BackendResources>) {
-        let Plugins { by_backend, unknown, inherited, next_leader } = &mut *self.plugins();
+        let Plugins { by_backend, unknown, inherited, next_leader, has_found_sockets } =
+            &mut *self.plugins();
         let mut previous = by_backend.remove(backend).unwrap_or_default();
         let Some(BackendResources { resources, preparer }) = offered else {
             unknown.insert(backend.to_owned());
@@ -166,15 +172,24 @@ impl FrontEnd for DevicePluginSet {
             let plugin = match previous.remove(&resource.name) {
                 Some(plugin) => {
                     let is_bridging = *plugin.state.bridge.borrow() != BridgeState::None;
-                    plugin.lists.send_replace(match next_leader.as_ref().filter(|_| is_bridging) {
+                    let new = match next_leader.as_ref().filter(|_| is_bridging) {
                         Some(next) => common_part(resource, next).into(),
                         None => Arc::clone(resource),
-                    });
+                    };
+                    plugin
+                        .lists
+                        .send_if_modified(|old| !Arc::ptr_eq(&std::mem::replace(old, new), old));
                     plugin
                 }
                 None => {
                     let bridge = inherited.as_ref().and_then(|all| all.take(&resource.name));
-                    self.start_plugin(backend, resource, preparer.clone(), bridge)
+                    self.start_plugin(
+                        backend,
+                        resource,
+                        preparer.clone(),
+                        bridge,
+                        *has_found_sockets,
+                    )
                 }
             };
             (resource.name.clone(), plugin)
@@ -186,6 +201,7 @@ impl FrontEnd for DevicePluginSet {
     async fn take_over(&self, bridged: &BTreeSet<ResourceName>) {
         self.plugins().inherited = Some(InheritedBridges::new(&self.context, bridged.clone()));
         let sockets = self.remove_dead_sockets();
+        self.plugins().has_found_sockets |= !sockets.is_empty();
         // A killed leader's lock is free a moment before its sockets stop listening.
         tokio::spawn(async move {
             tokio::time::sleep(EXIT_LAG).await;

@@ -92,8 +92,13 @@ impl Registrar {
     }
 
     /// Keeps the resource registered until the future is dropped. If the resource has a `bridge`, the
-    /// kubelet has nothing to tear down.
-    pub(crate) async fn run(mut self, bridge: Option<InheritedBridge>) -> Infallible {
+    /// kubelet has nothing to tear down. `follows_a_daemon` says whether a daemon of this instance may
+    /// have given up the resource a moment ago.
+    pub(crate) async fn run(
+        mut self,
+        bridge: Option<InheritedBridge>,
+        follows_a_daemon: bool,
+    ) -> Infallible {
         let allocations = Arc::clone(&self.plugin.context.node.allocations);
         let mut state = if let Some(bridge) = bridge {
             let state = self.attempt(register::TIMEOUT_WITH_BRIDGE).await;
@@ -101,8 +106,10 @@ impl Registrar {
             // The previous leader has granted devices over its bridge until now.
             allocations.catch_up().await;
             state
+        } else if !follows_a_daemon {
+            // Another plugin may leave at any time, so a wait would make a clash no less likely.
+            State::AwaitingTeardown { is_observable: true }
         } else {
-            // The previous leader may have given up the resource a moment ago.
             let was_allocatable = allocations
                 .pod_resources()
                 .allocatable()

@@ -16,9 +16,20 @@ use devplug_logging as logging;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let (command, settings) = cli::parse();
-    logging::start(settings.log, command.is_service());
-    let exit = commands::run(&command, &settings);
+    let exit = match cli::WorkerArgs::of_process() {
+        Some(args) => {
+            logging::start(
+                logging::LogSettings { format: args.log_format, level: args.log_level },
+                true,
+            );
+            commands::worker(&args)
+        }
+        None => {
+            let (command, settings) = cli::parse();
+            logging::start(settings.log, command.is_service());
+            commands::run(&command, &settings)
+        }
+    };
     logging::flush();
     ExitCode::from(exit as u8)
 }

@@ -1,24 +1,25 @@
 //! This module brings one backend's files up to date. Each update is called a pass.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use devplug_inventory::{HeldSlot, Holds, ObservedGrant, Offer, Resource, Via};
+use devplug_sdk::ResourceName;
 use tracing::warn;
 
-use crate::directory::{Directory, Failures, Offers, cannot_write, time_limit};
-use crate::published::{Published, Recorder, modified};
+use crate::changes::OfferChanges;
+use crate::directory::{Directory, Failures, Offers, Synced, time_limit};
+use crate::files::WrittenFiles;
+use crate::published::{Published, Recorder};
 use crate::{links, observed_grants, specs};
 use devplug_node::AllocationTracker;
 use devplug_node::BlockingQueue;
 use devplug_node::Layout;
-use devplug_node::atomic_write;
 use devplug_node::checkpoint::{Recorded, Reply};
 
 /// A function that brings one kind of a backend's files up to date.
-type SyncFn = fn(&Layout, &str, &[Arc<Offer>], &[Reply]) -> Failures;
+type SyncFn = fn(&Layout, &str, &[Arc<Offer>], &[Reply]) -> Synced;
 
 /// The CDI specs, links and other files of one backend. The three kinds may be on different disks,
 /// any of which may hang.
@@ -31,8 +32,7 @@ pub struct HostFiles {
     specs: Directory,
     links: Directory,
     files: BlockingQueue,
-    /// The backend's own files that the last pass wrote, by their host paths.
-    paths: Arc<Mutex<BTreeMap<String, SystemTime>>>,
+    written: Arc<Mutex<WrittenFiles>>,
     recorder: Arc<Mutex<Recorder>>,
     /// Whether the last pass failed to write one of those files.
     has_unwritten_files: bool,
@@ -40,6 +40,16 @@ pub struct HostFiles {
     observed: Recorded,
     /// Whether a hung disk left some of those grants incomplete.
     has_incomplete_grants: bool,
+    /// What the files were written for, if all of them are known to be right.
+    last: Option<Pass>,
+    is_check_due: bool,
+}
+
+#[derive(Debug)]
+struct Pass {
+    resources: Vec<Resource>,
+    unlisted: Vec<Arc<Offer>>,
+    replies: Arc<[Reply]>,
 }
 
 /// A hold whose grant is to be read from the host's files.
@@ -54,7 +64,7 @@ struct HoldToObserve {
 impl HostFiles {
     /// Creates the state for `backend`. No file is touched until the first pass.
     pub fn new(layout: Arc<Layout>, backend: &str) -> Self {
-        let (specs, links, files, paths, recorder, observed) = Default::default();
+        let (specs, links, files, written, recorder, observed) = Default::default();
         let (backend, has_unwritten_files, has_incomplete_grants) = (backend.into(), false, false);
         Self {
             layout,
@@ -62,11 +72,13 @@ impl HostFiles {
             specs,
             links,
             files,
-            paths,
+            written,
             recorder,
             has_unwritten_files,
             observed,
             has_incomplete_grants,
+            last: None,
+            is_check_due: false,
         }
     }
 
@@ -115,27 +127,67 @@ impl HostFiles {
         due.iter().zip(grants).map(record).collect()
     }
 
-    /// Forgets which observed grants were reported, because another daemon may change the files
+    /// Forgets which grants were reported and which files were written, because another daemon may change the files
     /// after this call.
-    pub fn forget_observed_grants(&mut self) {
+    pub fn forget(&mut self) {
         self.observed.clear();
+        self.last = None;
+    }
+
+    /// Makes the next pass compare each of the backend's files with what it should be.
+    pub fn check_written_files(&mut self) {
+        self.is_check_due = true;
     }
 
     /// Writes the CDI specs, links and files that the resources and the `unlisted` devices need. A
     /// device turns unhealthy if its spec or link cannot be written.
     pub async fn write(&mut self, resources: &mut [Resource], unlisted: &[Arc<Offer>]) {
-        let offers = resources.iter().flat_map(Resource::offers).chain(unlisted).cloned().collect();
-        let failed = self.sync(offers, self.observed.values().flatten().cloned().collect()).await;
-        let plugins = resources.iter().filter(|resource| resource.via == Via::Plugin);
-        self.record(plugins.map(|resource| resource.name.to_string()).collect()).await;
-        for resource in resources {
-            resource.mark_unhealthy(|offer| failed.get(&offer.device.id).cloned());
+        let replies: Arc<[Reply]> = self.observed.values().flatten().cloned().collect();
+        let all = LazyCell::new(|| -> Offers {
+            resources.iter().flat_map(Resource::offers).chain(unlisted).cloned().collect()
+        });
+        let names = plugin_names(resources);
+        let is_readable = !(self.specs.is_unread || self.links.is_unread);
+        let last = self.last.take().filter(|last| {
+            is_readable && last.unlisted == unlisted && plugin_names(&last.resources) == names
+        });
+        let is_check_due = std::mem::take(&mut self.is_check_due) || last.is_none();
+        let changes = last.as_ref().map(|last| OfferChanges::between(&last.resources, resources));
+        let has_changed = |condition: &dyn Fn(&Offer) -> bool| {
+            changes.as_ref().is_none_or(|all| all.any(condition))
+        };
+        // A spec has all devices of a kind, and several devices can share a link, so all are looked at.
+        let are_in_use = self.specs.is_in_use || self.links.is_in_use;
+        let mut failed = Failures::new();
+        if (is_check_due && are_in_use)
+            || last.is_none_or(|last| last.replies != replies)
+            || has_changed(&|offer| are_in_use || needs_spec_or_link(offer))
+        {
+            failed = self.sync_specs_and_links(Arc::clone(&all), Arc::clone(&replies)).await;
+        }
+        let has_files = |offer: &Offer| offer.edits.iter().any(|edits| !edits.files.is_empty());
+        let have_files_changed = has_changed(&has_files);
+        if is_check_due && (have_files_changed || all.iter().any(|offer| has_files(offer))) {
+            self.sync_files(Arc::clone(&all), None).await;
+        } else if let Some(changes) = changes.filter(|_| have_files_changed) {
+            self.sync_files(changes.new.into(), Some(changes.replaced)).await;
+        }
+        // The record names every file, so writing it at each change would cost more than the change.
+        if is_check_due {
+            self.record(names.into_iter().map(ToString::to_string).collect()).await;
+        }
+        if !failed.is_empty() {
+            for resource in resources {
+                resource.mark_unhealthy(|offer| failed.get(&offer.device.id).cloned());
+            }
+        } else if !self.is_hung() && !self.has_unwritten_files {
+            let (resources, unlisted) = (resources.to_vec(), unlisted.to_vec());
+            self.last = Some(Pass { resources, unlisted, replies });
         }
     }
 
-    /// Runs one pass, and returns the devices whose spec or link is missing. `replies` are those of
-    /// the held slots.
-    async fn sync(&mut self, offers: Offers, replies: Arc<[Reply]>) -> Failures {
+    /// Returns the devices whose spec or link is missing. `replies` are those of the held slots.
+    async fn sync_specs_and_links(&mut self, offers: Offers, replies: Arc<[Reply]>) -> Failures {
         let Self { layout, backend, specs, links, .. } = self;
         let job = |sync: SyncFn| {
             let replies = Arc::clone(&replies);
@@ -149,19 +201,25 @@ impl HostFiles {
         let link_dir = layout.instance_path(backend);
         let mut failed = specs.sync((&layout.cdi_dir, &offers), needs_spec, job(specs::sync)).await;
         failed.extend(links.sync((&link_dir, &offers), needs_links, job(links::sync)).await);
-        self.sync_files(offers).await;
         failed
     }
 
     /// Records these resources, and the files of the last pass. The record is on the links' disk.
     async fn record(&mut self, resources: BTreeSet<String>) {
         // The lock is taken only while a pass hangs on the files' disk.
-        let Ok(files) = self.paths.try_lock().map(|files| files.clone()) else { return };
+        let Ok(files) = self.written.try_lock().map(|files| files.times()) else { return };
+        let published = Published { resources, files };
+        let is_current = |recorder: MutexGuard<Recorder>| {
+            recorder.is_current(&self.layout, &self.backend, &published)
+        };
+        if self.recorder.try_lock().is_ok_and(is_current) {
+            return;
+        }
         let (layout, backend, recorder) =
             (Arc::clone(&self.layout), Arc::clone(&self.backend), Arc::clone(&self.recorder));
         let write = move || {
             let mut recorder = recorder.lock().unwrap_or_else(PoisonError::into_inner);
-            recorder.write(&layout, &backend, Published { resources, files });
+            recorder.write(&layout, &backend, published);
         };
         let _ = self.links.queue.run(BlockingQueue::TIMEOUT, write).await;
     }
@@ -173,26 +231,12 @@ impl HostFiles {
 
     /// Writes the backend's files for other programs. A failure is only logged, because a container
     /// works without those files, and the program that reads them may not be on the node.
-    async fn sync_files(&mut self, offers: Offers) {
-        let (layout, paths, limit) =
-            (Arc::clone(&self.layout), Arc::clone(&self.paths), time_limit(&offers));
+    async fn sync_files(&mut self, offers: Offers, replaced: Option<Vec<Arc<Offer>>>) {
+        let (layout, written, limit) =
+            (Arc::clone(&self.layout), Arc::clone(&self.written), time_limit(&offers));
         let sync = move || {
-            let mut paths = paths.lock().unwrap_or_else(PoisonError::into_inner);
-            let (stale, mut failure) = (std::mem::take(&mut *paths), None);
-            for file in offers.iter().flat_map(|offer| &offer.edits).flat_map(|edits| &edits.files)
-            {
-                let path = layout.host_file(file.path.as_str());
-                // A file that cannot be updated is not kept: it could describe another device.
-                match atomic_write::publish(&path, &file.contents) {
-                    Ok(()) => {
-                        paths.insert(file.path.to_string(), modified(&path).unwrap_or(UNIX_EPOCH));
-                    }
-                    Err(error) => failure = failure.or(Some(cannot_write(&path, &error))),
-                }
-            }
-            let stale = stale.keys().filter(|path| !paths.contains_key(*path));
-            stale.for_each(|path| _ = fs::remove_file(layout.host_file(path)));
-            failure
+            let mut written = written.lock().unwrap_or_else(PoisonError::into_inner);
+            written.sync(&layout, &offers, replaced.as_deref())
         };
         let failure =
             self.files.run(limit, sync).await.unwrap_or_else(|hung| Some(hung.to_string()));
@@ -240,9 +284,22 @@ impl HostFiles {
     }
 }
 
+fn plugin_names(resources: &[Resource]) -> Vec<&ResourceName> {
+    resources.iter().filter(|one| one.via == Via::Plugin).map(|one| &one.name).collect()
+}
+
+fn needs_spec_or_link(offer: &Offer) -> bool {
+    offer.cdi.is_on()
+        || !offer.variants.is_empty()
+        || offer.device_files().any(|file| file.alias.is_some())
+}
+
 #[cfg(test)]
 mod tests {
-    use devplug_inventory::{DeviceAssignment, Entry};
+    use std::fs;
+    use std::time::Instant;
+
+    use devplug_inventory::{DeviceAssignment, DeviceListTracker, Entry};
     use devplug_sdk::{Device, DeviceId, Edits, ExtendedEdits, HostFile, ResourceEdits};
 
     use super::*;
@@ -265,8 +322,10 @@ mod tests {
                 (answer.devices.keys().cloned().map(Device::new), Holds::default());
             let offers = DeviceAssignment::new(&entries, devices.collect(), &holds, &[].into())
                 .complete(vec![Ok(ExtendedEdits::new(answer))]);
-            let failed = files.sync(offers.offered.into(), [].into()).await;
-            Vec::from_iter(ids.iter().map(|id| !failed.contains_key(*id)))
+            let mut tracker = DeviceListTracker::new(Arc::clone(&entries), Default::default());
+            let mut resources = tracker.resolve(&offers, &holds, Instant::now()).resources;
+            files.write(&mut resources, &[]).await;
+            Vec::from_iter(ids.iter().map(|id| resources[0].healthy().contains(&(*id).into())))
         };
         fs::write(dir.join("blocked"), "a file where a directory should be").unwrap();
         assert_eq!(sync(&["blocked", "good"]).await, [true, true]);

@@ -19,12 +19,21 @@ const TIME_PER_DEVICE: Duration = Duration::from_millis(1);
 pub(crate) type Failures = BTreeMap<DeviceId, String>;
 pub(crate) type Offers = Arc<[Arc<Offer>]>;
 
+/// The outcome of a pass over one directory.
+pub(crate) struct Synced {
+    pub(crate) failed: Failures,
+    /// Whether the backend has or needs files there. Pods may need them though the config does not.
+    pub(crate) is_in_use: bool,
+}
+
 /// A directory whose files a container cannot start without.
 #[derive(Debug, Default)]
 pub(crate) struct Directory {
     pub(crate) queue: BlockingQueue,
     /// The offers and the failures of the last pass that finished.
     last: (Offers, Failures),
+    /// See [`Synced::is_in_use`].
+    pub(crate) is_in_use: bool,
     /// Whether the last pass gave up on the directory.
     pub(crate) is_hung: bool,
     /// Whether the directory could not be read before this pass. The pass then writes nothing,
@@ -39,7 +48,7 @@ impl Directory {
         &mut self,
         (dir, offers): (&Path, &Offers),
         needs: fn(&Offer) -> bool,
-        sync: impl FnOnce(&[Arc<Offer>]) -> Failures + Send + 'static,
+        sync: impl FnOnce(&[Arc<Offer>]) -> Synced + Send + 'static,
     ) -> Failures {
         let own = Arc::clone(offers);
         let outcome = match std::mem::take(&mut self.is_unread) {
@@ -48,8 +57,8 @@ impl Directory {
         };
         self.is_hung = outcome.is_err();
         let error = match outcome {
-            Ok(failed) => {
-                self.last = (Arc::clone(offers), failed.clone());
+            Ok(Synced { failed, is_in_use }) => {
+                (self.last, self.is_in_use) = ((Arc::clone(offers), failed.clone()), is_in_use);
                 return failed;
             }
             Err(error) => error,

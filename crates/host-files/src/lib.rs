@@ -2,15 +2,18 @@
 //! and the files that backends leave for other programs. It also follows the kubelet's replies
 //! through those files, to the devices that containers really have.
 //!
-//! Before a pipeline passes a list to the front ends, [`HostFiles`] writes what the list needs. Each
-//! pass compares what should be with what is, so a file that was deleted comes back.
+//! Before a pipeline passes a list to the front ends, [`HostFiles`] writes what the list needs. After
+//! each scan of all devices it compares what should be with what is, so a file that was deleted comes
+//! back. In between, it writes only what has changed.
 
 mod awaited_slots;
 mod backend;
 mod cdi;
+mod changes;
 mod claim;
 mod device_metadata;
 mod directory;
+mod files;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod kubelet_devices;

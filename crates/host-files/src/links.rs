@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use devplug_inventory::Offer;
 
-use crate::directory::{Failures, cannot_write, entries};
+use crate::directory::{Failures, Synced, cannot_write, entries};
 use devplug_node::Layout;
 use devplug_node::atomic_write;
 use devplug_node::boot_time;
@@ -52,7 +52,7 @@ pub(crate) fn sync(
     backend: &str,
     offers: &[Arc<Offer>],
     replies: &[Reply],
-) -> Failures {
+) -> Synced {
     // Pods admitted before the config turned CDI on still name their links.
     let named = replies.iter().flat_map(|reply| &reply.grant.nodes);
     let named = BTreeSet::from_iter(named.map(|device_file| Path::new(&device_file.host_path)));
@@ -85,5 +85,5 @@ pub(crate) fn sync(
     }
     stale.retain(|link| !kept.contains(link));
     stale.iter().for_each(|link| _ = fs::remove_file(link));
-    failed
+    Synced { failed, is_in_use: !kept.is_empty() }
 }

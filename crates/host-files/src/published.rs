@@ -57,16 +57,21 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    /// Writes the record if it has changed. A write that fails is tried again by the next pass.
+    /// Returns whether the record is there, and has been written for `current`. This only asks for
+    /// the status of a file in the plugin directory.
+    pub(crate) fn is_current(&self, layout: &Layout, backend: &str, current: &Published) -> bool {
+        self.last.as_ref().is_some_and(|(last, version)| {
+            last == current && FileVersion::of(&path(layout, backend)) == Some(*version)
+        })
+    }
+
+    /// Writes the record. A write that fails is tried again by the next check.
     pub(crate) fn write(&mut self, layout: &Layout, backend: &str, current: Published) {
-        let path = path(layout, backend);
-        let is_current = self.last.as_ref().is_some_and(|(last, version)| {
-            *last == current && FileVersion::of(&path) == Some(*version)
-        });
         // Only the kubelet may create the plugin directory.
-        if is_current || !layout.plugin_dir.is_dir() {
+        if !layout.plugin_dir.is_dir() {
             return;
         }
+        let path = path(layout, backend);
         // The files of devices that went away while no daemon ran are still this instance's.
         let mut all = read(&path).unwrap_or_default();
         all.files.retain(|file, written| modified(&layout.host_file(file)) == Some(*written));

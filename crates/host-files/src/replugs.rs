@@ -85,9 +85,8 @@ impl ReplugTracker {
         self.slots.retain(|held, known| {
             offers.contains_key(held) && !holds.is_granted_after(held, known.since)
         });
-        if offers.is_empty() {
-            return Vec::new();
-        }
+        let has_files =
+            offers.values().flatten().any(|offer| offer.device_files().next().is_some());
         let (layout, since) = (Arc::clone(&self.layout), Instant::now());
         let replies = allocations.recorded();
         let read = move || {
@@ -97,8 +96,12 @@ impl ReplugTracker {
             }))
         };
         let mut replugged = Vec::new();
-        for (held, files) in self.queue.run(BlockingQueue::TIMEOUT, read).await.unwrap_or_default()
-        {
+        // Without device files there is nothing to read, which is not worth waking a thread for.
+        let all = match has_files {
+            true => self.queue.run(BlockingQueue::TIMEOUT, read).await.unwrap_or_default(),
+            false => read(),
+        };
+        for (held, files) in all {
             let files = files.unwrap_or_default();
             match self.slots.get_mut(&held) {
                 Some(known) => replugged.extend(known.update(files).then_some(held)),

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tracing::info;
 
 use crate::cdi::{SpecBuilder, host_paths};
-use crate::directory::{Failures, cannot_write, entries};
+use crate::directory::{Failures, Synced, cannot_write, entries};
 use crate::other_instances;
 use devplug_node::Layout;
 use devplug_node::atomic_write;
@@ -29,7 +29,7 @@ pub(crate) fn sync(
     backend: &str,
     offers: &[Arc<Offer>],
     replies: &[Reply],
-) -> Failures {
+) -> Synced {
     let prefix = layout.cdi_prefix(backend);
     let is_ours = |path: &PathBuf| {
         path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&prefix))
@@ -39,7 +39,7 @@ pub(crate) fn sync(
         replies.iter().flat_map(Reply::cdi_names).filter_map(|name| Some(name.split_once('=')?.0));
     // Another program may have the spec of any other kind that a reply names.
     let named = BTreeSet::from_iter(kinds.filter(|kind| layout.is_own_cdi_kind(kind)));
-    let mut failed = Failures::new();
+    let (mut failed, mut is_in_use) = (Failures::new(), !named.is_empty());
     for (kind, (builder, dependents)) in &builders(layout, offers) {
         let path = layout.cdi_spec(backend, kind);
         // Pods admitted before the config turned CDI off still name the spec's devices.
@@ -48,6 +48,7 @@ pub(crate) fn sync(
         }
         let Some(Ok(spec)) = builder.render(kind) else { continue };
         stale.remove(&path);
+        is_in_use = true;
         // A runtime resolves no name that is in two specs. Renaming leaves no moment with both,
         // or with neither.
         let conventional = layout.conventional_cdi_spec(kind);
@@ -73,7 +74,7 @@ pub(crate) fn sync(
         }
     }
     stale.iter().for_each(|spec| _ = fs::remove_file(spec));
-    failed
+    Synced { failed, is_in_use }
 }
 
 /// Returns the spec of each CDI kind, with the devices that need it.

@@ -3,7 +3,6 @@
 //! The kubelet fails a pod at its next admission unless the pod's IDs are listed as healthy. So such
 //! an ID stands for the device whose files the pod was granted, until the pod lets go.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -14,7 +13,8 @@ use crate::entry::Cdi;
 use crate::held_hardware::HeldHardware;
 use crate::holds::{HeldSlot, Holds};
 use crate::observed_grant::ObservedGrant;
-use crate::offer::{Offer, Offers};
+use crate::offer::Offer;
+use crate::offers::Offers;
 use crate::resource::Slot;
 
 /// This map gives the device behind each adopted slot. It outlives a scan, because another device
@@ -50,14 +50,9 @@ impl Adoptions {
         offers: &'a Offers,
     ) -> Adopted<'a> {
         self.0.retain(|(resource, slot), _| holds.contains(resource, slot));
-        let known = LazyCell::new(|| {
-            let offered = offers.offered.iter().map(|offer| &offer.device);
-            let all = offered.chain(offers.unoffered.iter().map(|one| &one.device));
-            BTreeSet::from_iter(all.map(|device| device.id.as_str()))
-        });
         let with_candidates = |held: &'a HeldSlot| {
             let observed = hardware.observed(held).filter(|observed| !observed.is_ours)?;
-            let is_unknown = !held.1.is_replica() && !known.contains(held.1.device());
+            let is_unknown = !held.1.is_replica() && offers.outcome(held.1.device()).is_none();
             is_unknown.then(|| (held, &observed.paths, candidates(held, observed, offers)))
         };
         let served = holds.iter().filter(|held| offers.served.contains(&held.0));
@@ -87,7 +82,7 @@ impl Adoptions {
 
 /// Returns the devices of the hold's resource that its container may have been granted.
 fn candidates<'a>(held: &HeldSlot, observed: &ObservedGrant, offers: &'a Offers) -> Vec<&'a Offer> {
-    let all = offers.offered.iter().map(|offer| &**offer);
+    let all = offers.offered().map(|offer| &**offer);
     let all = Vec::from_iter(all.filter(|offer| offer.resource_key() == held.0));
     // A reply that names only CDI devices has no paths.
     if matches!(all[..], [only] if only.replicas > 1 && observed.paths.is_empty()) {

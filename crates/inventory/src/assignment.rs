@@ -10,6 +10,7 @@ use devplug_sdk::{
 };
 
 use crate::attributes::Attributes;
+use crate::changes::RANK_GAP;
 use crate::claim_options::{ClaimOptions, ClaimedOptions, Variant};
 use crate::entry::{Entry, EntryState};
 use crate::findings;
@@ -17,7 +18,8 @@ use crate::grant::Grant;
 use crate::holds::Holds;
 use crate::matcher::Matcher;
 use crate::moves::Moves;
-use crate::offer::{Offer, Offers, Unoffered, device_files, take_former_aliases};
+use crate::offer::{Offer, Unoffered, device_files, take_former_aliases};
+use crate::offers::{Offers, Outcome};
 use crate::resource_key::ResourceKey;
 
 /// One backend can have at most this many resources, because each costs a socket and a stream.
@@ -40,6 +42,8 @@ pub struct DeviceAssignment<'a> {
     /// This map gives, by the index of an entry, why its containers could not start.
     obstacles: BTreeMap<usize, String>,
     claimed_options: ClaimedOptions,
+    /// After a scan of changes, this has the outcome of the last scan, and the devices that are gone.
+    last: Option<(&'a Offers, &'a [DeviceId])>,
 }
 
 /// A claim has a device of this scan with options of its own.
@@ -65,14 +69,47 @@ impl<'a> DeviceAssignment<'a> {
         served: &BTreeSet<ResourceKey>,
     ) -> Self {
         withhold_duplicates(&mut devices);
+        let ranks = (0..devices.len()).map(|index| index * RANK_GAP).collect();
+        Self::assign(entries, (devices, ranks), holds, served, None)
+    }
+
+    /// Assigns the changed `devices`, and keeps the `last` outcome of all others but the `removed`.
+    /// The entries must be those of the last scan, and the devices must include those
+    /// that [new holds affect](Offers::affected_by). Returns `None` if that may not give the same
+    /// result as a scan of all devices.
+    pub fn of_changes(
+        entries: &'a [Entry],
+        devices: Vec<Device>,
+        holds: &Holds,
+        served: &BTreeSet<ResourceKey>,
+        (last, removed): (&'a Offers, &'a [DeviceId]),
+    ) -> Option<Self> {
+        let ranks = last.rank_changes(&devices, removed)?;
+        let assignment =
+            Self::assign(entries, (devices, ranks), holds, served, Some((last, removed)));
+        (assignment.served.union(&last.served).count() < MAX_RESOURCES).then_some(assignment)
+    }
+
+    fn assign(
+        entries: &'a [Entry],
+        (mut devices, ranks): (Vec<Device>, Vec<usize>),
+        holds: &Holds,
+        served: &BTreeSet<ResourceKey>,
+        last: Option<(&'a Offers, &'a [DeviceId])>,
+    ) -> Self {
         let mut matcher = Matcher::new(entries);
         let matches: Vec<Option<(usize, ResourceKey)>> =
             devices.iter_mut().map(|d| first_match(entries, &mut matcher, d)).collect();
         let offerable =
             devices.iter().zip(&matches).filter(|(device, _)| device.withheld.is_none());
-        let wanted =
-            offerable.map(|(d, matched)| (d.id.clone(), matched.clone().map(|t| t.1))).collect();
-        let mut moves = Moves { wanted, blocked: BTreeMap::new(), served: served.clone() };
+        let mut moves = Moves { served: served.clone(), ..Moves::default() };
+        if let Some((last, removed)) = last {
+            moves.wanted = last.moves.wanted.clone();
+            let replaced = devices.iter().map(|device| &device.id).chain(removed);
+            replaced.for_each(|id| _ = moves.wanted.remove_cow(id));
+        }
+        let wanted = offerable.map(|(d, matched)| (d.id.clone(), matched.clone().map(|t| t.1)));
+        moves.wanted = moves.wanted.insert_many(wanted);
         let held = holds.blocking_by_device();
         moves.blocked = moves.blocked_by_holds(entries, &held);
         let matches: Vec<Option<(usize, ResourceKey)>> = (devices.iter().zip(matches))
@@ -95,11 +132,19 @@ impl<'a> DeviceAssignment<'a> {
         );
         let (batches, unoffered, obstacles) = Default::default();
         let claimed_options = holds.claimed_options.clone();
-        let mut assignment =
-            Self { entries, batches, unoffered, served: names, moves, obstacles, claimed_options };
+        let mut assignment = Self {
+            entries,
+            batches,
+            unoffered,
+            served: names,
+            moves,
+            obstacles,
+            claimed_options,
+            last,
+        };
         let packed = Attributes::pack(&mut devices);
         let devices = devices.into_iter().zip(packed).zip(matches);
-        for (rank, ((device, attributes), matched)) in devices.enumerate() {
+        for (rank, ((device, attributes), matched)) in ranks.into_iter().zip(devices) {
             let reason = match matched {
                 _ if device.withheld.is_some() => device.withheld.clone(),
                 Some(key)
@@ -113,7 +158,7 @@ impl<'a> DeviceAssignment<'a> {
                 Some(_) => Some(format!("a backend may have {MAX_RESOURCES} resources at most")),
                 None => None,
             };
-            assignment.unoffered.push(Unoffered { device, attributes, reason });
+            assignment.unoffered.push(Unoffered { device, attributes, rank, reason });
         }
         assignment
     }
@@ -164,9 +209,9 @@ impl<'a> DeviceAssignment<'a> {
             });
             variants.entry(device.clone()).or_default().insert(requested.clone(), variant);
         }
-        let mut offered = Vec::new();
-        for (((entry, resource), devices), answer) in self.batches.into_iter().zip(answers) {
-            let (obstacle, entry) = (self.obstacles.get(&entry), &self.entries[entry]);
+        let mut outcomes = Vec::new();
+        for (((index, resource), devices), answer) in self.batches.into_iter().zip(answers) {
+            let (obstacle, entry) = (self.obstacles.get(&index), &self.entries[index]);
             let (answer, cdi_hooks, unhealthy) = match answer {
                 Ok(answer) => (Ok(answer.edits), answer.cdi_hooks, answer.unhealthy),
                 Err(error) => (Err(error), Vec::new(), BTreeMap::new()),
@@ -190,7 +235,7 @@ impl<'a> DeviceAssignment<'a> {
                 {
                     device.health = Health::Unhealthy(reason.clone());
                 }
-                offered.push(Arc::new(Offer {
+                let offer = Offer {
                     resource: resource.name.clone(),
                     via: resource.via.clone(),
                     replicas: entry.replicas,
@@ -209,11 +254,18 @@ impl<'a> DeviceAssignment<'a> {
                     variants: variants.remove(&device.id).unwrap_or_default(),
                     device,
                     attributes,
-                }));
+                };
+                outcomes.push(Outcome::Offered(index, offer.into()));
             }
         }
-        let Self { unoffered, served, moves, claimed_options, .. } = self;
-        Offers { offered, unoffered, served, moves, claimed_options }
+        outcomes.extend(self.unoffered.into_iter().map(|one| Outcome::Unoffered(one.into())));
+        let (mut offers, removed) =
+            self.last.map_or_else(Default::default, |(last, removed)| (last.clone(), removed));
+        Offers::update(&mut offers, outcomes, removed);
+        (offers.served, offers.moves) = (self.served, self.moves);
+        offers.served.extend(offers.batches.keys().map(|(_, resource)| resource.clone()));
+        offers.claimed_options = self.claimed_options;
+        offers
     }
 }
 
@@ -258,9 +310,11 @@ fn first_match(
 }
 
 fn withhold_duplicates(devices: &mut [Device]) {
-    let mut counts: BTreeMap<DeviceId, usize> = BTreeMap::new();
-    devices.iter().for_each(|device| *counts.entry(device.id.clone()).or_default() += 1);
-    for device in devices.iter_mut().filter(|device| counts[&device.id] > 1) {
+    let mut ids = Vec::from_iter(devices.iter().map(|device| &device.id));
+    ids.sort();
+    let repeated = ids.windows(2).filter(|pair| pair[0] == pair[1]);
+    let repeated = BTreeSet::from_iter(repeated.map(|pair| pair[0].clone()));
+    for device in devices.iter_mut().filter(|device| repeated.contains(&device.id)) {
         device.withheld = Some("the backend gave another device the same ID".to_owned());
     }
 }

@@ -16,13 +16,19 @@ impl Attributes {
     /// so that the copies are adjacent and the maps' pages can go back to the system.
     pub(crate) fn pack(devices: &mut [Device]) -> Vec<Self> {
         let mut known: BTreeMap<(&String, &Value), Arc<(String, Value)>> = BTreeMap::new();
-        let mut packed = Vec::with_capacity(devices.len());
+        let mut packed: Vec<Self> = Vec::with_capacity(devices.len());
         for device in &*devices {
+            // Most attributes equal those of the device before, which spares looking them up.
+            let mut before = packed.last().map_or(&[][..], |last| &last.0).iter().peekable();
             let pairs = device.attributes.iter().map(|(name, value)| {
+                while before.next_if(|pair| pair.0 < *name).is_some() {}
+                let same = before.next_if(|pair| pair.0 == *name).filter(|pair| pair.1 == *value);
                 let copy = || Arc::new((name.clone(), value.clone()));
-                Arc::clone(known.entry((name, value)).or_insert_with(copy))
+                same.cloned()
+                    .unwrap_or_else(|| Arc::clone(known.entry((name, value)).or_insert_with(copy)))
             });
-            packed.push(Self(pairs.collect()));
+            let pairs = pairs.collect();
+            packed.push(Self(pairs));
         }
         devices.iter_mut().for_each(|device| device.attributes.clear());
         packed

@@ -8,7 +8,8 @@ use devplug_sdk::DeviceId;
 use crate::entry::{Entry, EntryState, covering_entry};
 use crate::held_hardware::{HeldDeviceFiles, HeldHardware};
 use crate::holds::{HeldSlot, Holds};
-use crate::offer::{Offer, Offers};
+use crate::offer::Offer;
+use crate::offers::Offers;
 use crate::resource_key::Via;
 use crate::slots::SlotId;
 
@@ -21,6 +22,7 @@ pub(crate) const UNIQUE_ID_LEN: usize = 12;
 pub(crate) type Parents = BTreeMap<DeviceId, DeviceId>;
 
 /// This index of the holds on one backend's devices tells which offers conflict with a hold.
+#[derive(Hash)]
 pub(crate) struct HoldConflicts<'a> {
     /// The holds that count, by device ID.
     by_device: BTreeMap<&'a str, Vec<&'a HeldSlot>>,
@@ -64,14 +66,11 @@ impl<'a> HoldConflicts<'a> {
         };
         by_device.values_mut().for_each(|held| held.retain(counts));
         let all = Vec::from_iter(by_device.values().flatten().copied());
-        let device_files =
-            hardware.index(all.iter().map(|held| (*held, is_ours(held))), &offers.offered);
+        let device_files = hardware.index(all.iter().map(|held| (*held, is_ours(held))), offers);
 
-        let offered = offers.offered.iter().map(|offer| (offer.device.id.as_str(), offer));
-        let offered = BTreeMap::from_iter(offered.filter(|(id, _)| by_device.contains_key(id)));
         by_device.retain(|id, held| {
             let is_confirmed = |held: &HeldSlot| {
-                offered.get(id).is_some_and(|offer| {
+                offers.offer(id).is_some_and(|offer| {
                     !(offer.replicas > 1 && held.1.is_replica()) && hardware.confirms(held, offer)
                 })
             };
@@ -79,12 +78,7 @@ impl<'a> HoldConflicts<'a> {
             held.retain(|held| id.len() >= UNIQUE_ID_LEN || is_ours(held) || is_confirmed(held));
             !held.is_empty()
         });
-        let devices = offers
-            .offered
-            .iter()
-            .map(|o| &o.device)
-            .chain(offers.unoffered.iter().map(|u| &u.device));
-        let held = devices.filter(|device| by_device.contains_key(device.id.as_str()));
+        let held = by_device.keys().filter_map(|id| Some(offers.outcome(id)?.device()));
         parents.extend(held.filter_map(|device| Some((device.id.clone(), device.parent.clone()?))));
         parents.retain(|part, _| by_device.contains_key(part.as_str()));
         let parts = parents.iter().map(|(part, parent)| (parent.as_str(), part.as_str())).collect();
@@ -127,8 +121,7 @@ impl<'a> HoldConflicts<'a> {
         let is_this_hold = |(_, other): (&str, &HeldSlot)| other == held;
         self.by_device.get(held.1.device()).is_some_and(|all| all.contains(&held))
             || offers
-                .offered
-                .iter()
+                .offered()
                 .filter_map(|offer| self.device_files.conflict(offer))
                 .any(is_this_hold)
     }

@@ -12,6 +12,7 @@ use devplug_sdk::{Device, DeviceId, Effect, Finding};
 pub struct HealthDamper {
     /// This map has each device of the last scan, with its failures by the name of the check.
     devices: BTreeMap<DeviceId, BTreeMap<String, Failure>>,
+    unsteady: Vec<DeviceId>,
 }
 
 /// A failure is a period in which one check fails on one device. It lasts until the finding has
@@ -27,22 +28,30 @@ struct Failure {
 }
 
 impl HealthDamper {
-    /// Returns whether another scan with the same findings would change nothing.
-    pub fn is_steady(&self) -> bool {
-        let mut failures = self.devices.values().flat_map(BTreeMap::values);
-        failures.all(|failure| failure.counts && failure.absent_since.is_none())
+    /// Returns the devices that another scan may change, even if it has the same findings.
+    pub fn unsteady(&self) -> &[DeviceId] {
+        &self.unsteady
     }
 
     /// Leaves on each device only the findings that count. Returns when to scan again.
     ///
-    /// A new device's findings count at once, so that the first list shows its real health.
+    /// After a scan of changes, `removed` is given, and `devices` must include the unsteady ones. A
+    /// new device's findings count at once, so that the first list shows its real health.
     pub fn apply(
         &mut self,
         devices: &mut [Device],
+        removed: Option<&[DeviceId]>,
         delay: Duration,
         now: Instant,
     ) -> Option<Instant> {
-        let mut last = std::mem::take(&mut self.devices);
+        let mut last = match removed {
+            Some(removed) => {
+                let ids = devices.iter().map(|device| &device.id).chain(removed);
+                ids.filter_map(|id| self.devices.remove_entry(id)).collect()
+            }
+            None => std::mem::take(&mut self.devices),
+        };
+        self.unsteady.clear();
         for device in devices {
             let known = last.remove(&device.id);
             let is_new = known.is_none();
@@ -61,6 +70,9 @@ impl HealthDamper {
             failures.retain(|_, failure| failure.absent_since.is_none() || !delay.is_zero());
             let counting = failures.values().filter(|failure| failure.counts);
             device.findings.extend(counting.map(|failure| failure.finding.clone()));
+            if failures.values().any(|failure| !failure.counts || failure.absent_since.is_some()) {
+                self.unsteady.push(device.id.clone());
+            }
             self.devices.insert(device.id.clone(), failures);
         }
         let due = |failure: &Failure| match (failure.absent_since, failure.counts) {
@@ -68,7 +80,8 @@ impl HealthDamper {
             (Some(since), true) => Some(since + delay),
             _ => None,
         };
-        self.devices.values().flat_map(BTreeMap::values).filter_map(due).min()
+        let unsteady = self.unsteady.iter().filter_map(|id| self.devices.get(id));
+        unsteady.flat_map(BTreeMap::values).filter_map(due).min()
     }
 }
 
@@ -86,7 +99,7 @@ mod tests {
                 devices[0].find("link", Effect::Unhealthy, "down");
             }
             let [delay, second] = [delay, second].map(Duration::from_secs);
-            let due = damper.apply(&mut devices, delay, start + second);
+            let due = damper.apply(&mut devices, None, delay, start + second);
             let shown = if devices[0].findings.is_empty() { '.' } else { 'x' };
             (shown, due.map(|due| (due - start).as_secs()))
         };

@@ -186,7 +186,7 @@ pub(crate) fn covering_entry(entries: &[Entry], resource: &ResourceKey) -> Optio
 /// Returns whether an entry names the resource without placeholders, in which case the resource is
 /// certainly this backend's.
 pub(crate) fn has_literal_entry(entries: &[Entry], name: &ResourceKey) -> bool {
-    entries.iter().any(|entry| entry.literal_key().as_ref() == Some(name))
+    entries.iter().any(|entry| entry.name.attributes().is_empty() && entry.covers(name))
 }
 
 /// Returns the state of the entry that covers the resource. A resource with no entry counts as

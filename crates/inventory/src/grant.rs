@@ -215,8 +215,10 @@ fn json_union(objects: &[&str]) -> serde_json::Result<String> {
     for object in objects {
         all.append(&mut serde_json::from_str(object)?);
     }
-    let escape = |json: String, c: char| json.replace(c, &format!("\\u{:04x}", u32::from(c)));
-    Ok(['<', '>', '&', '\u{2028}', '\u{2029}']
-        .into_iter()
-        .fold(serde_json::to_string(&all)?, escape))
+    let json = serde_json::to_string(&all)?;
+    let escape = |json: String, c: char| match json.contains(c) {
+        true => json.replace(c, &format!("\\u{:04x}", u32::from(c))),
+        false => json,
+    };
+    Ok(['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(json, escape))
 }

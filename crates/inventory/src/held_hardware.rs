@@ -5,8 +5,7 @@
 //! An alias is a stable name that a backend gives to a device file that the kernel may renumber.
 //! The Allocate reply names a symbolic link of that name instead of the file.
 
-use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use devplug_sdk::{DeviceId, Edits, Health, Node, ResourceName};
@@ -14,6 +13,7 @@ use devplug_sdk::{DeviceId, Edits, Health, Node, ResourceName};
 use crate::holds::{HeldSlot, Holds};
 use crate::observed_grant::{ObservedGrant, TrackedDeviceFile};
 use crate::offer::Offer;
+use crate::offers::{Key, Offers};
 use crate::resource_key::ResourceKey;
 use crate::slots::SlotId;
 
@@ -40,7 +40,7 @@ impl Hardware {
 }
 
 /// This index gives the holds on the device files of a scan.
-#[derive(Default)]
+#[derive(Default, Hash)]
 pub(crate) struct HeldDeviceFiles<'a> {
     by_alias: BTreeMap<&'a str, Vec<&'a HeldSlot>>,
     /// A file that several devices have, such as `/dev/vfio/vfio`, identifies none of them and is
@@ -71,10 +71,10 @@ impl HeldHardware {
         &mut self,
         held: HeldSlot,
         mut observed: ObservedGrant,
-        offers: &[Arc<Offer>],
+        offers: &Offers,
     ) {
         let alias_at = |path: &String| {
-            let mut all = offers.iter().flat_map(|offer| offer.device_files());
+            let mut all = offers.offered().flat_map(|offer| offer.device_files());
             all.find(|file| file.host_path.as_str() == path)?.alias.clone()
         };
         let aliases =
@@ -93,10 +93,11 @@ impl HeldHardware {
 
     /// Moves each hold on a vanished alias to the device file that had that alias before. The
     /// device must be in the hold's resource, because the pod asked for a device of that kind.
-    pub(crate) fn follow_former_aliases(&mut self, holds: &Holds, offers: &[Arc<Offer>]) {
+    pub(crate) fn follow_former_aliases(&mut self, holds: &Holds, offers: &Offers) {
         self.0.values_mut().for_each(|hardware| hardware.renamed.clear());
         let mut current: BTreeMap<(ResourceKey, &str), &DeviceId> = BTreeMap::new();
-        for offer in offers {
+        for offer in offers.with_key(Key::FormerAliases).filter_map(|id| offers.offer(id.as_str()))
+        {
             for (former, alias) in &offer.former_aliases {
                 current.insert((offer.resource_key(), former.as_str()), alias);
             }
@@ -149,12 +150,9 @@ impl HeldHardware {
     pub(crate) fn index<'a>(
         &'a self,
         holds: impl Iterator<Item = (&'a HeldSlot, bool)>,
-        offers: &[Arc<Offer>],
+        offers: &Offers,
     ) -> HeldDeviceFiles<'a> {
         let mut index = HeldDeviceFiles::default();
-        let by_id = LazyCell::new(|| {
-            BTreeMap::from_iter(offers.iter().map(|offer| (offer.device.id.as_str(), offer)))
-        });
         for (held, is_ours) in holds {
             let hardware = self.0.get(held);
             let mut aliases = Vec::from_iter(
@@ -168,28 +166,20 @@ impl HeldHardware {
             // reply's other device files belong to the other devices.
             let is_known_by_id = |observed: &ObservedGrant| {
                 observed.has_other_devices
-                    && by_id.get(held.1.device()).is_some_and(|offer| observed.names_file_of(offer))
+                    && offers
+                        .offer(held.1.device())
+                        .is_some_and(|offer| observed.names_file_of(offer))
             };
             let observed = hardware.map(|one| &one.observed).filter(|one| !is_known_by_id(one));
             for path in observed.iter().flat_map(|one| &one.paths) {
                 index.by_path.entry(path).or_default().push(held);
             }
         }
-        if index.by_alias.is_empty() && index.by_path.is_empty() {
-            return index;
-        }
-        let mut first_owners: BTreeMap<&str, &DeviceId> = BTreeMap::new();
-        for offer in offers {
-            let id = &offer.device.id;
-            for path in offer.device_files().map(|file| file.host_path.as_str()) {
-                if index.by_path.contains_key(path) && *first_owners.entry(path).or_insert(id) != id
-                {
-                    index.by_path.remove(path);
-                }
-            }
-            let aliases = offer.device_files().filter_map(|file| file.alias.as_ref());
-            let held = aliases.filter(|alias| index.by_alias.contains_key(alias.as_str()));
-            for alias in BTreeSet::from_iter(held) {
+        let has_several_owners = |path| offers.with_key(Key::Path(path)).nth(1).is_some();
+        index.by_path.retain(|path, _| !path.parse().is_ok_and(has_several_owners));
+        for alias in index.by_alias.keys().filter_map(|alias| alias.parse::<DeviceId>().ok()) {
+            let owners = offers.with_key(Key::Alias(alias.clone()));
+            for offer in owners.filter_map(|id| offers.offer(id.as_str())) {
                 let owners = index.owners.entry(alias.clone()).or_default();
                 *owners.entry(offer.resource.clone()).or_default() += 1;
             }
@@ -199,13 +189,13 @@ impl HeldHardware {
 
     /// Returns whether a device file of the hold has another alias now, or belongs to another
     /// device than `offer`, which has the hold's ID.
-    pub(crate) fn has_moved(&self, held: &HeldSlot, offer: &Offer, offers: &[Arc<Offer>]) -> bool {
+    pub(crate) fn has_moved(&self, held: &HeldSlot, offer: &Offer, offers: &Offers) -> bool {
         let has = |offer: &Offer, alias| {
             offer.device_files().any(|file| file.alias.as_ref() == Some(alias))
         };
         let Some(hardware) = self.0.get(held) else { return false };
         let is_elsewhere =
-            |alias| !has(offer, alias) && offers.iter().any(|other| has(other, alias));
+            |alias| !has(offer, alias) && offers.offered().any(|other| has(other, alias));
         !hardware.renamed.is_empty() || hardware.aliases.keys().any(is_elsewhere)
     }
 
@@ -216,7 +206,7 @@ impl HeldHardware {
         &self,
         held: &HeldSlot,
         index: &HeldDeviceFiles,
-        offers: &[Arc<Offer>],
+        offers: &Offers,
     ) -> Option<Offer> {
         let (ResourceKey { name, via }, slot) = held;
         let link_of = |file: &Node| {
@@ -228,7 +218,7 @@ impl HeldHardware {
         };
         // Of several devices that have a file, one in the hold's own resource stands for it.
         let (near, far): (Vec<&Arc<Offer>>, Vec<&Arc<Offer>>) =
-            offers.iter().partition(|offer| offer.resource == *name);
+            offers.offered().partition(|offer| offer.resource == *name);
         let (mut sources, mut own): (Vec<&Arc<Offer>>, Vec<&Node>) = Default::default();
         for offer in near.into_iter().chain(far) {
             let is_new = |file: &&Node| {

@@ -182,6 +182,12 @@ impl Holds {
         self.holds.keys()
     }
 
+    /// Returns the held slots of one resource.
+    pub fn in_resource<'a>(&'a self, resource: &ResourceKey) -> impl Iterator<Item = &'a HeldSlot> {
+        let from = self.holds.range((resource.clone(), SlotId::from(""))..).map(|(held, _)| held);
+        from.take_while(move |held| held.0 == *resource)
+    }
+
     /// Returns the resources in which a slot is held.
     pub fn resources(&self) -> impl Iterator<Item = &ResourceKey> {
         self.iter().map(|held| &held.0).collect::<BTreeSet<_>>().into_iter()

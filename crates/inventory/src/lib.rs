@@ -22,7 +22,7 @@
 //! 1. The scanner passes each scan through [`Faults`] and [`HealthDamper`], which decide over time
 //!    which findings count against a device's health.
 //! 2. A [`DeviceAssignment`] gives each device to the first entry that takes it. With the backend's
-//!    edits, the assignment becomes [`Offers`].
+//!    edits, the assignment becomes [`Offers`]. After a scan of changes, only those are assigned.
 //! 3. The publisher passes the offers and the holds to a [`DeviceListTracker`], which returns a
 //!    [`Listing`] of resources for the front ends.
 //! 4. When a pod is admitted, [`Resource::prefer`] chooses slots, and [`Resource::grant`] or
@@ -33,6 +33,7 @@ mod assignment;
 mod attributes;
 mod awaited;
 mod capacity;
+mod changes;
 mod claim_options;
 mod conflicts;
 mod cordon;
@@ -45,15 +46,18 @@ pub mod fuzzing;
 mod grant;
 mod held_hardware;
 mod holds;
+mod listed;
 mod match_result;
 mod matcher;
 mod moves;
 mod observed_grant;
 mod offer;
+mod offers;
 mod path_hints;
 mod placement;
 mod resource;
 mod resource_key;
+mod shared;
 mod slots;
 mod tracker;
 
@@ -71,11 +75,13 @@ pub use grant::{Grant, GrantError};
 pub use holds::{HeldSlot, Holds, KubeletRecords};
 pub use match_result::{FailedCondition, MatchResult};
 pub use observed_grant::{ObservedGrant, TrackedDeviceFile};
-pub use offer::{Offer, Offers, Unoffered};
+pub use offer::{Offer, Unoffered};
+pub use offers::Offers;
 pub use path_hints::PathHint;
 pub use placement::{PcieProximity, link_weight};
 pub use resource::{Awaited, Cause, Resource, Slot};
 pub use resource_key::{ResourceKey, Via};
+pub use shared::{SharedMap, unshared};
 pub use slots::{SlotId, SlotMap, SlotRange, SlotSet};
 pub use tracker::{DeviceListTracker, LEAVING_REASON, Listing};
 

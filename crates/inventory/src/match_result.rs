@@ -8,7 +8,7 @@ use devplug_matching::{Condition, Selector};
 use devplug_sdk::{Device, DeviceId, ResourceName, Value};
 
 use crate::entry::{Entry, EntryState};
-use crate::offer::Offers;
+use crate::offers::Offers;
 
 /// The result of matching one entry against a device that no earlier entry took.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -80,7 +80,7 @@ impl Offers {
         &'a self,
         entries: &'a [Entry],
     ) -> impl Iterator<Item = (&'a DeviceId, usize)> {
-        let offered = self.offered.iter().map(|one| (&one.device, &one.attributes));
+        let offered = self.offered().map(|one| (&one.device, &one.attributes));
         let unmatched = self.unoffered.iter().filter(|one| one.reason.is_none());
         let all = offered.chain(unmatched.map(|one| (&one.device, &one.attributes)));
         all.filter_map(|(device, attributes)| {

@@ -8,12 +8,13 @@ use devplug_sdk::DeviceId;
 use crate::entry::{Entry, EntryState, covering_entry, has_literal_entry};
 use crate::holds::HeldSlot;
 use crate::resource_key::{ResourceKey, Via};
+use crate::shared::SharedMap;
 
 /// The state of the moves between resources, as of one scan.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Moves {
     /// The resource in which the config wants each device, if any.
-    pub(crate) wanted: BTreeMap<DeviceId, Option<ResourceKey>>,
+    pub(crate) wanted: SharedMap<DeviceId, Option<ResourceKey>>,
     /// The devices that a hold keeps from moving, each with the index of the entry and the resource
     /// that it stays in.
     pub(crate) blocked: BTreeMap<DeviceId, (usize, ResourceKey)>,
@@ -40,7 +41,7 @@ impl Moves {
         blocking_holds: &BTreeMap<&str, Vec<&HeldSlot>>,
     ) -> BTreeMap<DeviceId, (usize, ResourceKey)> {
         let blocked_move = |(&device, held): (&&str, &Vec<&HeldSlot>)| {
-            let (id, wanted) = self.wanted.get_key_value(device)?;
+            let (id, wanted) = self.wanted.get_full(device)?;
             let mut elsewhere =
                 held.iter().map(|held| &held.0).filter(|name| Some(*name) != wanted.as_ref());
             elsewhere.find_map(|name| {

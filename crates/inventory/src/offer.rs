@@ -1,16 +1,13 @@
-//! This module defines the outcome of a scan: the devices that are offered in a resource, and those
-//! that are not.
+//! This module defines what becomes of a scanned device: it is offered in a resource, or it is not.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use devplug_sdk::{AbsolutePath, CdiHook, Device, DeviceId, Edits, Node, ResourceName, Value};
+use devplug_sdk::{AbsolutePath, CdiHook, Device, DeviceId, Edits, Node, ResourceName};
 
 use crate::attributes::Attributes;
-use crate::claim_options::{AllowedOptions, ClaimOptions, ClaimedOptions, Variant};
-use crate::entry::{Cdi, Entry, Placement};
-use crate::holds::Holds;
-use crate::moves::Moves;
+use crate::claim_options::{AllowedOptions, ClaimOptions, Variant};
+use crate::entry::{Cdi, Placement};
 use crate::resource_key::{ResourceKey, Via};
 
 /// An offer is a device that an entry took for a resource, with everything that is needed to list
@@ -41,8 +38,8 @@ pub struct Offer {
     /// Whether the device stays in this resource only until a pod releases it, because the config
     /// or the scan puts it elsewhere.
     pub moving_out: bool,
-    /// The position of the device in the scan. Among equally good devices, the earlier one is
-    /// preferred.
+    /// This number rises with the device's position in the scan. Among equally good devices, the
+    /// earlier one is preferred.
     pub rank: usize,
     /// Everything that a container needs to use the device, or `None` if the device cannot be
     /// granted.
@@ -117,45 +114,8 @@ pub struct Unoffered {
     pub device: Device,
     /// The attributes of the device.
     pub attributes: Attributes,
+    /// See [`Offer::rank`].
+    pub rank: usize,
     /// The reason why the device cannot be offered, or `None` if no entry selects it.
     pub reason: Option<String>,
-}
-
-/// The outcome of one scan, in which each device is either offered or not.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Offers {
-    /// The devices that an entry took.
-    pub offered: Vec<Arc<Offer>>,
-    /// All other devices of the scan.
-    pub unoffered: Vec<Unoffered>,
-    /// The resources that this backend serves. The caller passes them to the next
-    /// `DeviceAssignment::new`, even after a restart.
-    pub served: BTreeSet<ResourceKey>,
-    pub(crate) moves: Moves,
-    /// The claims' options that were known at the scan.
-    pub(crate) claimed_options: ClaimedOptions,
-}
-
-impl Offers {
-    /// Returns the outcome of a scan that finds no device for the resources that are `served`.
-    pub fn none(served: BTreeSet<ResourceKey>) -> Self {
-        let moves = Moves { served: served.clone(), ..Moves::default() };
-        let (offered, unoffered, claimed_options) = Default::default();
-        Self { offered, unoffered, served, moves, claimed_options }
-    }
-
-    /// Returns the attribute's value of each device that has one, whether it is offered or not.
-    pub fn values_of(&self, attribute: &str) -> impl Iterator<Item = &Value> {
-        let offered = self.offered.iter().map(|offer| &offer.attributes);
-        let all = offered.chain(self.unoffered.iter().map(|one| &one.attributes));
-        all.filter_map(move |attributes| attributes.get(attribute))
-    }
-
-    /// Returns whether a grant or a release since the scan calls for a new assignment.
-    pub fn is_stale(&self, entries: &[Entry], holds: &Holds) -> bool {
-        let mut new_options = holds.claimed_options.difference(&self.claimed_options);
-        new_options.any(|(resource, ..)| self.served.contains(resource))
-            || self.moves.blocked_by_holds(entries, &holds.blocking_by_device())
-                != self.moves.blocked
-    }
 }

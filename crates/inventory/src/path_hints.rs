@@ -5,7 +5,7 @@ use devplug_matching::{Condition, Pattern};
 use devplug_sdk::{Field, Kind};
 
 use crate::entry::Entry;
-use crate::offer::Offers;
+use crate::offers::Offers;
 
 /// A path in an entry that cannot match as it is written.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,5 +1,6 @@
 //! This module defines a resource and its device list, as the front ends publish them.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -115,11 +116,10 @@ impl Resource {
     /// loses its offer, and with it its symbolic links and CDI spec.
     pub fn suspend(&mut self, reason: &str) {
         self.mark_unhealthy(|_| Some(reason.to_owned()));
-        for slot in self.slots.values_mut() {
-            slot.offer.take_if(|offer| {
-                offer.edits.iter().flat_map(|e| &e.nodes).any(|file| file.alias.is_some())
-            });
-        }
+        self.slots.replace_values(|slot| {
+            let mut files = slot.offer.as_ref()?.edits.iter().flat_map(|edits| &edits.nodes);
+            files.any(|file| file.alias.is_some()).then(|| Slot { offer: None, ..slot.clone() })
+        });
     }
 
     /// Returns the slots, grouped by the ID of their device.
@@ -132,24 +132,43 @@ impl Resource {
     /// Makes a device's slots unhealthy if `reason` returns that of a cordon on the device. A slot
     /// that is already unhealthy shows the new reason before its own.
     pub(crate) fn cordon(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
-        for slot in self.slots.values_mut() {
-            if let Some(reason) = slot.offer.as_deref().and_then(&reason) {
-                let other = slot.health.reason().map(|other| format!("; {other}"));
-                if other.is_none() || slot.cause == Cause::Device {
-                    slot.cause = Cause::Cordon;
-                }
-                slot.health = Health::Unhealthy(reason + &other.unwrap_or_default());
-            }
-        }
+        self.slots.replace_values(|slot| {
+            let reason = reason(slot.offer.as_deref()?)?;
+            let other = slot.health.reason().map(|other| format!("; {other}"));
+            let cause = if other.is_none() || slot.cause == Cause::Device {
+                Cause::Cordon
+            } else {
+                slot.cause
+            };
+            let health = Health::Unhealthy(reason + &other.unwrap_or_default());
+            Some(Slot { health, cause, ..slot.clone() })
+        });
     }
 
     /// Makes a device's healthy slots unhealthy if `reason` returns a reason for the device. A slot
     /// that is already unhealthy keeps its reason.
     pub fn mark_unhealthy(&mut self, reason: impl Fn(&Offer) -> Option<String>) {
-        for slot in self.slots.values_mut().filter(|slot| slot.health == Health::Healthy) {
-            if let Some(reason) = slot.offer.as_deref().and_then(&reason) {
-                slot.health = Health::Unhealthy(reason);
-            }
+        self.slots.replace_values(|slot| {
+            let offer = slot.offer.as_deref().filter(|_| slot.health == Health::Healthy)?;
+            Some(Slot { health: Health::Unhealthy(reason(offer)?), ..slot.clone() })
+        });
+    }
+
+    /// Returns the resource that has this one's key. `all` must be sorted by key, as a listing is.
+    pub fn counterpart<'a, R: Borrow<Self>>(&self, all: &'a [R]) -> Option<&'a R> {
+        let key = (&self.name, &self.via);
+        all.get(all.binary_search_by(|one| (&one.borrow().name, &one.borrow().via).cmp(&key)).ok()?)
+    }
+
+    /// Returns the slots that this resource's [counterpart](Self::counterpart) among `others` lacks,
+    /// or has in another state.
+    pub fn difference<'a>(
+        &'a self,
+        others: &'a [impl Borrow<Self>],
+    ) -> Vec<(&'a SlotRange, &'a Slot)> {
+        match self.counterpart(others) {
+            Some(other) => self.slots.difference(&other.borrow().slots).collect(),
+            None => self.slots.ranges().collect(),
         }
     }
 }

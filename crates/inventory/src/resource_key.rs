@@ -6,7 +6,7 @@ use std::sync::Arc;
 use devplug_sdk::ResourceName;
 
 /// The front end through which a resource reaches pods. The config key `via` selects it.
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Via {
     /// The kubelet allocates the devices through the device-plugin API.
     #[default]
@@ -18,7 +18,7 @@ pub enum Via {
 /// The identity of a resource is its name together with its front end. The kubelet and the
 /// scheduler do not see each other's allocations, so a change of front end or DRA driver is treated
 /// like a change of name.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ResourceKey {
     /// The name of the resource.
     pub name: ResourceName,

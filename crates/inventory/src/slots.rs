@@ -13,7 +13,7 @@ use devplug_sdk::DeviceId;
 /// A slot is the unit that the kubelet counts and grants: a whole device (`<id>`) or one replica of
 /// a device (`<id>::<n>`). Any text is a valid slot ID, because the kubelet may remember IDs from
 /// another plugin.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct SlotId {
     text: Arc<str>,
     /// The length of the device ID at the start of `text`.
@@ -55,7 +55,9 @@ impl SlotId {
 
 impl From<&str> for SlotId {
     fn from(text: &str) -> Self {
-        let (device, suffix) = text.rsplit_once("::").unwrap_or((text, ""));
+        // Most IDs are no replica's, which a forward search tells faster.
+        let parts = text.contains("::").then(|| text.rsplit_once("::")).flatten();
+        let (device, suffix) = parts.unwrap_or((text, ""));
         let is_canonical = suffix == "0" || !suffix.starts_with(['0', '+']);
         let number = suffix.parse().ok().filter(|number| is_canonical && *number < u32::MAX);
         Self { text: text.into(), device_len: device.len(), number }
@@ -65,7 +67,11 @@ impl From<&str> for SlotId {
 /// The replicas of one device sort next to each other, in the order of their numbers.
 impl Ord for SlotId {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        (self.device(), self.number, &self.text).cmp(&(other.device(), other.number, &other.text))
+        let (own, others) = (
+            self.text.as_bytes().split_at(self.device_len),
+            other.text.as_bytes().split_at(other.device_len),
+        );
+        (own.0, self.number, own.1).cmp(&(others.0, other.number, others.1))
     }
 }
 
@@ -172,17 +178,21 @@ impl Borrow<SlotId> for SlotRange {
     }
 }
 
-/// This map gives a value for each slot. All slots of a range share one value.
+/// This map gives a value for each slot. All slots of a range share one value. A clone shares
+/// its contents with the original until either changes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SlotMap<T>(BTreeMap<SlotRange, T>);
+pub struct SlotMap<T> {
+    ranges: Arc<BTreeMap<SlotRange, T>>,
+    len: usize,
+}
 
 /// A set of slots. Two sets that were collected from the same slots are equal.
 pub type SlotSet = SlotMap<()>;
 
 impl<T> SlotMap<T> {
     /// Returns an empty map.
-    pub const fn new() -> Self {
-        Self(BTreeMap::new())
+    pub fn new() -> Self {
+        Self { ranges: Arc::default(), len: 0 }
     }
 
     /// Adds the slots of `range` that the map lacks. The other slots keep their values.
@@ -191,22 +201,47 @@ impl<T> SlotMap<T> {
         T: Clone,
     {
         for part in self.missing(range) {
-            self.0.insert(part, value.clone());
+            self.len += part.count();
+            Arc::make_mut(&mut self.ranges).insert(part, value.clone());
         }
+    }
+
+    /// Removes the range that begins with `first`, and returns it with its value.
+    pub(crate) fn remove(&mut self, first: &SlotId) -> Option<(SlotRange, T)>
+    where
+        T: Clone,
+    {
+        let removed = Arc::make_mut(&mut self.ranges).remove_entry(first);
+        removed.inspect(|(range, _)| self.len -= range.count())
+    }
+
+    /// Returns whether one map is an unchanged clone of the other.
+    pub fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.ranges, &other.ranges)
+    }
+
+    /// Returns the ranges that `other` lacks, or has with another value.
+    pub fn difference<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (&'a SlotRange, &'a T)>
+    where
+        T: PartialEq,
+    {
+        let mut others = other.ranges().peekable();
+        let differs = move |own: &(&SlotRange, &T)| {
+            while others.next_if(|other| other.0 != own.0 && other.0 < own.0).is_some() {}
+            others.next_if(|other| other.0 == own.0).is_none_or(|other| other.1 != own.1)
+        };
+        (!self.is_clone_of(other)).then(|| self.ranges().filter(differs)).into_iter().flatten()
     }
 
     /// Returns the value of a slot.
     pub fn get(&self, id: &SlotId) -> Option<&T> {
-        let (range, value) = self.0.range::<SlotId, _>(..=id).next_back()?;
+        let (range, value) = self.ranges.range::<SlotId, _>(..=id).next_back()?;
         range.contains(id).then_some(value)
     }
 
     /// Returns the ranges of one device with their values, in order.
-    pub fn of_device<'a>(
-        &'a self,
-        device: &'a str,
-    ) -> impl Iterator<Item = (&'a SlotRange, &'a T)> {
-        let from = self.0.range::<SlotId, _>(SlotId::from(device)..);
+    pub fn of_device<'a>(&'a self, device: &str) -> impl Iterator<Item = (&'a SlotRange, &'a T)> {
+        let from = self.ranges.range::<SlotId, _>(SlotId::from(device)..);
         from.take_while(move |(range, _)| range.device() == device)
     }
 
@@ -217,7 +252,7 @@ impl<T> SlotMap<T> {
 
     /// Returns whether the map has all slots of `other`.
     pub fn covers<U>(&self, other: &SlotMap<U>) -> bool {
-        other.0.keys().all(|range| self.missing(range).is_empty())
+        other.ranges.keys().all(|range| self.missing(range).is_empty())
     }
 
     /// Returns the parts of `range` that the map lacks.
@@ -225,9 +260,9 @@ impl<T> SlotMap<T> {
         let Some(Range { mut start, end }) = range.numbers() else {
             return Vec::from_iter((!self.contains(&range.first)).then(|| range.clone()));
         };
-        let before = self.0.range::<SlotId, _>(..&range.first).next_back();
+        let before = self.ranges.range::<SlotId, _>(..&range.first).next_back();
         let near =
-            before.into_iter().chain(self.0.range::<SlotId, _>(&range.first..=&range.last()));
+            before.into_iter().chain(self.ranges.range::<SlotId, _>(&range.first..=&range.last()));
         let taken = near.filter(|(other, _)| other.device() == range.device());
         let mut parts = Vec::new();
         for other in taken.filter_map(|(other, _)| other.numbers()).chain(std::iter::once(end..end))
@@ -242,40 +277,44 @@ impl<T> SlotMap<T> {
 
     /// Returns the number of slots in the map.
     pub fn len(&self) -> usize {
-        self.0.keys().map(SlotRange::count).sum()
+        self.len
     }
 
     /// Returns whether the map has no slots.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.ranges.is_empty()
     }
 
     /// Returns each range with its value, in order.
     pub fn ranges(&self) -> impl Iterator<Item = (&SlotRange, &T)> + Clone {
-        self.0.iter()
+        self.ranges.iter()
     }
 
     /// Returns each slot with its value, in order. This allocates the ID of every replica.
     pub fn iter(&self) -> impl Iterator<Item = (SlotId, &T)> {
-        self.0.iter().flat_map(|(range, value)| range.ids().map(move |id| (id, value)))
+        self.ranges.iter().flat_map(|(range, value)| range.ids().map(move |id| (id, value)))
     }
 
     /// Returns each slot, in order. This allocates the ID of every replica.
     pub fn ids(&self) -> impl Iterator<Item = SlotId> {
-        self.0.keys().flat_map(SlotRange::ids)
+        self.ranges.keys().flat_map(SlotRange::ids)
     }
 
     /// Returns the value of each range.
     pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.0.values()
+        self.ranges.values()
     }
 
-    pub(crate) fn map<U>(&self, convert: impl Fn(&T) -> U) -> SlotMap<U> {
-        SlotMap(self.0.iter().map(|(range, value)| (range.clone(), convert(value))).collect())
-    }
-
-    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.0.values_mut()
+    /// Replaces each value for which `change` returns another.
+    pub(crate) fn replace_values(&mut self, change: impl Fn(&T) -> Option<T>)
+    where
+        T: Clone,
+    {
+        let changed =
+            self.ranges().filter_map(|(range, value)| Some((range.clone(), change(value)?)));
+        for (range, value) in Vec::from_iter(changed) {
+            Arc::make_mut(&mut self.ranges).insert(range, value);
+        }
     }
 }
 
@@ -296,7 +335,8 @@ impl FromIterator<SlotRange> for SlotSet {
             }
             _ => last == next,
         });
-        Self(ranges.into_iter().map(|range| (range, ())).collect())
+        let len = ranges.iter().map(SlotRange::count).sum();
+        Self { ranges: Arc::new(ranges.into_iter().map(|range| (range, ())).collect()), len }
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,13 +15,16 @@ use devplug_sdk::{Edits, Health};
 use crate::adoption::{Adopted, Adoptions};
 use crate::capacity::{Capacity, MAX_LIST_BYTES, MAX_NODE_SLOTS, list_bytes};
 use crate::conflicts::{HoldConflicts, Parents};
-use crate::entry::{Entry, EntryState, entry_state, has_literal_entry, taint_effect};
+use crate::entry::{Entry, EntryState, entry_state};
 use crate::held_hardware::HeldHardware;
 use crate::holds::{HeldSlot, Holds};
+use crate::listed::{ListSettings, ListUpdate, Listed};
 use crate::observed_grant::ObservedGrant;
-use crate::offer::{Offer, Offers, Unoffered};
+use crate::offer::{Offer, Unoffered};
+use crate::offers::{Offers, Outcome};
 use crate::resource::{Cause, Resource, Slot};
 use crate::resource_key::{ResourceKey, Via};
+use crate::shared::Ranked;
 use crate::slots::{SlotMap, SlotRange};
 
 /// A free slot is unhealthy with this reason when its entry is retired or its device is moving out
@@ -34,7 +38,10 @@ pub struct DeviceListTracker {
     /// The least time for which a slot stays listed after its device has left.
     forget_after: Duration,
     /// The slots that each resource listed last time.
-    listed: BTreeMap<ResourceKey, ListedSlots>,
+    listed: BTreeMap<ResourceKey, Listed>,
+    /// The hash of the holds and their conflicts as they were last time.
+    holds_hash: u64,
+    hasher: RandomState,
     parents: Parents,
     hardware: HeldHardware,
     adoptions: Adoptions,
@@ -42,23 +49,6 @@ pub struct DeviceListTracker {
     slots_elsewhere: usize,
     /// The time at which a list is next sent again to refresh the kubelet's checkpoint.
     next_repeat: Option<Instant>,
-}
-
-type ListedSlots = SlotMap<SlotHistory>;
-
-/// The history of a listed slot has what is needed to keep the slot listed after its device has
-/// left.
-#[derive(Debug, Clone, Copy, Default)]
-struct SlotHistory {
-    numa_node: Option<u32>,
-    /// The time at which the device left, or `None` while the device is present.
-    left_at: Option<Instant>,
-}
-
-impl SlotHistory {
-    fn of(slots: &SlotMap<Slot>) -> ListedSlots {
-        slots.map(|slot| Self { numa_node: slot.numa_node, left_at: None })
-    }
 }
 
 /// A listing is the state of one backend's resources at one moment.
@@ -83,6 +73,8 @@ impl DeviceListTracker {
             entries,
             forget_after,
             listed: BTreeMap::new(),
+            holds_hash: 0,
+            hasher: RandomState::new(),
             parents: Parents::new(),
             hardware: HeldHardware::default(),
             adoptions: Adoptions::default(),
@@ -95,6 +87,9 @@ impl DeviceListTracker {
     /// is listed with the next offers.
     pub fn configure(&mut self, entries: Arc<[Entry]>, forget_after: Duration) {
         (self.entries, self.forget_after) = (entries, forget_after);
+        for (name, listed) in &mut self.listed {
+            (listed.settings, listed.batches) = (ListSettings::of(&self.entries, name), None);
+        }
     }
 
     /// Sets the number of slots that the node's other backends list.
@@ -107,8 +102,11 @@ impl DeviceListTracker {
         let key = resource.resource_key();
         // A slot may have been granted just before a listing withdrew its resource. The resource's
         // slots must then still turn unhealthy before they are removed.
-        self.listed.entry(key.clone()).or_insert_with(|| SlotHistory::of(&resource.slots));
-        for held in holds.iter().filter(|held| held.0 == key && !self.adoptions.contains(held)) {
+        let settings = || ListSettings::of(&self.entries, &key);
+        self.listed
+            .entry(key.clone())
+            .or_insert_with(|| Listed::new(settings(), resource.slots.clone()));
+        for held in holds.in_resource(&key).filter(|held| !self.adoptions.contains(held)) {
             if let Some(offer) = resource.slots.get(&held.1).and_then(|slot| slot.offer.as_ref()) {
                 self.hardware.record_offer(held, offer);
             }
@@ -123,27 +121,24 @@ impl DeviceListTracker {
         observed: ObservedGrant,
         offers: &Offers,
     ) {
-        self.hardware.record_observed_grant(held, observed, &offers.offered);
+        self.hardware.record_observed_grant(held, observed, offers);
     }
 
     /// Returns what each resource should list at `now`.
     pub fn resolve(&mut self, offers: &Offers, holds: &Holds, now: Instant) -> Listing {
         self.update_listed_resources(offers, holds);
         self.hardware.retain(|(resource, slot)| holds.contains(resource, slot));
-        self.hardware.follow_former_aliases(holds, &offers.offered);
+        self.hardware.follow_former_aliases(holds, offers);
         let adopted = self.adoptions.update(holds, &self.hardware, offers);
         let conflicts =
             HoldConflicts::new(&self.entries, offers, holds, &mut self.parents, &self.hardware);
         let mut listing = Listing::default();
         let former = former_offers(&conflicts, &self.hardware, offers, &self.listed);
-        let mut by_resource: BTreeMap<ResourceKey, Vec<&Arc<Offer>>> = BTreeMap::new();
-        let held_ids =
-            BTreeSet::from_iter(former.iter().map(|one| (&one.device.id, one.resource_key())));
-        let has_own_id = |one: &&Arc<Offer>| {
-            held_ids.is_empty() || !held_ids.contains(&(&one.device.id, one.resource_key()))
-        };
-        for offer in offers.offered.iter().filter(has_own_id).chain(&former) {
-            by_resource.entry(offer.resource_key()).or_default().push(offer);
+        let holds_hash = self.hasher.hash_one((Vec::from_iter(holds.iter()), &conflicts));
+        let are_holds_same = std::mem::replace(&mut self.holds_hash, holds_hash) == holds_hash;
+        let mut by_resource: BTreeMap<&ResourceKey, Vec<Ranked<Offer>>> = BTreeMap::new();
+        for ((_, resource), batch) in &offers.batches {
+            by_resource.entry(resource).or_default().push(Arc::clone(batch));
         }
         let unlisted =
             former.iter().filter(|offer| !self.listed.contains_key(&offer.resource_key()));
@@ -151,20 +146,32 @@ impl DeviceListTracker {
 
         // Each resource starts with the slots of the devices that are present.
         let taken =
-            self.slots_elsewhere + self.listed.values().map(ListedSlots::len).sum::<usize>();
+            self.slots_elsewhere + self.listed.values().map(|one| one.slots.len()).sum::<usize>();
         let mut capacity = Capacity { bytes: 0, slots: MAX_NODE_SLOTS.saturating_sub(taken) };
-        for (name, listed) in &self.listed {
-            let retired = entry_state(&self.entries, name) != EntryState::Live;
-            let offered = by_resource.remove(name).unwrap_or_default();
-            capacity.bytes = MAX_LIST_BYTES
-                .saturating_sub(listed.ranges().map(|(range, _)| list_bytes(range)).sum());
-            let left_out = &mut listing.left_out;
-            let held = (&conflicts, &adopted);
-            let mut slots = present_slots(&offered, retired, listed, held, &mut capacity, left_out);
-            for ((_, id), slot) in adopted.slots.iter().filter(|(held, _)| held.0 == *name) {
+        let mut dropped_slots = Vec::new();
+        for (name, listed) in &mut self.listed {
+            let retired = listed.settings.state != EntryState::Live;
+            let batches = by_resource.remove(name).unwrap_or_default();
+            let own_former =
+                Vec::from_iter(former.iter().filter(|one| one.resource_key() == *name));
+            let own_adopted =
+                Vec::from_iter(adopted.slots.iter().filter(|(held, _)| held.0 == *name));
+            // Otherwise a device's slots depend on more than its own offer and the holds.
+            let is_plain = own_former.is_empty() && own_adopted.is_empty();
+            listed.batches.take_if(|_| !(is_plain && are_holds_same));
+            let ListUpdate { mut slots, mut offers, dropped } = listed.plan(&batches);
+            offers.retain(|one| own_former.iter().all(|former| former.device.id != one.device.id));
+            offers.extend(own_former);
+
+            let (left_out, held) = (listing.left_out.len(), (&conflicts, &adopted));
+            let room = (&listed.slots, &mut capacity);
+            listing.left_out.extend(add_present_slots(&mut slots, &offers, retired, held, room));
+            for ((_, id), slot) in own_adopted {
                 slots.insert(&id.clone().into(), slot.clone());
             }
-            let (taint, awaited) = (taint_effect(&self.entries, name), BTreeMap::new());
+            listed.batches = (is_plain && listing.left_out.len() == left_out).then_some(batches);
+            dropped_slots.push(dropped);
+            let (taint, awaited) = (listed.settings.taint, BTreeMap::new());
             let ResourceKey { name, via } = name.clone();
             listing.resources.push(Resource {
                 name,
@@ -184,17 +191,19 @@ impl DeviceListTracker {
             && conflicts.all.iter().copied().filter(is_unserved).any(|held| {
                 holds.is_checkpoint_only(held) && conflicts.blocks_any_offer(held, offers)
             });
-        let reasons = LazyCell::new(|| removal_reasons(&self.entries, offers, &listing.left_out));
+        let left_out = LazyCell::new(|| {
+            BTreeMap::from_iter(listing.left_out.iter().map(|one| (one.device.id.as_str(), one)))
+        });
         let mut due: Vec<Instant> = Vec::new();
-        for (Resource { slots, repeat, .. }, (name, listed)) in
-            listing.resources.iter_mut().zip(&mut self.listed)
+        for ((Resource { slots, repeat, .. }, (name, listed)), dropped) in
+            listing.resources.iter_mut().zip(&mut self.listed).zip(dropped_slots)
         {
             // A slot that is missing from the new list stays in it as unhealthy until
             // `forget_after` has passed, and after that for as long as a pod may hold it.
-            let before = std::mem::replace(listed, SlotHistory::of(slots));
-            for (range, history) in before.ranges() {
-                for gone in slots.missing(range) {
-                    let left_at = history.left_at.unwrap_or(now);
+            let times = std::mem::take(&mut listed.left_at);
+            for (range, numa_node) in dropped {
+                for gone in slots.missing(&range) {
+                    let left_at = times.get(range.first()).copied().unwrap_or(now);
                     let kept: Vec<SlotRange> = match now < left_at + self.forget_after {
                         true => {
                             due.push(left_at + self.forget_after);
@@ -205,25 +214,26 @@ impl DeviceListTracker {
                         }
                     };
                     for range in kept {
-                        let (reason, cause) = match reasons.get(range.device()) {
-                            Some(reason) => (reason.as_str(), Cause::Daemon),
-                            None => ("it is gone", Cause::Device),
+                        let reason = match left_out.get(range.device()) {
+                            Some(one) => one.reason.clone(),
+                            None => removal_reason(&self.entries, offers, range.device()),
                         };
-                        let health = Health::Unhealthy(reason.to_owned());
-                        slots.insert(
-                            &range,
-                            Slot { health, cause, numa_node: history.numa_node, offer: None },
-                        );
-                        listed.insert(&range, SlotHistory { left_at: Some(left_at), ..*history });
+                        slots.insert(&range, Slot { numa_node, ..absent_slot(reason) });
+                        listed.left_at.insert(range.first().clone(), left_at);
                     }
                 }
             }
+            // Whoever gets the listing can then tell at once that this list is the same.
+            if *slots == listed.slots {
+                slots.clone_from(&listed.slots);
+            }
+            listed.slots.clone_from(slots);
             // A slot that only the checkpoint keeps listed can leave once the kubelet rewrites the
             // checkpoint, so the list is sent again.
             let is_leaving = |(resource, id): &HeldSlot| {
                 resource == name && slots.get(id).is_some_and(|slot| slot.is_leaving(id))
             };
-            let is_sent = name.via == Via::Plugin && has_literal_entry(&self.entries, name);
+            let is_sent = name.via == Via::Plugin && listed.settings.has_literal_entry;
             if holds.checkpoint_only().any(is_leaving)
                 || (is_sent && std::mem::take(&mut waits_for_checkpoint))
             {
@@ -236,7 +246,7 @@ impl DeviceListTracker {
         listing.expires = due.into_iter().min();
 
         self.listed
-            .retain(|name, listed| !listed.is_empty() || has_literal_entry(&self.entries, name));
+            .retain(|_, listed| !listed.slots.is_empty() || listed.settings.has_literal_entry);
         listing.resources.retain(|resource| self.listed.contains_key(&resource.resource_key()));
         listing
     }
@@ -245,17 +255,18 @@ impl DeviceListTracker {
     /// first list includes a held device that vanished while the daemon was down.
     fn update_listed_resources(&mut self, offers: &Offers, holds: &Holds) {
         for name in &offers.served {
-            self.listed.entry(name.clone()).or_default();
+            let new = || Listed::new(ListSettings::of(&self.entries, name), SlotMap::new());
+            self.listed.entry(name.clone()).or_insert_with(new);
         }
         let held: BTreeSet<&ResourceKey> = holds.resources().collect();
-        self.listed.retain(|name, _| match entry_state(&self.entries, name) {
+        self.listed.retain(|name, listed| match listed.settings.state {
             EntryState::Live => true,
             EntryState::Retired => held.contains(name),
             EntryState::Ceded => false,
         });
         for (resource, slot) in holds.iter() {
             if let Some(listed) = self.listed.get_mut(resource) {
-                listed.insert(&slot.clone().into(), SlotHistory::default());
+                listed.slots.insert(&slot.clone().into(), absent_slot(None));
             }
         }
     }
@@ -267,17 +278,14 @@ fn former_offers(
     conflicts: &HoldConflicts,
     hardware: &HeldHardware,
     offers: &Offers,
-    listed: &BTreeMap<ResourceKey, ListedSlots>,
+    listed: &BTreeMap<ResourceKey, Listed>,
 ) -> Vec<Arc<Offer>> {
     let held =
         BTreeMap::from_iter(conflicts.all.iter().map(|held| ((held.1.device(), &held.0), *held)));
-    let devices = BTreeSet::from_iter(held.keys().map(|(device, _)| *device));
-    let present = offers.offered.iter().map(|offer| (offer.device.id.as_str(), offer));
-    let present = BTreeMap::from_iter(present.filter(|(id, _)| devices.contains(id)));
     let held_by_alias = BTreeSet::from_iter(conflicts.device_files.holds_by_alias());
-    let former = |held: &HeldSlot| match present.get(held.1.device()) {
-        Some(offer) if hardware.has_moved(held, offer, &offers.offered) => {
-            hardware.former_offer(held, &conflicts.device_files, &offers.offered)
+    let former = |held: &HeldSlot| match offers.offer(held.1.device()) {
+        Some(offer) if hardware.has_moved(held, offer, offers) => {
+            hardware.former_offer(held, &conflicts.device_files, offers)
         }
         Some(_) if listed.contains_key(&held.0) => None,
         Some(offer) => hardware.is_ours(held).then(|| {
@@ -286,24 +294,27 @@ fn former_offers(
             Offer { resource, via, edits, ..Offer::clone(offer) }
         }),
         None if held_by_alias.contains(held) => {
-            hardware.former_offer(held, &conflicts.device_files, &offers.offered)
+            hardware.former_offer(held, &conflicts.device_files, offers)
         }
         None => None,
     };
     held.into_values().filter_map(former).map(Arc::new).collect()
 }
 
-/// Returns the slots of the devices that are present, as far as they fit. A device that gets no
-/// slot because of a hold or a limit is added to `left_out`.
-fn present_slots(
+/// Adds the slots of the devices that are present, as far as they fit beside the `listed` ones.
+/// Returns the devices that get no slot because of a hold or a limit.
+fn add_present_slots(
+    slots: &mut SlotMap<Slot>,
     offers: &[&Arc<Offer>],
     retired: bool,
-    listed: &ListedSlots,
     (conflicts, adopted): (&HoldConflicts, &Adopted),
-    capacity: &mut Capacity,
-    left_out: &mut Vec<Unoffered>,
-) -> SlotMap<Slot> {
-    let mut slots = SlotMap::new();
+    (listed, capacity): (&SlotMap<Slot>, &mut Capacity),
+) -> Vec<Unoffered> {
+    let mut left_out = Vec::new();
+    if !offers.is_empty() {
+        let bytes = listed.ranges().map(|(range, _)| list_bytes(range)).sum();
+        capacity.bytes = MAX_LIST_BYTES.saturating_sub(bytes);
+    }
     for offer in offers {
         let is_leaving = offer.moving_out || retired;
         let free =
@@ -322,41 +333,35 @@ fn present_slots(
         let free = free.filter(|_| blocked_reason.is_none() && !is_leaving);
         let ranges = Vec::from_iter(free.into_iter().chain(held));
         if ranges.is_empty() && blocked_reason.is_some() {
-            let Offer { device, attributes, .. } = Offer::clone(offer);
-            left_out.push(Unoffered { device, attributes, reason: blocked_reason });
+            let Offer { device, attributes, rank, .. } = Offer::clone(offer);
+            left_out.push(Unoffered { device, attributes, rank, reason: blocked_reason });
         }
         ranges.iter().for_each(|range| slots.insert(range, slot.clone()));
     }
-    slots
+    left_out
 }
 
-/// Returns, for each device of the scan, the reason to show on a slot that the device has left.
-fn removal_reasons<'a>(
-    entries: &[Entry],
-    offers: &'a Offers,
-    left_out: &'a [Unoffered],
-) -> BTreeMap<&'a str, String> {
-    let moved = offers.offered.iter().map(|offer| {
-        let reason = match offer.moving_out
-            || entry_state(entries, &offer.resource_key()) != EntryState::Live
+/// Returns the slot of a device that has left for `reason`, or else is gone.
+fn absent_slot(reason: Option<String>) -> Slot {
+    let cause = if reason.is_some() { Cause::Daemon } else { Cause::Device };
+    let health = Health::Unhealthy(reason.unwrap_or_else(|| "it is gone".to_owned()));
+    Slot { health, cause, numa_node: None, offer: None }
+}
+
+/// Returns the reason to show on a slot that a device has left, if the scan has the device.
+fn removal_reason(entries: &[Entry], offers: &Offers, device: &str) -> Option<String> {
+    Some(match offers.outcome(device)? {
+        Outcome::Unoffered(one) => {
+            one.reason.as_deref().unwrap_or("it no longer matches").to_owned()
+        }
+        Outcome::Offered(_, offer)
+            if offer.moving_out
+                || entry_state(entries, &offer.resource_key()) != EntryState::Live =>
         {
-            true => LEAVING_REASON.to_owned(),
-            false => {
-                format!(
-                    "it is now offered as {}, replicas = {}",
-                    offer.resource_key(),
-                    offer.replicas
-                )
-            }
-        };
-        (offer.device.id.as_str(), reason)
-    });
-    let dropped =
-        offers.unoffered.iter().chain(left_out).map(|Unoffered { device, reason, .. }| {
-            (
-                device.id.as_str(),
-                reason.clone().unwrap_or_else(|| "it no longer matches".to_owned()),
-            )
-        });
-    moved.chain(dropped).collect()
+            LEAVING_REASON.to_owned()
+        }
+        Outcome::Offered(_, offer) => {
+            format!("it is now offered as {}, replicas = {}", offer.resource_key(), offer.replicas)
+        }
+    })
 }

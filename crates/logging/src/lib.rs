@@ -1,5 +1,6 @@
-//! This crate sets up the log, which goes to standard error.
+//! This crate sets up the log, which goes to standard error, and logs the changes of resources.
 
+mod changes;
 mod queue;
 
 use std::io::{self, Write};
@@ -13,8 +14,8 @@ use tracing::{error, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-pub use queue::dropped_lines;
-pub use queue::flush;
+pub use changes::{ChangeLogger, log_replugs};
+pub use queue::{dropped_lines, flush};
 
 /// How the log is written.
 #[derive(Debug, Clone, Copy)]

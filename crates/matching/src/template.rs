@@ -45,8 +45,12 @@ impl NameTemplate {
 
     /// Returns whether the template could expand to `name` for some device.
     pub fn covers(&self, name: &ResourceName) -> bool {
-        let wildcard = self.fill(std::iter::repeat("?*".to_owned()));
-        glob::Pattern::new(&wildcard).is_ok_and(|glob| glob.matches(name.as_str()))
+        if let [literal] = &self.literals[..] {
+            return literal == name.as_str();
+        }
+        let wildcard = || self.fill(std::iter::repeat("?*".to_owned()));
+        name.as_str().starts_with(self.ends().0)
+            && glob::Pattern::new(&wildcard()).is_ok_and(|glob| glob.matches(name.as_str()))
     }
 
     /// Returns whether this template and `other` could expand to the same name.

@@ -35,10 +35,9 @@ fn replace(
     mode: u32,
     finish: impl FnOnce(&File) -> io::Result<()>,
 ) -> io::Result<()> {
-    let mut file = Builder::new()
-        .permissions(Permissions::from_mode(mode))
-        .tempfile_in(create_parent(path)?)
-        .map_err(without_temporary_name)?;
+    let create =
+        |dir: &Path| Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(dir);
+    let mut file = in_parent(path, create)?;
     file.write_all(contents).map_err(without_temporary_name)?;
     finish(file.as_file())?;
     file.persist(path)?;
@@ -63,16 +62,18 @@ pub fn overwrite(path: &Path, json: &[u8]) -> io::Result<File> {
 
 /// Creates or replaces the symbolic link at `path`.
 pub fn link_atomically(path: &Path, target: &Path) -> io::Result<()> {
-    let link = Builder::new().make_in(create_parent(path)?, |temporary| symlink(target, temporary));
-    link.map_err(without_temporary_name)?.persist(path)?;
+    let create = |dir: &Path| Builder::new().make_in(dir, |temporary| symlink(target, temporary));
+    in_parent(path, create)?.persist(path)?;
     Ok(())
 }
 
-/// Creates the directory of `path` if need be, and returns it.
-fn create_parent(path: &Path) -> io::Result<&Path> {
+/// Creates a temporary file in the directory of `path`, and that directory if need be.
+fn in_parent<T>(path: &Path, create: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
     let parent = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    fs::create_dir_all(parent)?;
-    Ok(parent)
+    create(parent).or_else(|_| {
+        fs::create_dir_all(parent)?;
+        create(parent).map_err(without_temporary_name)
+    })
 }
 
 /// Drops the temporary file's name from an error. The random name would make one lasting failure

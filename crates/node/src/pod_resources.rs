@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use devplug_inventory::{HeldSlot, SlotId, SlotRange, SlotSet};
@@ -73,7 +73,7 @@ pub struct AllocatableSnapshot {
 impl AllocatableSnapshot {
     /// Returns the healthy slots of `resource`, or `None` if the kubelet did not answer.
     pub fn of(&self, resource: &ResourceName) -> Option<&SlotSet> {
-        static NONE: SlotSet = SlotSet::new();
+        static NONE: LazyLock<SlotSet> = LazyLock::new(SlotSet::new);
         Some(self.healthy.as_ref()?.get(resource).unwrap_or(&NONE))
     }
 

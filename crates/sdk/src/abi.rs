@@ -16,7 +16,7 @@ use crate::wire::{self, Answerer};
 /// The ABI's version has the major in the upper 16 bits, and the minor in the lower. A daemon loads
 /// a library of the same major and no higher minor. Raise the minor with each addition to the
 /// protocol.
-pub const VERSION: u32 = 1 << 16 | 3;
+pub const VERSION: u32 = 1 << 16 | 4;
 
 /// The type of `devplug_abi`, which returns the library's [`VERSION`] in every major version.
 pub type VersionFn = unsafe extern "C" fn() -> u32;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::changes::{Changes, ChangesRequest};
 use crate::describe::Description;
 use crate::doctor::DoctorCheck;
 use crate::edits::{EditsRequest, ResourceEdits};
@@ -141,6 +142,16 @@ pub trait Backend: Sized {
     /// Returns every device. One bad device is no reason to fail: report it as unhealthy or
     /// withheld. After an error the daemon tries again in a new worker.
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error>;
+
+    /// Returns only what has changed since the last scan, which pays off with hundreds of devices.
+    /// If this returns `None`, as its default does, [`scan`](Self::scan) follows with the same
+    /// request. So return `None` whenever an event does not tell which devices it concerns.
+    ///
+    /// The daemon then asks for the edits of the returned devices alone, so a device's edits must not
+    /// depend on the other devices of a request. `scan` still runs at each `scan_interval`.
+    fn scan_changes(&mut self, _request: &ChangesRequest) -> Result<Option<Changes>, Error> {
+        Ok(None)
+    }
 
     /// Returns what containers need for devices of the latest scan. The daemon asks before it
     /// offers the devices, and never while a pod waits.

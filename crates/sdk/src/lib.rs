@@ -2,7 +2,7 @@
 //! [`Backend`] trait. Devices enter the flow as these types: a backend returns a [`Snapshot`] from
 //! its worker process, and the daemon turns that into resources for the kubelet.
 //!
-//! A backend knows hardware and nothing of Kubernetes. It reports every device on each scan, and
+//! A backend knows hardware and nothing of Kubernetes. It reports the devices that it finds, and
 //! says what a container needs in order to use them. The daemon does the rest.
 //!
 //! Implement [`Backend`] in a crate of type `cdylib`, and [`export!`] it. A library that is built
@@ -24,6 +24,7 @@
 pub mod abi;
 mod backend;
 mod cdi;
+mod changes;
 mod describe;
 mod device;
 mod doctor;
@@ -43,6 +44,7 @@ pub mod wire;
 
 pub use backend::{Backend, Error, Host, Labeller, Prepare, PrepareRequest, Setup};
 pub use cdi::CdiKind;
+pub use changes::{Changes, ChangesRequest};
 pub use describe::{Check, DefaultResource, Description, Field, ListVariable, Shape, Trigger};
 pub use device::{Device, Effect, Finding, Health, Locality};
 pub use doctor::DoctorCheck;

@@ -18,7 +18,7 @@ impl FromStr for AbsolutePath {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let rule = if !text.starts_with('/') {
             "it must start with `/`"
-        } else if text.split('/').any(|part| part == "..") {
+        } else if text.contains("..") && text.split('/').any(|part| part == "..") {
             "it may not contain `..`"
         } else if text.chars().any(char::is_control) {
             "it may not contain control characters"

@@ -46,7 +46,28 @@ impl FromStr for PciAddress {
 
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:04x}:{:02x}:{:02x}.{}", self.domain, self.bus, self.slot, self.function)
+        // Each device has several addresses, and padded formatting of four numbers is slow.
+        let digit = |number: u32| b"0123456789abcdef"[number as usize & 0xf];
+        let Self { domain, bus, slot, function } = *self;
+        let [a, b, c, d] = [12, 8, 4, 0].map(|shift| digit(domain >> shift));
+        let text = [
+            a,
+            b,
+            c,
+            d,
+            b':',
+            digit(bus >> 4),
+            digit(bus),
+            b':',
+            digit(slot >> 4),
+            digit(slot),
+            b'.',
+            digit(function),
+        ];
+        if domain > 0xffff {
+            write!(f, "{:x}", domain >> 16)?;
+        }
+        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
     }
 }
 

@@ -21,10 +21,16 @@ pub fn digest(text: &str) -> String {
 /// assert_ne!(fit("a/b", "-", 63), fit("a b", "-", 63));
 /// ```
 pub fn fit(text: &str, marks: &str, max: usize) -> String {
-    let mut name = replace_unfit(text, marks);
-    if name == text && !name.is_empty() && name.len() <= max {
-        return name;
+    let is_fit = |byte: u8| {
+        byte.is_ascii_alphanumeric() || (byte.is_ascii() && marks.bytes().any(|mark| mark == byte))
+    };
+    let has_fit_ends = [text.bytes().next(), text.bytes().next_back()]
+        .iter()
+        .all(|end| end.is_some_and(|end| end.is_ascii_alphanumeric()));
+    if has_fit_ends && text.len() <= max && text.bytes().all(is_fit) {
+        return text.to_owned();
     }
+    let mut name = replace_unfit(text, marks);
     name.truncate(max.saturating_sub(DIGEST_LEN + 1));
     let dash = if name.is_empty() { "" } else { "-" };
     format!("{name}{dash}{}", digest(text))

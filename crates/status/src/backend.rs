@@ -7,7 +7,8 @@ use std::time::Instant;
 use devplug_config::BackendConfig;
 use devplug_host_files::NewestFile;
 use devplug_inventory::{
-    Cordon, DeviceListTracker, HeldSlot, Holds, ObservedGrant, Resource, SlotId, Unoffered,
+    Cordon, DeviceListTracker, HeldSlot, Holds, ObservedGrant, Resource, SharedMap, SlotId,
+    Unoffered,
 };
 use devplug_sdk::Health;
 use serde::{Deserialize, Serialize};
@@ -38,8 +39,16 @@ pub struct DeviceLists {
     pub left_out: Vec<Unoffered>,
     /// The newest device file of each held slot whose device can be unplugged.
     pub newest_files: BTreeMap<HeldSlot, NewestFile>,
-    /// Whether each device is healthy, and since when.
-    health_since: BTreeMap<SlotId, (bool, Instant)>,
+    health: SharedMap<SlotId, HealthAge>,
+}
+
+/// How long a device has had its health. A device that moves is in two lists for a while, and is
+/// healthy if it is so in any.
+#[derive(Debug, Clone, Copy)]
+struct HealthAge {
+    /// The number of the device's ranges of slots, and of those that are healthy.
+    ranges: [i32; 2],
+    since: Instant,
 }
 
 /// Whether a backend is working.
@@ -107,22 +116,31 @@ impl BackendView {
 impl DeviceLists {
     /// Returns the lists that replace these. A device whose health is unchanged keeps its age.
     pub fn updated(&self, resources: Vec<Arc<Resource>>, left_out: Vec<Unoffered>) -> Self {
-        let (mut health_since, now) = (BTreeMap::<SlotId, (bool, Instant)>::new(), Instant::now());
-        for (range, slot) in resources.iter().flat_map(|resource| resource.slots.ranges()) {
-            let id = range.first();
-            let device = if id.is_replica() { id.device().into() } else { id.clone() };
-            // A device that moves is in two lists for a while, and healthy in one at most.
-            health_since.entry(device).or_insert((false, now)).0 |= slot.health == Health::Healthy;
+        let (mut changes, now) = (BTreeMap::<SlotId, [i32; 2]>::new(), Instant::now());
+        for (own, others, sign) in
+            [(&resources, &self.resources, 1), (&self.resources, &resources, -1)]
+        {
+            for (range, slot) in own.iter().flat_map(|resource| resource.difference(others)) {
+                let id = range.first();
+                let device = if id.is_replica() { id.device().into() } else { id.clone() };
+                let [all, healthy] = changes.entry(device).or_default();
+                *all += sign;
+                *healthy += sign * i32::from(slot.health == Health::Healthy);
+            }
         }
-        for (device, age) in &mut health_since {
-            *age =
-                self.health_since.get(device).copied().filter(|old| old.0 == age.0).unwrap_or(*age);
-        }
-        Self { resources, left_out, newest_files: BTreeMap::new(), health_since }
+        changes.retain(|_, change| *change != [0, 0]);
+        let health = self.health.update_many(changes, |device, change, last| {
+            let last = last.map(|(_, age)| age);
+            let ranges = [0, 1].map(|kind| change[kind] + last.map_or(0, |age| age.ranges[kind]));
+            let same = last.filter(|age| (age.ranges[1] > 0) == (ranges[1] > 0));
+            let since = same.map_or(now, |age| age.since);
+            (ranges[0] > 0).then_some((device, HealthAge { ranges, since }))
+        });
+        Self { resources, left_out, newest_files: BTreeMap::new(), health }
     }
 
     /// Returns when the device's health last changed, or else when the device was first listed.
     pub(crate) fn since(&self, device: &str) -> Option<Instant> {
-        self.health_since.get(&device.into()).map(|(_, since)| *since)
+        self.health.get(&SlotId::from(device)).map(|age| age.since)
     }
 }

@@ -16,6 +16,8 @@ pub struct ScanReport {
     pub labels: Option<Arc<Labels>>,
     /// When the last successful scan began.
     pub scanned: Option<Instant>,
+    /// The number of successful scans that read all devices, and not only the changes.
+    pub scans_of_all: u64,
     /// Whether this daemon is the leader, and the offers reflect what the previous leader saved.
     pub is_leader: bool,
     /// Whether the backend that made the offers implements `prepare`.
@@ -42,6 +44,7 @@ impl Default for ScanReport {
             offers: None,
             labels: None,
             scanned: None,
+            scans_of_all: 0,
             is_leader: false,
             prepares: false,
             down: None,

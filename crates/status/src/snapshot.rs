@@ -108,7 +108,11 @@ impl NodeSnapshot {
                 views.sort_by_key(|(rank, _)| *rank);
                 all.extend(views.into_iter().map(|(_, view)| view));
             }
-            let unoffered = backend.report.offers.iter().flat_map(|offers| &offers.unoffered);
+            let unoffered = backend
+                .report
+                .offers
+                .iter()
+                .flat_map(|offers| offers.unoffered.iter().map(Arc::as_ref));
             all.extend(unoffered.chain(&lists.left_out).map(|unoffered| {
                 DeviceView {
                     backend,

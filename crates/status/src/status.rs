@@ -297,10 +297,7 @@ impl Backend {
             reason: view.reason().map(str::to_owned),
             age_s: age(report.since),
             scan_age_s: report.scanned.map(age),
-            devices: report
-                .offers
-                .as_ref()
-                .map_or(0, |offers| offers.offered.len() + offers.unoffered.len()),
+            devices: report.offers.as_ref().map_or(0, |offers| offers.device_count()),
             restarts: daemon.restarts.get(&config.name).copied().unwrap_or(0),
             draining: config.retired,
         }
@@ -389,7 +386,7 @@ impl NodeSnapshot {
 /// Returns the devices of the last scan, each with whether some config could offer it.
 fn scanned_devices(backend: &BackendView) -> BTreeMap<&str, bool> {
     let Some(offers) = &backend.report.offers else { return BTreeMap::new() };
-    let offered = offers.offered.iter().map(|one| (one.device.id.as_str(), true));
+    let offered = offers.offered().map(|one| (one.device.id.as_str(), true));
     let others = offers.unoffered.iter().map(|one| (one.device.id.as_str(), one.reason.is_none()));
     offered.chain(others).collect()
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use devplug_sdk::Host;
+use devplug_sdk::{Host, ScanRequest};
 
 /// A scan waits this long for reads that only refresh cached values. It also waits this long for
 /// further values before it acts on those that have arrived.
@@ -110,10 +110,24 @@ impl<R: BlockingRead> BackgroundReader<R> {
         }
     }
 
+    /// Begins a scan that asks for only some of the values, and so drops none. Returns `false` if a
+    /// read has missed an earlier scan's deadline, because its value may concern any device.
+    pub fn begin_scan_of_changes(&mut self) -> bool {
+        (self.scan_deadline, self.received_until) = (None, Instant::now());
+        self.running.is_empty()
+    }
+
     /// Marks the values that [can change](BlockingRead::can_change) as stale, including those that
     /// are being read. A stale value is still returned until a new one replaces it.
     pub fn invalidate(&mut self) {
         self.generation += 1;
+    }
+
+    /// [Invalidates](Self::invalidate) the values, unless the scan is only due to a late one.
+    pub fn invalidate_for(&mut self, request: &ScanRequest) {
+        if request.full || !request.events.is_empty() {
+            self.invalidate();
+        }
     }
 
     /// Returns the cached value of `key`, and queues a read if that value is missing or stale.

@@ -1,12 +1,16 @@
 //! This module reads the attributes and symbolic links of one sysfs directory.
 
 use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::{fs, io};
 
 use devplug_sdk::text::natural_key;
 use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat, readlinkat};
+use nix::sys::stat::{FileStat, Mode, fstatat};
 
 /// The error of a failed read, with its path.
 #[derive(Debug, thiserror::Error)]
@@ -43,14 +47,18 @@ impl From<Error> for devplug_sdk::Error {
 }
 
 /// One directory of sysfs.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Dir(PathBuf);
+#[derive(Debug, Clone)]
+pub struct Dir {
+    path: PathBuf,
+    /// If the directory is open, the kernel need not look up its path for each read.
+    open: Option<Arc<OwnedFd>>,
+}
 
 /// An attribute whose read can wait on a lock or on firmware. It does not equal the same attribute
 /// of a later device at the same path.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BlockingFile {
-    dir: Dir,
+    dir: PathBuf,
     name: &'static str,
     inode: u64,
 }
@@ -59,65 +67,81 @@ impl BlockingFile {
     /// Reads the attribute. This can block, so call it through a
     /// [`BackgroundReader`](crate::BackgroundReader).
     pub fn read(&self) -> Result<Option<String>> {
-        self.dir.optional(self.name)
+        Dir::new(self.dir.clone()).optional(self.name)
     }
 }
 
 impl Dir {
     /// Returns the directory at `path`.
     pub fn new(path: PathBuf) -> Self {
-        Self(path)
+        Self { path, open: None }
+    }
+
+    /// Returns the same directory, for many reads in a row. It keeps a file descriptor, and does not
+    /// follow its path to a later directory.
+    pub fn opened(&self) -> Result<Self> {
+        let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        let open = self.at("", |dir, path| Ok(openat(dir, path, flags, Mode::empty())?))?;
+        Ok(Self { path: self.path.clone(), open: Some(open.into()) })
     }
 
     /// Returns the path of the directory.
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     /// Returns the last part of the path, which is the kernel's name for a device.
     pub fn name(&self) -> &str {
-        self.0.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+        self.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
     }
 
     /// Returns the inode, or 0 if the directory is gone. The inode distinguishes the directory from
     /// a later one of the same name, after a replug or a reboot.
     pub fn inode(&self) -> u64 {
-        self.0.metadata().map_or(0, |dir| std::os::unix::fs::MetadataExt::ino(&dir))
+        self.status("").map_or(0, |dir| dir.st_ino)
     }
 
     /// Returns the directory at a path below this one.
     #[must_use]
     pub fn join(&self, name: &str) -> Self {
-        Self(self.0.join(name))
+        Self::new(self.path.join(name))
     }
 
     /// Returns the directory that this one is in.
     #[must_use]
     pub fn parent(&self) -> Self {
-        Self(self.0.with_file_name("").components().collect())
+        Self::new(self.path.with_file_name("").components().collect())
     }
 
     /// Returns whether the directory has this entry.
     pub fn has(&self, name: &str) -> bool {
-        self.0.join(name).symlink_metadata().is_ok()
+        self.status(name).is_some()
+    }
+
+    /// Returns the status of an entry, without following it if it is a symbolic link. The empty name
+    /// stands for the directory.
+    pub(crate) fn status(&self, name: &str) -> Option<FileStat> {
+        self.call(name, |dir, path| fstatat(dir, path, AtFlags::AT_SYMLINK_NOFOLLOW)).ok()
     }
 
     pub(crate) fn blocking_file(&self, name: &'static str) -> Option<BlockingFile> {
-        let inode = self.join(name).inode();
-        (inode != 0).then(|| BlockingFile { dir: self.clone(), name, inode })
+        let inode = self.status(name)?.st_ino;
+        Some(BlockingFile { dir: self.path.clone(), name, inode })
     }
 
     pub(crate) fn resolved(&self) -> Result<Self> {
-        fs::canonicalize(&self.0).map(Self).map_err(|source| Error { path: self.0.clone(), source })
+        let failure = |source| Error { path: self.path.clone(), source };
+        fs::canonicalize(&self.path).map(Self::new).map_err(failure)
     }
 
     /// Reads an attribute that must exist, without its newline. Bytes that are not UTF-8 are
     /// replaced.
     pub fn read(&self, name: &str) -> Result<String> {
-        self.at(name, |path| {
+        self.at(name, |dir, path| {
             // An attribute arrives whole in the first read, so this saves two of the five system
             // calls of `fs::read`.
-            let (mut file, mut page) = (fs::File::open(path)?, [0; 4096]);
+            let file = openat(dir, path, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+            let (mut file, mut page) = (fs::File::from(file), [0; 4096]);
             let length = file.read(&mut page)?;
             let mut bytes = page[..length].to_vec();
             if length == page.len() {
@@ -150,21 +174,29 @@ impl Dir {
     }
 
     pub(crate) fn link(&self, name: &str) -> Result<Option<PathBuf>> {
-        if_present(self.at(name, |path| fs::read_link(path)))
+        if_present(self.at(name, |dir, path| Ok(readlinkat(dir, path)?.into())))
     }
 
     /// Returns the last part of a symbolic link's target, such as the name behind `driver`.
     pub fn link_name(&self, name: &str) -> Result<Option<String>> {
-        Ok(self.link(name)?.map(|target| Self(target).name().to_owned()))
+        Ok(self.link(name)?.map(|target| Self::new(target).name().to_owned()))
     }
 
     /// Returns the names in a subdirectory in natural order, or none if it is absent.
     pub fn entries(&self, name: &str) -> Result<Vec<String>> {
-        let list = |path: &Path| -> io::Result<Vec<String>> {
-            fs::read_dir(path)?.map(|e| Ok(e?.file_name().to_string_lossy().into_owned())).collect()
-        };
-        let mut names = if_present(self.at(name, list))?.unwrap_or_default();
+        let mut names = self.unsorted_entries(name)?;
         names.sort_by_cached_key(|name| natural_key(name));
+        Ok(names)
+    }
+
+    pub(crate) fn unsorted_entries(&self, name: &str) -> Result<Vec<String>> {
+        let list = |dir: BorrowedFd, path: &Path| {
+            let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+            let entries = nix::dir::Dir::openat(dir, path, flags, Mode::empty())?.into_iter();
+            entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        };
+        let mut names: Vec<String> = if_present(self.at(name, list))?.unwrap_or_default();
+        names.retain(|name| name != "." && name != "..");
         Ok(names)
     }
 
@@ -174,12 +206,23 @@ impl Dir {
 
     pub(crate) fn invalid(&self, name: &str, reason: &str) -> Error {
         let source = io::Error::new(io::ErrorKind::InvalidData, reason);
-        Error { path: self.0.join(name), source }
+        Error { path: self.path.join(name), source }
     }
 
-    fn at<T>(&self, name: &str, read: impl FnOnce(&Path) -> io::Result<T>) -> Result<T> {
-        let path = self.0.join(name);
-        read(&path).map_err(|source| Error { path, source })
+    fn at<T>(
+        &self,
+        name: &str,
+        read: impl FnOnce(BorrowedFd, &Path) -> io::Result<T>,
+    ) -> Result<T> {
+        self.call(name, read).map_err(|source| Error { path: self.path.join(name), source })
+    }
+
+    /// Passes the entry `name` to a system call such as `openat`.
+    fn call<T>(&self, name: &str, call: impl FnOnce(BorrowedFd, &Path) -> T) -> T {
+        match &self.open {
+            Some(open) => call(open.as_fd(), Path::new(if name.is_empty() { "." } else { name })),
+            None => call(AT_FDCWD, &self.path.join(name)),
+        }
     }
 }
 

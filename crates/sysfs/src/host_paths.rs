@@ -41,7 +41,16 @@ impl HostPaths {
                 Some(component) => resolved.push(component),
             }
             rest = components.as_path().to_owned();
-            if let Ok(target) = fs::read_link(self.local(&resolved)) {
+            let target = match fs::read_link(self.local(&resolved)) {
+                // The host's root need not be mounted for a path in `/dev`.
+                Err(error)
+                    if error.kind() == io::ErrorKind::NotFound && resolved.parent().is_some() =>
+                {
+                    return Err(error);
+                }
+                other => other,
+            };
+            if let Ok(target) = target {
                 links += 1;
                 if links > MAX_LINKS {
                     return Err(Errno::ELOOP.into());

@@ -53,8 +53,8 @@ impl Dir {
     /// Returns the name of the device's file in `/dev/vfio/devices`, which only a kernel with
     /// iommufd creates.
     pub fn vfio_device_file(&self) -> Result<Option<String>> {
-        let vfio = self.join("vfio-dev");
-        Ok(vfio.entries("")?.into_iter().find(|name| vfio.join(name).has("dev")))
+        let names = self.entries("vfio-dev")?;
+        Ok(names.into_iter().find(|name| self.has(&format!("vfio-dev/{name}/dev"))))
     }
 }
 

@@ -68,6 +68,12 @@ impl Interface {
         self.0.has("device")
     }
 
+    /// Returns the interface's directory with no symbolic links in its path, if it exists. The path
+    /// leads through the interface's device.
+    pub fn device_path(&self) -> Option<Dir> {
+        self.0.resolved().ok()
+    }
+
     /// Returns the state of the link, or `None` if the interface has just been renamed or removed.
     /// This does not read `carrier`, which waits for the kernel's network lock.
     pub fn link(&self) -> Result<Option<Link>> {

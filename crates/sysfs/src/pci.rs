@@ -1,7 +1,8 @@
 //! This module reads the PCI functions in `/sys/bus/pci/devices`.
 
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 
+use devplug_sdk::text::natural_key;
 use devplug_sdk::{Locality, PciAddress};
 
 use crate::dir::{BlockingFile, Dir, Result};
@@ -53,7 +54,7 @@ impl Sysfs {
     }
 
     fn pci_devices_in(&self, dir: &str) -> Result<Vec<PciDevice>> {
-        let names = self.root.entries(dir)?;
+        let names = self.root.unsorted_entries(dir)?;
         let mut addresses: Vec<PciAddress> = names.iter().filter_map(|n| n.parse().ok()).collect();
         addresses.sort();
         Ok(addresses.into_iter().map(|address| self.pci_device(address)).collect())
@@ -69,6 +70,11 @@ impl PciDevice {
     /// Returns the function's sysfs directory.
     pub fn dir(&self) -> &Dir {
         &self.dir
+    }
+
+    /// Returns the same function with its directory [opened](Dir::opened).
+    pub fn opened(&self) -> Result<Self> {
+        Ok(Self { address: self.address, dir: self.dir.opened()? })
     }
 
     /// Returns the function's address.
@@ -99,7 +105,7 @@ impl PciDevice {
     /// Returns a number that identifies the driver's binding within this boot, or `None` if no
     /// driver is bound. The number changes with a rebind or a reload of the module.
     pub fn binding(&self) -> Option<u64> {
-        self.dir.join("driver").path().symlink_metadata().ok().map(|link| link.ino())
+        Some(self.dir.status("driver")?.st_ino)
     }
 
     /// Returns whether runtime power management has turned the function off, or is about to. Asking
@@ -111,8 +117,13 @@ impl PciDevice {
 
     /// Returns the function's change stamp, or `None` if the function is gone.
     pub fn change_stamp(&self) -> Option<ChangeStamp> {
-        let dir = self.dir.path().metadata().ok()?;
-        Some(ChangeStamp([dir.ino(), dir.nlink()], [dir.mtime(), dir.mtime_nsec()], self.binding()))
+        let dir = self.dir.status("")?;
+        #[allow(
+            clippy::useless_conversion,
+            reason = "the type of `st_nlink` differs by architecture"
+        )]
+        let identity = [dir.st_ino, dir.st_nlink.into()];
+        Some(ChangeStamp(identity, [dir.st_mtime, dir.st_mtime_nsec], self.binding()))
     }
 
     /// Returns whether the function has network interfaces, in this namespace or another.
@@ -134,6 +145,11 @@ impl PciDevice {
     /// disappears early, so a newer kernel's own attribute for VFs counts too.
     pub fn is_virtual(&self) -> bool {
         self.dir.has("physfn") || self.dir.has("sriov_vf_msix_count")
+    }
+
+    /// Returns the address of a VF's PF.
+    pub fn physical_function(&self) -> Option<PciAddress> {
+        self.dir.link_name("physfn").ok()??.parse().ok()
     }
 
     /// Returns whether the function can have VFs.
@@ -163,9 +179,10 @@ impl PciDevice {
     /// reading `sriov_numvfs` blocks for as long as a removal waits for a VF's user.
     pub fn children(&self) -> Result<Children> {
         let mut children = Children::default();
-        for name in self.dir.entries("")? {
+        let dir = self.dir.opened()?;
+        for name in dir.unsorted_entries("")? {
             if let Some(Ok(index)) = name.strip_prefix("virtfn").map(str::parse)
-                && let Some(Ok(address)) = self.dir.link_name(&name)?.map(|text| text.parse())
+                && let Some(Ok(address)) = dir.link_name(&name)?.map(|text| text.parse())
             {
                 children.virtual_functions.push((index, address));
             } else if let [_, kind, number] = name.split('.').collect::<Vec<_>>()[..]
@@ -176,6 +193,8 @@ impl PciDevice {
                     .push(AuxiliaryDevice { dir: self.dir.join(&name), kind: kind.into() });
             }
         }
+        children.virtual_functions.sort();
+        children.auxiliary.sort_by_cached_key(|child| natural_key(child.dir.name()));
         Ok(children)
     }
 
@@ -185,11 +204,14 @@ impl PciDevice {
         let numa_node = self.dir.number::<i64>("numa_node")?.and_then(|n| n.try_into().ok());
         let parent = Dir::new(self.dir.path().with_file_name(""));
         let target = parent.link(self.dir.name())?.unwrap_or_default();
-        let parts = || target.iter().filter_map(|part| part.to_str());
+        let parts = || target.to_str().unwrap_or_default().split('/');
         Ok(Locality {
             numa_node,
             pci_root: parts().find(|p| p.starts_with("pci") && p.contains(':')).map(str::to_owned),
-            pci_path: parts().filter_map(|part| part.parse().ok()).collect(),
+            pci_path: parts()
+                .filter(|part| part.contains('.') && *part != "..")
+                .flat_map(str::parse)
+                .collect(),
             ..Locality::default()
         })
     }

@@ -45,17 +45,23 @@ impl Sysfs {
 
     /// Returns the names of the device files in `/dev/infiniband`, by RDMA device.
     pub fn rdma_device_files(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        self.root.join("class").rdma_device_files()
+    }
+}
+
+impl Dir {
+    /// Returns the names of this device's files in `/dev/infiniband`, by RDMA device. A device has a
+    /// directory for each class, as `/sys/class` has.
+    pub fn rdma_device_files(&self) -> Result<BTreeMap<String, Vec<String>>> {
         let mut device_files: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        for class in ["class/infiniband_cm", "class/infiniband_mad", "class/infiniband_verbs"] {
-            for (device_file, device) in self.root.join(class).device_files_with_ibdev()? {
+        for class in ["infiniband_cm", "infiniband_mad", "infiniband_verbs"] {
+            for (device_file, device) in self.join(class).device_files_with_ibdev()? {
                 device_files.entry(device).or_default().push(device_file);
             }
         }
         Ok(device_files)
     }
-}
 
-impl Dir {
     /// Returns the names of this device's RDMA devices. An RDMA device in a pod's namespace is
     /// hidden, but its entry in `infiniband_verbs` still names it.
     pub fn rdma_devices(&self) -> Result<Vec<String>> {

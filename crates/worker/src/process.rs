@@ -9,7 +9,7 @@ use devplug_sdk::wire::Reply;
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::bytes::BytesMut;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
@@ -27,6 +27,8 @@ pub(crate) struct Process {
     socket: Framed<UnixStream, LengthDelimitedCodec>,
     /// Whether the backend asked for a scan during a call.
     woken: bool,
+    /// When the reply to the last request is due, and how long that is after the request.
+    deadline: (Instant, Duration),
 }
 
 impl Process {
@@ -47,22 +49,26 @@ impl Process {
             .kill_on_drop(true)
             .spawn()?;
         let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_codec();
-        Ok(Self { child, socket: Framed::new(UnixStream::from_std(ours)?, codec), woken: false })
+        let socket = Framed::new(UnixStream::from_std(ours)?, codec);
+        Ok(Self { child, socket, woken: false, deadline: (Instant::now(), Duration::ZERO) })
     }
 
     pub(crate) fn id(&self) -> Option<u32> {
         self.child.id()
     }
 
-    /// Sends the bytes of a request, and returns the bytes of its reply.
-    pub(crate) async fn call(
-        &mut self,
-        request: Vec<u8>,
-        limit: Duration,
-    ) -> Result<BytesMut, Outage> {
-        let exchange = async {
-            // If the worker is gone, the read below says why.
-            let _ = self.socket.send(request.as_slice()).await;
+    /// Sends the bytes of a request. The worker must have answered all earlier ones.
+    pub(crate) async fn send(&mut self, request: Vec<u8>, limit: Duration) -> Result<(), Outage> {
+        self.deadline = (Instant::now() + limit, limit);
+        // If the worker is gone, the wait for its reply says why.
+        let sent = timeout_at(self.deadline.0, self.socket.send(request.as_slice())).await;
+        sent.map(drop).map_err(|_| Outage::Timeout(limit))
+    }
+
+    /// Returns the bytes of the reply to the last request.
+    pub(crate) async fn reply(&mut self) -> Result<BytesMut, Outage> {
+        let (deadline, limit) = self.deadline;
+        let reply = async {
             loop {
                 match self.receive().await? {
                     bytes if is_wake(&bytes) => self.woken = true,
@@ -70,7 +76,12 @@ impl Process {
                 }
             }
         };
-        timeout(limit, exchange).await.unwrap_or(Err(Outage::Timeout(limit)))
+        timeout_at(deadline, reply).await.unwrap_or(Err(Outage::Timeout(limit)))
+    }
+
+    /// Forgets that the backend has asked for a scan, because one is about to begin.
+    pub(crate) fn forget_wakes(&mut self) {
+        self.woken = false;
     }
 
     /// Returns when the backend asks for a scan. Cancelling the future loses nothing.

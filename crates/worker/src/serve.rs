@@ -16,8 +16,8 @@ use nix::unistd::{dup2_stdin, getppid};
 
 use crate::heap::{TRIM_AFTER, trim_heap};
 
-/// The heap is trimmed after a reply of this size, which is that of about 250 devices.
-const TRIM_THRESHOLD: usize = 100 << 10;
+/// The heap is trimmed after a reply of this size, which is that of about 100 devices.
+const TRIM_THRESHOLD: usize = 40 << 10;
 
 /// Serves the daemon on standard input until the daemon hangs up. The caller should then exit.
 pub fn serve(name: &str, start: impl FnOnce(Arc<dyn Host>) -> Answerer) -> io::Result<()> {
@@ -46,7 +46,8 @@ pub fn serve(name: &str, start: impl FnOnce(Arc<dyn Host>) -> Answerer) -> io::R
         socket: Mutex::new(socket.try_clone()?),
     });
     let mut answer = start(daemon.clone());
-    let mut largest_reply: usize = 0;
+    // Opening a backend leaves much free memory too.
+    let mut largest_reply = usize::MAX;
     while let Some(request) = receive(&mut socket)? {
         let reply = answer(&request);
         daemon.send(&reply)?;
@@ -73,8 +74,8 @@ fn receive(socket: &mut UnixStream) -> io::Result<Option<Vec<u8>>> {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
         other => other?,
     }
-    let mut bytes = Vec::new();
-    socket.take(u32::from_be_bytes(length).into()).read_to_end(&mut bytes)?;
+    let mut bytes = vec![0; u32::from_be_bytes(length) as usize];
+    socket.read_exact(&mut bytes)?;
     Ok(Some(bytes))
 }
 
@@ -88,8 +89,8 @@ impl DaemonConnection {
     fn send(&self, bytes: &[u8]) -> io::Result<()> {
         let length = u32::try_from(bytes.len()).map_err(io::Error::other)?;
         let mut socket = self.socket.lock().unwrap_or_else(PoisonError::into_inner);
-        socket.write_all(&length.to_be_bytes())?;
-        socket.write_all(bytes)
+        // One write wakes the daemon once.
+        socket.write_all(&[&length.to_be_bytes(), bytes].concat())
     }
 }
 

@@ -5,10 +5,10 @@ use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
-use devplug_sdk::wire::{DecodeError, ExtendedDescription, LabelsReply, Reply, Request};
+use devplug_sdk::wire::{DecodeError, ExtendedDescription, LabelsReply, Reply, Request, ScanReply};
 use devplug_sdk::{
-    Description, DoctorCheck, Error, ExtendedEdits, ExtendedEditsRequest, Labels, LabelsRequest,
-    PrepareRequest, ScanRequest, Setup, Snapshot,
+    ChangesRequest, Description, DeviceId, DoctorCheck, Error, ExtendedEdits, ExtendedEditsRequest,
+    Labels, LabelsRequest, PrepareRequest, ScanRequest, Setup, Snapshot,
 };
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -51,7 +51,7 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    /// Creates a supervisor. No worker starts until the first call.
+    /// Creates a supervisor. No worker starts until it is needed.
     pub fn new(launch: Launch) -> Self {
         Self {
             launch,
@@ -118,54 +118,71 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Scans, after opening the backend if necessary.
+    /// Scans all devices, after opening the backend if necessary.
     pub async fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Outage> {
-        let bytes = self.send_scan(request).await?;
-        self.snapshot(&bytes)
+        Ok(self.rescan(request, None, None).await?.map(|reply| reply.snapshot).unwrap_or_default())
     }
 
-    /// Scans like [`scan`](Self::scan), but returns `None` if the snapshot and the answers to
-    /// `edits` are the same as after the last scan. In that case nothing is decoded, which saves
-    /// most of a scan's time and memory.
+    /// Scans like [`scan`](Self::scan). With `changes_of`, the reply may have only the changes and
+    /// these devices.
+    ///
+    /// With `last_edits`, this returns `None` if the snapshot and the answers to those requests are
+    /// the same as after the last scan. In that case nothing is decoded, which saves most of a scan's
+    /// time and memory.
     pub async fn rescan(
         &mut self,
-        request: ScanRequest,
-        edits: &[ExtendedEditsRequest],
-    ) -> Result<Option<Snapshot>, Outage> {
-        let bytes = self.send_scan(request).await?;
+        mut request: ScanRequest,
+        changes_of: Option<Vec<DeviceId>>,
+        last_edits: Option<&[ExtendedEditsRequest]>,
+    ) -> Result<Option<ScanReply>, Outage> {
+        request.full |= !self.is_open;
+        self.open().await?;
+        self.running()?.forget_wakes();
+        let changes_of = changes_of.filter(|_| !request.full);
+        let (accepts_changes, limit) = (changes_of.is_some(), self.launch.setup.timeout);
+        let request = match changes_of {
+            Some(devices) => ChangesRequest::new(request, devices).encode(),
+            None => Request::Scan(request).encode(),
+        };
+        let bytes = self.exchange(request, limit).await?;
         let mut reply_hashes = vec![self.hasher.hash_one(&bytes)];
-        for request in edits {
+        for request in last_edits.into_iter().flatten() {
             if self.reply_hashes.starts_with(&reply_hashes) {
-                let answer =
-                    self.exchange(request.clone().encode(), self.launch.setup.timeout).await?;
+                let answer = self.exchange(request.clone().encode(), limit).await?;
                 reply_hashes.push(self.hasher.hash_one(answer));
             }
         }
-        (reply_hashes != self.reply_hashes).then(|| self.snapshot(&bytes)).transpose()
-    }
-
-    async fn send_scan(&mut self, mut request: ScanRequest) -> Result<BytesMut, Outage> {
-        request.full |= !self.is_open;
-        self.open().await?;
-        self.exchange(Request::Scan(request).encode(), self.launch.setup.timeout).await
-    }
-
-    fn snapshot(&mut self, bytes: &BytesMut) -> Result<Snapshot, Outage> {
-        self.reply_hashes = vec![self.hasher.hash_one(bytes)];
-        match self.decode(Reply::decode, bytes)? {
-            Reply::Snapshot(snapshot) => Ok(snapshot),
-            other => Err(self.reject(other)),
+        if last_edits.is_some() && reply_hashes == self.reply_hashes {
+            return Ok(None);
+        }
+        self.reply_hashes = vec![reply_hashes[0]];
+        match self.answer_or_failure(ScanReply::decode, &bytes)? {
+            Ok(reply) if accepts_changes || reply.removed.is_none() => Ok(Some(reply)),
+            Ok(reply) => Err(self.reject(Reply::Snapshot(reply.snapshot))),
+            Err(error) => Err(self.reject(Reply::Failure(error))),
         }
     }
 
-    /// Asks the worker of the last scan for edits. The inner error concerns this request alone.
+    /// Asks the worker of the last scan for edits. Each inner error concerns its request alone.
     pub async fn edits(
         &mut self,
-        request: ExtendedEditsRequest,
-    ) -> Result<Result<ExtendedEdits, Error>, Outage> {
-        let bytes = self.exchange(request.encode(), self.launch.setup.timeout).await?;
-        self.reply_hashes.push(self.hasher.hash_one(&bytes));
-        self.answer_or_failure(ExtendedEdits::decode, &bytes)
+        requests: &[ExtendedEditsRequest],
+    ) -> Result<Vec<Result<ExtendedEdits, Error>>, Outage> {
+        let (mut answers, mut last): (_, Option<BytesMut>) = (Vec::new(), None);
+        for request in requests.iter().map(Some).chain([None]) {
+            if let Some(request) = request {
+                self.send(request.clone().encode(), self.launch.setup.timeout).await?;
+            }
+            // The worker has the next request by now, so both processes work at once.
+            if let Some(bytes) = last.take() {
+                self.reply_hashes.push(self.hasher.hash_one(&bytes));
+                answers.push(self.answer_or_failure(ExtendedEdits::decode, &bytes)?);
+            }
+            if request.is_some() {
+                last = Some(self.reply().await?);
+            }
+        }
+        Ok(answers)
     }
 
     /// Asks the worker of the last scan for the node's labels. `request` runs only if the backend
@@ -223,7 +240,8 @@ impl Supervisor {
         }
     }
 
-    async fn start(&mut self) -> Result<(), Outage> {
+    /// Starts a worker unless one is running. The backend is neither described nor opened yet.
+    pub async fn start(&mut self) -> Result<(), Outage> {
         if self.worker.is_some() {
             return Ok(());
         }
@@ -252,7 +270,17 @@ impl Supervisor {
     }
 
     async fn exchange(&mut self, request: Vec<u8>, limit: Duration) -> Result<BytesMut, Outage> {
-        let result = self.running()?.call(request, limit).await;
+        self.send(request, limit).await?;
+        self.reply().await
+    }
+
+    async fn send(&mut self, request: Vec<u8>, limit: Duration) -> Result<(), Outage> {
+        let result = self.running()?.send(request, limit).await;
+        result.inspect_err(|_| self.stop())
+    }
+
+    async fn reply(&mut self) -> Result<BytesMut, Outage> {
+        let result = self.running()?.reply().await;
         result.inspect_err(|_| self.stop())
     }
 

@@ -20,25 +20,37 @@ pub fn one_vf(results: &mut Results) {
             let hardware = Hardware { is_one_resource, ..Hardware::nics(pfs, 125) };
             let names = ["CPU", "time to list"]
                 .map(|what| format!("One VF changes among {size}, {shape}: {what}"));
-            results.add(names.each_ref(), Plugin::is_ours, |plugin| measure(plugin, hardware));
+            results
+                .add(names.each_ref(), Plugin::is_ours, |plugin| measure(plugin, hardware, bind));
             names
         });
         results.compare_rows(&many[0], &few[0]);
     }
 }
 
-/// Takes a VF from its driver and gives it back, on one PF after another, while pods have other VFs.
-fn measure(plugin: &Plugin, hardware: Hardware) -> Option<[Duration; 2]> {
+/// Binds or unbinds a VF of a made-up tree. Each `number` is on another PF.
+fn bind(node: &FakeNode, number: usize, is_bound: bool) {
+    let pf = pf(u32::try_from(number).unwrap() % node.hardware.nics.0);
+    let vf = format!("{}:0a.0", &pf[..7]);
+    node.rig.tree.bind(&vf, is_bound.then_some("iavf"));
+    uevents::announce_pci(if is_bound { "bind" } else { "unbind" }, &vf);
+}
+
+/// Takes one VF after another from its driver and gives it back, while pods have other VFs. Returns
+/// the medians of the CPU time, and of the time from the end of `bind` to the list.
+pub fn measure(
+    plugin: &Plugin,
+    hardware: Hardware,
+    bind: impl Fn(&FakeNode, usize, bool),
+) -> Option<[Duration; 2]> {
     let node = FakeNode::new(hardware);
     let running = plugin.start(&node)?;
     node.admit_pods(8)?;
     sleep(SETTLING);
     let change = |round: usize| {
-        let pf = pf(u32::try_from(round / 2).ok()? % hardware.nics.0);
-        let (vf, is_bound) = (format!("{}:0a.0", &pf[..7]), round % 2 == 1);
-        node.rig.tree.bind(&vf, is_bound.then_some("iavf"));
-        let (cpu, start) = (running.cpu(), Instant::now());
-        uevents::announce_pci(if is_bound { "bind" } else { "unbind" }, &vf);
+        let (cpu, is_bound) = (running.cpu(), round % 2 == 1);
+        bind(&node, round / 2, is_bound);
+        let start = Instant::now();
         let listed = node.until(running.devices - usize::from(!is_bound), TIMEOUT)?;
         sleep(AFTERMATH);
         Some((running.cpu() - cpu, listed.saturating_duration_since(start)))

@@ -22,6 +22,8 @@ pub struct Hardware {
     pub nics: (u32, u32),
     /// Whether all VFs are in one resource. Otherwise each PF has its own.
     pub is_one_resource: bool,
+    /// Whether the VFs are those of the machine, and not made up.
+    pub has_real_sysfs: bool,
     pub serial_ports: u32,
     pub has_metrics: bool,
     pub is_in_cluster: bool,
@@ -63,6 +65,7 @@ impl Hardware {
         amd_cards: 0,
         nics: (0, 0),
         is_one_resource: false,
+        has_real_sysfs: false,
         serial_ports: 0,
         has_metrics: false,
         is_in_cluster: false,
@@ -111,7 +114,7 @@ impl FakeNode {
         if hardware.amd_cards > 0 {
             rig.tree.amd_cards(AmdModel::Mi300x, &vec!["CPX"; hardware.amd_cards]);
         }
-        for number in 0..hardware.nics.0 {
+        for number in (0..hardware.nics.0).filter(|_| !hardware.has_real_sysfs) {
             rig.tree.pf(&pf(number), &format!("port{number}"), (number % 2).cast_signed());
             add_modalias(&rig, &pf(number), 0x1572);
             put(&rig.tree.pci_dir(&pf(number)).join("sriov_numvfs"), hardware.nics.1.to_string());
@@ -122,7 +125,10 @@ impl FakeNode {
             put(&rig.path("dev").join(name), "");
             bind(&Path::new("/dev").join(name), &rig.path("dev").join(name));
         }
-        bind(&rig.path("sys"), "/sys".as_ref());
+        bind(
+            &if hardware.has_real_sysfs { "/sys".into() } else { rig.path("sys") },
+            "/sys".as_ref(),
+        );
         bind(&rig.path("dev"), "/dev".as_ref());
         SCRATCH.into_iter().for_each(tmpfs);
         let mut kubelet = Kubelet::new("/var/lib/kubelet".as_ref());

@@ -7,6 +7,7 @@ mod changes;
 mod costs;
 mod dra;
 mod fake_node;
+mod guest;
 mod latencies;
 mod plugin;
 mod results;
@@ -37,7 +38,7 @@ struct Args {
 /// A function that measures each plugin to which it applies, and adds rows to the results.
 type Benchmark = fn(&mut Results);
 
-const BENCHMARKS: [(&str, Benchmark); 15] = [
+const BENCHMARKS: [(&str, Benchmark); 16] = [
     ("start", starts::gpus),
     ("start-vfs", starts::vfs),
     ("start-busy", starts::on_a_busy_host),
@@ -46,6 +47,7 @@ const BENCHMARKS: [(&str, Benchmark); 15] = [
     ("admit", admission::under_load),
     ("hotplug", latencies::hotplug),
     ("change", changes::one_vf),
+    ("guest", guest::real_vfs),
     ("xid", latencies::xid),
     ("dra", dra::claims_and_health),
     ("memory", costs::memory),

@@ -177,7 +177,10 @@ fn config(hardware: Hardware) -> String {
         text += "[backend.udev]\n";
         text += &entry("example.com/serial", "udev", "match.devnode = \"/dev/ttyUSB*\"");
     }
-    if hardware.vf_count() > 0 {
+    if hardware.has_real_sysfs {
+        text += "[backend.sriov]\nclasses = [\"storage\"]\n";
+        text += &entry("example.com/{pf_address}", "sriov", "match.kind = \"vf\"");
+    } else if hardware.vf_count() > 0 {
         text += "[backend.sriov]\n";
         let pool = |n: u32| {
             entry(&format!("example.com/pool{n}"), "sriov", &format!("match.pf_name = \"port{n}\""))

@@ -18,22 +18,35 @@ pub fn gpus(results: &mut Results) {
 }
 
 pub fn vfs(results: &mut Results) {
-    const FLOOR: &str = "Floor: six sysfs reads of each of 1,024 VFs";
-    let row = measure(results, "1,024 VFs in 8 resources", VFS);
-    results.add([FLOOR], Plugin::is_ours, |_| {
-        let _node = FakeNode::new(VFS);
-        Some([median(rounds(15, |_| Some(bare_reads()))?)])
-    });
-    results.compare_rows(&row, FLOOR);
+    beside_bare_reads(results, "1,024 VFs", VFS);
+}
+
+/// Measures starts and bare reads in turn, because a shared machine's speed drifts.
+pub fn beside_bare_reads(results: &mut Results, name: &str, hardware: Hardware) {
+    let (row, floor) = (
+        format!("Start to full list, {name}"),
+        format!("Floor: six sysfs reads of each of {name}"),
+    );
+    results.add(
+        [&row, &floor],
+        |plugin| plugin.devices(hardware) > 0,
+        |plugin| {
+            let mut node = FakeNode::new(hardware);
+            let times = rounds(15, |_| Some((start(plugin, &mut node)?, bare_reads())))?;
+            let (starts, reads): (Vec<Duration>, Vec<Duration>) = times.into_iter().unzip();
+            Some([starts, reads].map(median))
+        },
+    );
+    results.compare_with_peers(&row);
+    results.compare_rows(&row, &floor);
 }
 
 pub fn on_a_busy_host(results: &mut Results) {
     let cores = available_parallelism().map_or(1, usize::from);
-    beside(cores, std::hint::spin_loop, || drop(measure(results, "1,024 VFs, busy host", VFS)));
+    beside(cores, std::hint::spin_loop, || measure(results, "1,024 VFs, busy host", VFS));
 }
 
-/// Adds a row, and returns its name.
-fn measure(results: &mut Results, name: &str, hardware: Hardware) -> String {
+fn measure(results: &mut Results, name: &str, hardware: Hardware) {
     let row = format!("Start to full list, {name}");
     results.add(
         [&row],
@@ -41,15 +54,15 @@ fn measure(results: &mut Results, name: &str, hardware: Hardware) -> String {
         |plugin| Some([median_start(plugin, &mut FakeNode::new(hardware))?]),
     );
     results.compare_with_peers(&row);
-    row
 }
 
 pub fn median_start(plugin: &Plugin, node: &mut FakeNode) -> Option<Duration> {
-    let round = |_| {
-        node.wipe();
-        Some(plugin.start(node)?.took)
-    };
-    Some(median(rounds(15, round)?))
+    Some(median(rounds(15, |_| start(plugin, node))?))
+}
+
+fn start(plugin: &Plugin, node: &mut FakeNode) -> Option<Duration> {
+    node.wipe();
+    Some(plugin.start(node)?.took)
 }
 
 fn bare_reads() -> Duration {

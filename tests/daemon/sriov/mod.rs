@@ -1,6 +1,7 @@
 //! These tests run the SR-IOV backend on made-up trees, and import the SR-IOV network device
 //! plugin's config.
 
+mod changes;
 mod contract;
 mod devices;
 mod health;

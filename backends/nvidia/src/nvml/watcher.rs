@@ -2,6 +2,7 @@
 //! events.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Instant;
 use std::{io, thread};
@@ -31,6 +32,8 @@ pub(crate) struct WatcherContext {
     pub(crate) activity: Arc<Activity>,
     /// Each report is sent with its card's index.
     pub(crate) reports: mpsc::Sender<(usize, Report)>,
+    /// Whether a scan has begun. The first one finds all earlier reports without being asked.
+    pub(crate) has_scanned: AtomicBool,
     /// The watchers of the cards that events can name, by the address of the card's handle.
     pub(crate) by_handle: Mutex<BTreeMap<usize, Watcher>>,
 }
@@ -125,7 +128,8 @@ impl Watcher {
             // A scan that finds the card idle must also find its report.
             self.report(Report::Read(Reading { began, state, energy }));
             activity.end_probe(index, began, has_answered, Instant::now());
-            if has_changed || reason > ProbeReason::Routine {
+            let is_news = has_changed && self.context.has_scanned.load(Ordering::SeqCst);
+            if is_news || reason > ProbeReason::Routine {
                 self.context.host.wake();
             }
         }

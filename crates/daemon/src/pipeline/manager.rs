@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use devplug_config::{BackendConfig, Descriptions};
+use devplug_config::{BackendConfig, Config, Descriptions};
 use devplug_hotplug::Hotplug;
 use devplug_node::ScanProgress;
 use devplug_status::ScanReport;
+use devplug_worker::Supervisor;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 use tracing::info;
@@ -14,9 +15,28 @@ use tracing::info;
 use super::publisher::Publisher;
 use super::scan_loop::{Channels, ScanLoop};
 use crate::daemon::Daemon;
+use crate::settings::Settings;
+
+/// The workers of the first config's built-in backends, which load while the daemon starts.
+#[derive(Default)]
+pub(crate) struct EarlyWorkers(BTreeMap<String, Supervisor>);
+
+impl EarlyWorkers {
+    pub(crate) async fn start(config: &Config, settings: &Settings) -> Self {
+        let mut workers = BTreeMap::new();
+        for backend in config.backends.iter().filter(|backend| backend.library.is_none()) {
+            let mut supervisor = Supervisor::new(settings.launch(backend));
+            // The first scan tries again, and reports the failure.
+            let _ = supervisor.start().await;
+            workers.insert(backend.name.clone(), supervisor);
+        }
+        Self(workers)
+    }
+}
 
 pub(crate) struct PipelineManager {
     hotplug: Hotplug,
+    workers: EarlyWorkers,
     daemon: Arc<Daemon>,
     descriptions: watch::Sender<Descriptions>,
     pipelines: BTreeMap<String, (watch::Sender<Arc<BackendConfig>>, AbortHandle)>,
@@ -27,10 +47,18 @@ impl PipelineManager {
     /// The pipelines send the description of each library that they load to `descriptions`.
     pub(crate) fn new(
         hotplug: Hotplug,
+        workers: EarlyWorkers,
         daemon: Arc<Daemon>,
         descriptions: watch::Sender<Descriptions>,
     ) -> Self {
-        Self { hotplug, daemon, descriptions, pipelines: BTreeMap::new(), tasks: JoinSet::new() }
+        Self {
+            hotplug,
+            workers,
+            daemon,
+            descriptions,
+            pipelines: BTreeMap::new(),
+            tasks: JoinSet::new(),
+        }
     }
 
     /// Runs exactly these backends. A backend whose config is unchanged is not disturbed.
@@ -62,6 +90,8 @@ impl PipelineManager {
                 None => self.start(backend),
             }
         }
+        // The node's labels may have ruled some backends out.
+        self.workers = EarlyWorkers::default();
     }
 
     /// Returns only if a pipeline ends by itself, which is a bug.
@@ -95,7 +125,7 @@ impl PipelineManager {
             descriptions: self.descriptions.clone(),
             reports,
         };
-        let scan_loop = ScanLoop::new(&self.daemon, channels);
+        let scan_loop = ScanLoop::new(&self.daemon, channels, self.workers.0.remove(&name));
         let task = self.tasks.spawn(async {
             tokio::select! { _ = scan_loop.run() => {}, () = publisher.run() => {} }
         });

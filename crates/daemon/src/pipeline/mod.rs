@@ -6,7 +6,6 @@
 //! hangs.
 
 mod backend_state;
-mod change_log;
 mod entry_paths;
 mod labeller;
 mod manager;
@@ -17,5 +16,5 @@ mod scanner;
 
 #[cfg(fuzzing)]
 pub(crate) use backend_state::read_backend_state;
-pub(crate) use manager::PipelineManager;
+pub(crate) use manager::{EarlyWorkers, PipelineManager};
 pub(crate) use scanner::{Scanner, down_reason};

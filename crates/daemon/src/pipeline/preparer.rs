@@ -1,18 +1,20 @@
 //! This module has a backend prepare the devices of containers that are about to start.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 
+use devplug_inventory::{Entry, Offers};
 use devplug_node::PreparationRequest;
-use devplug_sdk::{DeviceId, ExtendedEditsRequest, Options, PrepareRequest, ResourceName};
+use devplug_sdk::{DeviceId, Options, PrepareRequest, ResourceName};
 use devplug_worker::{Outage, Supervisor};
 use tokio::sync::mpsc;
 use tracing::info;
 
-/// Carries out one preparation. `assigned` has the devices that the last scan gave to each entry.
+/// Carries out one preparation. `assigned` has the entries and the offers of the last scan.
 /// If this returns an outage, the caller must stop the worker.
 pub(super) async fn prepare(
     supervisor: &mut Supervisor,
-    assigned: &[ExtendedEditsRequest],
+    assigned: (&[Entry], &Offers),
     PreparationRequest { resource, devices, options, mut done }: PreparationRequest,
 ) -> Result<(), Outage> {
     if done.is_closed() {
@@ -40,29 +42,22 @@ pub(super) async fn refuse(
 /// Calls the backend's `prepare` once for each entry that took some of the devices.
 async fn call(
     supervisor: &mut Supervisor,
-    assigned: &[ExtendedEditsRequest],
+    (entries, offers): (&[Entry], &Offers),
     resource: &ResourceName,
     devices: &[DeviceId],
     options: Option<Options>,
 ) -> Result<Result<(), String>, Outage> {
-    let entries =
-        assigned.iter().map(|entry| &entry.request).filter(|entry| entry.resource == *resource);
-    if let Some(gone) =
-        devices.iter().find(|id| !entries.clone().any(|entry| entry.devices.contains(id)))
-    {
-        return Ok(Err(format!("{gone} is gone")));
+    let mut by_entry: BTreeMap<usize, Vec<DeviceId>> = BTreeMap::new();
+    for id in devices {
+        match offers.find(id.as_str()).filter(|(_, offer)| offer.resource == *resource) {
+            Some((entry, _)) => by_entry.entry(entry).or_default().push(id.clone()),
+            None => return Ok(Err(format!("{id} is gone"))),
+        }
     }
-    // A device that a claim has with options of its own is in a later request too.
-    let mut left = devices.to_vec();
-    for entry in entries {
-        let request = PrepareRequest {
-            resource: resource.clone(),
-            options: options.as_ref().unwrap_or(&entry.options).clone(),
-            devices: left.extract_if(.., |id| entry.devices.contains(id)).collect(),
-        };
-        if !request.devices.is_empty()
-            && let Err(error) = supervisor.prepare(request).await?
-        {
+    for (entry, devices) in by_entry {
+        let options = options.as_ref().unwrap_or(&entries[entry].options).clone();
+        let request = PrepareRequest { resource: resource.clone(), options, devices };
+        if let Err(error) = supervisor.prepare(request).await? {
             return Ok(Err(error.to_string()));
         }
     }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use devplug_config::BackendConfig;
 use devplug_host_files::{AwaitedSlots, HostFiles, ReplugTracker};
 use devplug_inventory::{Cordon, DeviceListTracker, Holds, Listing, Offers, Resource};
+use devplug_logging::{ChangeLogger, log_replugs};
 use devplug_node::{BackendResources, FrontEnd, PreparationSender, ScanProgress};
 use devplug_status::{BackendView, DeviceLists, ScanReport};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::change_log::{ChangeLogger, log_replugs};
 use crate::daemon::Daemon;
 
 /// A new leader's first list waits this long for the scanner to read the previous leader's faults.
@@ -32,6 +32,8 @@ pub(super) struct Publisher {
     front_ends: Vec<Arc<dyn FrontEnd>>,
     preparer: PreparationSender,
     change_log: ChangeLogger,
+    /// The [`ScanReport::scans_of_all`] at the last pass.
+    scans_of_all: u64,
     /// The lists that the front ends have.
     lists: Option<Arc<DeviceLists>>,
 }
@@ -56,6 +58,7 @@ impl Publisher {
             front_ends: daemon.front_ends.all(),
             preparer,
             change_log: ChangeLogger::new(&backend),
+            scans_of_all: 0,
             lists: None,
             backend,
         };
@@ -150,6 +153,9 @@ impl Publisher {
         if let Some(reason) = down.as_ref().filter(|_| end_of_grace <= Some(now)) {
             resources.iter_mut().for_each(|resource| resource.suspend(reason));
         }
+        if std::mem::replace(&mut self.scans_of_all, report.scans_of_all) != report.scans_of_all {
+            self.host_files.check_written_files();
+        }
         self.host_files.write(&mut resources, &listing.unlisted).await;
         let missing = down.as_deref().unwrap_or("its backend has not scanned yet");
         let missing = report.offers.is_none().then_some(missing);
@@ -160,21 +166,22 @@ impl Publisher {
         let latest = self.holds.borrow().clone();
         let is_outdated =
             latest != holds && self.resolve(offers, &latest, now).resources != listing.resources;
+        let served = self.lists.as_ref().map_or(&[][..], |lists| &lists.resources);
+        // The front ends skip a resource that they already have.
+        let share = |new: Resource| {
+            let same = new.counterpart(served).filter(|old| ***old == new).cloned();
+            same.unwrap_or_else(|| new.into())
+        };
         let offered = BackendResources {
-            resources: resources.into_iter().map(Arc::new).collect(),
+            resources: resources.into_iter().map(share).collect(),
             preparer: report.prepares.then(|| self.preparer.clone()),
         };
         if is_outdated || !self.daemon.is_leader() || !self.try_offer(&offered, &latest) {
             return Some(now);
         }
-        let has_leaving = |resource: &Arc<Resource>| {
-            resource.slots.ranges().any(|(range, slot)| slot.is_leaving(range.first()))
-        };
-        let is_awaiting_release =
-            !listing.left_out.is_empty() || offered.resources.iter().any(has_leaving);
+        self.change_log.record(&offered.resources, &offers.unoffered, &listing.left_out);
+        let is_awaiting_release = !listing.left_out.is_empty() || self.change_log.has_leaving();
         allocations.set_awaiting_release(&self.backend, is_awaiting_release);
-        self.change_log
-            .record(&offered.resources, offers.unoffered.iter().chain(&listing.left_out));
         let replugged = self.replugs.update(&offered.resources, &latest, &allocations).await;
         // The previous lists are freed only here, so that Allocate does not wait for the freeing.
         let previous = self.lists.take().unwrap_or_default();
@@ -221,7 +228,7 @@ impl Publisher {
         self.front_ends.iter().for_each(|front_end| front_end.offer(&self.backend, instead));
         drop(admission);
         self.lists = None;
-        self.host_files.forget_observed_grants();
+        self.host_files.forget();
         self.daemon.backends.reserve_slots(&self.backend, 0);
     }
 }

@@ -11,7 +11,7 @@ use devplug_node::state::RETRY_INTERVAL;
 use devplug_node::{Backoff, PreparationRequest};
 use devplug_sdk::Error;
 use devplug_status::ScanReport;
-use devplug_worker::{Outage, TRIM_AFTER, trim_heap};
+use devplug_worker::{Outage, Supervisor, TRIM_AFTER, trim_heap};
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -69,19 +69,21 @@ pub(super) struct ScanLoop {
 }
 
 impl ScanLoop {
-    pub(super) fn new(daemon: &Arc<Daemon>, channels: Channels) -> Self {
+    pub(super) fn new(
+        daemon: &Arc<Daemon>,
+        channels: Channels,
+        worker: Option<Supervisor>,
+    ) -> Self {
         let (config, Daemon { settings, node, counters, .. }) =
             (Arc::clone(&channels.configs.borrow()), &**daemon);
+        let (holds, leadership) = (node.allocations.holds(), node.election.leadership());
+        let mut scanner = Scanner::new(config, settings, holds, leadership);
+        scanner.supervisor = worker.unwrap_or(scanner.supervisor);
         Self {
             daemon: Arc::clone(daemon),
             channels,
-            counters: counters.of_backend(&config.name),
-            scanner: Scanner::new(
-                config,
-                settings,
-                node.allocations.holds(),
-                node.election.leadership(),
-            ),
+            counters: counters.of_backend(&scanner.config.name),
+            scanner,
             restart_backoff: Backoff::with_jitter(FIRST_RESTART_DELAY, LONGEST_RESTART_DELAY),
             last_full_scan: Instant::now(),
             next_full_scan: Instant::now(),
@@ -146,26 +148,36 @@ impl ScanLoop {
         self.counters.scans.observe(started.elapsed().as_secs_f64());
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
         let took_us = u64::try_from(started.elapsed().as_micros()).ok();
-        debug!(backend = config.name, full, tasks, took_us, "scanned");
+        let has_read_all = self.scanner.has_read_all();
+        debug!(backend = config.name, full, has_read_all, tasks, took_us, "scanned");
 
         if full {
             self.last_full_scan = Instant::now();
         }
-        let is_same =
-            reports.borrow().offers.as_ref().is_some_and(|last| Arc::ptr_eq(last, &offers));
-        let are_healthy = offers.offered.iter().all(|offer| offer.device.health.reason().is_none());
-        let interval =
-            if is_same && are_healthy { config.idle_scan_interval } else { config.scan_interval };
-        self.next_full_scan = self.last_full_scan + interval;
-        self.needs_trim |= !is_same || offers.offered.len() > DEVICES_WORTH_A_TRIM;
+        let last = reports.borrow().offers.clone();
+        let is_same = last.is_some_and(|last| {
+            Arc::ptr_eq(&last, &offers) || (!has_read_all && last.has_same_devices(&offers))
+        });
+        let interval = if is_same && offers.are_healthy() {
+            config.idle_scan_interval
+        } else {
+            config.scan_interval
+        };
+        self.next_full_scan = match has_read_all {
+            true => self.last_full_scan + interval,
+            // A full scan right after each change would cost what the scan of changes has saved.
+            false => self.next_full_scan.min(started + interval),
+        };
+        self.needs_trim |=
+            has_read_all && (!is_same || offers.device_count() > DEVICES_WORTH_A_TRIM);
 
         reports.send_modify(|report| {
             report.is_leader = self.scanner.state.is_leader;
             report.labels = self.scanner.labels();
             report.prepares = config.description.as_ref().is_some_and(|known| known.prepares);
+            report.scans_of_all += u64::from(has_read_all);
             if report.succeed(&offers, started) {
-                let devices = offers.offered.len() + offers.unoffered.len();
-                info!(backend = config.name, devices, "the backend is up");
+                info!(backend = config.name, devices = offers.device_count(), "the backend is up");
             }
         });
         Ok(offers)
@@ -178,7 +190,9 @@ impl ScanLoop {
             match self.wait(offers).await? {
                 Wakeup::Scan => break,
                 Wakeup::ConfigChanged => break self.next_full_scan = Instant::now(),
-                Wakeup::Prepare(preparation) => break self.scanner.prepare(preparation).await?,
+                Wakeup::Prepare(preparation) => {
+                    break self.scanner.prepare(offers, preparation).await?;
+                }
                 Wakeup::ClearFaults(request) => break self.scanner.clear_faults(request).await,
                 Wakeup::ReadState => {}
                 Wakeup::TrimHeap => {

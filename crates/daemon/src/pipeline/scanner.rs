@@ -8,7 +8,8 @@ use devplug_config::BackendConfig;
 use devplug_hotplug::Batch;
 use devplug_inventory::{DeviceAssignment, HealthDamper, Holds, Offers, ResourceKey};
 use devplug_node::{PreparationRequest, StatePaths};
-use devplug_sdk::{Error, ExtendedEditsRequest, Fault, Labels, Notes, ScanRequest};
+use devplug_sdk::wire::ScanReply;
+use devplug_sdk::{DeviceId, Error, ExtendedEditsRequest, Fault, Labels, Notes, ScanRequest};
 use devplug_status::DownReason;
 use devplug_worker::{Outage, Supervisor};
 use tokio::sync::watch;
@@ -34,14 +35,18 @@ pub(crate) struct Scanner {
     damper: HealthDamper,
     entry_paths: EntryPaths,
     labeller: Labeller,
-    /// The devices that the last scan gave to each entry.
-    assigned: Vec<ExtendedEditsRequest>,
-    /// The last scan's offers, with the config, holds and saved state used to compute them.
-    last: Option<(Arc<Offers>, Inputs)>,
+    last: Option<LastScan>,
+}
+
+/// The next scan builds on this.
+struct LastScan {
+    offers: Arc<Offers>,
+    inputs: Inputs,
+    /// The requests for edits that followed the scan, unless it read only the changes.
+    requests: Option<Vec<ExtendedEditsRequest>>,
 }
 
 /// Everything besides the backend's answer that a scan's offers depend on.
-#[derive(PartialEq)]
 struct Inputs {
     config: Arc<BackendConfig>,
     holds: Holds,
@@ -67,14 +72,13 @@ impl Scanner {
             damper: HealthDamper::default(),
             entry_paths: EntryPaths::new(settings),
             labeller: Labeller::default(),
-            assigned: Vec::new(),
             last: None,
         }
     }
 
     /// Scans once. If nothing has changed, the result is the same `Arc` as last time.
     pub(crate) async fn scan(&mut self, batch: Batch) -> Result<Arc<Offers>, Outage> {
-        let last = self.last.as_ref().map(|(offers, _)| Arc::downgrade(offers));
+        let last = self.last.as_ref().map(|last| Arc::downgrade(&last.offers));
         let offers = self.scan_without_warnings(batch).await?;
         if last.is_none_or(|last| last.as_ptr() != Arc::as_ptr(&offers)) {
             self.entry_paths.log_warnings(&self.config, &offers);
@@ -88,6 +92,11 @@ impl Scanner {
         self.labeller.labels.clone()
     }
 
+    /// Returns whether the last scan read all devices, and not only the changes.
+    pub(super) fn has_read_all(&self) -> bool {
+        self.last.as_ref().is_some_and(|last| last.requests.is_some())
+    }
+
     /// Scans once, for a caller that reports the config's doubtful paths itself.
     pub(crate) async fn scan_without_warnings(
         &mut self,
@@ -99,41 +108,80 @@ impl Scanner {
         }
         self.follow_leadership().await;
         self.entry_paths.check(&self.config).await;
-        let (notes, faults) = (self.state.notes.clone(), self.state.faults.open());
-        let request = ScanRequest { events, full: overflowed, faults, notes };
-        let is_steady = self.damper.is_steady() && self.state.faults.is_empty();
-        let last = self.last.take().filter(|(_, inputs)| is_steady && *inputs == self.inputs());
-        let mut snapshot = match last {
-            None => self.supervisor.scan(request).await?,
-            Some((offers, inputs)) => {
-                match self.supervisor.rescan(request, &self.assigned).await? {
-                    Some(snapshot) => snapshot,
-                    None => return Ok(self.remember(offers, inputs.notes.clone(), inputs).await),
-                }
+        let (mut last, mut events) = (self.last.take(), events);
+        loop {
+            let (notes, faults) = (self.state.notes.clone(), self.state.faults.open());
+            let request = ScanRequest {
+                events: std::mem::take(&mut events),
+                full: overflowed,
+                faults,
+                notes,
+            };
+            // With no last scan the backend must report all devices, so this repeats once at most.
+            if let Some(offers) = self.try_scan(request, last.take()).await? {
+                return Ok(offers);
             }
+        }
+    }
+
+    /// Returns `None` if the backend has reported changes that do not fit the `last` scan.
+    async fn try_scan(
+        &mut self,
+        request: ScanRequest,
+        last: Option<LastScan>,
+    ) -> Result<Option<Arc<Offers>>, Outage> {
+        let inputs = self.inputs();
+        let last = last.filter(|last| last.inputs.is_same_but_for_holds(&inputs));
+        let needed = last.as_ref().map(|last| self.needed_devices(last, &inputs.holds));
+        let is_steady = self.damper.unsteady().is_empty() && self.state.faults.is_empty();
+        let same = last.as_ref().filter(|last| is_steady && last.inputs.holds == inputs.holds);
+        let last_requests = same.and_then(|last| last.requests.as_deref());
+        let Some(ScanReply { mut snapshot, removed, .. }) =
+            self.supervisor.rescan(request, needed.clone(), last_requests).await?
+        else {
+            let Some(last) = last else { return Ok(None) };
+            return Ok(Some(self.remember(last, inputs.notes).await));
         };
-        let now = Instant::now().into_std();
+        let (now, config) = (Instant::now().into_std(), Arc::clone(&self.config));
         // Faults come second, because they count at once and must not be damped.
-        let damped = self.damper.apply(&mut snapshot.devices, self.config.damping, now);
-        let end_of_recovery_delay =
-            self.state.faults.apply(&mut snapshot, self.config.hold_down, now);
+        let damped =
+            self.damper.apply(&mut snapshot.devices, removed.as_deref(), config.damping, now);
+        let end_of_recovery_delay = self.state.faults.apply(&mut snapshot, config.hold_down, now);
         self.recheck = damped.into_iter().chain(end_of_recovery_delay).min().map(Instant::from_std);
 
-        let inputs = self.inputs();
-        let assignment = DeviceAssignment::new(
-            &self.config.entries,
-            snapshot.devices,
-            &inputs.holds,
-            &inputs.served,
-        )
-        .with_obstacles(inputs.obstacles.clone());
-        let mut answers = Vec::new();
-        self.assigned = assignment.requests();
-        for request in &self.assigned {
-            answers.push(self.supervisor.edits(request.clone()).await?);
-        }
+        // Changes are complete only for the holds that were known when they were asked for.
+        let inputs = if removed.is_some() { inputs } else { self.inputs() };
+        let (entries, devices, Inputs { holds, served, .. }) =
+            (&config.entries, snapshot.devices, &inputs);
+        let assignment = match last.as_ref().zip(removed.as_deref()) {
+            None => Some(DeviceAssignment::new(entries, devices, holds, served)),
+            Some((LastScan { offers, .. }, removed)) => {
+                let reported =
+                    BTreeSet::from_iter(devices.iter().map(|one| &one.id).chain(removed));
+                let is_complete =
+                    needed.iter().flatten().all(|id| reported.contains(id) || !offers.contains(id));
+                DeviceAssignment::of_changes(entries, devices, holds, served, (offers, removed))
+                    .filter(|_| is_complete)
+            }
+        };
+        let Some(assignment) = assignment else {
+            self.state.notes = snapshot.notes;
+            return Ok(None);
+        };
+        let assignment = assignment.with_obstacles(inputs.obstacles.clone());
+        let requests = assignment.requests();
+        let answers = self.supervisor.edits(&requests).await?;
         let offers = assignment.complete(answers).into();
-        Ok(self.remember(offers, snapshot.notes, inputs).await)
+        let scan = LastScan { offers, inputs, requests: removed.is_none().then_some(requests) };
+        Ok(Some(self.remember(scan, snapshot.notes).await))
+    }
+
+    /// Returns the devices whose outcome may change even if their hardware does not.
+    fn needed_devices(&self, last: &LastScan, holds: &Holds) -> Vec<DeviceId> {
+        let mut needed = last.offers.affected_by(&last.inputs.holds, holds);
+        needed.extend_from_slice(self.damper.unsteady());
+        needed.extend(self.state.faults.active().map(|active| active.fault.device));
+        needed
     }
 
     /// Reads the saved state when this daemon begins to lead. Returns whether another daemon has
@@ -146,8 +194,13 @@ impl Scanner {
         has_changed
     }
 
-    pub(super) async fn prepare(&mut self, preparation: PreparationRequest) -> Result<(), Outage> {
-        preparer::prepare(&mut self.supervisor, &self.assigned, preparation).await
+    /// `offers` must be those of the last scan.
+    pub(super) async fn prepare(
+        &mut self,
+        offers: &Offers,
+        preparation: PreparationRequest,
+    ) -> Result<(), Outage> {
+        preparer::prepare(&mut self.supervisor, (&self.config.entries, offers), preparation).await
     }
 
     pub(super) async fn clear_faults(
@@ -184,20 +237,22 @@ impl Scanner {
     }
 
     /// Updates the saved state, and keeps the offers for the next scan to reuse.
-    async fn remember(
-        &mut self,
-        offers: Arc<Offers>,
-        notes: Notes,
-        mut inputs: Inputs,
-    ) -> Arc<Offers> {
-        self.state.update(notes, &offers.served, self.config.forget_after).await;
+    async fn remember(&mut self, mut scan: LastScan, notes: Notes) -> Arc<Offers> {
+        self.state.update(notes, &scan.offers.served, self.config.forget_after).await;
         // What this scan itself has changed must not count as a change at the next scan.
-        inputs.notes.clone_from(&self.state.notes);
-        if inputs.holds.iter().next().is_none() {
-            inputs.served = self.state.served();
+        scan.inputs.notes.clone_from(&self.state.notes);
+        if scan.inputs.holds.iter().next().is_none() {
+            scan.inputs.served = self.state.served();
         }
-        self.last = Some((Arc::clone(&offers), inputs));
-        offers
+        Arc::clone(&self.last.insert(scan).offers)
+    }
+}
+
+impl Inputs {
+    fn is_same_but_for_holds(&self, other: &Self) -> bool {
+        let Self { config, holds: _, served, notes, obstacles } = other;
+        (Arc::ptr_eq(&self.config, config) || self.config == *config)
+            && (&self.served, &self.notes, &self.obstacles) == (served, notes, obstacles)
     }
 }
 

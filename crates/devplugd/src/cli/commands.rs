@@ -116,16 +116,13 @@ pub enum Command {
         #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5s")]
         interval: Duration,
     },
-    /// Run one backend for the daemon that started this process
-    #[command(hide = true)]
-    Worker { backend: String, library: Option<PathBuf> },
 }
 
 impl Command {
     /// Returns whether the command runs until it is stopped.
     pub fn is_service(&self) -> bool {
         match self {
-            Self::Run(_) | Self::Sriovdp { .. } | Self::Worker { .. } => true,
+            Self::Run(_) | Self::Sriovdp { .. } => true,
             #[cfg(feature = "nvidia")]
             Self::Mps { .. } => true,
             _ => false,

@@ -4,6 +4,7 @@ mod commands;
 mod common;
 mod help;
 mod sriovdp;
+mod worker;
 
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
@@ -13,6 +14,7 @@ pub use commands::{
     CleanArgs, Cli, Command, CordonArgs, DevicesArgs, ExplainArgs, Import, Output, Probe,
     ReportArgs, VerifyArgs,
 };
+pub use worker::WorkerArgs;
 
 /// Parses the process's arguments, or exits.
 pub fn parse() -> (Command, Settings) {

@@ -22,14 +22,12 @@ use tracing::error;
 
 use crate::cli::Command;
 use exit::Exit;
+pub use serve::worker;
 
 pub fn run(command: &Command, settings: &Settings) -> Exit {
     match command {
         Command::Run(daemon_args) | Command::Sriovdp { daemon_args, .. } => {
             block_on(serve::daemon(settings, &daemon_args.settings()))
-        }
-        Command::Worker { backend, library } => {
-            serve::worker(settings, backend, library.as_deref())
         }
         #[cfg(feature = "nvidia")]
         Command::Mps { root, interval } => block_on(serve::mps(root, *interval)),

@@ -1,12 +1,12 @@
 //! These commands run until they are stopped: the daemon, the worker that it starts for a
 //! backend, and the supervisor of MPS.
 
-use std::path::Path;
-
 use devplug_daemon::{RunError, RunSettings, Settings};
 use tracing::error;
 
 use super::exit::Exit;
+use crate::cli::WorkerArgs;
+use crate::features::FEATURES;
 
 pub async fn daemon(settings: &Settings, run: &RunSettings) -> Exit {
     match devplug_daemon::run(settings, run).await {
@@ -20,7 +20,7 @@ pub async fn daemon(settings: &Settings, run: &RunSettings) -> Exit {
 }
 
 #[cfg(feature = "nvidia")]
-pub async fn mps(root: &Path, interval: std::time::Duration) -> Exit {
+pub async fn mps(root: &std::path::Path, interval: std::time::Duration) -> Exit {
     let supervise = async {
         let stop = devplug_daemon::stop_signal()?;
         devplug_mps::supervise(&std::path::absolute(root)?, interval, stop).await
@@ -34,8 +34,8 @@ pub async fn mps(root: &Path, interval: std::time::Duration) -> Exit {
     }
 }
 
-pub fn worker(settings: &Settings, name: &str, library: Option<&Path>) -> Exit {
-    let result = match (library, settings.config.features.backend(name)) {
+pub fn worker(WorkerArgs { backend: name, library, .. }: &WorkerArgs) -> Exit {
+    let result = match (library, FEATURES.backend(name)) {
         (Some(path), _) => devplug_worker::serve(name, |host| devplug_worker::load(path, host)),
         (None, Some(builtin)) => devplug_worker::serve(name, builtin.start),
         (None, None) => {

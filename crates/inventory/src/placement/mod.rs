@@ -54,11 +54,11 @@ impl Resource {
         if placement == Some(Placement::Near) {
             required.extend(self.nearest(&available, &required, size));
         }
-        let groups = self.parent_groups(&available, &required, placement.is_some());
-        let wanted = size.saturating_sub(required.len());
-        let rest = match placement {
-            Some(Placement::Pack) => pack(groups, wanted),
-            _ => spread(groups, wanted),
+        let groups = || self.parent_groups(&available, &required, placement.is_some());
+        let rest = match (size.saturating_sub(required.len()), placement) {
+            (0, _) => Vec::new(),
+            (wanted, Some(Placement::Pack)) => pack(groups(), wanted),
+            (wanted, _) => spread(groups(), wanted),
         };
         required.into_iter().chain(rest).cloned().collect()
     }

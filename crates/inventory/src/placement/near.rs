@@ -2,6 +2,7 @@
 //! other.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use devplug_sdk::Device;
 
@@ -48,6 +49,18 @@ fn by_parent(devices: &[&Device]) -> Vec<Vec<usize>> {
     groups
 }
 
+/// Returns the kind of each device, and one device of each kind. Devices of one kind, such as the
+/// partitions of a card, have the same score with any other device.
+fn kinds<'a>(devices: &[&'a Device]) -> (Vec<usize>, Vec<&'a Device>) {
+    let is_alike = |a: &&Device, b: &&Device| a.parent == b.parent && a.locality == b.locality;
+    let runs = Vec::from_iter(devices.chunk_by(is_alike));
+    let linked = BTreeSet::from_iter(runs.iter().flat_map(|run| run[0].locality.links.keys()));
+    let is_unlinked = |a: &&Device, b: &&Device| !linked.contains(&a.id) && !linked.contains(&b.id);
+    let all = Vec::from_iter(runs.iter().flat_map(|run| run.chunk_by(is_unlinked)));
+    let kinds = all.iter().enumerate().flat_map(|(kind, run)| run.iter().map(move |_| kind));
+    (kinds.collect(), all.iter().map(|run| run[0]).collect())
+}
+
 /// Returns the binomial coefficient: the number of ways to choose `size` of `of` devices.
 fn count_sets(of: usize, size: usize) -> u128 {
     (0..size as u128).fold(1, |sets, n| sets * (of as u128 - n) / (n + 1))
@@ -74,10 +87,15 @@ struct Graph {
 
 impl Graph {
     fn new(given: &[&Device], free: &[&Device]) -> Self {
-        let row = |a: &&Device| -> Vec<u64> {
-            free.iter().map(|b| if a.id == b.id { 0 } else { score(a, b) }).collect()
+        let (kinds, examples) = kinds(free);
+        let row = |a: &&Device| Vec::from_iter(examples.iter().map(|b| score(a, b)));
+        let scores = Vec::from_iter(examples.iter().map(row));
+        let row = |(own, kind): (usize, &usize)| {
+            let mut row = Vec::from_iter(kinds.iter().map(|other| scores[*kind][*other]));
+            row[own] = 0;
+            row
         };
-        let pairs: Vec<Vec<u64>> = free.iter().map(row).collect();
+        let pairs = Vec::from_iter(kinds.iter().enumerate().map(row));
         let alone = free.iter().zip(&pairs).map(|(device, row)| {
             let sum = given.iter().take(MAX_CANDIDATES).map(|other| score(device, other)).sum();
             SetScore { sum, degree: Reverse(sum + row.iter().sum::<u64>()) }

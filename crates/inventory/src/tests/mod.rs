@@ -3,6 +3,7 @@
 
 mod adoption;
 mod assignment;
+mod changes;
 mod grants;
 mod hardware;
 mod lifetime;
@@ -73,13 +74,17 @@ impl Fixture {
             &self.holds,
             &self.offers.served,
         );
+        self.offers = self.complete(assignment);
+        self.resolve()
+    }
+
+    fn complete(&self, assignment: DeviceAssignment) -> Offers {
         let answers = assignment.requests().into_iter().map(|request| {
             let devices =
                 request.request.devices.iter().map(|id| (id.clone(), (self.edits)(id))).collect();
             Ok(devplug_sdk::ExtendedEdits::new(ResourceEdits { devices, ..Default::default() }))
         });
-        self.offers = assignment.complete(answers.collect());
-        self.resolve()
+        assignment.complete(answers.collect())
     }
 
     fn resolve(&mut self) -> Listing {

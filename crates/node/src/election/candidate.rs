@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use devplug_sdk::ResourceName;
@@ -207,6 +208,7 @@ impl Candidate {
             .other_group
             .send_if_modified(|known| std::mem::replace(known, other.cloned()).as_ref() != other);
         self.election.has_peers.send_replace(!peers.is_empty());
+        self.election.has_had_peers.fetch_or(!peers.is_empty(), Ordering::Relaxed);
         self.election.is_ready.send_replace(self.own.ready);
         self.election
             .is_superseded

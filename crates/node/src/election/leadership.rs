@@ -2,6 +2,7 @@
 //! outcome.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use devplug_sdk::{ResourceName, text};
 use tokio::sync::watch;
@@ -17,6 +18,7 @@ pub struct Election {
     /// Whether the next leader has yet to register the resources that this daemon has bridged.
     pub(super) is_handing_over: watch::Sender<bool>,
     pub(super) has_peers: watch::Sender<bool>,
+    pub(super) has_had_peers: AtomicBool,
     /// This channel changes when a daemon that led at the same time as this one has stepped down.
     pub(super) overlaps: watch::Sender<()>,
     /// This channel changes when another daemon of this instance has ended.
@@ -102,6 +104,11 @@ impl Election {
         *self.has_peers.borrow()
     }
 
+    /// Returns whether another daemon of this instance has run at any time since this one started.
+    pub fn has_had_peers(&self) -> bool {
+        self.has_had_peers.load(Ordering::Relaxed)
+    }
+
     /// Returns a channel that changes when a daemon that led at the same time as this one has
     /// stepped down. That daemon may have broken this one's registrations without a sign.
     pub fn overlaps(&self) -> watch::Receiver<()> {
@@ -145,8 +152,8 @@ impl Election {
     }
 
     /// Tells other instances that this one serves `resource`, so that they can attribute the holds
-    /// on it to this instance.
-    pub fn announce_resource(&self, resource: &ResourceName) {
-        self.candidacy.send_if_modified(|candidacy| candidacy.served.insert(resource.clone()));
+    /// on it to this instance. Returns whether this daemon serves it for the first time.
+    pub fn announce_resource(&self, resource: &ResourceName) -> bool {
+        self.candidacy.send_if_modified(|candidacy| candidacy.served.insert(resource.clone()))
     }
 }

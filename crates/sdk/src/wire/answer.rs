@@ -8,6 +8,7 @@ use super::labels::LabelsReply;
 use super::message::{ExtendedDescription, Reply, Request};
 use super::pb;
 use crate::backend::{Backend, Error, Host};
+use crate::changes::ChangesRequest;
 use crate::extended_edits::ExtendedEdits;
 
 /// An answerer takes the bytes of a request, and returns the bytes of its reply.
@@ -35,6 +36,13 @@ fn answer<B: Backend>(
             let labels = B::LABELS.ok_or_else(|| Error::failed("it has no labels"))?;
             let request = request.try_into().map_err(Error::failed)?;
             return labels(backend, request).map(|labels| LabelsReply::new(labels).encode());
+        }
+        (Some(pb::request::Call::Scan(request)), Some(backend)) if request.changes.is_some() => {
+            let request = ChangesRequest::try_from(request).map_err(Error::failed)?;
+            match backend.scan_changes(&request)? {
+                Some(changes) => return Ok(changes.encode()),
+                None => Request::Scan(request.request),
+            }
         }
         (call, _) => Request::from_call(call).map_err(Error::failed)?,
     };

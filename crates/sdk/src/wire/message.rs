@@ -124,7 +124,7 @@ impl Reply {
             Body::Opened(_) => Self::Opened,
             Body::Snapshot(snapshot) => Self::Snapshot(snapshot.try_into()?),
             Body::Edits(edits) => Self::Edits(edits.try_into()?),
-            Body::Labels(_) => return Err(DecodeError::Unknown("reply")),
+            Body::Labels(_) | Body::Changes(_) => return Err(DecodeError::Unknown("reply")),
         })
     }
 }

@@ -15,6 +15,7 @@
 //! minor does not know a new call, so the worker must not pass that call on.
 
 mod answer;
+mod changes;
 mod convert;
 mod describe;
 mod edits;
@@ -26,6 +27,7 @@ mod scan;
 mod value;
 
 pub use answer::{Answerer, answerer};
+pub use changes::ScanReply;
 pub use convert::DecodeError;
 pub use labels::LabelsReply;
 pub use message::{ExtendedDescription, Reply, Request};

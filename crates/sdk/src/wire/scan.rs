@@ -1,13 +1,14 @@
 //! This module converts scan requests and snapshots to and from protobuf.
 
 use super::convert::{DecodeError, decode_all, encode_all};
-use super::pb::device::Health as WireHealth;
+use super::pb;
+use super::pb::device::{AttributesEntry, Health as WireHealth};
 use super::pb::event::{Event as WireEvent, Uevent};
 use super::pb::finding::Effect as WireEffect;
-use super::{pb, value};
 use crate::device::{Device, Effect, Finding, Health, Locality};
 use crate::name::DeviceId;
 use crate::scan::{Event, Fault, ScanRequest, Snapshot};
+use crate::value::Value;
 
 /// This prefix starts the reason for a device that is withheld because it breaks a rule of the
 /// model.
@@ -26,6 +27,7 @@ impl From<ScanRequest> for pb::ScanRequest {
             full: request.full,
             faults: encode_all(request.faults),
             notes: request.notes,
+            changes: None,
         }
     }
 }
@@ -82,12 +84,12 @@ impl TryFrom<pb::Snapshot> for Snapshot {
         let partial = Vec::from_iter(snapshot.devices.iter().map(without_attributes));
         // An invalid device is withheld, and does not affect the others.
         let device = |(partial, wire): (Result<Device, DecodeError>, pb::Device)| {
-            let attributes = value::decode_map(wire.attributes);
+            let attributes =
+                wire.attributes.into_iter().map(decode_attribute).collect::<Result<_, _>>();
             partial
                 .and_then(|partial| Ok(Device { attributes: attributes?, ..partial }))
                 .unwrap_or_else(|error| {
-                    let id = wire.id.parse().unwrap_or_else(|_| DeviceId::fit(&wire.id));
-                    Device::withheld(id, format!("{INVALID_DEVICE}{error}"))
+                    Device::withheld(reported_id(&wire.id), format!("{INVALID_DEVICE}{error}"))
                 })
         };
         Ok(Self {
@@ -99,6 +101,11 @@ impl TryFrom<pb::Snapshot> for Snapshot {
     }
 }
 
+/// Returns the ID under which the daemon knows a device, even one whose own ID is invalid.
+pub(super) fn reported_id(text: &str) -> DeviceId {
+    text.parse().unwrap_or_else(|_| DeviceId::fit(text))
+}
+
 impl From<Device> for pb::Device {
     fn from(device: Device) -> Self {
         let (health, health_reason) = match device.health {
@@ -107,7 +114,11 @@ impl From<Device> for pb::Device {
         };
         Self {
             id: device.id.to_string(),
-            attributes: value::encode_map(device.attributes),
+            attributes: device
+                .attributes
+                .into_iter()
+                .map(|(key, value)| AttributesEntry { key, value: Some(value.into()) })
+                .collect(),
             unknown: device.unknown,
             health: health.into(),
             health_reason,
@@ -120,6 +131,12 @@ impl From<Device> for pb::Device {
             links: device.locality.links.iter().map(|(id, n)| (id.to_string(), *n)).collect(),
         }
     }
+}
+
+fn decode_attribute(
+    AttributesEntry { key, value }: AttributesEntry,
+) -> Result<(String, Value), DecodeError> {
+    Ok((key, value.unwrap_or_default().try_into()?))
 }
 
 fn without_attributes(device: &pb::Device) -> Result<Device, DecodeError> {

@@ -55,7 +55,7 @@ fn backend(report: &mut Report, view: &BackendView, own: Option<&DoctorCheck>) {
     let mut check = report.check(own.map_or("backend", DoctorCheck::name));
     let name = &view.config.name;
     let Some(reason) = view.reason() else {
-        let count = view.report.offers.as_ref().map_or(0, |o| o.offered.len() + o.unoffered.len());
+        let count = view.report.offers.as_ref().map_or(0, |offers| offers.device_count());
         return check.ok(format!("{name} finds {}", counted(count, "device")));
     };
     let fix = if let Some(fix) = own.and_then(|own| own.fix_for(reason)) {
@@ -78,8 +78,11 @@ fn vfio(report: &mut Report, settings: &Settings, node: &NodeSnapshot) {
     let entries = node.backends.iter().flat_map(|(view, _)| &view.config.entries);
     let keys = entries.flat_map(|entry| &entry.matches).flat_map(|selector| &selector.0).flatten();
     let mut patterns = keys.filter(|key| key.attribute == "driver").flat_map(|key| &key.patterns);
-    let offers =
-        node.backends.iter().flat_map(|(view, _)| &view.report.offers).flat_map(|all| &all.offered);
+    let offers = node
+        .backends
+        .iter()
+        .flat_map(|(view, _)| &view.report.offers)
+        .flat_map(|all| all.offered());
     let mut device_files = offers.flat_map(|offer| &offer.edits).flat_map(|edits| &edits.nodes);
     let is_used = patterns.any(|pattern| pattern.matches(&Value::from("vfio-pci")))
         || device_files.any(|file| file.host_path.as_str().starts_with("/dev/vfio/"));

@@ -148,7 +148,7 @@ impl Problems {
         settings: &Settings,
         baseline: &mut Baseline,
     ) {
-        for offer in &offers.offered {
+        for offer in offers.offered() {
             let id = &offer.device.id;
             let Some(edits) = &offer.edits else {
                 self.error(

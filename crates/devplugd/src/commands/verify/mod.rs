@@ -188,10 +188,7 @@ impl Verifier<'_> {
             .retain(|device| device.health.reason().is_none() && device.findings.is_empty());
         let assignment =
             DeviceAssignment::new(entries, snapshot.devices, &Holds::default(), &[].into());
-        let mut answers = Vec::new();
-        for request in assignment.requests() {
-            answers.push(self.supervisor.edits(request).await?);
-        }
+        let answers = self.supervisor.edits(&assignment.requests()).await?;
         Ok(assignment.complete(answers))
     }
 }

@@ -1,18 +1,19 @@
 //! This module logs each change of a backend's resources once, with its cause.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_host_files::NewestFile;
-use devplug_inventory::{HeldSlot, LEAVING_REASON, Resource, ResourceKey, Unoffered};
-use devplug_sdk::{DeviceId, Health};
+use devplug_inventory::{HeldSlot, LEAVING_REASON, Resource, ResourceKey, Unoffered, unshared};
+use devplug_sdk::Health;
 use tracing::{info, warn};
 
-pub(super) struct ChangeLogger {
+/// This remembers what has been logged of one backend.
+pub struct ChangeLogger {
     backend: String,
-    resources: BTreeMap<ResourceKey, Summary>,
-    withheld: BTreeSet<(DeviceId, String)>,
+    resources: BTreeMap<ResourceKey, (Arc<Resource>, Summary)>,
+    unoffered: Arc<[Arc<Unoffered>]>,
+    left_out: Vec<Unoffered>,
 }
 
 #[derive(Default, PartialEq, Eq)]
@@ -23,46 +24,66 @@ struct Summary {
     unhealthy: BTreeMap<String, String>,
     /// The slots that stay in the list only until their pods let go.
     leaving: BTreeSet<String>,
+    /// Whether a slot is due to be removed, even one whose device has left already.
+    has_leaving: bool,
 }
 
 impl ChangeLogger {
-    pub(super) fn new(backend: &str) -> Self {
-        Self { backend: backend.to_owned(), resources: BTreeMap::new(), withheld: BTreeSet::new() }
+    /// Creates a logger that knows of no resource yet.
+    pub fn new(backend: &str) -> Self {
+        let (resources, unoffered, left_out) = Default::default();
+        Self { backend: backend.to_owned(), resources, unoffered, left_out }
     }
 
-    pub(super) fn record<'a>(
+    /// Returns whether the last resources have a slot that is due to be removed.
+    pub fn has_leaving(&self) -> bool {
+        self.resources.values().any(|(_, summary)| summary.has_leaving)
+    }
+
+    /// Logs how the resources, and the devices that are in none, differ from those of the last call.
+    pub fn record(
         &mut self,
         resources: &[Arc<Resource>],
-        unoffered: impl Iterator<Item = &'a Unoffered>,
+        unoffered: &Arc<[Arc<Unoffered>]>,
+        left_out: &[Unoffered],
     ) {
         let mut before = std::mem::take(&mut self.resources);
         for resource in resources {
-            let summary = Summary::of(resource);
-            let last = before.remove(&resource.resource_key()).unwrap_or_default();
-            summary.log_changes(resource, &last, resources);
-            self.resources.insert(resource.resource_key(), summary);
+            let summary = match before.remove(&resource.resource_key()) {
+                Some((last, summary)) if Arc::ptr_eq(&last, resource) => summary,
+                last => {
+                    let summary = Summary::of(resource);
+                    summary.log_changes(
+                        resource,
+                        &last.map(|last| last.1).unwrap_or_default(),
+                        resources,
+                    );
+                    summary
+                }
+            };
+            self.resources.insert(resource.resource_key(), (Arc::clone(resource), summary));
         }
         for ResourceKey { name: resource, via } in before.keys() {
             info!(%resource, via = via.name(), "the resource is withdrawn");
         }
 
-        let withheld: BTreeSet<(DeviceId, String)> = unoffered
-            .filter_map(|unoffered| Some((unoffered.device.id.clone(), unoffered.reason.clone()?)))
-            .collect();
-        for (device, reason) in withheld.difference(&self.withheld) {
-            info!(
-                backend = self.backend,
-                device = device.as_str(),
-                reason,
-                "device is not offered"
-            );
+        let (old, new) = unshared(&self.unoffered, unoffered);
+        let [old, new] =
+            [(old, &self.left_out[..]), (new, left_out)].map(|(unoffered, left_out)| {
+                let all = unoffered.into_iter().map(Arc::as_ref).chain(left_out);
+                BTreeSet::from_iter(
+                    all.filter_map(|one| Some((one.device.id.as_str(), one.reason.as_ref()?))),
+                )
+            });
+        for (device, reason) in new.difference(&old) {
+            info!(backend = self.backend, device, reason, "device is not offered");
         }
-        self.withheld = withheld;
+        (self.unoffered, self.left_out) = (Arc::clone(unoffered), left_out.to_vec());
     }
 }
 
 /// Logs each device once, however many of its replicas are held.
-pub(super) fn log_replugs(slots: &[HeldSlot], files: &BTreeMap<HeldSlot, NewestFile>) {
+pub fn log_replugs(slots: &[HeldSlot], files: &BTreeMap<HeldSlot, NewestFile>) {
     let devices = slots.iter().map(|held| {
         (&held.0.name, held.1.device(), files.get(held).is_some_and(|file| file.needs_new_pod))
     });
@@ -84,8 +105,9 @@ impl Summary {
                     summary.unhealthy.extend([(id.device().to_owned(), reason.clone())])
                 }
             }
-            if slot.offer.is_some() && slot.is_leaving(id) {
-                summary.leaving.insert(id.to_string());
+            if slot.is_leaving(id) {
+                summary.has_leaving = true;
+                summary.leaving.extend(slot.offer.is_some().then(|| id.to_string()));
             }
         }
         Self { counts: Some((healthy, resource.slots.len())), ..summary }
@@ -96,25 +118,24 @@ impl Summary {
             return;
         }
         let resource = &now.name;
-        let elsewhere = LazyCell::new(|| {
-            let others = all.iter().filter(|other| other.resource_key() != now.resource_key());
-            let slots = others.flat_map(|other| other.slots.ranges());
-            let healthy = slots.filter(|(_, slot)| slot.health == Health::Healthy);
-            BTreeSet::from_iter(healthy.map(|(range, _)| range.device()))
-        });
+        let is_elsewhere = |device: &str| {
+            let others =
+                all.iter().filter(|other| (&other.name, &other.via) != (&now.name, &now.via));
+            let mut slots = others.flat_map(|other| other.slots.of_device(device));
+            slots.any(|(_, slot)| slot.health == Health::Healthy)
+        };
         for (device, reason) in &self.unhealthy {
             if before.unhealthy.get(device) == Some(reason) {
                 continue;
-            } else if reason == LEAVING_REASON || elsewhere.contains(device.as_str()) {
+            } else if reason == LEAVING_REASON || is_elsewhere(device) {
                 info!(%resource, device, reason, "device is moving out");
             } else {
                 warn!(%resource, device, reason, "device is unhealthy");
             }
         }
-        let listed: BTreeSet<&str> = now.slots.ranges().map(|(range, _)| range.device()).collect();
         for device in before.unhealthy.keys().filter(|device| !self.unhealthy.contains_key(*device))
         {
-            if listed.contains(device.as_str()) {
+            if now.slots.of_device(device).next().is_some() {
                 info!(%resource, device, "device is healthy again");
             } else {
                 info!(%resource, device, "device has left the list");
