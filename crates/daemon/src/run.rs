@@ -42,16 +42,19 @@ pub enum RunError {
 /// the thread that started it, and the DRA front end must not run in parallel with the pipelines.
 pub async fn run(settings: &Settings, run: &RunSettings) -> Result<(), RunError> {
     set_up_process();
+    let mut workers = EarlyWorkers::default();
     let (rank, first) = match run.until_pod {
         Some(_) => (Rank::BOOT_SERVICE, FirstConfig::last_good(settings).await),
         None => {
             let rank = Rank::load_or_create(&settings.layout, run.pod_uid.as_deref());
             let loaded = settings.log.report_all(settings.config.load());
+            if let Ok(config) = &loaded {
+                workers = EarlyWorkers::start(config, settings).await;
+            }
             (rank, FirstConfig::choose(loaded, settings).await)
         }
     };
     let first = first.ok_or(RunError::Config)?;
-    let workers = EarlyWorkers::start(&first.config, settings).await;
     let (mut stop, hangups) = (pin!(stop_signal()?), signal(SignalKind::hangup())?);
     info!(version = env!("CARGO_PKG_VERSION"), instance = %settings.layout.instance, config = settings.config.path.to_str(), "starting");
     // Events are collected from before the first scan, so that no change falls between the two.

@@ -5,6 +5,7 @@
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use devplug_sdk::DeviceId;
 /// A slot is the unit that the kubelet counts and grants: a whole device (`<id>`) or one replica of
 /// a device (`<id>::<n>`). Any text is a valid slot ID, because the kubelet may remember IDs from
 /// another plugin.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Eq)]
 pub struct SlotId {
     text: Arc<str>,
     /// The length of the device ID at the start of `text`.
@@ -61,6 +62,19 @@ impl From<&str> for SlotId {
         let is_canonical = suffix == "0" || !suffix.starts_with(['0', '+']);
         let number = suffix.parse().ok().filter(|number| is_canonical && *number < u32::MAX);
         Self { text: text.into(), device_len: device.len(), number }
+    }
+}
+
+/// The text decides the other fields. Two lists share most of their IDs, so the pointer often tells.
+impl PartialEq for SlotId {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.text, &other.text) || self.text == other.text
+    }
+}
+
+impl Hash for SlotId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.text.hash(state);
     }
 }
 

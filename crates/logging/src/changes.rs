@@ -24,8 +24,6 @@ struct Summary {
     unhealthy: BTreeMap<String, String>,
     /// The slots that stay in the list only until their pods let go.
     leaving: BTreeSet<String>,
-    /// Whether a slot is due to be removed, even one whose device has left already.
-    has_leaving: bool,
 }
 
 impl ChangeLogger {
@@ -33,11 +31,6 @@ impl ChangeLogger {
     pub fn new(backend: &str) -> Self {
         let (resources, unoffered, left_out) = Default::default();
         Self { backend: backend.to_owned(), resources, unoffered, left_out }
-    }
-
-    /// Returns whether the last resources have a slot that is due to be removed.
-    pub fn has_leaving(&self) -> bool {
-        self.resources.values().any(|(_, summary)| summary.has_leaving)
     }
 
     /// Logs how the resources, and the devices that are in none, differ from those of the last call.
@@ -105,9 +98,8 @@ impl Summary {
                     summary.unhealthy.extend([(id.device().to_owned(), reason.clone())])
                 }
             }
-            if slot.is_leaving(id) {
-                summary.has_leaving = true;
-                summary.leaving.extend(slot.offer.is_some().then(|| id.to_string()));
+            if slot.offer.is_some() && slot.is_leaving(id) {
+                summary.leaving.insert(id.to_string());
             }
         }
         Self { counts: Some((healthy, resource.slots.len())), ..summary }

@@ -29,6 +29,8 @@ pub(crate) struct Process {
     woken: bool,
     /// When the reply to the last request is due, and how long that is after the request.
     deadline: (Instant, Duration),
+    /// The number of requests that were sent before their turn.
+    pub(crate) sent_ahead: usize,
 }
 
 impl Process {
@@ -50,16 +52,41 @@ impl Process {
             .spawn()?;
         let codec = LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_codec();
         let socket = Framed::new(UnixStream::from_std(ours)?, codec);
-        Ok(Self { child, socket, woken: false, deadline: (Instant::now(), Duration::ZERO) })
+        Ok(Self {
+            child,
+            socket,
+            woken: false,
+            deadline: (Instant::now(), Duration::ZERO),
+            sent_ahead: 0,
+        })
     }
 
     pub(crate) fn id(&self) -> Option<u32> {
         self.child.id()
     }
 
+    /// Sends the next requests now, so that the worker can begin. Each must be passed to
+    /// [`send`](Self::send) later, which then only starts its time limit.
+    pub(crate) async fn send_ahead(
+        &mut self,
+        requests: [Vec<u8>; 2],
+        limit: Duration,
+    ) -> Result<(), Outage> {
+        let count = requests.len();
+        for request in requests {
+            self.send(request, limit).await?;
+        }
+        self.sent_ahead = count;
+        Ok(())
+    }
+
     /// Sends the bytes of a request. The worker must have answered all earlier ones.
     pub(crate) async fn send(&mut self, request: Vec<u8>, limit: Duration) -> Result<(), Outage> {
         self.deadline = (Instant::now() + limit, limit);
+        if let Some(rest) = self.sent_ahead.checked_sub(1) {
+            self.sent_ahead = rest;
+            return Ok(());
+        }
         // If the worker is gone, the wait for its reply says why.
         let sent = timeout_at(self.deadline.0, self.socket.send(request.as_slice())).await;
         sent.map(drop).map_err(|_| Outage::Timeout(limit))

@@ -67,8 +67,9 @@ impl Supervisor {
     /// Changes how the backend runs. The worker is replaced only if the options or the arguments
     /// change.
     pub fn configure(&mut self, launch: Launch) {
+        let is_opening = self.worker.as_ref().is_some_and(|worker| worker.sent_ahead > 0);
         let was_opened_otherwise =
-            self.is_open && launch.setup.options != self.launch.setup.options;
+            (self.is_open || is_opening) && launch.setup.options != self.launch.setup.options;
         if was_opened_otherwise || launch.args != self.launch.args {
             self.stop();
         }
@@ -102,6 +103,21 @@ impl Supervisor {
             }
         };
         Ok(self.description.insert(description))
+    }
+
+    /// Starts the first worker, and has it open the backend, but does not wait for that. A later
+    /// call meets any failure.
+    pub async fn begin_opening(&mut self) {
+        let requests =
+            [Request::Describe, Request::Open(self.launch.setup.clone())].map(Request::encode);
+        let limit = self.launch.setup.timeout;
+        let begin = async {
+            self.start().await?;
+            self.running()?.send_ahead(requests, limit).await
+        };
+        if begin.await.is_err() {
+            self.stop();
+        }
     }
 
     /// Opens the backend unless it is open, in a new worker if none is running.
@@ -240,8 +256,7 @@ impl Supervisor {
         }
     }
 
-    /// Starts a worker unless one is running. The backend is neither described nor opened yet.
-    pub async fn start(&mut self) -> Result<(), Outage> {
+    async fn start(&mut self) -> Result<(), Outage> {
         if self.worker.is_some() {
             return Ok(());
         }

@@ -17,17 +17,22 @@ use super::scan_loop::{Channels, ScanLoop};
 use crate::daemon::Daemon;
 use crate::settings::Settings;
 
-/// The workers of the first config's built-in backends, which load while the daemon starts.
+/// These workers open their backends while the rest of the daemon starts.
 #[derive(Default)]
 pub(crate) struct EarlyWorkers(BTreeMap<String, Supervisor>);
 
 impl EarlyWorkers {
     pub(crate) async fn start(config: &Config, settings: &Settings) -> Self {
         let mut workers = BTreeMap::new();
-        for backend in config.backends.iter().filter(|backend| backend.library.is_none()) {
+        // Any other backend may turn out not to be for this node, or may not be opened yet.
+        let is_certain = |backend: &&BackendConfig| {
+            config.node_selectors.is_empty()
+                && backend.library.is_none()
+                && backend.wait_for.is_empty()
+        };
+        for backend in config.backends.iter().filter(is_certain) {
             let mut supervisor = Supervisor::new(settings.launch(backend));
-            // The first scan tries again, and reports the failure.
-            let _ = supervisor.start().await;
+            supervisor.begin_opening().await;
             workers.insert(backend.name.clone(), supervisor);
         }
         Self(workers)
@@ -90,8 +95,6 @@ impl PipelineManager {
                 None => self.start(backend),
             }
         }
-        // The node's labels may have ruled some backends out.
-        self.workers = EarlyWorkers::default();
     }
 
     /// Returns only if a pipeline ends by itself, which is a bug.

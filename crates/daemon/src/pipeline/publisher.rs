@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use devplug_config::BackendConfig;
 use devplug_host_files::{AwaitedSlots, HostFiles, ReplugTracker};
-use devplug_inventory::{Cordon, DeviceListTracker, Holds, Listing, Offers, Resource};
+use devplug_inventory::{Cordon, DeviceListTracker, HeldSlot, Holds, Listing, Offers, Resource};
 use devplug_logging::{ChangeLogger, log_replugs};
 use devplug_node::{BackendResources, FrontEnd, PreparationSender, ScanProgress};
 use devplug_status::{BackendView, DeviceLists, ScanReport};
@@ -180,7 +180,12 @@ impl Publisher {
             return Some(now);
         }
         self.change_log.record(&offered.resources, &offers.unoffered, &listing.left_out);
-        let is_awaiting_release = !listing.left_out.is_empty() || self.change_log.has_leaving();
+        let is_leaving = |(key, id): &HeldSlot| {
+            let own =
+                offered.resources.iter().find(|one| one.name == key.name && one.via == key.via);
+            own.and_then(|own| own.slots.get(id)).is_some_and(|slot| slot.is_leaving(id))
+        };
+        let is_awaiting_release = !listing.left_out.is_empty() || latest.iter().any(is_leaving);
         allocations.set_awaiting_release(&self.backend, is_awaiting_release);
         let replugged = self.replugs.update(&offered.resources, &latest, &allocations).await;
         // The previous lists are freed only here, so that Allocate does not wait for the freeing.

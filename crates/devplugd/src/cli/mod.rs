@@ -7,8 +7,10 @@ mod sriovdp;
 mod worker;
 
 use clap::parser::ValueSource;
-use clap::{CommandFactory, FromArgMatches};
+use clap::{Args, CommandFactory, FromArgMatches};
 use devplug_daemon::Settings;
+
+use common::Common;
 
 pub use commands::{
     CleanArgs, Cli, Command, CordonArgs, DevicesArgs, ExplainArgs, Import, Output, Probe,
@@ -18,9 +20,15 @@ pub use worker::WorkerArgs;
 
 /// Parses the process's arguments, or exits.
 pub fn parse() -> (Command, Settings) {
-    let mut definition = help::with_grouped_commands(ignore_empty_env(Cli::command()));
+    let mut definition = Cli::command();
     let names = definition.get_subcommands().map(clap::Command::get_name).chain(["help"]);
     let args = sriovdp::adapt(std::env::args_os().collect(), &Vec::from_iter(names));
+    // clap copies each common option into each command, which a named command need not wait for.
+    definition =
+        ignore_empty_env(match args.get(1).and_then(|name| definition.find_subcommand(name)) {
+            Some(named) => Common::augment_args(clap::Command::new("devplugd")).subcommand(named),
+            None => help::with_grouped_commands(definition),
+        });
     if args.get(1).is_some_and(|first| first == sriovdp::COMMAND) {
         // A separate instance keeps this daemon from taking over from another devplugd on the node.
         definition = definition.mut_arg("instance", |arg| arg.default_value(sriovdp::COMMAND));
