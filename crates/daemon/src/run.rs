@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use devplug_hotplug::Hotplug;
 use devplug_node::{Candidate, Rank};
-use futures_util::future::{OptionFuture, select_all};
+use futures_util::future::{OptionFuture, join, select_all};
 use nix::sys::resource::Resource::RLIMIT_NOFILE;
 use nix::sys::resource::{getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -58,11 +58,11 @@ pub async fn run(settings: &Settings, run: &RunSettings) -> Result<(), RunError>
     let (mut stop, hangups) = (pin!(stop_signal()?), signal(SignalKind::hangup())?);
     info!(version = env!("CARGO_PKG_VERSION"), instance = %settings.layout.instance, config = settings.config.path.to_str(), "starting");
     // Events are collected from before the first scan, so that no change falls between the two.
-    let hotplug = Hotplug::start();
-    let daemon = tokio::select! {
+    let (hotplug, daemon) = tokio::select! {
         () = &mut stop => return Ok(()),
-        daemon = Daemon::start(settings, run, &first.config) => Arc::new(daemon?),
+        both = join(Hotplug::start(), Daemon::start(settings, run, &first.config)) => both,
     };
+    let daemon = Arc::new(daemon?);
     let installer = run.installs_boot_service.as_ref().zip(run.pod_uid.as_ref());
     let installing = installer.map(|(pod, uid)| {
         boot_service::keep_installed(Arc::clone(&daemon), pod.clone(), uid.clone())
@@ -96,7 +96,8 @@ pub fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 }
 
 fn set_up_process() {
-    devplug_worker::share_heap();
+    // The other threads seldom work.
+    devplug_worker::share_heaps(1);
     // A task that panics would otherwise be gone for good while the process lives on.
     std::panic::set_hook(Box::new(|panic| {
         error!(panic = panic.to_string(), "the daemon panicked");

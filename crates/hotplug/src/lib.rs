@@ -27,10 +27,9 @@ pub struct Hotplug {
 
 impl Hotplug {
     /// Starts listening before it returns. A source that cannot be opened is logged and left out.
-    /// This must be called within a tokio runtime.
-    pub fn start() -> Self {
+    pub async fn start() -> Self {
         let dispatcher = Dispatcher::default();
-        if let Err(error) = uevents::listen(dispatcher.clone()) {
+        if let Err(error) = uevents::listen(dispatcher.clone()).await {
             warn!(%error, "cannot receive uevents; only the timer will notice hotplug");
         }
         if let Err(error) = links::listen(dispatcher.clone()) {
@@ -39,10 +38,9 @@ impl Hotplug {
         Self { dispatcher }
     }
 
-    /// Returns whether uevents, and link changes, can be received. This must be called within a
-    /// tokio runtime.
-    pub fn try_sources() -> [std::io::Result<()>; 2] {
-        [uevents::listen(Dispatcher::default()), links::listen(Dispatcher::default())]
+    /// Returns whether uevents, and link changes, can be received.
+    pub async fn try_sources() -> [std::io::Result<()>; 2] {
+        [uevents::listen(Dispatcher::default()).await, links::listen(Dispatcher::default())]
     }
 
     /// Returns a new subscription, which has no triggers yet.

@@ -2,12 +2,12 @@
 //! objects may not move between threads.
 
 use std::os::fd::AsFd;
-use std::sync::mpsc;
 use std::{io, thread};
 
 use devplug_sdk::Event;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use tokio::sync::oneshot;
 use tracing::{debug, warn};
 use udev::{MonitorBuilder, MonitorSocket};
 
@@ -23,8 +23,8 @@ struct Source {
     notification: fn(Event) -> Notification,
 }
 
-pub(crate) fn listen(dispatcher: Dispatcher) -> io::Result<()> {
-    let (opened, wait) = mpsc::channel();
+pub(crate) async fn listen(dispatcher: Dispatcher) -> io::Result<()> {
+    let (opened, wait) = oneshot::channel();
     thread::Builder::new().name("uevents".into()).spawn(move || match open_sources() {
         Ok(sources) => {
             let _ = opened.send(Ok(()));
@@ -33,7 +33,7 @@ pub(crate) fn listen(dispatcher: Dispatcher) -> io::Result<()> {
         }
         Err(error) => drop(opened.send(Err(error))),
     })?;
-    wait.recv().map_err(io::Error::other)?
+    wait.await.map_err(io::Error::other)?
 }
 
 fn open_sources() -> io::Result<Vec<Source>> {

@@ -2,12 +2,25 @@
 //! good, and which pod it runs in.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use procfs_core::process::MountInfo;
 
 /// The boot service has a root like a container's, and says so with this value of systemd's
 /// variable `container`.
 pub const BOOT_CONTAINER: &str = "devplugd";
+
+/// The UID of this process's pod, and whether the process is in a container. Neither changes, and a
+/// node with many pods has a long table of mounts.
+static CONTAINER: LazyLock<(Option<String>, bool)> = LazyLock::new(|| {
+    let mounts = mounts();
+    let is_image = |mount: &Mount| mount.point == Path::new("/") && mount.fs_type == "overlay";
+    let uid = uid_in(&mounts);
+    let is_in_container = uid.is_some()
+        || mounts.iter().any(is_image)
+        || std::env::var_os("container").is_some_and(|name| name == BOOT_CONTAINER);
+    (uid, is_in_container)
+});
 
 /// One line of `/proc/self/mountinfo`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,16 +78,12 @@ impl Mount {
 /// Returns the UID of the pod that this process runs in. The UID shows in the paths of two files
 /// that the kubelet mounts from the pod's own directory into each container.
 pub(crate) fn pod_uid() -> Option<String> {
-    uid_in(&mounts())
+    CONTAINER.0.clone()
 }
 
 /// Returns whether this process's root is that of a container, and not the host's.
 pub fn is_in_container() -> bool {
-    let mounts = mounts();
-    let is_image = |mount: &Mount| mount.point == Path::new("/") && mount.fs_type == "overlay";
-    uid_in(&mounts).is_some()
-        || mounts.iter().any(is_image)
-        || std::env::var_os("container").is_some_and(|name| name == BOOT_CONTAINER)
+    CONTAINER.1
 }
 
 /// Returns the files and directories on which something is mounted.

@@ -16,11 +16,11 @@ pub fn trim_heap() {
     let _ = unsafe { nix::libc::malloc_trim(0) };
 }
 
-/// Makes all threads share one heap, because glibc never trims the top of any other. This suits a
-/// process whose other threads seldom work, and must be called before they start.
+/// Makes all threads share `count` heaps. Each heap costs memory, and glibc trims the top of only the
+/// first. This must be called before the threads start.
 #[allow(unsafe_code)]
-pub fn share_heap() {
+pub fn share_heaps(count: u8) {
     #[cfg(target_env = "gnu")]
     // SAFETY: the function takes no pointer, and sets a limit under the allocator's own lock.
-    let _ = unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1) };
+    let _ = unsafe { nix::libc::mallopt(nix::libc::M_ARENA_MAX, count.into()) };
 }

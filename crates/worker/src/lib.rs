@@ -13,7 +13,7 @@ mod serve;
 mod supervisor;
 mod trust;
 
-pub use heap::{TRIM_AFTER, share_heap, trim_heap};
+pub use heap::{TRIM_AFTER, share_heaps, trim_heap};
 pub use library::load;
 pub use outage::Outage;
 pub use serve::serve;

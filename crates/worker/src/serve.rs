@@ -14,13 +14,15 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::unistd::{dup2_stdin, getppid};
 
-use crate::heap::{TRIM_AFTER, trim_heap};
+use crate::heap::{TRIM_AFTER, share_heaps, trim_heap};
 
 /// The heap is trimmed after a reply of this size, which is that of about 100 devices.
 const TRIM_THRESHOLD: usize = 40 << 10;
 
 /// Serves the daemon on standard input until the daemon hangs up. The caller should then exit.
 pub fn serve(name: &str, start: impl FnOnce(Arc<dyn Host>) -> Answerer) -> io::Result<()> {
+    // A backend may have many threads, of which few work at once.
+    share_heaps(2);
     let mut socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     // Whatever the backend starts must not inherit the socket and keep it open.
     dup2_stdin(File::open("/dev/null")?)?;

@@ -59,6 +59,40 @@ fn vfs_follow_their_count_and_the_cable() {
     kubelet.expect(NET, &pf.list(3, ""));
 }
 
+#[test]
+fn a_vf_that_is_rebound_or_moved_into_a_pod_costs_no_scan_of_all() {
+    let pf = Pf::new(1);
+    pf.set_vfs(3);
+    let (rig, kubelet, daemon) = serve_vfs();
+    kubelet.expect(NET, &pf.list(3, ""));
+    let scans = |has_read_all: bool| {
+        daemon.records("scanned").iter().filter(|one| one["has_read_all"] == has_read_all).count()
+    };
+    let info = |pool: &str| {
+        let name = format!("example.com-{pool}-{}-device.json", pf.vf(1));
+        rig.path("host/var/run/k8s.cni.cncf.io/devinfo/dp").join(name).exists()
+    };
+    // A query that is late in the slow guest brings a scan of all, so a round may be repeated.
+    eventually_eq(0, || {
+        let before = scans(true);
+        pf.bind(1, "vfio-pci");
+        kubelet.expect(DPDK, &pf.vf(1));
+        assert_eq!((info("net"), info("dpdk")), (false, true));
+        pf.bind(1, "igbvf");
+        kubelet.expect(NET, &pf.list(3, ""));
+        assert_eq!((info("net"), info("dpdk")), (true, false));
+        let changes = scans(false);
+        sh(&format!(
+            "ip netns add changes; ip link set $(ls /sys/bus/pci/devices/{}/net) name temp_9
+             ip link set temp_9 netns changes",
+            pf.vf(1)
+        ));
+        eventually_eq(true, || scans(false) + scans(true) > changes + before);
+        sh("ip netns delete changes");
+        scans(true) - before
+    });
+}
+
 /// A Perl script that opens the VF as a DPDK program does. Its arguments are the device files of
 /// the VFIO container and of the group, and the VF's address.
 const OPEN_THROUGH_VFIO: &str = r#"

@@ -93,8 +93,12 @@ impl DriverFiles {
 
     /// Adds the programs of the driver whose libraries are in `library_dir`.
     pub(super) fn add_programs(&mut self, library_dir: &Path) {
+        let dirs = layout::program_dirs(library_dir).filter_map(|dir| self.root.resolve(dir));
+        let dirs = Vec::from_iter(dirs);
         for program in PROGRAMS {
-            let mut paths = layout::program_dirs(library_dir).map(|dir| dir.join(program));
+            let paths = dirs.iter().map(|dir| dir.join(program));
+            // One look at the name rules out most places, with no walk along the path.
+            let mut paths = paths.filter(|path| self.root.local(path).symlink_metadata().is_ok());
             if let Some(file) = paths.find_map(|path| self.root.resolve(path)) {
                 self.add(&file, &format!("/usr/bin/{program}"), true);
                 self.programs.entry(program.to_owned()).or_insert(file);

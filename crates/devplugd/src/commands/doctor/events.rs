@@ -9,8 +9,8 @@ use super::report::Report;
 
 const WITHOUT_EVENTS: &str = "changes show only after `scan_interval`";
 
-pub(super) fn examine(report: &mut Report, settings: &Settings) {
-    let [uevents, links] = Hotplug::try_sources();
+pub(super) async fn examine(report: &mut Report, settings: &Settings) {
+    let [uevents, links] = Hotplug::try_sources().await;
     let allow = "allow AF_NETLINK sockets in the seccomp profile or the unit";
     let mut check = report.check("uevents");
     // Only the initial user namespace maps every UID.

@@ -51,7 +51,7 @@ async fn examine(settings: &Settings) -> Report {
     };
 
     kubelet::examine(&mut report, settings, node.as_ref(), &status).await;
-    events::examine(&mut report, settings);
+    events::examine(&mut report, settings).await;
     if let Some(node) = &node {
         hardware::examine(&mut report, settings, node).await;
         cdi::examine(report.check("cdi"), settings, node);
