@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use devplug_inventory::{Condition, DeviceAssignment, Entry, Grant, Pattern, Selector};
-use devplug_sdk::wire::{ExtendedDescription, Reply, Request};
-use devplug_sdk::{Device, DeviceId, ExtendedEdits, Health, Kind, ResourceEdits};
+use devplug_sdk::wire::{ExtendedDescription, Reply, Request, ScanReply};
+use devplug_sdk::{Changes, Device, DeviceId, ExtendedEdits, Health, Kind, ResourceEdits};
 
 /// The bytes that separate the messages of one input.
 const SEPARATOR: &[u8] = b"\n--\n";
@@ -53,6 +53,13 @@ fn reply(bytes: &[u8]) -> Option<Reply> {
     if let Ok(Some(edits)) = ExtendedEdits::decode(bytes) {
         assert_eq!(ExtendedEdits::decode(&edits.clone().encode()).unwrap(), Some(edits));
     }
+    if let Ok(Some(ScanReply { snapshot, removed: Some(removed), .. })) = ScanReply::decode(bytes) {
+        let bytes = Changes::new(snapshot.clone(), removed.clone()).encode();
+        assert_eq!(
+            ScanReply::decode(&bytes).unwrap(),
+            Some(ScanReply::new(snapshot, Some(removed)))
+        );
+    }
     let reply = Reply::decode(bytes).ok()?;
     assert_eq!(Reply::decode(&reply.clone().encode()).unwrap(), reply);
     Some(reply)
@@ -64,15 +71,15 @@ fn plan(devices: Vec<Device>, edits: &ResourceEdits) {
     let plan = DeviceAssignment::new(&*ENTRIES, devices, &Default::default(), &Default::default());
     let answers = plan.requests().iter().map(|_| Ok(ExtendedEdits::new(edits.clone()))).collect();
     let offers = plan.complete(answers);
-    assert_eq!(offers.offered.len() + offers.unoffered.len(), count);
+    assert_eq!(offers.device_count(), count);
 
     let mut ids: BTreeSet<&DeviceId> = BTreeSet::new();
-    for offer in &offers.offered {
+    for offer in offers.offered() {
         assert!(ids.insert(&offer.device.id) && offer.device.withheld.is_none(), "{offer:?}");
         // The kubelet may choose any healthy device, and Allocate must then succeed.
         if offer.device.health == Health::Healthy {
             Grant::of([&**offer]).unwrap();
         }
     }
-    let _ = Grant::of(offers.offered.iter().map(Arc::as_ref));
+    let _ = Grant::of(offers.offered().map(Arc::as_ref));
 }

@@ -11,11 +11,12 @@ use crate::docs::checkout;
 const MAX_LINES: usize = 4500;
 
 /// Each crate is listed with those that it may depend on, all of which come before it.
-const CRATES: [(&str, &str); 21] = [
+const CRATES: [(&str, &str); 22] = [
     ("sdk", ""),
     ("sysfs", "sdk"),
     ("hotplug", "sdk"),
     ("worker", "sdk"),
+    ("health", "sdk"),
     ("matching", "sdk"),
     ("inventory", "sdk matching"),
     ("config", "sdk inventory"),
@@ -32,13 +33,13 @@ const CRATES: [(&str, &str); 21] = [
     ("cluster", "sdk inventory node k8s status"),
     (
         "daemon",
-        "sdk sysfs hotplug worker inventory config import node host-files device-plugin k8s dra \
+        "sdk sysfs hotplug worker health inventory config import node host-files device-plugin k8s dra \
          status logging cluster boot-service",
     ),
     ("mps", "mps-files"),
     (
         "devplugd",
-        "sdk hotplug worker inventory config import node host-files status logging boot-service daemon mps \
+        "sdk hotplug worker health inventory config import node host-files status logging boot-service daemon mps \
          amd nvidia rdma sriov udev vfio",
     ),
 ];

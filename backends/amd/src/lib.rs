@@ -71,7 +71,7 @@ impl Backend for Amd {
         }
         let (cards, unreadable) = card::read_all(&self.sysfs, &self.topology, &self.cards)?;
         self.cards = cards;
-        self.statuses.update(&self.cards, request.full || !request.events.is_empty());
+        self.statuses.update(&self.cards, &request);
 
         let mut snapshot = Snapshot { devices: unreadable, ..Snapshot::default() };
         let driver_version = self.driver_attribute("version");

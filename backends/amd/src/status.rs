@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use devplug_sdk::{Effect, Finding, Host, PciAddress};
+use devplug_sdk::{Effect, Finding, Host, PciAddress, ScanRequest};
 use devplug_sysfs::{BackgroundReader, BlockingRead, Dir, Sysfs};
 
 use crate::card::Card;
@@ -102,12 +102,10 @@ impl StatusReader {
         Self { reader, timeout, have_answered: BTreeSet::new() }
     }
 
-    /// Reads the status of new cards, and of all cards if they `may_have_changed`.
-    pub(crate) fn update(&mut self, cards: &[Card], may_have_changed: bool) {
+    /// Reads the status of new cards, and of all cards if they may have changed.
+    pub(crate) fn update(&mut self, cards: &[Card], request: &ScanRequest) {
         self.reader.begin_scan();
-        if may_have_changed {
-            self.reader.invalidate();
-        }
+        self.reader.invalidate_for(request);
         for card in cards {
             self.reader.get(key(card));
         }

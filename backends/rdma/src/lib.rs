@@ -43,7 +43,7 @@ impl Backend for Rdma {
 
     fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Error> {
         let mut adapters = adapter::read_all(&self.sysfs)?;
-        self.ports.judge(&mut adapters, request.full || !request.events.is_empty());
+        self.ports.judge(&mut adapters, &request);
         let bundles = bundles::collect(&self.options, &mut adapters);
         let is_exclusive =
             self.sysfs.module_parameter("ib_core", "netns_mode")?.as_deref() == Some("N");

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use devplug_sdk::Host;
+use devplug_sdk::{Host, ScanRequest};
 use devplug_sysfs::{BackgroundReader, BlockingFile, BlockingRead, RdmaPort};
 
 use crate::adapter::Adapter;
@@ -42,11 +42,9 @@ impl PortReader {
     }
 
     /// Sets the outage of each adapter. A port whose state is unknown counts as active.
-    pub(crate) fn judge(&mut self, adapters: &mut [Adapter], may_have_changed: bool) {
+    pub(crate) fn judge(&mut self, adapters: &mut [Adapter], request: &ScanRequest) {
         self.0.begin_scan();
-        if may_have_changed {
-            self.0.invalidate();
-        }
+        self.0.invalidate_for(request);
         let key = |port: &RdmaPort| Some((port.device.clone(), port.state()?));
         for key in adapters.iter().flat_map(|adapter| &adapter.ports).filter_map(key) {
             self.0.get(key);

@@ -19,13 +19,11 @@
 //!
 //! # From a scan to a container
 //!
-//! 1. The scanner passes each scan through [`Faults`] and [`HealthDamper`], which decide over time
-//!    which findings count against a device's health.
-//! 2. A [`DeviceAssignment`] gives each device to the first entry that takes it. With the backend's
+//! 1. A [`DeviceAssignment`] gives each device to the first entry that takes it. With the backend's
 //!    edits, the assignment becomes [`Offers`]. After a scan of changes, only those are assigned.
-//! 3. The publisher passes the offers and the holds to a [`DeviceListTracker`], which returns a
+//! 2. The publisher passes the offers and the holds to a [`DeviceListTracker`], which returns a
 //!    [`Listing`] of resources for the front ends.
-//! 4. When a pod is admitted, [`Resource::prefer`] chooses slots, and [`Resource::grant`] or
+//! 3. When a pod is admitted, [`Resource::prefer`] chooses slots, and [`Resource::grant`] or
 //!    [`Grant::of`] merges their edits into a [`Grant`].
 
 mod adoption;
@@ -37,9 +35,7 @@ mod changes;
 mod claim_options;
 mod conflicts;
 mod cordon;
-mod damper;
 mod entry;
-mod faults;
 mod findings;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -67,10 +63,8 @@ pub use awaited::EarlierGrant;
 pub use capacity::{MAX_LIST_BYTES, MAX_NODE_SLOTS, max_replicas};
 pub use claim_options::{AllowedOptions, ClaimOptions, ClaimedOptions, Variant, quote_claim_text};
 pub use cordon::Cordon;
-pub use damper::HealthDamper;
 pub use devplug_matching::{Condition, NameTemplate, NodeSelector, Pattern, Selector, label};
 pub use entry::{Cdi, Entry, EntryState, Placement, TaintEffect};
-pub use faults::{ActiveFault, Faults};
 pub use grant::{Grant, GrantError};
 pub use holds::{HeldSlot, Holds, KubeletRecords};
 pub use match_result::{FailedCondition, MatchResult};

@@ -7,11 +7,12 @@ use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use devplug_testkit::proto::{AllocateRequest, ContainerAllocateRequest, Empty};
-use devplug_testkit::{Kubelet, beside, entry, put};
+use devplug_testkit::{Kubelet, entry, put};
 
 use crate::fake_node::{FakeNode, Hardware};
 use crate::plugin::{METRICS, Plugin};
 use crate::results::Results;
+use crate::starts::beside_busy_loops;
 use crate::uevents;
 
 const RESOURCE: &str = "example.com/pool0";
@@ -35,8 +36,7 @@ pub fn under_load(results: &mut Results) {
         let _running = plugin.start(&node)?;
         sleep(Duration::from_secs(3));
         let ([_, idle], mut busy) = (percentiles(&node.kubelet)?, None);
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        beside(cores, std::hint::spin_loop, || busy = percentiles(&node.kubelet));
+        beside_busy_loops(|| busy = percentiles(&node.kubelet));
         let [allocate, empty] = thread::scope(|scope| {
             let calls = scope.spawn(|| percentiles(&node.kubelet));
             let config = fs::read_to_string(node.rig.path("config.toml")).ok()?;

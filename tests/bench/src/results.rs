@@ -17,7 +17,7 @@ pub struct Figure {
 
 /// The table of results so far.
 pub struct Results {
-    plugins: Vec<Plugin>,
+    pub plugins: Vec<Plugin>,
     rows: Vec<(String, Vec<Figure>)>,
     ratios: Vec<[String; 2]>,
 }

@@ -13,8 +13,23 @@ use crate::results::{Results, median, rounds};
 const VFS: Hardware = Hardware::nics(8, 128);
 
 pub fn gpus(results: &mut Results) {
-    measure(results, "8 GPUs", Hardware::gpus(Gpus::Switched8));
-    measure(results, "64 AMD partitions", Hardware::amd());
+    for (name, hardware) in
+        [("8 GPUs", Hardware::gpus(Gpus::Switched8)), ("64 AMD partitions", Hardware::amd())]
+    {
+        let can = |plugin: &Plugin| plugin.devices(hardware) > 0;
+        let (plugins, mut node) = (
+            Vec::from_iter(results.plugins.iter().filter(|one| can(one))),
+            FakeNode::new(hardware),
+        );
+        // The plugins take turns, because a shared machine's speed drifts.
+        let round = |_| Some(Vec::from_iter(plugins.iter().map(|plugin| start(plugin, &mut node))));
+        let times = rounds(101, round).unwrap_or_default();
+        let mut columns =
+            (0..).map(|column| times.iter().map(|round| round[column]).collect::<Option<_>>());
+        let row = format!("Start to full list, {name}");
+        results.add([&row], can, |_| Some([median(columns.next()??)]));
+        results.compare_with_peers(&row);
+    }
 }
 
 pub fn vfs(results: &mut Results) {
@@ -42,18 +57,15 @@ pub fn beside_bare_reads(results: &mut Results, name: &str, hardware: Hardware) 
 }
 
 pub fn on_a_busy_host(results: &mut Results) {
-    let cores = available_parallelism().map_or(1, usize::from);
-    beside(cores, std::hint::spin_loop, || measure(results, "1,024 VFs, busy host", VFS));
+    const ROW: &str = "Start to full list, 1,024 VFs, busy host";
+    let measure = |plugin: &Plugin| Some([median_start(plugin, &mut FakeNode::new(VFS))?]);
+    beside_busy_loops(|| results.add([ROW], |plugin| plugin.devices(VFS) > 0, measure));
+    results.compare_with_peers(ROW);
 }
 
-fn measure(results: &mut Results, name: &str, hardware: Hardware) {
-    let row = format!("Start to full list, {name}");
-    results.add(
-        [&row],
-        |plugin| plugin.devices(hardware) > 0,
-        |plugin| Some([median_start(plugin, &mut FakeNode::new(hardware))?]),
-    );
-    results.compare_with_peers(&row);
+/// Runs `work` while there is a busy loop for each core.
+pub fn beside_busy_loops(work: impl FnOnce()) {
+    beside(available_parallelism().map_or(1, usize::from), std::hint::spin_loop, work);
 }
 
 pub fn median_start(plugin: &Plugin, node: &mut FakeNode) -> Option<Duration> {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
 
-use devplug_inventory::{ActiveFault, Faults, ResourceKey, Via};
+use devplug_health::{ActiveFault, Faults};
+use devplug_inventory::{ResourceKey, Via};
 use devplug_node::{BOOT_ID, State, StatePaths, Stored};
 use devplug_sdk::{DeviceId, Fault, Notes, ResourceName};
 use serde::{Deserialize, Serialize};

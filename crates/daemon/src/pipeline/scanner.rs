@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_config::BackendConfig;
+use devplug_health::HealthDamper;
 use devplug_hotplug::Batch;
-use devplug_inventory::{DeviceAssignment, HealthDamper, Holds, Offers, ResourceKey};
+use devplug_inventory::{DeviceAssignment, Holds, Offers, ResourceKey};
 use devplug_node::{PreparationRequest, StatePaths};
 use devplug_sdk::wire::ScanReply;
 use devplug_sdk::{DeviceId, Error, ExtendedEditsRequest, Fault, Labels, Notes, ScanRequest};
@@ -200,6 +201,8 @@ impl Scanner {
         offers: &Offers,
         preparation: PreparationRequest,
     ) -> Result<(), Outage> {
+        // No event tells the backend what a preparation has changed.
+        self.last = None;
         preparer::prepare(&mut self.supervisor, (&self.config.entries, offers), preparation).await
     }
 

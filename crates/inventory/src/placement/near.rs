@@ -41,7 +41,8 @@ fn by_parent(devices: &[&Device]) -> Vec<Vec<usize>> {
     let mut groups: Vec<Vec<usize>> = Vec::new();
     for (index, Device { parent, .. }) in devices.iter().enumerate() {
         let is_sibling = |other: usize| parent.is_some() && devices[other].parent == *parent;
-        match groups.iter_mut().find(|group| is_sibling(group[0])) {
+        // Siblings are usually next to each other.
+        match groups.iter_mut().rfind(|group| is_sibling(group[0])) {
             Some(group) => group.push(index),
             None => groups.push(vec![index]),
         }
@@ -50,11 +51,12 @@ fn by_parent(devices: &[&Device]) -> Vec<Vec<usize>> {
 }
 
 /// Returns the kind of each device, and one device of each kind. Devices of one kind, such as the
-/// partitions of a card, have the same score with any other device.
-fn kinds<'a>(devices: &[&'a Device]) -> (Vec<usize>, Vec<&'a Device>) {
+/// partitions of a card, have the same score with any other of the `devices` and the `given`.
+fn kinds<'a>(devices: &[&'a Device], given: &[&Device]) -> (Vec<usize>, Vec<&'a Device>) {
     let is_alike = |a: &&Device, b: &&Device| a.parent == b.parent && a.locality == b.locality;
     let runs = Vec::from_iter(devices.chunk_by(is_alike));
-    let linked = BTreeSet::from_iter(runs.iter().flat_map(|run| run[0].locality.links.keys()));
+    let sources = runs.iter().map(|run| run[0]).chain(given.iter().copied());
+    let linked = BTreeSet::from_iter(sources.flat_map(|device| device.locality.links.keys()));
     let is_unlinked = |a: &&Device, b: &&Device| !linked.contains(&a.id) && !linked.contains(&b.id);
     let all = Vec::from_iter(runs.iter().flat_map(|run| run.chunk_by(is_unlinked)));
     let kinds = all.iter().enumerate().flat_map(|(kind, run)| run.iter().map(move |_| kind));
@@ -79,34 +81,37 @@ struct SetScore {
 
 /// The graph has the pair scores among the free devices.
 struct Graph {
+    /// The [kind](kinds) of each device.
+    kinds: Vec<usize>,
+    /// The score of each kind with each device.
     pairs: Vec<Vec<u64>>,
-    /// The score that each device adds to any set: its pair scores with the given devices, and its
+    /// The score that a device of each kind adds to any set: its pair scores with the given devices, and its
     /// degree.
     alone: Vec<SetScore>,
 }
 
 impl Graph {
     fn new(given: &[&Device], free: &[&Device]) -> Self {
-        let (kinds, examples) = kinds(free);
-        let row = |a: &&Device| Vec::from_iter(examples.iter().map(|b| score(a, b)));
-        let scores = Vec::from_iter(examples.iter().map(row));
-        let row = |(own, kind): (usize, &usize)| {
-            let mut row = Vec::from_iter(kinds.iter().map(|other| scores[*kind][*other]));
-            row[own] = 0;
-            row
-        };
-        let pairs = Vec::from_iter(kinds.iter().enumerate().map(row));
-        let alone = free.iter().zip(&pairs).map(|(device, row)| {
+        let (kinds, examples) = kinds(free, given);
+        let (mut pairs, mut alone) = (Vec::new(), Vec::new());
+        for (own, device) in examples.iter().enumerate() {
+            let scores = Vec::from_iter(examples.iter().map(|other| score(device, other)));
+            let row = Vec::from_iter(kinds.iter().map(|kind| scores[*kind]));
             let sum = given.iter().take(MAX_CANDIDATES).map(|other| score(device, other)).sum();
-            SetScore { sum, degree: Reverse(sum + row.iter().sum::<u64>()) }
-        });
-        Self { alone: alone.collect(), pairs }
+            // A device forms no pair with itself.
+            alone.push(SetScore {
+                sum,
+                degree: Reverse(sum + row.iter().sum::<u64>() - scores[own]),
+            });
+            pairs.push(row);
+        }
+        Self { kinds, pairs, alone }
     }
 
     /// Returns the score of a set after `next` has joined it. `gain` is the sum of the pair scores
     /// between `next` and the set's members.
     fn add(&self, set_score: SetScore, next: usize, gain: u64) -> SetScore {
-        let alone = self.alone[next];
+        let alone = self.alone[self.kinds[next]];
         SetScore {
             sum: set_score.sum + alone.sum + gain,
             degree: Reverse(set_score.degree.0 + alone.degree.0),
@@ -133,8 +138,8 @@ impl Graph {
             }
             return;
         }
-        for next in set.last().map_or(0, |last| last + 1)..=self.pairs.len() - missing {
-            let gain = set.iter().map(|member| self.pairs[next][*member]).sum();
+        for next in set.last().map_or(0, |last| last + 1)..=self.kinds.len() - missing {
+            let gain = set.iter().map(|member| self.pairs[self.kinds[next]][*member]).sum();
             set.push(next);
             self.extend(set, self.add(set_score, next, gain), missing - 1, best);
             set.pop();
@@ -154,12 +159,15 @@ impl Graph {
     fn grow(&self, groups: &[Vec<usize>], seed: usize, size: usize) -> (SetScore, Vec<usize>) {
         let (mut set_score, mut set) = (SetScore::default(), Vec::new());
         // Each device gains the sum of its pair scores with the members.
-        let mut gains: Vec<u64> = vec![0; self.pairs.len()];
+        let mut gains: Vec<u64> = vec![0; self.kinds.len()];
         let (mut rest, mut next) = (Vec::from_iter(groups), Some(seed));
         while let Some(at) = next.filter(|_| set.len() < size) {
             for &device in rest.remove(at).iter().take(size - set.len()) {
                 set_score = self.add(set_score, device, gains[device]);
-                gains.iter_mut().zip(&self.pairs[device]).for_each(|(gain, pair)| *gain += pair);
+                gains
+                    .iter_mut()
+                    .zip(&self.pairs[self.kinds[device]])
+                    .for_each(|(gain, pair)| *gain += pair);
                 set.push(device);
             }
             next = (0..rest.len()).min_by_key(|at| {

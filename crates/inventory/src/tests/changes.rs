@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use devplug_health::HealthDamper;
+
 use super::*;
 
 const DAMPING: Duration = Duration::from_secs(20);
@@ -11,7 +13,8 @@ type Machine = [Option<Device>; 12];
 
 fn random_device(rng: &mut fastrand::Rng, number: usize) -> Device {
     let mut device = device(&format!("d{number}"), ["x", "x", "y", "z", "none"][rng.usize(..5)]);
-    device.parent = (number % 4 > 0).then(|| DeviceId::fit(&format!("d{}", number / 4 * 4)));
+    device.parent =
+        (!number.is_multiple_of(4)).then(|| DeviceId::fit(&format!("d{}", number / 4 * 4)));
     device.locality.numa_node = Some(rng.u32(..2));
     match rng.u8(..14) {
         0 => device.health = Health::Unhealthy("hot".into()),

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use devplug_config::{self as config, BackendConfig, Config, Diagnostic, Features, Severity};
 use devplug_daemon::Settings;
-use devplug_inventory::{DeviceAssignment, Entry, Faults, Holds, Offers};
+use devplug_health::Faults;
+use devplug_inventory::{DeviceAssignment, Entry, Holds, Offers};
 use devplug_sdk::{Description, Notes, ScanRequest};
 use devplug_status::escape::printable;
 use devplug_worker::{Outage, Supervisor};
