@@ -311,10 +311,11 @@ mod tests {
         let layout = Layout::within(&dir, "a");
         let mut files = HostFiles::new(Arc::new(layout), "b");
         let entries: Arc<[Entry]> = [Entry::new("a.com/b".parse().unwrap())].into();
-        let mut sync = async |ids: &[&str]| {
+        let mut sync = async |ids: &[&str], is_checked: bool| {
             let edits = ids.iter().map(|id| {
-                let path = format!("/{id}/info").parse().unwrap();
-                let files = vec![HostFile { path, contents: id.as_bytes().into() }];
+                let name = id.trim_end_matches(char::is_numeric);
+                let path = format!("/{name}/info").parse().unwrap();
+                let files = vec![HostFile { path, contents: name.as_bytes().into() }];
                 (DeviceId::fit(id), Ok(Edits { files, ..Default::default() }))
             });
             let answer = ResourceEdits { devices: edits.collect(), ..Default::default() };
@@ -324,13 +325,28 @@ mod tests {
                 .complete(vec![Ok(ExtendedEdits::new(answer))]);
             let mut tracker = DeviceListTracker::new(Arc::clone(&entries), Default::default());
             let mut resources = tracker.resolve(&offers, &holds, Instant::now()).resources;
+            if is_checked {
+                files.check_written_files();
+            }
             files.write(&mut resources, &[]).await;
             Vec::from_iter(ids.iter().map(|id| resources[0].healthy().contains(&(*id).into())))
         };
         fs::write(dir.join("blocked"), "a file where a directory should be").unwrap();
-        assert_eq!(sync(&["blocked", "good"]).await, [true, true]);
+        assert_eq!(sync(&["blocked", "good"], false).await, [true, true]);
         assert_eq!(fs::read_to_string(dir.join("good/info")).unwrap(), "good");
-        assert_eq!(sync(&["other"]).await, [true]);
-        assert!(!dir.join("good/info").exists());
+        let exist = || ["good", "shared"].map(|name| dir.join(name).join("info").exists());
+        for (ids, expected) in [
+            (&["shared1", "shared2"][..], [false, true]),
+            (&["good", "shared2"], [true, true]),
+            (&["good"], [true, false]),
+        ] {
+            sync(ids, false).await;
+            assert_eq!(exist(), expected, "{ids:?}");
+        }
+        fs::remove_file(dir.join("good/info")).unwrap();
+        for is_checked in [false, true] {
+            sync(&["good"], is_checked).await;
+            assert_eq!(exist(), [is_checked, false]);
+        }
     }
 }
