@@ -190,9 +190,9 @@ impl SysfsTree {
             }
         }
         // The directory goes in one step, because the kernel never shows a device with half its
-        // attributes.
-        let away = tempfile::tempdir_in(&self.sys).unwrap();
-        fs::rename(dir, away.path().join("gone")).unwrap();
+        // attributes. It is kept, because the kernel never gives the next device the same inode.
+        let away = tempfile::tempdir_in(&self.sys).unwrap().keep();
+        fs::rename(dir, away.join("gone")).unwrap();
     }
 
     pub(crate) fn device(&self, dir: &Path, subsystem: &str, driver: Option<&str>) -> PathBuf {
