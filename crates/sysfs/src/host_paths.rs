@@ -31,6 +31,16 @@ impl HostPaths {
     /// they lead to. The kernel would look up a link's
     /// absolute target in this process's own root.
     pub fn resolve(&self, path: &Path) -> io::Result<(PathBuf, Metadata)> {
+        self.resolve_visiting(path, |_| {})
+    }
+
+    /// Works like [`resolve`](Self::resolve), and calls `visit` with the host's path of each
+    /// directory in which it looks up a name.
+    pub fn resolve_visiting(
+        &self,
+        path: &Path,
+        mut visit: impl FnMut(&Path),
+    ) -> io::Result<(PathBuf, Metadata)> {
         let (mut resolved, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
         loop {
             let mut components = rest.components();
@@ -41,6 +51,7 @@ impl HostPaths {
                 Some(component) => resolved.push(component),
             }
             rest = components.as_path().to_owned();
+            resolved.parent().inspect(|dir| visit(dir));
             let target = match fs::read_link(self.local(&resolved)) {
                 // The host's root need not be mounted for a path in `/dev`.
                 Err(error)

@@ -2,6 +2,7 @@
 
 pub(crate) mod layout;
 pub(crate) mod root;
+pub(crate) mod stamps;
 
 use std::path::PathBuf;
 

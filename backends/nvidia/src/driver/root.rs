@@ -7,23 +7,27 @@ use std::path::{Path, PathBuf};
 use devplug_sdk::{AbsolutePath, Setup, Value};
 use devplug_sysfs::HostPaths;
 
+use super::stamps::Visited;
+
 /// The GPU operator's driver container mounts its root here, unless it is told otherwise.
 const OPERATOR_ROOT: &str = "/run/nvidia/driver";
 /// From release 24.6, the operator's validator says here where it has found the driver.
 const OPERATOR_FINDINGS: &str = "/run/nvidia/validations/driver-ready";
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub(crate) struct Root {
     /// The path at which this process sees the root.
     pub(crate) local_dir: PathBuf,
     /// The path of the root on the host.
     pub(crate) host: PathBuf,
+    /// If this is set, it collects the directories that lookups depend on.
+    pub(crate) visited: Option<Visited>,
 }
 
 impl Root {
     /// Returns the host's own root.
     pub(crate) fn of_host(setup: &Setup) -> Self {
-        Self { local_dir: setup.host_root.clone(), host: "/".into() }
+        Self { local_dir: setup.host_root.clone(), host: "/".into(), visited: None }
     }
 
     /// Returns the root that the config names, or else the host's.
@@ -33,6 +37,7 @@ impl Root {
         Self {
             local_dir: local_dir.unwrap_or_else(|| setup.host_root.clone()),
             host: host.unwrap_or_else(|| "/".into()),
+            visited: None,
         }
     }
 
@@ -45,9 +50,9 @@ impl Root {
         let paths = operator_finding(setup, "NVIDIA_DRIVER_ROOT").into_iter();
         let mut roots: Vec<Self> = Vec::new();
         for path in paths.chain(["/".into(), OPERATOR_ROOT.into()]) {
-            let root =
-                host.resolve(&path).map(|dir| Self { local_dir: host.local(dir), host: path });
-            roots.extend(root.filter(|root| !roots.contains(root)));
+            let is_new = roots.iter().all(|root| root.host != path);
+            let local_dir = host.resolve(&path).filter(|_| is_new).map(|dir| host.local(dir));
+            roots.extend(local_dir.map(|local_dir| Self { local_dir, host: path, visited: None }));
         }
         roots
     }
@@ -71,7 +76,17 @@ impl Root {
     /// symbolic link, such as one of Debian's alternatives, out of the root.
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let paths = HostPaths { dev_root: self.local("/dev"), host_root: self.local_dir.clone() };
-        Some(paths.resolve(path.as_ref()).ok()?.0)
+        let (found, file) = paths.resolve_visiting(path.as_ref(), |dir| self.visit(dir)).ok()?;
+        // The caller may list the directory, or look into it by itself.
+        if file.is_dir() {
+            self.visit(&found);
+        }
+        Some(found)
+    }
+
+    /// Records that the result of a search depends on the resolved `path`.
+    pub(crate) fn visit(&self, path: &Path) {
+        self.visited.iter().for_each(|visited| visited.insert(self.local(path)));
     }
 
     /// Returns the contents of a file, if it can be read.

@@ -134,8 +134,12 @@ impl DriverFiles {
                 "nvidia",
             );
         }
-        SOCKETS.iter().for_each(|path| self.add(path, path, false));
         Ok(())
+    }
+
+    /// Adds the sockets of the driver's daemons.
+    pub(super) fn add_sockets(&mut self) {
+        SOCKETS.iter().for_each(|path| self.add(path, path, false));
     }
 
     /// Mounts the files of a directory that have `word` in their names.

@@ -99,7 +99,7 @@ impl HookProgram {
         let Some(path) = found else { return Ok(None) };
         // The operator installs a shell script in front of the program itself.
         let file = host.resolve(path.with_added_extension("real")).or_else(|| host.resolve(&path));
-        let file = host.local(file.unwrap_or_default());
+        let file = host.local(file.inspect(|file| host.visit(file)).unwrap_or_default());
         let stamp =
             file.metadata().map(|file| (file.ino(), file.ctime())).map_err(Error::failed)?;
         let optional = match previous.filter(|previous| previous.stamp == stamp) {
@@ -153,7 +153,7 @@ impl HookProgram {
 /// Returns the root that the toolkit is installed in. That is the host's, which this process may
 /// see only as the driver's root.
 fn host_root(setup: &Setup, driver_root: &Root) -> Root {
-    let host = Root::of_host(setup);
+    let host = Root { visited: driver_root.visited.clone(), ..Root::of_host(setup) };
     let is_same = driver_root.host == host.host || driver_root.local_dir == host.local_dir;
     if is_same { driver_root.clone() } else { host }
 }
@@ -163,6 +163,8 @@ fn usual_paths() -> impl Iterator<Item = PathBuf> {
 }
 
 fn is_program(root: &Root, path: &Path) -> bool {
-    let metadata = root.resolve(path).and_then(|file| root.local(file).metadata().ok());
+    // A change of a file's mode does not show in its directory.
+    let file = root.resolve(path).inspect(|file| root.visit(file));
+    let metadata = file.and_then(|file| root.local(file).metadata().ok());
     metadata.is_some_and(|file| file.is_file() && file.mode() & 0o111 != 0)
 }

@@ -81,13 +81,13 @@ impl EditBuilder {
         }
     }
 
-    /// If `is_due` is set, this drops what was cached, because sockets and device files can appear
+    /// If `is_due` is set, this checks what was cached, because sockets and device files can appear
     /// late, and packages can add libraries.
     pub(crate) fn begin_scan(&mut self, is_due: bool) {
         self.mps.begin_scan();
         if is_due {
             self.device_files = DeviceFiles::find(&self.setup, &self.root);
-            self.shared.expire();
+            self.shared.revalidate(&self.root);
         }
     }
 
