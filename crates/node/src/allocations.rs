@@ -10,7 +10,7 @@ use std::time::Duration;
 use devplug_inventory::{ClaimedOptions, HeldSlot, Holds, KubeletRecords};
 use devplug_sdk::ResourceName;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::warn;
 
 use crate::checkpoint::{Checkpoint, Recorded};
@@ -18,6 +18,7 @@ use crate::election::served_by_other_instances;
 use crate::file_id::FileId;
 use crate::layout::Layout;
 use crate::pod_resources::PodResourcesClient;
+use crate::poll_time::next_poll;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// Polls are this far apart once nothing has happened for this long.
@@ -164,10 +165,8 @@ impl AllocationTracker {
                 }
             };
             let is_idle = last_activity.elapsed() >= IDLE_POLL_INTERVAL;
-            if timeout(if is_idle { IDLE_POLL_INTERVAL } else { POLL_INTERVAL }, activity)
-                .await
-                .is_ok()
-            {
+            let limit = if is_idle { next_poll(Instant::now(), IDLE_POLL_INTERVAL) } else { due };
+            if timeout_at(limit, activity).await.is_ok() {
                 last_activity = Instant::now();
                 sleep_until(due).await;
             }

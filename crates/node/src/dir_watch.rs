@@ -9,6 +9,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
+use crate::poll_time;
+
 /// The directory is polled this often, because inotify misses a directory that does not exist yet.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A watched directory is polled too, because inotify misses the move of a directory above it.
@@ -43,8 +45,10 @@ pub(crate) fn watch(
     let add_watch = move |events: &Option<EventStream<_>>, is_quiet: bool| {
         let mask = mask | WatchMask::DELETE_SELF | WatchMask::MOVE_SELF;
         let is_watched = events.as_ref().is_some_and(|e| e.watches().add(&dir, mask).is_ok());
-        Instant::now()
-            + if is_watched && is_quiet { POLL_INTERVAL_WHILE_WATCHING } else { POLL_INTERVAL }
+        match is_watched && is_quiet {
+            true => poll_time::next_poll(Instant::now(), POLL_INTERVAL_WHILE_WATCHING),
+            false => Instant::now() + POLL_INTERVAL,
+        }
     };
     let mut next_poll = add_watch(&events, false);
     tokio::spawn(async move {

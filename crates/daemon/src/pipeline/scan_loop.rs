@@ -8,7 +8,7 @@ use devplug_config::{BackendConfig, Descriptions};
 use devplug_hotplug::Subscription;
 use devplug_inventory::Offers;
 use devplug_node::state::RETRY_INTERVAL;
-use devplug_node::{Backoff, PreparationRequest};
+use devplug_node::{Backoff, PreparationRequest, next_poll};
 use devplug_sdk::Error;
 use devplug_status::ScanReport;
 use devplug_worker::{Outage, Supervisor, TRIM_AFTER, trim_heap};
@@ -158,12 +158,10 @@ impl ScanLoop {
         let is_same = last.is_some_and(|last| {
             Arc::ptr_eq(&last, &offers) || (!has_read_all && last.has_same_devices(&offers))
         });
-        let interval = if is_same && offers.are_healthy() {
-            config.idle_scan_interval
-        } else {
-            config.scan_interval
-        };
+        let is_idle = is_same && offers.are_healthy();
+        let interval = if is_idle { config.idle_scan_interval } else { config.scan_interval };
         self.next_full_scan = match has_read_all {
+            true if is_idle => next_poll(self.last_full_scan, interval),
             true => self.last_full_scan + interval,
             // A full scan right after each change would cost what the scan of changes has saved.
             false => self.next_full_scan.min(started + interval),
