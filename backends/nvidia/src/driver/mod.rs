@@ -2,7 +2,6 @@
 
 pub(crate) mod layout;
 pub(crate) mod root;
-pub(crate) mod stamps;
 
 use std::path::PathBuf;
 

@@ -5,9 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use devplug_sdk::{AbsolutePath, Setup, Value};
-use devplug_sysfs::HostPaths;
-
-use super::stamps::Visited;
+use devplug_sysfs::{HostPaths, VisitedPaths};
 
 /// The GPU operator's driver container mounts its root here, unless it is told otherwise.
 const OPERATOR_ROOT: &str = "/run/nvidia/driver";
@@ -21,7 +19,7 @@ pub(crate) struct Root {
     /// The path of the root on the host.
     pub(crate) host: PathBuf,
     /// If this is set, it collects the directories that lookups depend on.
-    pub(crate) visited: Option<Visited>,
+    pub(crate) visited: Option<VisitedPaths>,
 }
 
 impl Root {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use devplug_sdk::{CdiEntry, CdiHook, Error, Merge, Mount, Node, Setup, Variable};
+use devplug_sysfs::{PathStamps, VisitedPaths};
 
 use super::driver_files::DriverFiles;
 use super::hooks::HookProgram;
@@ -13,7 +14,6 @@ use super::names::{VISIBLE_DEVICES, cdi_kind};
 use super::{tegra, wsl};
 use crate::driver::Driver;
 use crate::driver::root::Root;
-use crate::driver::stamps::{ChangeStamps, Visited};
 
 type EntryWithHooks = (Arc<CdiEntry>, Vec<CdiHook>);
 
@@ -24,7 +24,7 @@ pub(super) struct SharedEntry {
     files: Option<Result<DriverFiles, Error>>,
     program: Option<HookProgram>,
     /// This is `None` if only another search can tell whether the files have changed.
-    stamps: Option<ChangeStamps>,
+    stamps: Option<PathStamps>,
     /// The sockets have no stamps, because `/run` and `/tmp` change all the time.
     sockets: BTreeMap<String, Mount>,
 }
@@ -33,7 +33,7 @@ impl SharedEntry {
     /// Drops the entry if a search of `root` may give another one now.
     pub(super) fn revalidate(&mut self, root: &Root) {
         let is_current =
-            |stamps: &ChangeStamps| stamps.are_current() && sockets(root) == self.sockets;
+            |stamps: &PathStamps| stamps.are_current() && sockets(root) == self.sockets;
         if !self.stamps.as_ref().is_some_and(is_current) {
             (self.entry, self.files, self.stamps) = (None, None, None);
         }
@@ -70,7 +70,7 @@ impl SharedEntry {
         nodes: Vec<Node>,
         now: SystemTime,
     ) -> Result<EntryWithHooks, Error> {
-        let visited = Visited::default();
+        let visited = VisitedPaths::default();
         let searched = Root { visited: Some(visited.clone()), ..root.clone() };
         self.stamps = None;
         let files = self.files.insert(collect(&searched, driver));

@@ -1,4 +1,4 @@
-//! This module tells whether a search of the driver's files would give the same result again. A
+//! This module tells whether a search of the host's files would give the same result again. A
 //! search takes hundreds of lookups, and a directory's change time covers all lookups in it.
 
 use std::collections::BTreeSet;
@@ -17,22 +17,23 @@ type Stamp = Option<(u64, u64, i64, i64)>;
 
 /// The paths that a search depends on. Clones add to the same set.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Visited(Arc<Mutex<BTreeSet<PathBuf>>>);
+pub struct VisitedPaths(Arc<Mutex<BTreeSet<PathBuf>>>);
 
 /// The state of those paths after the search.
 #[derive(Debug)]
-pub(crate) struct ChangeStamps {
+pub struct PathStamps {
     stamps: Vec<(PathBuf, Stamp)>,
     taken: Instant,
 }
 
-impl Visited {
-    pub(crate) fn insert(&self, path: PathBuf) {
+impl VisitedPaths {
+    /// Adds a path, as this process sees it.
+    pub fn insert(&self, path: PathBuf) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(path);
     }
 
     /// Returns `None` if a path may have changed since the search `began`.
-    pub(crate) fn into_stamps(self, began: SystemTime) -> Option<ChangeStamps> {
+    pub fn into_stamps(self, began: SystemTime) -> Option<PathStamps> {
         let began = i64::try_from(began.duration_since(UNIX_EPOCH).ok()?.as_secs()).ok()?;
         let paths = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
         let settled = |path: PathBuf| match stamp(&path) {
@@ -40,12 +41,13 @@ impl Visited {
             stamp => Some((path, stamp)),
         };
         let stamps = paths.into_iter().map(settled).collect::<Option<_>>()?;
-        Some(ChangeStamps { stamps, taken: Instant::now() })
+        Some(PathStamps { stamps, taken: Instant::now() })
     }
 }
 
-impl ChangeStamps {
-    pub(crate) fn are_current(&self) -> bool {
+impl PathStamps {
+    /// Returns whether no path has changed since the search.
+    pub fn are_current(&self) -> bool {
         self.taken.elapsed() < LIFETIME
             && self.stamps.iter().all(|(path, then)| stamp(path) == *then)
     }
