@@ -1,6 +1,6 @@
 /* This vendor's backend misbehaves on demand. It has the devices `a` and `b`, and does what the
  * files in the directory of its option `script` say. Macros turn it into libraries that cannot be
- * loaded. */
+ * loaded, or into one that reports changes. */
 #define _POSIX_C_SOURCE 200809L
 
 #include <fcntl.h>
@@ -104,13 +104,43 @@ static void put_device(devplug_out *out, const char *id) {
     devplug_end(out);
 }
 
+#ifdef CHANGES
+/* Reports the requested devices, or makes the mistake that the script names. */
+static void scan_changes(devplug_view request, devplug_out *out) {
+    char id[64];
+    close(openat(script, "changes.sent", O_WRONLY | O_CREAT, 0600));
+    devplug_reply_with_changes(out);
+    devplug_begin(out, DEVPLUG_CHANGES_SNAPSHOT);
+    if (is("changes.reversed")) {
+        put_device(out, "b");
+        put_device(out, "a");
+    } else if (!is("changes.empty")) {
+        for (devplug_view item; devplug_next(&request, DEVPLUG_CHANGES_REQUEST_DEVICES, &item);) {
+            if (devplug_copy(item, id, sizeof id)) put_device(out, id);
+        }
+    }
+    /* No device before the new one shows where it belongs. */
+    if (is("c")) put_device(out, "c");
+    devplug_end(out);
+    if (is("changes.no_b")) devplug_put_text(out, DEVPLUG_CHANGES_REMOVED, "b");
+}
+#endif
+
 static void scan(devplug_view request, devplug_out *out) {
     char pid[32];
+#ifdef CHANGES
+    devplug_view changes;
+    if (devplug_next(&request, DEVPLUG_SCAN_REQUEST_CHANGES, &changes)) {
+        scan_changes(changes, out);
+        return;
+    }
+#endif
     (void)request;
     snprintf(pid, sizeof pid, "pid-%d", getpid());
     put_device(out, "a");
     misbehave("scan", out);
     if (!is("no_b")) put_device(out, "b");
+    if (is("c")) put_device(out, "c");
     if (is("unstable")) put_device(out, pid);
     if (is("invalid")) put_device(out, "c d");
     if (is("duplicate")) put_device(out, "a");

@@ -349,6 +349,14 @@ __attribute__((format(printf, 3, 4))) static inline void devplug_fail(devplug_ou
     out->failed = true;
 }
 
+/* Makes the reply of `scan` a Changes in place of a Snapshot, and drops what was written so far. Call
+ * it only if the ScanRequest has `changes`. */
+static inline void devplug_reply_with_changes(devplug_out *out) {
+    if (out->failed) return;
+    out->length = out->depth = 0;
+    devplug_begin(out, DEVPLUG_REPLY_CHANGES);
+}
+
 /* --- The backend --- */
 
 /* Each call writes the fields of its reply to `out`, or calls devplug_fail. */

@@ -1,6 +1,7 @@
 //! These tests cover vendors' backends, which are shared libraries.
 
 mod abi;
+mod changes;
 mod labels;
 mod loading;
 mod prepare;

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Returns the exit status, the names of the checks that gave errors, and the report.
-fn verify(rig: &Rig, args: &[&str]) -> (i32, Vec<String>, Value) {
+pub(super) fn verify(rig: &Rig, args: &[&str]) -> (i32, Vec<String>, Value) {
     let library = rig.path("libacme.so").display().to_string();
     let outcome = rig.run(&[&["verify", &library, "--json", "--dev-root=/dev"], args].concat());
     let report: Value =

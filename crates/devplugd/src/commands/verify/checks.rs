@@ -29,11 +29,27 @@ pub(super) struct Problems(pub(super) BTreeSet<Problem>);
 pub(super) struct Baseline {
     ids: Option<BTreeSet<DeviceId>>,
     device_files: BTreeMap<DeviceId, BTreeSet<AbsolutePath>>,
+    /// The devices of the running worker's last scan of all, in order, each with its parent.
+    last_scan: Option<Vec<(DeviceId, Option<DeviceId>)>>,
 }
 
 impl Baseline {
     pub(super) fn count(&self) -> usize {
         self.ids.as_ref().map_or(0, BTreeSet::len)
+    }
+
+    /// Returns a device of the last scan. The numbers wrap around.
+    pub(super) fn nth_device(&self, number: usize) -> Option<DeviceId> {
+        self.last_scan.iter().flatten().cycle().nth(number).map(|(id, _)| id.clone())
+    }
+
+    pub(super) fn has_last_scan(&self) -> bool {
+        self.last_scan.is_some()
+    }
+
+    /// A new worker has no scan that its changes could refer to.
+    pub(super) fn forget_last_scan(&mut self) {
+        self.last_scan = None;
     }
 }
 
@@ -91,16 +107,46 @@ impl Problems {
         }
     }
 
-    pub(super) fn check_devices(
-        &mut self,
-        devices: &[Device],
-        description: &Description,
-        baseline: &mut Baseline,
-    ) {
+    /// Checks that a scan of all has the same devices as the first one.
+    pub(super) fn check_ids(&mut self, devices: &[Device], baseline: &mut Baseline) {
         let ids: BTreeSet<DeviceId> = devices.iter().map(|device| device.id.clone()).collect();
         for id in baseline.ids.get_or_insert_with(|| ids.clone()).symmetric_difference(&ids) {
             self.error("unstable_id", format!("{id} is in some scans and not in others"));
         }
+        let with_parent = |device: &Device| (device.id.clone(), device.parent.clone());
+        baseline.last_scan = Some(devices.iter().map(with_parent).collect());
+    }
+
+    /// Checks that the changed `devices` and the `removed` ones fit the last scan of all.
+    pub(super) fn check_changes(
+        &mut self,
+        (devices, removed): (&[Device], &[DeviceId]),
+        requested: &[DeviceId],
+        baseline: &Baseline,
+    ) {
+        let mut error = |what: String| self.error("changes", format!("its changes {what}"));
+        let last = baseline.last_scan.as_deref().unwrap_or_default();
+        let reported = BTreeSet::from_iter(devices.iter().map(|device| &device.id));
+        for (id, parent) in last {
+            let is_requested = parent.iter().chain([id]).any(|one| requested.contains(one));
+            if removed.contains(id) {
+                error(format!("remove {id}, which a scan of all finds"));
+            } else if is_requested && !reported.contains(id) {
+                error(format!("leave out {id}, which was asked for or is part of such a device"));
+            }
+        }
+        let positions = BTreeMap::from_iter(last.iter().enumerate().map(|(at, (id, _))| (id, at)));
+        for id in reported.iter().filter(|id| !positions.contains_key(*id)) {
+            error(format!("have {id}, which a scan of all does not find"));
+        }
+        for [Device { id: one, .. }, Device { id: next, .. }] in devices.array_windows() {
+            if positions.get(one).zip(positions.get(next)).is_some_and(|(one, next)| one > next) {
+                error(format!("have {one} before {next}, unlike a scan of all"));
+            }
+        }
+    }
+
+    pub(super) fn check_devices(&mut self, devices: &[Device], description: &Description) {
         for id in repeated(devices.iter().map(|device| &device.id)) {
             self.error("duplicate_id", format!("several devices have the ID {id}"));
         }

@@ -11,7 +11,8 @@ use devplug_config::{self as config, BackendConfig, Config, Diagnostic, Features
 use devplug_daemon::Settings;
 use devplug_health::Faults;
 use devplug_inventory::{DeviceAssignment, Entry, Holds, Offers};
-use devplug_sdk::{Description, Notes, ScanRequest};
+use devplug_sdk::wire::ScanReply;
+use devplug_sdk::{Description, Notes, ScanRequest, Snapshot};
 use devplug_status::escape::printable;
 use devplug_worker::{Outage, Supervisor};
 use serde::Serialize;
@@ -144,13 +145,15 @@ impl Verifier<'_> {
             // The worker is restarted, because a device ID must stay the same across processes.
             if number % args.scans.div_ceil(WORKERS) == 0 && number > 0 {
                 self.supervisor.stop();
+                self.baseline.forget_last_scan();
             }
-            match self.scan(&entries, description, number % 2 == 0).await {
+            match self.scan(&entries, description, number).await {
                 Ok(offers) => {
                     self.problems.check_offers(&offers, self.settings, &mut self.baseline)
                 }
                 Err(outage) => {
                     failures += 1;
+                    self.baseline.forget_last_scan();
                     self.problems.outage(&outage);
                 }
             }
@@ -168,18 +171,33 @@ impl Verifier<'_> {
         }
     }
 
+    /// Every second scan accepts changes, and each of those asks for another device.
     async fn scan(
         &mut self,
         entries: &[Entry],
         description: &Description,
-        full: bool,
+        number: u32,
     ) -> Result<Offers, Outage> {
         self.supervisor.open().await?;
         let (notes, faults, start) = (self.notes.clone(), self.faults.open(), Instant::now());
-        let mut snapshot =
-            self.supervisor.scan(ScanRequest { events: Vec::new(), full, faults, notes }).await?;
+        let mut requested = Vec::from_iter(self.baseline.nth_device(number as usize / 2));
+        requested.extend(faults.iter().map(|fault| fault.device.clone()));
+        let request =
+            ScanRequest { events: Vec::new(), full: number.is_multiple_of(2), faults, notes };
+        let changes_of = self.baseline.has_last_scan().then(|| requested.clone());
+        let reply = self.supervisor.rescan(request, changes_of, None).await?;
+        let ScanReply { mut snapshot, removed, .. } =
+            reply.unwrap_or_else(|| ScanReply::new(Snapshot::default(), None));
         self.times.push(start.elapsed());
-        self.problems.check_devices(&snapshot.devices, description, &mut self.baseline);
+        match removed {
+            Some(removed) => self.problems.check_changes(
+                (&snapshot.devices, &removed),
+                &requested,
+                &self.baseline,
+            ),
+            None => self.problems.check_ids(&snapshot.devices, &mut self.baseline),
+        }
+        self.problems.check_devices(&snapshot.devices, description);
         self.faults.apply(&mut snapshot, Duration::ZERO, Instant::now());
         self.notes = snapshot.notes;
 
