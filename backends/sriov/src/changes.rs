@@ -33,12 +33,14 @@ pub(crate) fn reread(
     let mut by_card: BTreeMap<usize, BTreeSet<PciAddress>> = BTreeMap::new();
     for address in named_addresses(request, sysfs, hardware)? {
         let known = |address: PciAddress| hardware.function(&address.to_string());
-        let (card, _) = match (known(address), sysfs.pci_device(address).physical_function()) {
-            (Some(function), _) => function,
-            (None, Some(pf)) => known(pf)?,
-            // The VF left its PF before this event.
-            (None, None) if walker.is_known_vf(address) => continue,
-            (None, None) => return None,
+        let (card, _) = match known(address) {
+            Some(function) => function,
+            None => match sysfs.pci_device(address).physical_function() {
+                Some(pf) => known(pf)?,
+                // The VF left its PF before this event.
+                None if walker.is_known_vf(address) => continue,
+                None => return None,
+            },
         };
         by_card.entry(card).or_default().insert(address);
     }

@@ -1,7 +1,7 @@
 //! This module defines what is known of each function, apart from attributes whose reads can block.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use devplug_sdk::{Device, DeviceId, Locality, PciAddress};
 use devplug_sysfs::{
@@ -74,6 +74,10 @@ pub(crate) struct Pci {
     pub(crate) vfio_device_file: Option<String>,
     pub(crate) uio_device_file: Option<String>,
 }
+
+/// The class and the device ID of a function, once they have been read. The kernel gives all VFs of a
+/// PF the same.
+pub(crate) type Model = OnceLock<(u32, u32)>;
 
 /// The facts about a function that is bound to VFIO.
 #[derive(Debug)]
@@ -162,14 +166,16 @@ impl Card {
 }
 
 impl Pci {
-    pub(crate) fn read(device: &PciDevice) -> Result<Self> {
+    pub(crate) fn read(device: &PciDevice, model: &Model) -> Result<Self> {
+        let read = || Ok((device.class()?, device.device()?)).map(|new| *model.get_or_init(|| new));
+        let (class, device_id) = model.get().map_or_else(read, |known| Ok(*known))?;
         let (driver, has_interfaces) = (device.driver()?, device.has_interfaces());
         let is_on_vfio = driver.as_deref().is_some_and(is_vfio_driver);
         Ok(Self {
             address: device.address(),
-            class: device.class()?,
+            class,
             vendor: device.vendor()?,
-            device: device.device()?,
+            device: device_id,
             group: device.dir().iommu_group()?,
             locality: device.locality()?,
             acpi_index: device.acpi_index(),

@@ -11,7 +11,7 @@ use devplug_sysfs::{
 };
 
 use crate::cache::Cache;
-use crate::hardware::{Card, Function, Hardware, Pci, Role, Vfio};
+use crate::hardware::{Card, Function, Hardware, Model, Pci, Role, Vfio};
 use crate::parallel::in_parallel;
 
 /// A part of a card that has yet to be read.
@@ -120,7 +120,8 @@ impl Walker {
             return Ok(None);
         }
         let role = if has_vfs || pci.is_physical() { Role::Physical } else { Role::Plain };
-        let parent = self.pci(pci).and_then(|facts| self.pci_function(pci, facts, role))?;
+        let parent =
+            self.pci(pci, &Model::new()).and_then(|facts| self.pci_function(pci, facts, role))?;
         let has_vfs_or_sfs = has_vfs || found.auxiliary.iter().any(|child| child.kind == "sf");
         self.known_vfs.extend(found.virtual_functions.iter().map(|(_, address)| address));
         let vfs = found
@@ -136,7 +137,9 @@ impl Walker {
         );
         let unread =
             Vec::from_iter(all.iter().filter(|(kept, _)| kept.is_none()).map(|(_, child)| child));
-        let mut read = in_parallel(&unread, |child| self.child(child, &parent.pci)).into_iter();
+        let model = Model::new();
+        let mut read =
+            in_parallel(&unread, |child| self.child(child, &parent.pci, &model)).into_iter();
         let mut children = Vec::new();
         for (kept, child) in &all {
             match kept
@@ -153,11 +156,16 @@ impl Walker {
     }
 
     /// Returns `None` for a VF of a class that the config does not ask for.
-    fn child(&self, child: &Child, parent: &Arc<Pci>) -> Result<Option<Arc<Function>>> {
+    fn child(
+        &self,
+        child: &Child,
+        parent: &Arc<Pci>,
+        model: &Model,
+    ) -> Result<Option<Arc<Function>>> {
         let function = match child {
             Child::Vf(index, vf) => {
                 let vf = vf.opened()?;
-                let (facts, role) = (self.pci(&vf)?, Role::Virtual { index: *index });
+                let (facts, role) = (self.pci(&vf, model)?, Role::Virtual { index: *index });
                 self.wants(facts.class).then(|| self.pci_function(&vf, facts, role)).transpose()?
             }
             Child::Auxiliary(child) => Some(self.auxiliary_function(child, parent)?),
@@ -165,8 +173,8 @@ impl Walker {
         Ok(function.map(Arc::new))
     }
 
-    fn pci(&self, device: &PciDevice) -> Result<Arc<Pci>> {
-        self.cache.get(device, Instant::now(), || Pci::read(device).map(Arc::new))
+    fn pci(&self, device: &PciDevice, model: &Model) -> Result<Arc<Pci>> {
+        self.cache.get(device, Instant::now(), || Pci::read(device, model).map(Arc::new))
     }
 
     fn pci_function(&self, device: &PciDevice, pci: Arc<Pci>, role: Role) -> Result<Function> {

@@ -40,6 +40,10 @@ pub(crate) fn sync(
     // Another program may have the spec of any other kind that a reply names.
     let named = BTreeSet::from_iter(kinds.filter(|kind| layout.is_own_cdi_kind(kind)));
     let (mut failed, mut is_in_use) = (Failures::new(), !named.is_empty());
+    let may_need_spec = |offer: &Arc<Offer>| offer.cdi.is_on() || !offer.variants.is_empty();
+    if stale.is_empty() && named.is_empty() && !offers.iter().any(may_need_spec) {
+        return Synced { failed, is_in_use };
+    }
     for (kind, (builder, dependents)) in &builders(layout, offers) {
         let path = layout.cdi_spec(backend, kind);
         // Pods admitted before the config turned CDI off still name the spec's devices.
