@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use devplug_config::{BackendConfig, Config, Diagnostic};
 use devplug_hotplug::Batch;
-use devplug_inventory::Holds;
 use devplug_status::{BackendView, NodeSnapshot, ScanReport};
 use devplug_worker::Supervisor;
 use futures_util::future::join_all;
-use tokio::sync::watch;
 use tracing::warn;
 
 use crate::cordons::CordonStore;
@@ -55,8 +53,7 @@ pub async fn scan(config: &Config, settings: &Settings) -> NodeSnapshot {
     let cordons = CordonStore::open(&settings.layout).await.current();
     let scan = async |backend: &BackendConfig| {
         let (config, mut report) = (Arc::new(backend.clone()), ScanReport::default());
-        let (holds, leadership) = (watch::channel(Holds::default()).1, watch::channel(false).1);
-        let mut scanner = Scanner::new(Arc::clone(&config), settings, holds, leadership);
+        let mut scanner = Scanner::offline(Arc::clone(&config), settings);
         match scanner.scan(Batch::default()).await {
             Ok(offers) => (report.offers, report.labels) = (Some(offers), scanner.labels()),
             Err(outage) => report.down = Some(down_reason(&outage)),

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use devplug_config::{Config, Diagnostic, Problem, Severity};
 use devplug_hotplug::Batch;
-use devplug_inventory::{Holds, PathHint};
-use tokio::sync::watch;
+use devplug_inventory::PathHint;
 
 use crate::pipeline::Scanner;
 use crate::settings::Settings;
@@ -19,8 +18,7 @@ pub async fn path_warnings(config: &Config, settings: &Settings) -> Vec<Diagnost
         if !backend.entries.iter().any(|entry| entry.selects_by_path(attributes)) {
             continue;
         }
-        let (holds, leadership) = (watch::channel(Holds::default()).1, watch::channel(false).1);
-        let mut scanner = Scanner::new(Arc::new(backend.clone()), settings, holds, leadership);
+        let mut scanner = Scanner::offline(Arc::new(backend.clone()), settings);
         let Ok(offers) = scanner.scan_without_warnings(Batch::default()).await else { continue };
         for (entry, line) in
             backend.entries.iter().zip(config.lines.get(&backend.name).into_iter().flatten())

@@ -127,8 +127,8 @@ impl HostFiles {
         due.iter().zip(grants).map(record).collect()
     }
 
-    /// Forgets which grants were reported and which files were written, because another daemon may change the files
-    /// after this call.
+    /// Forgets which grants were reported and which files were written, because another daemon may
+    /// change the files after this call.
     pub fn forget(&mut self) {
         self.observed.clear();
         self.last = None;
@@ -161,7 +161,7 @@ impl HostFiles {
         let mut failed = Failures::new();
         if (is_check_due && are_in_use)
             || last.is_none_or(|last| last.replies != replies)
-            || has_changed(&|offer| are_in_use || needs_spec_or_link(offer))
+            || has_changed(&|offer| are_in_use || may_need_spec_or_link(offer))
         {
             failed = self.sync_specs_and_links(Arc::clone(&all), Arc::clone(&replies)).await;
         }
@@ -193,10 +193,6 @@ impl HostFiles {
             let replies = Arc::clone(&replies);
             let (layout, backend) = (Arc::clone(layout), Arc::clone(backend));
             move |offers: &[Arc<Offer>]| sync(&layout, &backend, offers, &replies)
-        };
-        let needs_spec = |offer: &Offer| offer.cdi.is_on();
-        let needs_links = |offer: &Offer| {
-            !offer.paths_go_through_cdi() && offer.device_files().any(|file| file.alias.is_some())
         };
         let link_dir = layout.instance_path(backend);
         let mut failed = specs.sync((&layout.cdi_dir, &offers), needs_spec, job(specs::sync)).await;
@@ -288,10 +284,17 @@ fn plugin_names(resources: &[Resource]) -> Vec<&ResourceName> {
     resources.iter().filter(|one| one.via == Via::Plugin).map(|one| &one.name).collect()
 }
 
-fn needs_spec_or_link(offer: &Offer) -> bool {
+fn needs_spec(offer: &Offer) -> bool {
     offer.cdi.is_on()
-        || !offer.variants.is_empty()
-        || offer.device_files().any(|file| file.alias.is_some())
+}
+
+fn needs_links(offer: &Offer) -> bool {
+    !offer.paths_go_through_cdi() && offer.device_files().any(|file| file.alias.is_some())
+}
+
+/// The options of a claim can call for a spec or a link that the offer itself does not.
+fn may_need_spec_or_link(offer: &Offer) -> bool {
+    needs_spec(offer) || needs_links(offer) || !offer.variants.is_empty()
 }
 
 #[cfg(test)]

@@ -27,16 +27,12 @@ impl WrittenFiles {
     ) -> Option<String> {
         let candidates = match replaced {
             Some(replaced) => Vec::from_iter(files_of(replaced).map(|file| file.path.clone())),
-            None => {
-                self.0.values_mut().for_each(|(_, users)| *users = 0);
-                self.0.keys().cloned().collect()
-            }
+            None => self.0.keys().cloned().collect(),
         };
         for path in &candidates {
-            self.0
-                .get_mut(path)
-                .into_iter()
-                .for_each(|(_, users)| *users = users.saturating_sub(1));
+            if let Some((_, users)) = self.0.get_mut(path) {
+                *users = if replaced.is_some() { users.saturating_sub(1) } else { 0 };
+            }
         }
         let mut failure = None;
         for file in files_of(offers) {

@@ -74,7 +74,8 @@ impl HeldHardware {
         offers: &Offers,
     ) {
         let alias_at = |path: &String| {
-            let mut all = offers.offered().flat_map(|offer| offer.device_files());
+            let owners = offers.offers_with(Key::Path(path.parse().ok()?));
+            let mut all = owners.flat_map(|offer| offer.device_files());
             all.find(|file| file.host_path.as_str() == path)?.alias.clone()
         };
         let aliases =
@@ -96,8 +97,7 @@ impl HeldHardware {
     pub(crate) fn follow_former_aliases(&mut self, holds: &Holds, offers: &Offers) {
         self.0.values_mut().for_each(|hardware| hardware.renamed.clear());
         let mut current: BTreeMap<(ResourceKey, &str), &DeviceId> = BTreeMap::new();
-        for offer in offers.with_key(Key::FormerAliases).filter_map(|id| offers.offer(id.as_str()))
-        {
+        for offer in offers.offers_with(Key::FormerAliases) {
             for (former, alias) in &offer.former_aliases {
                 current.insert((offer.resource_key(), former.as_str()), alias);
             }
@@ -178,8 +178,7 @@ impl HeldHardware {
         let has_several_owners = |path| offers.with_key(Key::Path(path)).nth(1).is_some();
         index.by_path.retain(|path, _| !path.parse().is_ok_and(has_several_owners));
         for alias in index.by_alias.keys().filter_map(|alias| alias.parse::<DeviceId>().ok()) {
-            let owners = offers.with_key(Key::Alias(alias.clone()));
-            for offer in owners.filter_map(|id| offers.offer(id.as_str())) {
+            for offer in offers.offers_with(Key::Alias(alias.clone())) {
                 let owners = index.owners.entry(alias.clone()).or_default();
                 *owners.entry(offer.resource.clone()).or_default() += 1;
             }
@@ -190,12 +189,11 @@ impl HeldHardware {
     /// Returns whether a device file of the hold has another alias now, or belongs to another
     /// device than `offer`, which has the hold's ID.
     pub(crate) fn has_moved(&self, held: &HeldSlot, offer: &Offer, offers: &Offers) -> bool {
-        let has = |offer: &Offer, alias| {
-            offer.device_files().any(|file| file.alias.as_ref() == Some(alias))
-        };
         let Some(hardware) = self.0.get(held) else { return false };
-        let is_elsewhere =
-            |alias| !has(offer, alias) && offers.offered().any(|other| has(other, alias));
+        let is_elsewhere = |alias: &DeviceId| {
+            !offer.device_files().any(|file| file.alias.as_ref() == Some(alias))
+                && offers.with_key(Key::Alias(alias.clone())).next().is_some()
+        };
         !hardware.renamed.is_empty() || hardware.aliases.keys().any(is_elsewhere)
     }
 

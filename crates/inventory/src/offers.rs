@@ -156,6 +156,11 @@ impl Offers {
         self.by_key.range((key.clone(), 0)..=(key, usize::MAX)).map(|(_, id)| id)
     }
 
+    /// Returns the offers that have `key`, in the scan's order.
+    pub(crate) fn offers_with(&self, key: Key) -> impl Iterator<Item = &Arc<Offer>> {
+        self.with_key(key).filter_map(|id| self.offer(id.as_str()))
+    }
+
     /// Returns the attribute's value of each device that has one, whether it is offered or not.
     pub fn values_of(&self, attribute: &str) -> impl Iterator<Item = &Value> {
         let offered = self.offered().map(|offer| &offer.attributes);

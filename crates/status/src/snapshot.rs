@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use devplug_inventory::{Cordon, Holds, ResourceKey};
+use devplug_inventory::{Cordon, Holds, Offer, ResourceKey};
 use devplug_node::{ContainerRef, ContainerStarts, Holders, RegistrationState};
 use devplug_sdk::ResourceName;
 
@@ -45,6 +45,11 @@ pub struct LiveState {
 }
 
 impl NodeSnapshot {
+    /// Returns the devices that an entry took in each backend's last scan.
+    pub fn offered(&self) -> impl Iterator<Item = &Arc<Offer>> {
+        self.backends.iter().flat_map(|(view, _)| &view.report.offers).flat_map(|all| all.offered())
+    }
+
     /// Returns a snapshot, and computes the lists of each backend that has not published any.
     pub fn new(
         config: Arc<ConfigView>,

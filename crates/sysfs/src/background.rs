@@ -30,7 +30,7 @@ pub trait BlockingRead: Send + Sync + 'static {
     /// Performs the read. This runs on a background thread.
     fn read(&self, key: &Self::Key) -> Self::Value;
 
-    /// Returns whether [`BackgroundReader::invalidate`] applies to this cached value.
+    /// Returns whether [`BackgroundReader::invalidate_for`] applies to this cached value.
     fn can_change(_key: &Self::Key, _value: &Self::Value) -> bool {
         false
     }
@@ -117,13 +117,13 @@ impl<R: BlockingRead> BackgroundReader<R> {
         self.running.is_empty()
     }
 
-    /// Marks the values that [can change](BlockingRead::can_change) as stale, including those that
-    /// are being read. A stale value is still returned until a new one replaces it.
-    pub fn invalidate(&mut self) {
+    fn invalidate(&mut self) {
         self.generation += 1;
     }
 
-    /// [Invalidates](Self::invalidate) the values, unless the scan is only due to a late one.
+    /// Marks the values that [can change](BlockingRead::can_change) as stale, including those that
+    /// are being read, unless the scan is only due to a late one. A stale value is still returned
+    /// until a new one replaces it.
     pub fn invalidate_for(&mut self, request: &ScanRequest) {
         if request.full || !request.events.is_empty() {
             self.invalidate();

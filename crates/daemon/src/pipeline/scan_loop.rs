@@ -77,8 +77,8 @@ impl ScanLoop {
         let (config, Daemon { settings, node, counters, .. }) =
             (Arc::clone(&channels.configs.borrow()), &**daemon);
         let (holds, leadership) = (node.allocations.holds(), node.election.leadership());
-        let mut scanner = Scanner::new(config, settings, holds, leadership);
-        scanner.supervisor = worker.unwrap_or(scanner.supervisor);
+        let worker = worker.unwrap_or_else(|| Supervisor::new(settings.launch(&config)));
+        let scanner = Scanner::new(config, settings, worker, holds, leadership);
         Self {
             daemon: Arc::clone(daemon),
             channels,

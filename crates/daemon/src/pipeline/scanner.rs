@@ -57,14 +57,22 @@ struct Inputs {
 }
 
 impl Scanner {
-    pub(crate) fn new(
+    /// Creates a scanner for a command, which knows no holds and writes no state.
+    pub(crate) fn offline(config: Arc<BackendConfig>, settings: &Settings) -> Self {
+        let supervisor = Supervisor::new(settings.launch(&config));
+        let (holds, leadership) = (watch::channel(Holds::default()).1, watch::channel(false).1);
+        Self::new(config, settings, supervisor, holds, leadership)
+    }
+
+    pub(super) fn new(
         config: Arc<BackendConfig>,
         settings: &Settings,
+        supervisor: Supervisor,
         holds: watch::Receiver<Holds>,
         leadership: watch::Receiver<bool>,
     ) -> Self {
         Self {
-            supervisor: Supervisor::new(settings.launch(&config)),
+            supervisor,
             state: BackendState::new(StatePaths::new(&settings.layout, &config.name)),
             config,
             recheck: None,
@@ -133,7 +141,8 @@ impl Scanner {
     ) -> Result<Option<Arc<Offers>>, Outage> {
         let inputs = self.inputs();
         let last = last.filter(|last| last.inputs.is_same_but_for_holds(&inputs));
-        let needed = last.as_ref().map(|last| self.needed_devices(last, &inputs.holds));
+        let base = last.as_ref().filter(|_| !request.full);
+        let needed = base.map(|last| self.needed_devices(last, &inputs.holds));
         let is_steady = self.damper.unsteady().is_empty() && self.state.faults.is_empty();
         let same = last.as_ref().filter(|last| is_steady && last.inputs.holds == inputs.holds);
         let last_requests = same.and_then(|last| last.requests.as_deref());

@@ -85,8 +85,8 @@ struct Graph {
     kinds: Vec<usize>,
     /// The score of each kind with each device.
     pairs: Vec<Vec<u64>>,
-    /// The score that a device of each kind adds to any set: its pair scores with the given devices, and its
-    /// degree.
+    /// The score that a device of each kind adds to any set: its pair scores with the given devices,
+    /// and its degree.
     alone: Vec<SetScore>,
 }
 

@@ -120,8 +120,9 @@ impl Election {
         self.departures.subscribe()
     }
 
-    /// Sets a text that identifies the config in force. A daemon whose config `is_fallback` takes the lead from no other
-    /// daemon, and one that `reports_to_cluster` leads even if it has no devices.
+    /// Sets a text that identifies the config in force. A daemon whose config `is_fallback` takes
+    /// the lead from no other daemon, and one that `reports_to_cluster` leads even if it has no
+    /// devices.
     pub fn set_config(&self, identity: &str, is_fallback: bool, reports_to_cluster: bool) {
         self.candidacy.send_modify(|candidacy| {
             candidacy.config_digest = text::digest(identity);

@@ -64,11 +64,7 @@ pub(super) fn examine(mut check: Check, settings: &Settings, node: &NodeSnapshot
 /// Returns the CDI kinds that the backends chose. No other program uses the kinds that the daemon
 /// makes up.
 fn kinds(node: &NodeSnapshot) -> BTreeSet<String> {
-    let offers = node
-        .backends
-        .iter()
-        .flat_map(|(view, _)| &view.report.offers)
-        .flat_map(|all| all.offered());
+    let offers = node.offered();
     let edits = offers.filter(|offer| offer.cdi.is_on()).flat_map(|offer| &offer.edits);
     let kinds =
         edits.flat_map(|one| one.cdi_entries.iter().map(|entry| &entry.kind).chain(&one.cdi_kind));

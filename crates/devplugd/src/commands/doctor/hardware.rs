@@ -78,11 +78,7 @@ fn vfio(report: &mut Report, settings: &Settings, node: &NodeSnapshot) {
     let entries = node.backends.iter().flat_map(|(view, _)| &view.config.entries);
     let keys = entries.flat_map(|entry| &entry.matches).flat_map(|selector| &selector.0).flatten();
     let mut patterns = keys.filter(|key| key.attribute == "driver").flat_map(|key| &key.patterns);
-    let offers = node
-        .backends
-        .iter()
-        .flat_map(|(view, _)| &view.report.offers)
-        .flat_map(|all| all.offered());
+    let offers = node.offered();
     let mut device_files = offers.flat_map(|offer| &offer.edits).flat_map(|edits| &edits.nodes);
     let is_used = patterns.any(|pattern| pattern.matches(&Value::from("vfio-pci")))
         || device_files.any(|file| file.host_path.as_str().starts_with("/dev/vfio/"));
