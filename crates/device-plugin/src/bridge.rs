@@ -23,8 +23,9 @@ use crate::context::Context;
 use crate::endpoint::Endpoint;
 use crate::list::ListStream;
 use crate::plugin::{BridgeState, PluginState};
-use crate::proto::{self as pb, device_plugin_server::DevicePlugin};
+use crate::proto as pb;
 use crate::register::{self, TIMEOUT_WITH_BRIDGE, call_register};
+use crate::server::device_plugin_server::DevicePlugin;
 use crate::service::Reply;
 
 /// An earlier kubelet gives no sign of having seen a stream end. It gets several times as long as

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::context::Context;
-use crate::proto::device_plugin_server::{DevicePlugin, DevicePluginServer};
+use crate::server::device_plugin_server::{DevicePlugin, DevicePluginServer};
 
 /// A GetPreferredAllocation names every free ID, and may name some twice.
 const MAX_REQUEST: usize = 2 * devplug_inventory::MAX_LIST_BYTES;

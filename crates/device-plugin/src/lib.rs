@@ -9,6 +9,7 @@ mod admission;
 mod bridge;
 mod context;
 mod disconnects;
+mod encoded_list;
 mod endpoint;
 mod inherited_bridges;
 mod list;
@@ -20,6 +21,7 @@ pub mod proto;
 mod register;
 mod registrar;
 mod rivals;
+mod server;
 mod service;
 mod watchdog;
 

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use devplug_inventory::{Resource, Slot};
+use devplug_inventory::{Resource, Slot, SlotId, SlotMap};
 use devplug_node::AllocationTracker;
 use devplug_node::socket::OpenGuard;
 use devplug_sdk::Health;
@@ -15,30 +15,26 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
+use crate::encoded_list::EncodedList;
 use crate::endpoint::Activity;
 use crate::plugin::PluginState;
-use crate::proto as pb;
 
 /// PodResources is asked this often whether the kubelet has admitted the pods of late devices.
 const READMISSION_POLL: Duration = Duration::from_secs(2);
 /// PodResources shows a pod just before its admission, which is over after this long.
 const ADMISSION_TIME: Duration = Duration::from_secs(5);
 
-pub(crate) type ListStream = BoxStream<'static, Result<pb::ListAndWatchResponse, Status>>;
+pub(crate) type ListStream = BoxStream<'static, Result<EncodedList, Status>>;
 
 /// Returns the stream of lists. It counts as open until it is dropped, whichever side ends it.
 pub(crate) fn stream(plugin: &PluginState, activity: &Arc<Activity>) -> ListStream {
     let (open, (sender, lists)) = (OpenGuard::new(&activity.streams), mpsc::channel(1));
-    // A long list takes a while to build, so that is not done on the admission thread.
+    // A long list takes a while to encode, so that is not done on the admission thread.
     let allocations = Arc::clone(&plugin.context.node.allocations);
     let builder = build_lists(plugin.resource.clone(), allocations, Arc::clone(activity), sender);
     let builder = AbortOnDropHandle::new(plugin.context.admission.main_runtime.spawn(builder));
     // The stream of a bridge stays open after the resource is withdrawn.
-    let next = async |mut parts: (mpsc::Receiver<pb::ListAndWatchResponse>, _, _)| match parts
-        .0
-        .recv()
-        .await
-    {
+    let next = async |mut parts: (mpsc::Receiver<EncodedList>, _, _)| match parts.0.recv().await {
         Some(list) => Some((Ok(list), parts)),
         None => std::future::pending().await,
     };
@@ -53,7 +49,7 @@ async fn build_lists(
     mut resources: watch::Receiver<Arc<Resource>>,
     allocations: Arc<AllocationTracker>,
     activity: Arc<Activity>,
-    lists: mpsc::Sender<pb::ListAndWatchResponse>,
+    lists: mpsc::Sender<EncodedList>,
 ) {
     let mut last: Option<Arc<Resource>> = None;
     let mut readmission = pin!(until_readmitted(resources.clone(), &allocations).fuse());
@@ -72,7 +68,7 @@ async fn build_lists(
             .as_ref()
             .is_none_or(|last| resource.repeat > last.repeat || !is_listed_alike(last, &resource))
         {
-            let list = list(&resource);
+            let list = EncodedList::of(&resource.slots);
             activity.last_sent.send_replace(Some((Arc::clone(&resource), Instant::now())));
             permit.send(list);
         }
@@ -110,47 +106,14 @@ fn is_listed_alike(
     Resource { slots: old, .. }: &Resource,
     Resource { slots: new, .. }: &Resource,
 ) -> bool {
-    old.ranges().map(listed_fields).eq(new.ranges().map(listed_fields))
-        || old.iter().map(listed_fields).eq(new.iter().map(listed_fields))
+    old.difference(new).map(listed_fields).eq(new.difference(old).map(listed_fields))
+        || slots_only_in(old, new).eq(slots_only_in(new, old))
 }
 
-fn list(resource: &Resource) -> pb::ListAndWatchResponse {
-    let devices =
-        resource.slots.iter().map(listed_fields).map(|(id, healthy, numa_node)| pb::Device {
-            id: id.to_string(),
-            health: if healthy { "Healthy" } else { "Unhealthy" }.to_owned(),
-            topology: numa_node
-                .map(|id| pb::TopologyInfo { nodes: vec![pb::NumaNode { id: id.into() }] }),
-        });
-    pb::ListAndWatchResponse { devices: devices.collect() }
-}
-
-#[cfg(test)]
-mod tests {
-    use devplug_inventory::{DeviceAssignment, DeviceListTracker, Entry, Holds, MAX_LIST_BYTES};
-    use devplug_sdk::{Device, DeviceId, Error};
-    use prost::Message;
-
-    use super::*;
-
-    #[test]
-    fn the_fullest_list_fits_the_kubelets_limit_at_its_largest() {
-        let entries: Arc<[Entry]> =
-            [Entry { replicas: 100, ..Entry::new("a.com/b".parse().unwrap()) }].into();
-        let devices = (0..600).map(|n| {
-            let mut device = Device::new(DeviceId::fit(&format!("{n:057}")));
-            device.locality.numa_node = Some(u32::MAX);
-            device
-        });
-        let holds = Holds::default();
-        let offers = DeviceAssignment::new(&entries, devices.collect(), &holds, &[].into())
-            .complete(vec![Err(Error::failed("unhealthy"))]);
-        let listing = DeviceListTracker::new(entries, Default::default()).resolve(
-            &offers,
-            &holds,
-            Instant::now().into_std(),
-        );
-        let bytes = list(&listing.resources[0]).encoded_len();
-        assert!((MAX_LIST_BYTES / 100 * 99..=MAX_LIST_BYTES).contains(&bytes), "{bytes}");
-    }
+fn slots_only_in<'a>(
+    own: &'a SlotMap<Slot>,
+    other: &'a SlotMap<Slot>,
+) -> impl Iterator<Item = (SlotId, bool, Option<u32>)> {
+    let ranges = own.difference(other);
+    ranges.flat_map(|(range, slot)| range.ids().map(move |id| listed_fields((id, slot))))
 }

@@ -11,7 +11,8 @@ use tracing::{info, warn};
 use crate::endpoint::Activity;
 use crate::list::{self, ListStream};
 use crate::plugin::{BridgeState, PluginState};
-use crate::proto::{self as pb, device_plugin_server::DevicePlugin};
+use crate::proto as pb;
+use crate::server::device_plugin_server::DevicePlugin;
 
 pub(crate) type Reply<T> = Result<Response<T>, Status>;
 
