@@ -248,8 +248,15 @@ fn merge<T>(
     new: Vec<Arc<T>>,
     rank: fn(&T) -> usize,
 ) -> Ranked<T> {
-    let kept = devices.iter().filter(|one| !dropped.contains(&rank(one)));
-    let mut all = Vec::from_iter(kept.cloned().chain(new));
-    all.sort_by_key(|one| rank(one));
+    let mut all = devices.to_vec();
+    // A search reads few devices, and reading one costs more than moving the pointers to all others.
+    for dropped in dropped.iter().rev() {
+        if let Ok(index) = all.binary_search_by_key(dropped, |one| rank(one)) {
+            all.remove(index);
+        }
+    }
+    for one in new {
+        all.insert(all.partition_point(|other| rank(other) <= rank(&one)), one);
+    }
     all.into()
 }

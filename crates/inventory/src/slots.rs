@@ -3,13 +3,14 @@
 //! encoded.
 
 use std::borrow::Borrow;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
 use devplug_sdk::DeviceId;
+
+use crate::shared::{SharedMap, difference};
 
 /// A slot is the unit that the kubelet counts and grants: a whole device (`<id>`) or one replica of
 /// a device (`<id>::<n>`). Any text is a valid slot ID, because the kubelet may remember IDs from
@@ -192,46 +193,50 @@ impl Borrow<SlotId> for SlotRange {
     }
 }
 
-/// This map gives a value for each slot. All slots of a range share one value. A clone shares
-/// its contents with the original until either changes.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SlotMap<T> {
-    ranges: Arc<BTreeMap<SlotRange, T>>,
+/// This map gives a value for each slot. All slots of a range share one value. A clone shares all
+/// with the original that neither has changed, so comparing the two costs only what differs.
+#[derive(Debug, Clone)]
+pub struct SlotMap<T: Clone> {
+    ranges: SharedMap<SlotRange, T>,
     len: usize,
 }
+
+impl<T: Clone + PartialEq> PartialEq for SlotMap<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.len == other.len && self.difference(other).next().is_none()
+    }
+}
+
+impl<T: Clone + Eq> Eq for SlotMap<T> {}
 
 /// A set of slots. Two sets that were collected from the same slots are equal.
 pub type SlotSet = SlotMap<()>;
 
-impl<T> SlotMap<T> {
+impl<T: Clone> SlotMap<T> {
     /// Returns an empty map.
     pub fn new() -> Self {
-        Self { ranges: Arc::default(), len: 0 }
+        Self { ranges: SharedMap::new(), len: 0 }
     }
 
     /// Adds the slots of `range` that the map lacks. The other slots keep their values.
-    pub(crate) fn insert(&mut self, range: &SlotRange, value: T)
-    where
-        T: Clone,
-    {
+    pub(crate) fn insert(&mut self, range: &SlotRange, value: T) {
         for part in self.missing(range) {
             self.len += part.count();
-            Arc::make_mut(&mut self.ranges).insert(part, value.clone());
+            self.ranges.insert_cow(part, value.clone());
         }
     }
 
     /// Removes the range that begins with `first`, and returns it with its value.
-    pub(crate) fn remove(&mut self, first: &SlotId) -> Option<(SlotRange, T)>
-    where
-        T: Clone,
-    {
-        let removed = Arc::make_mut(&mut self.ranges).remove_entry(first);
-        removed.inspect(|(range, _)| self.len -= range.count())
+    pub(crate) fn remove(&mut self, first: &SlotId) -> Option<(SlotRange, T)> {
+        let range = self.ranges.get_key(first)?.clone();
+        self.len -= range.count();
+        Some((range, self.ranges.remove_cow(first)?))
     }
 
     /// Returns whether one map is an unchanged clone of the other.
     pub fn is_clone_of(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.ranges, &other.ranges)
+        self.ranges.root().map(|root| root.identity())
+            == other.ranges.root().map(|root| root.identity())
     }
 
     /// Returns the ranges that `other` lacks, or has with another value.
@@ -239,17 +244,17 @@ impl<T> SlotMap<T> {
     where
         T: PartialEq,
     {
-        let mut others = other.ranges().peekable();
-        let differs = move |own: &(&SlotRange, &T)| {
-            while others.next_if(|other| other.0 != own.0 && other.0 < own.0).is_some() {}
-            others.next_if(|other| other.0 == own.0).is_none_or(|other| other.1 != own.1)
-        };
-        (!self.is_clone_of(other)).then(|| self.ranges().filter(differs)).into_iter().flatten()
+        let differences =
+            (!self.is_clone_of(other)).then(|| difference(&self.ranges, &other.ranges));
+        differences.into_iter().flatten()
     }
 
     /// Returns the value of a slot.
     pub fn get(&self, id: &SlotId) -> Option<&T> {
-        let (range, value) = self.ranges.range::<SlotId, _>(..=id).next_back()?;
+        if id.number.is_none() {
+            return self.ranges.get(id);
+        }
+        let (range, value) = self.ranges.range::<SlotId, _>(..=id.clone()).next_back()?;
         range.contains(id).then_some(value)
     }
 
@@ -265,8 +270,8 @@ impl<T> SlotMap<T> {
     }
 
     /// Returns whether the map has all slots of `other`.
-    pub fn covers<U>(&self, other: &SlotMap<U>) -> bool {
-        other.ranges.keys().all(|range| self.missing(range).is_empty())
+    pub fn covers<U: Clone>(&self, other: &SlotMap<U>) -> bool {
+        other.ranges().all(|(range, _)| self.missing(range).is_empty())
     }
 
     /// Returns the parts of `range` that the map lacks.
@@ -275,8 +280,9 @@ impl<T> SlotMap<T> {
             return Vec::from_iter((!self.contains(&range.first)).then(|| range.clone()));
         };
         let before = self.ranges.range::<SlotId, _>(..&range.first).next_back();
-        let near =
-            before.into_iter().chain(self.ranges.range::<SlotId, _>(&range.first..=&range.last()));
+        let near = before
+            .into_iter()
+            .chain(self.ranges.range::<SlotId, _>(range.first.clone()..=range.last()));
         let taken = near.filter(|(other, _)| other.device() == range.device());
         let mut parts = Vec::new();
         for other in taken.filter_map(|(other, _)| other.numbers()).chain(std::iter::once(end..end))
@@ -296,43 +302,40 @@ impl<T> SlotMap<T> {
 
     /// Returns whether the map has no slots.
     pub fn is_empty(&self) -> bool {
-        self.ranges.is_empty()
+        self.len == 0
     }
 
     /// Returns each range with its value, in order.
-    pub fn ranges(&self) -> impl Iterator<Item = (&SlotRange, &T)> + Clone {
-        self.ranges.iter()
+    pub fn ranges(&self) -> impl Iterator<Item = (&SlotRange, &T)> {
+        self.ranges.into_iter()
     }
 
     /// Returns each slot with its value, in order. This allocates the ID of every replica.
     pub fn iter(&self) -> impl Iterator<Item = (SlotId, &T)> {
-        self.ranges.iter().flat_map(|(range, value)| range.ids().map(move |id| (id, value)))
+        self.ranges().flat_map(|(range, value)| range.ids().map(move |id| (id, value)))
     }
 
     /// Returns each slot, in order. This allocates the ID of every replica.
     pub fn ids(&self) -> impl Iterator<Item = SlotId> {
-        self.ranges.keys().flat_map(SlotRange::ids)
+        self.ranges().flat_map(|(range, _)| range.ids())
     }
 
     /// Returns the value of each range.
     pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.ranges.values()
+        self.ranges().map(|(_, value)| value)
     }
 
     /// Replaces each value for which `change` returns another.
-    pub(crate) fn replace_values(&mut self, change: impl Fn(&T) -> Option<T>)
-    where
-        T: Clone,
-    {
+    pub(crate) fn replace_values(&mut self, change: impl Fn(&T) -> Option<T>) {
         let changed =
             self.ranges().filter_map(|(range, value)| Some((range.clone(), change(value)?)));
         for (range, value) in Vec::from_iter(changed) {
-            Arc::make_mut(&mut self.ranges).insert(range, value);
+            self.ranges.insert_cow(range, value);
         }
     }
 }
 
-impl<T> Default for SlotMap<T> {
+impl<T: Clone> Default for SlotMap<T> {
     fn default() -> Self {
         Self::new()
     }
@@ -350,13 +353,13 @@ impl FromIterator<SlotRange> for SlotSet {
             _ => last == next,
         });
         let len = ranges.iter().map(SlotRange::count).sum();
-        Self { ranges: Arc::new(ranges.into_iter().map(|range| (range, ())).collect()), len }
+        Self { ranges: ranges.into_iter().map(|range| (range, ())).collect(), len }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
+    use std::collections::{BTreeMap, BTreeSet};
 
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
@@ -395,6 +398,23 @@ mod tests {
             let set = SlotSet::from_iter(ranges);
             prop_assert_eq!(&set, &model.keys().cloned().map(SlotRange::from).collect());
             prop_assert_eq!(BTreeSet::from_iter(set.ids()), model.into_keys().collect());
+        }
+
+        #[test]
+        fn a_changed_clone_differs_in_what_was_changed(changes in prop::collection::vec((0..400u32, prop::option::of(0..2u8)), 0..40)) {
+            let range = |number: u32| SlotRange::from(SlotId::from(&*number.to_string()));
+            let mut old = SlotMap::new();
+            (0..300).for_each(|number| old.insert(&range(number), 0));
+            let mut new = old.clone();
+            for (number, value) in changes {
+                new.remove(range(number).first());
+                value.into_iter().for_each(|value| new.insert(&range(number), value));
+            }
+            for (own, other) in [(&old, &new), (&new, &old)] {
+                let expected = own.ranges().filter(|(range, value)| other.get(range.first()) != Some(value));
+                prop_assert!(own.difference(other).eq(expected));
+                prop_assert_eq!(own == other, own.ranges().eq(other.ranges()));
+            }
         }
     }
 }

@@ -311,7 +311,10 @@ fn add_present_slots(
     (listed, capacity): (&SlotMap<Slot>, &mut Capacity),
 ) -> Vec<Unoffered> {
     let mut left_out = Vec::new();
-    if !offers.is_empty() {
+    let has_new_slots = |offer: &&Arc<Offer>| {
+        !listed.missing(&SlotRange::all(&offer.device.id, offer.replicas)).is_empty()
+    };
+    if offers.iter().any(has_new_slots) {
         let bytes = listed.ranges().map(|(range, _)| list_bytes(range)).sum();
         capacity.bytes = MAX_LIST_BYTES.saturating_sub(bytes);
     }

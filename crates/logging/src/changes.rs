@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use devplug_host_files::NewestFile;
-use devplug_inventory::{HeldSlot, LEAVING_REASON, Resource, ResourceKey, Unoffered, unshared};
+use devplug_inventory::{
+    HeldSlot, LEAVING_REASON, Resource, ResourceKey, Slot, SlotMap, Unoffered, unshared,
+};
 use devplug_sdk::Health;
 use tracing::{info, warn};
 
@@ -16,7 +18,7 @@ pub struct ChangeLogger {
     left_out: Vec<Unoffered>,
 }
 
-#[derive(Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 struct Summary {
     /// The number of healthy slots, and the number of all slots.
     counts: Option<(usize, usize)>,
@@ -45,12 +47,11 @@ impl ChangeLogger {
             let summary = match before.remove(&resource.resource_key()) {
                 Some((last, summary)) if Arc::ptr_eq(&last, resource) => summary,
                 last => {
-                    let summary = Summary::of(resource);
-                    summary.log_changes(
-                        resource,
-                        &last.map(|last| last.1).unwrap_or_default(),
-                        resources,
-                    );
+                    let (slots, before) = last
+                        .map(|(last, summary)| (last.slots.clone(), summary))
+                        .unwrap_or_default();
+                    let summary = before.updated(&slots, &resource.slots);
+                    summary.log_changes(resource, &before, resources);
                     summary
                 }
             };
@@ -87,22 +88,33 @@ pub fn log_replugs(slots: &[HeldSlot], files: &BTreeMap<HeldSlot, NewestFile>) {
 }
 
 impl Summary {
-    fn of(resource: &Resource) -> Self {
-        let mut summary = Self::default();
-        let mut healthy = 0;
-        for (range, slot) in resource.slots.ranges() {
-            let id = range.first();
-            match &slot.health {
-                Health::Healthy => healthy += range.count(),
-                Health::Unhealthy(reason) => {
-                    summary.unhealthy.extend([(id.device().to_owned(), reason.clone())])
-                }
+    /// Returns the summary of the `new` slots, given that this is the summary of the `old` ones.
+    fn updated(&self, old: &SlotMap<Slot>, new: &SlotMap<Slot>) -> Self {
+        let (mut summary, mut healthy) = (self.clone(), self.counts.map_or(0, |counts| counts.0));
+        let mut unhealthy = BTreeSet::new();
+        for (range, slot) in old.difference(new) {
+            match slot.health {
+                Health::Healthy => healthy -= range.count(),
+                Health::Unhealthy(_) => _ = unhealthy.insert(range.device()),
             }
-            if slot.offer.is_some() && slot.is_leaving(id) {
-                summary.leaving.insert(id.to_string());
+            summary.leaving.remove(range.first().as_str());
+        }
+        for (range, slot) in new.difference(old) {
+            match slot.health {
+                Health::Healthy => healthy += range.count(),
+                Health::Unhealthy(_) => _ = unhealthy.insert(range.device()),
+            }
+            if slot.offer.is_some() && slot.is_leaving(range.first()) {
+                summary.leaving.insert(range.first().to_string());
             }
         }
-        Self { counts: Some((healthy, resource.slots.len())), ..summary }
+        for device in unhealthy {
+            match new.of_device(device).filter_map(|(_, slot)| slot.health.reason()).last() {
+                Some(reason) => summary.unhealthy.insert(device.to_owned(), reason.to_owned()),
+                None => summary.unhealthy.remove(device),
+            };
+        }
+        Self { counts: Some((healthy, new.len())), ..summary }
     }
 
     fn log_changes(&self, now: &Resource, before: &Self, all: &[Arc<Resource>]) {
