@@ -75,8 +75,8 @@ impl HeldHardware {
     ) {
         let alias_at = |path: &String| {
             let owners = offers.offers_with(Key::Path(path.parse().ok()?));
-            let mut all = owners.flat_map(|offer| offer.device_files());
-            all.find(|file| file.host_path.as_str() == path)?.alias.clone()
+            let all = owners.flat_map(|offer| offer.device_files());
+            all.filter(|file| file.host_path.as_str() == path).find_map(|file| file.alias.clone())
         };
         let aliases =
             observed.tracked_files.drain(..).filter_map(|TrackedDeviceFile { link, path }| {

@@ -260,7 +260,9 @@ impl<T: Clone> SlotMap<T> {
 
     /// Returns the ranges of one device with their values, in order.
     pub fn of_device<'a>(&'a self, device: &str) -> impl Iterator<Item = (&'a SlotRange, &'a T)> {
-        let from = self.ranges.range::<SlotId, _>(SlotId::from(device)..);
+        // Another plugin's device ID may itself look like that of a replica.
+        let lowest = SlotId { text: device.into(), device_len: device.len(), number: None };
+        let from = self.ranges.range::<SlotId, _>(lowest..);
         from.take_while(move |(range, _)| range.device() == device)
     }
 
@@ -377,6 +379,13 @@ mod tests {
                 first..first + count
             )),
         ]
+    }
+
+    #[test]
+    fn a_device_whose_id_looks_like_a_replicas_has_its_ranges() {
+        let set = SlotSet::from_iter(["a0", "a::b::c"].map(|id| SlotId::from(id).into()));
+        let found = set.of_device("a::b").map(|(range, ())| range.first().as_str());
+        assert_eq!(Vec::from_iter(found), ["a::b::c"]);
     }
 
     proptest! {

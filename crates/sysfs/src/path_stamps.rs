@@ -2,54 +2,67 @@
 //! search takes hundreds of lookups, and a directory's change time covers all lookups in it.
 
 use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 /// Two changes within this many seconds can get the same time on some file systems.
 const TIME_GRANULARITY: i64 = 2;
-/// Stamps expire, because a search may have missed a file through a read error that has passed.
-const LIFETIME: Duration = Duration::from_secs(300);
 
 /// The device, the inode and the change time of a file, or `None` if the file is missing.
 type Stamp = Option<(u64, u64, i64, i64)>;
 
 /// The paths that a search depends on. Clones add to the same set.
 #[derive(Debug, Clone, Default)]
-pub struct VisitedPaths(Arc<Mutex<BTreeSet<PathBuf>>>);
+pub struct VisitedPaths(Arc<Mutex<Search>>);
+
+#[derive(Debug, Default)]
+struct Search {
+    paths: BTreeSet<PathBuf>,
+    has_failed: bool,
+}
 
 /// The state of those paths after the search.
 #[derive(Debug)]
-pub struct PathStamps {
-    stamps: Vec<(PathBuf, Stamp)>,
-    taken: Instant,
-}
+pub struct PathStamps(Vec<(PathBuf, Stamp)>);
 
 impl VisitedPaths {
     /// Adds a path, as this process sees it.
     pub fn insert(&self, path: PathBuf) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(path);
+        self.search().paths.insert(path);
     }
 
-    /// Returns `None` if a path may have changed since the search `began`.
+    /// Records an error of the search. Unless a file was merely absent, the error may pass with no
+    /// change to any path.
+    pub fn record_error(&self, error: &io::Error) {
+        self.search().has_failed |=
+            !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+    }
+
+    /// Returns `None` if a read has failed, or a path may have changed since the search `began`.
     pub fn into_stamps(self, began: SystemTime) -> Option<PathStamps> {
         let began = i64::try_from(began.duration_since(UNIX_EPOCH).ok()?.as_secs()).ok()?;
-        let paths = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let Search { paths, has_failed: false } = std::mem::take(&mut *self.search()) else {
+            return None;
+        };
         let settled = |path: PathBuf| match stamp(&path) {
             Some((_, _, changed, _)) if changed + TIME_GRANULARITY >= began => None,
             stamp => Some((path, stamp)),
         };
-        let stamps = paths.into_iter().map(settled).collect::<Option<_>>()?;
-        Some(PathStamps { stamps, taken: Instant::now() })
+        paths.into_iter().map(settled).collect::<Option<_>>().map(PathStamps)
+    }
+
+    fn search(&self) -> MutexGuard<'_, Search> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl PathStamps {
     /// Returns whether no path has changed since the search.
     pub fn are_current(&self) -> bool {
-        self.taken.elapsed() < LIFETIME
-            && self.stamps.iter().all(|(path, then)| stamp(path) == *then)
+        self.0.iter().all(|(path, then)| stamp(path) == *then)
     }
 }
 

@@ -1,8 +1,8 @@
 //! This module finds the root directory that the driver is installed in, and resolves paths in it.
 //! These paths are absolute, as the driver sees them.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use devplug_sdk::{AbsolutePath, Setup, Value};
 use devplug_sysfs::{HostPaths, VisitedPaths};
@@ -74,7 +74,8 @@ impl Root {
     /// symbolic link, such as one of Debian's alternatives, out of the root.
     pub(crate) fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         let paths = HostPaths { dev_root: self.local("/dev"), host_root: self.local_dir.clone() };
-        let (found, file) = paths.resolve_visiting(path.as_ref(), |dir| self.visit(dir)).ok()?;
+        let (found, file) =
+            self.found(paths.resolve_visiting(path.as_ref(), |dir| self.visit(dir)))?;
         // The caller may list the directory, or look into it by itself.
         if file.is_dir() {
             self.visit(&found);
@@ -87,6 +88,11 @@ impl Root {
         self.visited.iter().for_each(|visited| visited.insert(self.local(path)));
     }
 
+    /// Returns the value of a lookup, and records its error if it has failed.
+    pub(crate) fn found<T>(&self, result: io::Result<T>) -> Option<T> {
+        result.inspect_err(|error| self.visited.iter().for_each(|all| all.record_error(error))).ok()
+    }
+
     /// Returns the contents of a file, if it can be read.
     pub(crate) fn read(&self, path: impl AsRef<Path>) -> Option<Vec<u8>> {
         fs::read(self.local(self.resolve(path)?)).ok()
@@ -94,8 +100,8 @@ impl Root {
 
     /// Returns the sorted names in a directory.
     pub(crate) fn names(&self, dir: impl AsRef<Path>) -> Vec<String> {
-        let entries = self.resolve(dir).and_then(|dir| fs::read_dir(self.local(dir)).ok());
-        let names = entries.into_iter().flatten().flatten();
+        let entries = self.resolve(dir).and_then(|dir| self.found(fs::read_dir(self.local(dir))));
+        let names = entries.into_iter().flatten().filter_map(|entry| self.found(entry));
         let mut names: Vec<String> =
             names.filter_map(|e| e.file_name().into_string().ok()).collect();
         names.sort();

@@ -98,7 +98,8 @@ impl DriverFiles {
         for program in PROGRAMS {
             let paths = dirs.iter().map(|dir| dir.join(program));
             // One look at the name rules out most places, with no walk along the path.
-            let mut paths = paths.filter(|path| self.root.local(path).symlink_metadata().is_ok());
+            let status = |path: &PathBuf| self.root.found(self.root.local(path).symlink_metadata());
+            let mut paths = paths.filter(|path| status(path).is_some());
             if let Some(file) = paths.find_map(|path| self.root.resolve(path)) {
                 self.add(&file, &format!("/usr/bin/{program}"), true);
                 self.programs.entry(program.to_owned()).or_insert(file);

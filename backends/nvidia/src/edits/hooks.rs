@@ -165,6 +165,6 @@ fn usual_paths() -> impl Iterator<Item = PathBuf> {
 fn is_program(root: &Root, path: &Path) -> bool {
     // A change of a file's mode does not show in its directory.
     let file = root.resolve(path).inspect(|file| root.visit(file));
-    let metadata = file.and_then(|file| root.local(file).metadata().ok());
+    let metadata = file.and_then(|file| root.found(root.local(file).metadata()));
     metadata.is_some_and(|file| file.is_file() && file.mode() & 0o111 != 0)
 }

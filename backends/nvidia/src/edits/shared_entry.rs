@@ -178,6 +178,10 @@ mod tests {
             assert_eq!(shared.entry.is_some(), name.is_empty(), "{name}");
             let after = shared.get(&setup, &root, &driver, Vec::new());
             assert_eq!(after == before, name.is_empty(), "{name}");
+
+            // A loop of links stands in for any error that does not mean an absent file.
+            symlink("firmware", dir.join("firmware")).unwrap();
+            assert!(build(SystemTime::now() + Duration::from_secs(60)).stamps.is_none());
         }
     }
 }

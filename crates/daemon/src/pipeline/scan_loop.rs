@@ -160,8 +160,10 @@ impl ScanLoop {
         });
         let is_idle = is_same && offers.are_healthy();
         let interval = if is_idle { config.idle_scan_interval } else { config.scan_interval };
+        // A slow scan must leave the backend a whole interval of rest.
+        let is_brief = started.elapsed() < interval / 10;
         self.next_full_scan = match has_read_all {
-            true if is_idle => next_poll(self.last_full_scan, interval),
+            true if is_idle && is_brief => next_poll(self.last_full_scan, interval),
             true => self.last_full_scan + interval,
             // A full scan right after each change would cost what the scan of changes has saved.
             false => self.next_full_scan.min(started + interval),
