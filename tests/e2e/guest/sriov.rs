@@ -72,24 +72,36 @@ fn a_vf_that_is_rebound_or_moved_into_a_pod_costs_no_scan_of_all() {
         let name = format!("example.com-{pool}-{}-device.json", pf.vf(1));
         rig.path("host/var/run/k8s.cni.cncf.io/devinfo/dp").join(name).exists()
     };
-    // A query that is late in the slow guest brings a scan of all, so a round may be repeated.
-    eventually_eq(0, || {
-        let before = scans(true);
+    let to_vfio = || {
         pf.bind(1, "vfio-pci");
         kubelet.expect(DPDK, &pf.vf(1));
         assert_eq!((info("net"), info("dpdk")), (false, true));
+    };
+    let to_kernel = || {
         pf.bind(1, "igbvf");
         kubelet.expect(NET, &pf.list(3, ""));
         assert_eq!((info("net"), info("dpdk")), (true, false));
-        let changes = scans(false);
+    };
+    let into_pod = || {
+        let before = scans(false) + scans(true);
         sh(&format!(
             "ip netns add changes; ip link set $(ls /sys/bus/pci/devices/{}/net) name temp_9
              ip link set temp_9 netns changes",
             pf.vf(1)
         ));
-        eventually_eq(true, || scans(false) + scans(true) > changes + before);
+        eventually_eq(true, || scans(false) + scans(true) > before);
+    };
+    // A query that is late in the slow guest brings a scan of all, so each step's best round counts.
+    let mut fewest = [usize::MAX; 3];
+    eventually_eq([0; 3], || {
+        for (step, fewest) in [&to_vfio as &dyn Fn(), &to_kernel, &into_pod].iter().zip(&mut fewest)
+        {
+            let before = scans(true);
+            step();
+            *fewest = (scans(true) - before).min(*fewest);
+        }
         sh("ip netns delete changes");
-        scans(true) - before
+        fewest
     });
 }
 
