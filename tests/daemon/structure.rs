@@ -22,7 +22,7 @@ const CRATES: [(&str, &str); 22] = [
     ("config", "sdk inventory"),
     ("manifests", "sdk config"),
     ("import", "sdk inventory config manifests"),
-    ("node", "sdk inventory"),
+    ("node", "sdk sysfs inventory"),
     ("host-files", "sdk inventory node"),
     ("boot-service", "node"),
     ("device-plugin", "sdk inventory node"),

@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use devplug_inventory::{ClaimedOptions, HeldSlot, Holds, KubeletRecords};
 use devplug_sdk::ResourceName;
+use devplug_sysfs::FileId;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::warn;
 
 use crate::checkpoint::{Checkpoint, Recorded};
 use crate::election::served_by_other_instances;
-use crate::file_id::FileId;
 use crate::layout::Layout;
 use crate::pod_resources::PodResourcesClient;
 use crate::poll_time::next_poll;

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use devplug_inventory::HeldSlot;
 use devplug_sdk::ResourceName;
+use devplug_sysfs::FileVersion;
 use prost::Message;
 use serde::Deserialize;
 
 use crate::blocking::BlockingQueue;
-use crate::file_id::FileVersion;
 use crate::proto::device_plugin::ContainerAllocateResponse;
 
 #[derive(Deserialize)]

@@ -18,7 +18,6 @@ mod context;
 pub mod diagnostics;
 mod dir_watch;
 mod election;
-mod file_id;
 mod front_end;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -41,9 +40,9 @@ pub use blocking::BlockingQueue;
 pub use boot::{BOOT_ID, boot_time};
 pub use container_starts::ContainerStarts;
 pub use context::NodeContext;
+pub use devplug_sysfs::{FileId, FileVersion};
 pub use dir_watch::watch_sockets;
 pub use election::{Candidate, Election, LeaderGuard, Rank, Role, ScanProgress};
-pub use file_id::{FileId, FileVersion};
 pub use front_end::{BackendResources, FrontEnd};
 pub use kubelet_pods::{ClaimUse, KubeletPods};
 pub use layout::{Instance, Layout};

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use devplug_inventory::{HeldSlot, SlotId, SlotRange, SlotSet};
 use devplug_sdk::ResourceName;
+use devplug_sysfs::FileId;
 use leaky_bucket::RateLimiter;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
@@ -17,7 +18,6 @@ use tokio::time::{Instant, timeout};
 use tonic::transport::Channel;
 
 use crate::checkpoint::held_slots;
-use crate::file_id::FileId;
 use crate::proto::pod_resources::pod_resources_lister_client::PodResourcesListerClient;
 use crate::proto::pod_resources::{
     AllocatableResourcesRequest, ContainerDevices, ContainerResources, ListPodResourcesRequest,

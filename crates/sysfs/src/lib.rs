@@ -7,6 +7,7 @@
 mod background;
 mod device_file;
 mod dir;
+mod file_id;
 mod host_paths;
 mod iommu;
 pub mod loader_cache;
@@ -22,6 +23,7 @@ mod vdpa;
 pub use background::{BackgroundReader, BlockingRead};
 pub use device_file::{DeviceFile, DeviceNumber};
 pub use dir::{BlockingFile, Dir, Error, Result};
+pub use file_id::{FileId, FileVersion};
 pub use host_paths::HostPaths;
 pub use iommu::{IommuGroup, is_vfio_driver};
 pub use net::{Interface, Link};

@@ -3,16 +3,14 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use crate::file_id::FileVersion;
+
 /// Two changes within this many seconds can get the same time on some file systems.
 const TIME_GRANULARITY: i64 = 2;
-
-/// The device, the inode and the change time of a file, or `None` if the file is missing.
-type Stamp = Option<(u64, u64, i64, i64)>;
 
 /// The paths that a search depends on. Clones add to the same set.
 #[derive(Debug, Clone, Default)]
@@ -24,9 +22,9 @@ struct Search {
     has_failed: bool,
 }
 
-/// The state of those paths after the search.
+/// The state of those paths after the search. A missing file has no version.
 #[derive(Debug)]
-pub struct PathStamps(Vec<(PathBuf, Stamp)>);
+pub struct PathStamps(Vec<(PathBuf, Option<FileVersion>)>);
 
 impl VisitedPaths {
     /// Adds a path, as this process sees it.
@@ -47,9 +45,9 @@ impl VisitedPaths {
         let Search { paths, has_failed: false } = std::mem::take(&mut *self.search()) else {
             return None;
         };
-        let settled = |path: PathBuf| match stamp(&path) {
-            Some((_, _, changed, _)) if changed + TIME_GRANULARITY >= began => None,
-            stamp => Some((path, stamp)),
+        let settled = |path: PathBuf| match FileVersion::of(&path) {
+            Some(version) if version.change_time() + TIME_GRANULARITY >= began => None,
+            version => Some((path, version)),
         };
         paths.into_iter().map(settled).collect::<Option<_>>().map(PathStamps)
     }
@@ -62,11 +60,6 @@ impl VisitedPaths {
 impl PathStamps {
     /// Returns whether no path has changed since the search.
     pub fn are_current(&self) -> bool {
-        self.0.iter().all(|(path, then)| stamp(path) == *then)
+        self.0.iter().all(|(path, then)| FileVersion::of(path) == *then)
     }
-}
-
-fn stamp(path: &Path) -> Stamp {
-    let file = path.metadata().ok()?;
-    Some((file.dev(), file.ino(), file.ctime(), file.ctime_nsec()))
 }

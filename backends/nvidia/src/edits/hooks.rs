@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use devplug_sdk::{AbsolutePath, CdiHook, Error, Merge, Setup, Value, Variable};
+use devplug_sysfs::FileVersion;
 use memchr::memmem;
 
 use super::names::cdi_kind;
@@ -64,8 +65,8 @@ impl Hook {
 pub(super) struct HookProgram {
     /// The path of the program on the host.
     path: AbsolutePath,
-    /// The inode and the change time of the file that `optional` was read from.
-    stamp: (u64, i64),
+    /// The version of the file that `optional` was read from.
+    version: Option<FileVersion>,
     /// The optional hooks that the program has and that the config leaves on.
     optional: Vec<Hook>,
     /// The host's `ldconfig`, if that is not in its usual place.
@@ -100,9 +101,8 @@ impl HookProgram {
         // The operator installs a shell script in front of the program itself.
         let file = host.resolve(path.with_added_extension("real")).or_else(|| host.resolve(&path));
         let file = host.local(file.inspect(|file| host.visit(file)).unwrap_or_default());
-        let stamp =
-            file.metadata().map(|file| (file.ino(), file.ctime())).map_err(Error::failed)?;
-        let optional = match previous.filter(|previous| previous.stamp == stamp) {
+        let version = FileVersion::of(&file);
+        let optional = match previous.filter(|previous| previous.version == version) {
             Some(previous) => previous.optional.clone(),
             None => {
                 // A hook that an old toolkit lacks would fail every container. The program is built
@@ -115,7 +115,7 @@ impl HookProgram {
         };
         let ldconfig = LDCONFIGS.into_iter().find(|path| host.resolve(path).is_some());
         let ldconfig = ldconfig.filter(|path| *path != LDCONFIGS[0]);
-        Ok(host.on_host(&path).map(|path| Self { path, stamp, optional, ldconfig }))
+        Ok(host.on_host(&path).map(|path| Self { path, version, optional, ldconfig }))
     }
 
     /// Returns a call of `hook` that comes with any GPU, or `None` if that hook is not available.

@@ -14,9 +14,9 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use devplug_sdk::ResourceName;
+use devplug_sysfs::FileId;
 
 use super::rank::Rank;
-use crate::file_id::FileId;
 use crate::layout::Layout;
 use crate::offered_devices::OfferedDevices;
 

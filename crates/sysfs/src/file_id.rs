@@ -57,4 +57,9 @@ impl FileVersion {
             id: file.into(),
         })
     }
+
+    /// Returns the time of the file's last change, in whole seconds since the epoch.
+    pub(crate) fn change_time(self) -> i64 {
+        self.changed.0
+    }
 }
