@@ -8,7 +8,7 @@ use std::time::Duration;
 use devplug_sdk::wire::{DecodeError, ExtendedDescription, LabelsReply, Reply, Request, ScanReply};
 use devplug_sdk::{
     ChangesRequest, Description, DeviceId, DoctorCheck, Error, ExtendedEdits, ExtendedEditsRequest,
-    Labels, LabelsRequest, PrepareRequest, ScanRequest, Setup, Snapshot,
+    Labels, LabelsRequest, PrepareRequest, ScanRequest, Setup,
 };
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -134,36 +134,33 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Scans all devices, after opening the backend if necessary.
-    pub async fn scan(&mut self, request: ScanRequest) -> Result<Snapshot, Outage> {
-        Ok(self.rescan(request, None, None).await?.map(|reply| reply.snapshot).unwrap_or_default())
+    /// Scans, after opening the backend if necessary. With `changes_of`, the reply may have only the
+    /// changes and these devices, unless this is the worker's first scan.
+    pub async fn scan(
+        &mut self,
+        request: ScanRequest,
+        changes_of: Option<Vec<DeviceId>>,
+    ) -> Result<ScanReply, Outage> {
+        let (bytes, accepts_changes) = self.request_scan(request, changes_of).await?;
+        self.accept_scan(&bytes, self.hasher.hash_one(&bytes), accepts_changes)
     }
 
-    /// Scans like [`scan`](Self::scan). With `changes_of`, the reply may have only the changes and
-    /// these devices.
+    /// Scans like [`scan`](Self::scan).
     ///
     /// With `last_edits`, this returns `None` if the snapshot and the answers to those requests are
     /// the same as after the last scan. In that case nothing is decoded, which saves most of a scan's
     /// time and memory.
     pub async fn rescan(
         &mut self,
-        mut request: ScanRequest,
+        request: ScanRequest,
         changes_of: Option<Vec<DeviceId>>,
         last_edits: Option<&[ExtendedEditsRequest]>,
     ) -> Result<Option<ScanReply>, Outage> {
-        request.full |= !self.is_open;
-        self.open().await?;
-        self.running()?.forget_wakes();
-        let changes_of = changes_of.filter(|_| !request.full);
-        let (accepts_changes, limit) = (changes_of.is_some(), self.launch.setup.timeout);
-        let request = match changes_of {
-            Some(devices) => ChangesRequest::new(request, devices).encode(),
-            None => Request::Scan(request).encode(),
-        };
-        let bytes = self.exchange(request, limit).await?;
+        let (bytes, accepts_changes) = self.request_scan(request, changes_of).await?;
         let mut reply_hashes = vec![self.hasher.hash_one(&bytes)];
         for request in last_edits.into_iter().flatten() {
             if self.reply_hashes.starts_with(&reply_hashes) {
+                let limit = self.launch.setup.timeout;
                 let answer = self.exchange(request.clone().encode(), limit).await?;
                 reply_hashes.push(self.hasher.hash_one(answer));
             }
@@ -171,9 +168,37 @@ impl Supervisor {
         if last_edits.is_some() && reply_hashes == self.reply_hashes {
             return Ok(None);
         }
-        self.reply_hashes = vec![reply_hashes[0]];
-        match self.answer_or_failure(ScanReply::decode, &bytes)? {
-            Ok(reply) if accepts_changes || reply.removed.is_none() => Ok(Some(reply)),
+        self.accept_scan(&bytes, reply_hashes[0], accepts_changes).map(Some)
+    }
+
+    /// Returns the bytes of the reply, and whether it may have only the changes.
+    async fn request_scan(
+        &mut self,
+        mut request: ScanRequest,
+        changes_of: Option<Vec<DeviceId>>,
+    ) -> Result<(BytesMut, bool), Outage> {
+        // A new worker has no scan that its changes could refer to.
+        request.full |= self.reply_hashes.is_empty();
+        self.open().await?;
+        self.running()?.forget_wakes();
+        let changes_of = changes_of.filter(|_| !request.full);
+        let accepts_changes = changes_of.is_some();
+        let request = match changes_of {
+            Some(devices) => ChangesRequest::new(request, devices).encode(),
+            None => Request::Scan(request).encode(),
+        };
+        Ok((self.exchange(request, self.launch.setup.timeout).await?, accepts_changes))
+    }
+
+    fn accept_scan(
+        &mut self,
+        bytes: &[u8],
+        hash: u64,
+        accepts_changes: bool,
+    ) -> Result<ScanReply, Outage> {
+        self.reply_hashes = vec![hash];
+        match self.answer_or_failure(ScanReply::decode, bytes)? {
+            Ok(reply) if accepts_changes || reply.removed.is_none() => Ok(reply),
             Ok(reply) => Err(self.reject(Reply::Snapshot(reply.snapshot))),
             Err(error) => Err(self.reject(Reply::Failure(error))),
         }

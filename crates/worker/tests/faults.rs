@@ -59,16 +59,22 @@ async fn fails_and_recovers(fault: &str, reason: &str) {
         setup: Setup { timeout, ..Default::default() },
     };
     let mut supervisor = Supervisor::new(launch(patient));
-    supervisor.scan(ScanRequest::default()).await.unwrap();
+    supervisor.scan(ScanRequest::default(), None).await.unwrap();
 
     supervisor.configure(launch(if fault == "hang" { Duration::from_millis(50) } else { patient }));
     let notes = [(fault.to_owned(), String::new())].into();
-    let outage =
-        supervisor.scan(ScanRequest { notes, ..Default::default() }).await.unwrap_err().to_string();
+    let outage = supervisor
+        .scan(ScanRequest { notes, ..Default::default() }, None)
+        .await
+        .unwrap_err()
+        .to_string();
     assert!(outage.contains(reason), "{outage}");
 
     supervisor.configure(launch(patient));
-    assert_eq!(supervisor.scan(ScanRequest::default()).await.unwrap(), Snapshot::default());
+    assert_eq!(
+        supervisor.scan(ScanRequest::default(), None).await.unwrap().snapshot,
+        Snapshot::default()
+    );
 }
 
 fn main() {

@@ -29,8 +29,8 @@ pub(super) struct Problems(pub(super) BTreeSet<Problem>);
 pub(super) struct Baseline {
     ids: Option<BTreeSet<DeviceId>>,
     device_files: BTreeMap<DeviceId, BTreeSet<AbsolutePath>>,
-    /// The devices of the running worker's last scan of all, in order, each with its parent.
-    last_scan: Option<Vec<(DeviceId, Option<DeviceId>)>>,
+    /// The devices of the last scan of all, in order, each with its parent.
+    last_scan: Vec<(DeviceId, Option<DeviceId>)>,
 }
 
 impl Baseline {
@@ -40,16 +40,7 @@ impl Baseline {
 
     /// Returns a device of the last scan. The numbers wrap around.
     pub(super) fn nth_device(&self, number: usize) -> Option<DeviceId> {
-        self.last_scan.iter().flatten().cycle().nth(number).map(|(id, _)| id.clone())
-    }
-
-    pub(super) fn has_last_scan(&self) -> bool {
-        self.last_scan.is_some()
-    }
-
-    /// A new worker has no scan that its changes could refer to.
-    pub(super) fn forget_last_scan(&mut self) {
-        self.last_scan = None;
+        self.last_scan.iter().cycle().nth(number).map(|(id, _)| id.clone())
     }
 }
 
@@ -114,7 +105,7 @@ impl Problems {
             self.error("unstable_id", format!("{id} is in some scans and not in others"));
         }
         let with_parent = |device: &Device| (device.id.clone(), device.parent.clone());
-        baseline.last_scan = Some(devices.iter().map(with_parent).collect());
+        baseline.last_scan = devices.iter().map(with_parent).collect();
     }
 
     /// Checks that the changed `devices` and the `removed` ones fit the last scan of all.
@@ -125,7 +116,7 @@ impl Problems {
         baseline: &Baseline,
     ) {
         let mut error = |what: String| self.error("changes", format!("its changes {what}"));
-        let last = baseline.last_scan.as_deref().unwrap_or_default();
+        let last = &baseline.last_scan;
         let reported = BTreeSet::from_iter(devices.iter().map(|device| &device.id));
         for (id, parent) in last {
             let is_requested = parent.iter().chain([id]).any(|one| requested.contains(one));

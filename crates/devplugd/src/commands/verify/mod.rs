@@ -12,7 +12,7 @@ use devplug_daemon::Settings;
 use devplug_health::Faults;
 use devplug_inventory::{DeviceAssignment, Entry, Holds, Offers};
 use devplug_sdk::wire::ScanReply;
-use devplug_sdk::{Description, Notes, ScanRequest, Snapshot};
+use devplug_sdk::{Description, Notes, ScanRequest};
 use devplug_status::escape::printable;
 use devplug_worker::{Outage, Supervisor};
 use serde::Serialize;
@@ -145,7 +145,6 @@ impl Verifier<'_> {
             // The worker is restarted, because a device ID must stay the same across processes.
             if number % args.scans.div_ceil(WORKERS) == 0 && number > 0 {
                 self.supervisor.stop();
-                self.baseline.forget_last_scan();
             }
             match self.scan(&entries, description, number).await {
                 Ok(offers) => {
@@ -153,7 +152,6 @@ impl Verifier<'_> {
                 }
                 Err(outage) => {
                     failures += 1;
-                    self.baseline.forget_last_scan();
                     self.problems.outage(&outage);
                 }
             }
@@ -184,10 +182,8 @@ impl Verifier<'_> {
         requested.extend(faults.iter().map(|fault| fault.device.clone()));
         let request =
             ScanRequest { events: Vec::new(), full: number.is_multiple_of(2), faults, notes };
-        let changes_of = self.baseline.has_last_scan().then(|| requested.clone());
-        let reply = self.supervisor.rescan(request, changes_of, None).await?;
         let ScanReply { mut snapshot, removed, .. } =
-            reply.unwrap_or_else(|| ScanReply::new(Snapshot::default(), None));
+            self.supervisor.scan(request, Some(requested.clone())).await?;
         self.times.push(start.elapsed());
         match removed {
             Some(removed) => self.problems.check_changes(
