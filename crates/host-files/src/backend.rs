@@ -161,7 +161,7 @@ impl HostFiles {
         let mut failed = Failures::new();
         if (is_check_due && are_in_use)
             || last.is_none_or(|last| last.replies != replies)
-            || has_changed(&|offer| are_in_use || may_need_spec_or_link(offer))
+            || has_changed(&|offer| are_in_use || specs::may_need_spec(offer) || needs_links(offer))
         {
             failed = self.sync_specs_and_links(Arc::clone(&all), Arc::clone(&replies)).await;
         }
@@ -290,11 +290,6 @@ fn needs_spec(offer: &Offer) -> bool {
 
 fn needs_links(offer: &Offer) -> bool {
     !offer.paths_go_through_cdi() && offer.device_files().any(|file| file.alias.is_some())
-}
-
-/// The options of a claim can call for a spec or a link that the offer itself does not.
-fn may_need_spec_or_link(offer: &Offer) -> bool {
-    needs_spec(offer) || needs_links(offer) || !offer.variants.is_empty()
 }
 
 #[cfg(test)]

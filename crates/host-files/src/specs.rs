@@ -40,8 +40,7 @@ pub(crate) fn sync(
     // Another program may have the spec of any other kind that a reply names.
     let named = BTreeSet::from_iter(kinds.filter(|kind| layout.is_own_cdi_kind(kind)));
     let (mut failed, mut is_in_use) = (Failures::new(), !named.is_empty());
-    let may_need_spec = |offer: &Arc<Offer>| offer.cdi.is_on() || !offer.variants.is_empty();
-    if stale.is_empty() && named.is_empty() && !offers.iter().any(may_need_spec) {
+    if stale.is_empty() && named.is_empty() && !offers.iter().any(|offer| may_need_spec(offer)) {
         return Synced { failed, is_in_use };
     }
     for (kind, (builder, dependents)) in &builders(layout, offers) {
@@ -79,6 +78,11 @@ pub(crate) fn sync(
     }
     stale.iter().for_each(|spec| _ = fs::remove_file(spec));
     Synced { failed, is_in_use }
+}
+
+/// The options of a claim can call for a spec that the offer itself does not.
+pub(crate) fn may_need_spec(offer: &Offer) -> bool {
+    offer.cdi.is_on() || !offer.variants.is_empty()
 }
 
 /// Returns the spec of each CDI kind, with the devices that need it.

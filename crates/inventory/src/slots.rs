@@ -66,7 +66,8 @@ impl From<&str> for SlotId {
     }
 }
 
-/// The text decides the other fields. Two lists share most of their IDs, so the pointer often tells.
+/// Only the texts are compared, because the other fields follow from them. Two lists share most of
+/// their texts, so a comparison of the pointers is often enough.
 impl PartialEq for SlotId {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.text, &other.text) || self.text == other.text
@@ -194,7 +195,8 @@ impl Borrow<SlotId> for SlotRange {
 }
 
 /// This map gives a value for each slot. All slots of a range share one value. A clone shares all
-/// with the original that neither has changed, so comparing the two costs only what differs.
+/// with the original that neither has changed, so comparing the two reads only the values
+/// that may differ.
 #[derive(Debug, Clone)]
 pub struct SlotMap<T: Clone> {
     ranges: SharedMap<SlotRange, T>,
