@@ -21,7 +21,7 @@ use crate::nvml::{MigDevice, ProbeError, Recovery, Report, Watcher, WatcherConte
 const IMEX_WARNING: &str = "the driver asks that the IMEX domain be recovered, so programs cannot \
     share memory with other nodes; start nvidia-imex again";
 
-/// The first scan does not ask for probes if the first ones began less than this long ago.
+/// The first scan does not repeat what was read while opening, if that began less than this long ago.
 const FRESH_FOR: Duration = Duration::from_millis(100);
 
 pub(crate) struct Cards {
@@ -43,13 +43,12 @@ pub(crate) struct Cards {
 }
 
 impl Cards {
-    /// Starts the cards' threads, and waits for their first readings until `deadline` at most.
+    /// Starts the cards' threads, which begin their first probes.
     pub(crate) fn open(
         library: Library,
         setup: &Setup,
         sysfs: Sysfs,
         host: Arc<dyn Host>,
-        deadline: Instant,
     ) -> Result<Self, Error> {
         let ignored_xids = match setup.options.get("ignore_xids").map(Value::items) {
             Some(xids) => xids.iter().filter_map(|xid| xid.as_integer()?.try_into().ok()).collect(),
@@ -74,7 +73,7 @@ impl Cards {
         });
         let opened = Some(Instant::now());
         let cards = (0..count).map(|index| Watcher::start(&context, index).map(Card::new));
-        let mut cards = Self {
+        Ok(Self {
             cards: cards.collect::<Result<_, _>>().map_err(Error::failed)?,
             watchdog: ProbeWatchdog::start(activity, Arc::clone(&host)).map_err(Error::failed)?,
             // No scan waits for the count.
@@ -90,15 +89,13 @@ impl Cards {
             reopen_error: None,
             is_imex_down: false,
             opened,
-        };
-        cards.await_first_readings(setup.timeout, deadline);
-        Ok(cards)
+        })
     }
 
     /// Without persistence mode the driver starts the cards one after another, and each takes
     /// seconds. After a reboot, a card that the first list lacks costs its pod, so this waits for
-    /// as long as cards keep answering.
-    fn await_first_readings(&mut self, timeout: Duration, deadline: Instant) {
+    /// as long as cards keep answering, until `deadline` at most.
+    pub(crate) fn await_first_readings(&mut self, timeout: Duration, deadline: Instant) {
         let activity = Arc::clone(&self.context.activity);
         let (mut last_answer, mut patience) = (Instant::now(), None);
         while self.cards.iter().any(|card| card.reading.is_none()) {
@@ -153,16 +150,22 @@ impl Cards {
             }
             return Ok(snapshot);
         }
-        let is_due = is_due(&request);
-        let is_fresh = self.opened.take().is_some_and(|opened| opened.elapsed() < FRESH_FOR);
+        let is_outdated = self.is_outdated(&request);
+        self.opened = None;
         // A call for any card wakes all of them.
-        let may_poll = is_due && !is_fresh && !self.has_suspended_card();
-        self.reopen_error = self.detect_change(is_due, may_poll);
-        self.request_probes(is_due, may_poll, &responsiveness);
+        let may_poll = is_outdated && !self.has_suspended_card();
+        self.reopen_error = self.detect_change(is_outdated, may_poll);
+        self.request_probes(is_due(&request), may_poll, &responsiveness);
         if self.reopen_error.is_some() {
             self.context.host.wake();
         }
         Ok(snapshot)
+    }
+
+    /// Returns whether this scan has to read again what is known of the host and the cards.
+    pub(crate) fn is_outdated(&self, request: &ScanRequest) -> bool {
+        let is_fresh = self.opened.is_some_and(|opened| opened.elapsed() < FRESH_FOR);
+        is_due(request) && !(is_fresh && request.events.is_empty())
     }
 
     fn request_probes(&self, is_due: bool, may_poll: bool, responsiveness: &[Responsiveness]) {
@@ -199,15 +202,15 @@ impl Cards {
     }
 
     /// Returns an error if the driver or the set of cards has changed since NVML was opened. It
-    /// examines the host only if `is_due` is set, and calls NVML only if `may_poll` is set.
-    fn detect_change(&mut self, is_due: bool, may_poll: bool) -> Option<Error> {
+    /// examines the host only if `is_outdated` is set, and calls NVML only if `may_poll` is set.
+    fn detect_change(&mut self, is_outdated: bool, may_poll: bool) -> Option<Error> {
         let reopen = |why: &str| Some(Error::Waiting(format!("{why}; opening NVML again")));
         let is_gone =
             self.cards.iter().any(|card| card.probe_error() == Some(&ProbeError::DriverGone));
-        if is_gone || (is_due && self.library.is_replaced()) {
+        if is_gone || (is_outdated && self.library.is_replaced()) {
             return reopen("the NVIDIA driver has changed");
         }
-        let is_rebound = is_due && bindings(&self.context.sysfs) != self.bindings;
+        let is_rebound = is_outdated && bindings(&self.context.sysfs) != self.bindings;
         self.count_changed.begin_scan();
         if is_rebound || self.count_changed.peek(&()) == Some(&true) {
             return reopen("a GPU has come or gone");

@@ -65,23 +65,22 @@ impl Backend for Nvidia {
     fn open(setup: Setup, host: Arc<dyn Host>) -> Result<Self, Error> {
         let deadline = Instant::now() + (Self::OPEN_TIMEOUT_FACTOR - 1) * setup.timeout;
         let sysfs = Sysfs::open(&setup.sysfs_root)?;
-        let (platform, root, driver) = Platform::open(&setup, &sysfs, Arc::clone(&host), deadline)?;
+        let (platform, edit_builder) = Platform::open(&setup, &sysfs, host, deadline)?;
         let mut machine = Machine { product: sysfs.product_name(), ..Machine::default() };
         if let Platform::Nvml(cards) = &platform {
             machine.driver_version = Some(cards.library.version.clone());
             machine.cuda_version = cards.library.cuda_version;
         }
-        Ok(Self {
-            platform,
-            machine,
-            edit_builder: EditBuilder::new(setup, root, driver, sysfs, host),
-        })
+        Ok(Self { platform, machine, edit_builder })
     }
 
     fn scan(&mut self, mut request: ScanRequest) -> Result<Snapshot, Error> {
         let now = || UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().to_string();
         self.machine.timestamp = request.notes.entry(TIMESTAMP.into()).or_insert_with(now).clone();
-        self.edit_builder.begin_scan(cards::is_due(&request));
+        self.edit_builder.begin_scan(match &self.platform {
+            Platform::Nvml(cards) => cards.is_outdated(&request),
+            Platform::Single(_) => cards::is_due(&request),
+        });
         match &mut self.platform {
             Platform::Nvml(cards) => cards.scan(request),
             Platform::Single(device) => Ok(Snapshot {

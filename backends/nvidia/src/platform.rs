@@ -11,7 +11,7 @@ use devplug_sysfs::{PciDevice, Sysfs};
 use crate::cards::Cards;
 use crate::driver::root::Root;
 use crate::driver::{Driver, layout};
-use crate::edits::{TEGRA_RELEASE, wsl};
+use crate::edits::{EditBuilder, TEGRA_RELEASE, wsl};
 use crate::nvml::library::Library;
 
 const NVIDIA_VENDOR: u32 = 0x10de;
@@ -24,16 +24,20 @@ pub(crate) enum Platform {
 }
 
 impl Platform {
-    /// Finds the driver, and waits for its cards until `deadline` at most.
+    /// Finds the driver, and waits for its cards until `deadline` at most. Also returns the builder
+    /// of that driver's edits.
     pub(crate) fn open(
         setup: &Setup,
         sysfs: &Sysfs,
         host: Arc<dyn Host>,
         deadline: Instant,
-    ) -> Result<(Self, Root, Driver), Error> {
+    ) -> Result<(Self, EditBuilder), Error> {
         let chosen = setup.options.get("platform").and_then(Value::as_str).unwrap_or("auto");
         let root = Root::configured(setup);
-        let tegra = |root: Root| (Self::single("tegra"), root, Driver::Tegra);
+        let edit_builder = |root: Root, driver: Driver| {
+            EditBuilder::new(setup.clone(), root, driver, sysfs.clone(), Arc::clone(&host))
+        };
+        let tegra = |root: Root| (Self::single("tegra"), edit_builder(root, Driver::Tegra));
         if chosen == "tegra" {
             return Ok(tegra(root));
         }
@@ -45,7 +49,7 @@ impl Platform {
                     "no NVIDIA driver: Windows shares none in {dir}"
                 )));
             }
-            return Ok((Self::single("all"), root, Driver::Wsl(dir)));
+            return Ok((Self::single("all"), edit_builder(root, Driver::Wsl(dir))));
         }
         match Library::load(setup) {
             Ok(library) => {
@@ -54,10 +58,14 @@ impl Platform {
                     version: library.version.clone(),
                 };
                 let root = library.root.clone();
-                let cards = Cards::open(library, setup, sysfs.clone(), host, deadline)?;
+                let mut cards = Cards::open(library, setup, sysfs.clone(), Arc::clone(&host))?;
+                // The search and the probes are both slow, and neither needs the other.
+                let mut edit_builder = edit_builder(root.clone(), driver);
+                edit_builder.search_driver();
+                cards.await_first_readings(setup.timeout, deadline);
                 Ok(match cards.has_integrated_gpu() {
                     true => tegra(root),
-                    false => (Self::Nvml(cards.into()), root, driver),
+                    false => (Self::Nvml(cards.into()), edit_builder),
                 })
             }
             // A card in a Tegra machine may still be waiting for its driver.

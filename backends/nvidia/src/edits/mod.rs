@@ -81,11 +81,16 @@ impl EditBuilder {
         }
     }
 
-    /// If `is_due` is set, this checks what was cached, because sockets and device files can appear
+    /// Searches the files of NVML's driver before a request needs them. That request meets any error.
+    pub(crate) fn search_driver(&mut self) {
+        let _ = self.shared.get(&self.setup, &self.root, &self.driver, self.device_files.control());
+    }
+
+    /// If `is_outdated` is set, this checks what was cached, because sockets and device files can appear
     /// late, and packages can add libraries.
-    pub(crate) fn begin_scan(&mut self, is_due: bool) {
+    pub(crate) fn begin_scan(&mut self, is_outdated: bool) {
         self.mps.begin_scan();
-        if is_due {
+        if is_outdated {
             self.device_files = DeviceFiles::find(&self.setup, &self.root);
             self.shared.revalidate(&self.root);
         }

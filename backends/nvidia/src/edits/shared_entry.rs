@@ -49,8 +49,10 @@ impl SharedEntry {
     ) -> Result<EntryWithHooks, Error> {
         // A card turns healthy as soon as `nvidia-uvm` exists, so the entry must have it by then.
         self.entry.take_if(|entry| entry.as_ref().is_ok_and(|(entry, _)| entry.nodes != control));
-        let build = |own: &mut Self| own.build((setup, root, driver), control, SystemTime::now());
-        let entry = self.entry.take().unwrap_or_else(|| build(self));
+        let entry = match self.entry.take() {
+            Some(entry) => entry,
+            None => self.build(setup, root, driver, control, SystemTime::now()),
+        };
         self.entry.insert(entry).clone()
     }
 
@@ -66,14 +68,19 @@ impl SharedEntry {
 
     fn build(
         &mut self,
-        (setup, root, driver): (&Setup, &Root, &Driver),
+        setup: &Setup,
+        root: &Root,
+        driver: &Driver,
         nodes: Vec<Node>,
         now: SystemTime,
     ) -> Result<EntryWithHooks, Error> {
         let visited = VisitedPaths::default();
         let searched = Root { visited: Some(visited.clone()), ..root.clone() };
         self.stamps = None;
-        let files = self.files.insert(collect(&searched, driver));
+        // Later lookups through the files' root are no part of this search.
+        let files =
+            collect(&searched, driver).map(|files| DriverFiles { root: root.clone(), ..files });
+        let files = self.files.insert(files);
         self.program = HookProgram::find(setup, &searched, self.program.take().as_ref())?;
         let version =
             if let Driver::Nvml { version, .. } = driver { Some(&**version) } else { None };
@@ -157,7 +164,7 @@ mod tests {
                 (Root::of_host(&setup), Driver::Nvml { library, version: "1.2".into() });
             let build = |now: SystemTime| {
                 let mut shared = SharedEntry::default();
-                shared.entry = Some(shared.build((&setup, &root, &driver), Vec::new(), now));
+                shared.entry = Some(shared.build(&setup, &root, &driver, Vec::new(), now));
                 shared
             };
             // These files have changed since that search began.
