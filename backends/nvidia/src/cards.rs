@@ -150,19 +150,21 @@ impl Cards {
             }
             return Ok(snapshot);
         }
-        let is_outdated = self.is_outdated(&request);
+        let (is_due, is_outdated) = (is_due(&request), self.is_outdated(&request));
         self.opened = None;
         // A call for any card wakes all of them.
         let may_poll = is_outdated && !self.has_suspended_card();
-        self.reopen_error = self.detect_change(is_outdated, may_poll);
-        self.request_probes(is_due(&request), may_poll, &responsiveness);
+        // The worker may have opened before the daemon listened for events, so even the first scan
+        // looks for a card that has come or gone.
+        self.reopen_error = self.detect_change(is_due, may_poll);
+        self.request_probes(is_due, may_poll, &responsiveness);
         if self.reopen_error.is_some() {
             self.context.host.wake();
         }
         Ok(snapshot)
     }
 
-    /// Returns whether this scan has to read again what is known of the host and the cards.
+    /// Returns whether this scan has to probe the cards and check the driver's files again.
     pub(crate) fn is_outdated(&self, request: &ScanRequest) -> bool {
         let is_fresh = self.opened.is_some_and(|opened| opened.elapsed() < FRESH_FOR);
         is_due(request) && !(is_fresh && request.events.is_empty())
@@ -202,15 +204,15 @@ impl Cards {
     }
 
     /// Returns an error if the driver or the set of cards has changed since NVML was opened. It
-    /// examines the host only if `is_outdated` is set, and calls NVML only if `may_poll` is set.
-    fn detect_change(&mut self, is_outdated: bool, may_poll: bool) -> Option<Error> {
+    /// examines the host only if `is_due` is set, and calls NVML only if `may_poll` is set.
+    fn detect_change(&mut self, is_due: bool, may_poll: bool) -> Option<Error> {
         let reopen = |why: &str| Some(Error::Waiting(format!("{why}; opening NVML again")));
         let is_gone =
             self.cards.iter().any(|card| card.probe_error() == Some(&ProbeError::DriverGone));
-        if is_gone || (is_outdated && self.library.is_replaced()) {
+        if is_gone || (is_due && self.library.is_replaced()) {
             return reopen("the NVIDIA driver has changed");
         }
-        let is_rebound = is_outdated && bindings(&self.context.sysfs) != self.bindings;
+        let is_rebound = is_due && bindings(&self.context.sysfs) != self.bindings;
         self.count_changed.begin_scan();
         if is_rebound || self.count_changed.peek(&()) == Some(&true) {
             return reopen("a GPU has come or gone");

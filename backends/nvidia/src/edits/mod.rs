@@ -86,8 +86,8 @@ impl EditBuilder {
         let _ = self.shared.get(&self.setup, &self.root, &self.driver, self.device_files.control());
     }
 
-    /// If `is_outdated` is set, this checks what was cached, because sockets and device files can appear
-    /// late, and packages can add libraries.
+    /// If `is_outdated` is set, this checks what was cached, because sockets and device files can
+    /// appear late, and packages can add libraries.
     pub(crate) fn begin_scan(&mut self, is_outdated: bool) {
         self.mps.begin_scan();
         if is_outdated {
