@@ -34,7 +34,7 @@ pub struct HostFiles {
     files: BlockingQueue,
     written: Arc<Mutex<WrittenFiles>>,
     recorder: Arc<Mutex<Recorder>>,
-    /// Whether the last pass failed to write one of those files.
+    /// Whether the last pass failed to write one of the files for other programs.
     has_unwritten_files: bool,
     /// The holds whose observed grants were reported, each with the reply that it had at the time.
     observed: Recorded,
@@ -153,20 +153,18 @@ impl HostFiles {
         });
         let is_check_due = std::mem::take(&mut self.is_check_due) || last.is_none();
         let changes = last.as_ref().map(|last| OfferChanges::between(&last.resources, resources));
-        let has_changed = |condition: &dyn Fn(&Offer) -> bool| {
-            changes.as_ref().is_none_or(|all| all.any(condition))
-        };
         // A spec has all devices of a kind, and several devices can share a link, so all are looked at.
         let are_in_use = self.specs.is_in_use || self.links.is_in_use;
+        let matters =
+            |offer: &Offer| are_in_use || specs::may_need_spec(offer) || needs_links(offer);
         let mut failed = Failures::new();
         if (is_check_due && are_in_use)
             || last.is_none_or(|last| last.replies != replies)
-            || has_changed(&|offer| are_in_use || specs::may_need_spec(offer) || needs_links(offer))
+            || changes.as_ref().is_none_or(|all| all.any(matters))
         {
             failed = self.sync_specs_and_links(Arc::clone(&all), Arc::clone(&replies)).await;
         }
-        let has_files = |offer: &Offer| offer.edits.iter().any(|edits| !edits.files.is_empty());
-        let have_files_changed = has_changed(&has_files);
+        let have_files_changed = changes.as_ref().is_none_or(|all| all.any(has_files));
         if is_check_due && (have_files_changed || all.iter().any(|offer| has_files(offer))) {
             self.sync_files(Arc::clone(&all), None).await;
         } else if let Some(changes) = changes.filter(|_| have_files_changed) {
@@ -282,6 +280,10 @@ impl HostFiles {
 
 fn plugin_names(resources: &[Resource]) -> Vec<&ResourceName> {
     resources.iter().filter(|one| one.via == Via::Plugin).map(|one| &one.name).collect()
+}
+
+fn has_files(offer: &Offer) -> bool {
+    offer.edits.iter().any(|edits| !edits.files.is_empty())
 }
 
 fn needs_spec(offer: &Offer) -> bool {

@@ -144,7 +144,7 @@ impl Offers {
 
     /// Returns whether the scan has a device with this ID.
     pub fn contains(&self, id: &DeviceId) -> bool {
-        self.by_id.get(id).is_some()
+        self.outcome(id.as_str()).is_some()
     }
 
     pub(crate) fn outcome(&self, id: &str) -> Option<&Outcome> {
